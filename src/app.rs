@@ -1,0 +1,224 @@
+//! Wires the parts together, starts them, and drains them.
+
+mod plan;
+
+use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+pub use self::plan::Plan;
+use crate::{
+    auth::{Auth, AuthError, Keyring, random_token},
+    bus::{Bus, Inlet, ipc},
+    config::{ConfigError, IpcAddress, Settings},
+    db::{Db, DbError},
+    engine::{Engine, Link, embedded::EmbeddedEngine, salt::SaltEngine},
+    http::{self, Server, Services, Shutdown},
+    jobs::{JobError, Jobs, Parts, Replica},
+    model::Secret,
+    returner::{self, Spooled},
+    stacks::Stacks,
+    tasks::Tasks,
+};
+
+/// How long a start waits for a database that is starting too.
+const DATABASE_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a stop waits for jobs that nobody waits for, and that would die with the process.
+const JOB_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a replica goes on accepting after it fails `/readyz`, so that a proxy can turn to the others first.
+const NOTICE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppError {
+    #[error("{0}")]
+    Config(#[from] ConfigError),
+    #[error("{0}")]
+    Db(#[from] DbError),
+    #[error("{0}")]
+    Auth(#[from] AuthError),
+    #[error("{0}")]
+    Jobs(#[from] JobError),
+    #[error("{0}: {1}")]
+    Io(&'static str, std::io::Error),
+    #[error("another saltgate has taken this one's place in the database: was the data folder copied?")]
+    Displaced,
+}
+
+/// A gateway that has started.
+pub struct App {
+    pub url: String,
+    /// The password of `admin`, on the start that made that user.
+    pub new_admin_password: Option<Secret>,
+    jobs: Jobs,
+    shutdown: Shutdown,
+    drain_timeout: Duration,
+    /// In the order in which they stop.
+    connections: Tasks,
+    sources: Tasks,
+    core: Tasks,
+    _data_dir_lock: File,
+}
+
+impl App {
+    pub async fn start(settings: Settings, plan: &Plan, admin_password: Option<Secret>) -> Result<Self, AppError> {
+        let places = &settings.places;
+        let data_dir = places.make_data_dir()?;
+        let data_dir_lock = lock(&data_dir)?;
+        let keyring = Keyring::open(&places.secret_file())?;
+        let server = Server::bind(plan.listen, plan.tls.clone()).map_err(|error| {
+            ConfigError(format!("cannot listen on {}: {error}; choose another address with --listen", plan.listen))
+        })?;
+        let socket = bind_ipc(&places.ipc(), &data_dir).await?;
+        let (connections, sources, core) = <(Tasks, Tasks, Tasks)>::default();
+
+        let db = open_database(places.database.as_deref(), &data_dir).await?;
+        let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs()).await?;
+        let store = Spooled::open(store, data_dir.join("spool"), settings.spool_size, &core).await;
+        let store = store.map_err(|error| AppError::Io("cannot open the spool", error))?;
+        if let Some(keep) = places.keep_jobs() {
+            core.spawn(returner::retain(store.clone(), keep));
+        }
+
+        let replica = Replica::join(db.clone(), &data_dir).await?;
+        let (inlet, engine_events) = Inlet::new();
+        let engine: Arc<dyn Engine> = match &plan.master {
+            Some(master) => SaltEngine::start(master.clone(), inlet, &core),
+            None => EmbeddedEngine::start(
+                settings.embedded_minions,
+                &data_dir,
+                store.clone(),
+                replica.clock().clone(),
+                inlet,
+                &core,
+            )
+            .await
+            .map_err(|error| AppError::Io("cannot start the embedded engine", error))?,
+        };
+        let auth = Auth::start(&settings.auth, plan.master.clone(), db.clone(), engine.clone(), keyring.clone(), &core)
+            .await?;
+        let new_admin_password = auth.ensure_admin(admin_password, plan.master.is_none()).await?;
+
+        let bus = Bus::new();
+        core.spawn(bus.clone().wake_subscribers());
+        let parts = Parts {
+            engine: engine.clone(),
+            engine_events,
+            store: store.clone(),
+            db: db.clone(),
+            bus: bus.clone(),
+            auth: auth.clone(),
+            keyring: keyring.clone(),
+            replica,
+            keep_jobs: places.keep_jobs(),
+            max_calls_per_user: settings.edge.max_calls_per_user,
+        };
+        let jobs = Jobs::start(parts, &core).await;
+        sources.spawn(socket.serve(bus, Arc::new(jobs.clone()), sources.clone()));
+        // A master that is up is heard in a moment, and the first call should not come before that.
+        let _ = tokio::time::timeout(Duration::from_secs(1), engine.link().wait_for(|link| *link == Link::Up)).await;
+
+        let enabled_clients = plan.http.enabled_clients.clone();
+        let stacks = Stacks::start(db.clone(), jobs.clone(), auth.clone(), keyring, enabled_clients, &sources);
+
+        let (url, shutdown) =
+            (server.url().map_err(|error| AppError::Io("cannot listen", error))?, Shutdown::default());
+        let services = Services {
+            jobs: jobs.clone(),
+            stacks,
+            auth,
+            db,
+            store,
+            engine,
+            options: plan.http.clone(),
+            shutdown: shutdown.clone(),
+        };
+        connections.spawn_draining(server.serve(http::router(services), connections.clone()));
+        let drain_timeout = settings.drain_timeout;
+        Ok(Self {
+            url,
+            new_admin_password,
+            jobs,
+            shutdown,
+            drain_timeout,
+            connections,
+            sources,
+            core,
+            _data_dir_lock: data_dir_lock,
+        })
+    }
+
+    /// Serves until `stop`, and then lets what is under way finish.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), AppError> {
+        let replica = self.jobs.replica();
+        let outcome = tokio::select! {
+            () = stop => Ok(()),
+            () = replica.displaced() => Err(AppError::Displaced),
+        };
+        tracing::info!("stopping");
+        let deadline = Instant::now() + if outcome.is_ok() { self.drain_timeout } else { Duration::ZERO };
+        let left = || deadline.saturating_duration_since(Instant::now());
+
+        self.shutdown.draining.cancel();
+        if replica.has_peers() {
+            sleep(NOTICE.min(left())).await;
+        }
+        if !self.connections.stop(left()).await {
+            self.shutdown.closing.cancel();
+            self.connections.stop(Duration::from_secs(2)).await;
+        }
+        self.sources.stop(Duration::from_secs(5)).await;
+        self.jobs.drain(JOB_PATIENCE.min(left())).await;
+        self.core.stop(Duration::from_secs(5)).await;
+        replica.leave().await;
+        tracing::info!("stopped");
+        outcome
+    }
+}
+
+/// Two gateways would spoil each other's spool.
+fn lock(data_dir: &Path) -> Result<File, ConfigError> {
+    let file = File::create(data_dir.join("lock"));
+    let file =
+        file.map_err(|error| ConfigError(format!("cannot write in --data-dir {}: {error}", data_dir.display())))?;
+    file.try_lock().map_err(|_| {
+        ConfigError(format!("another saltgate uses {}: give each its own --data-dir", data_dir.display()))
+    })?;
+    Ok(file)
+}
+
+async fn open_database(url: Option<&str>, data_dir: &Path) -> Result<Db, AppError> {
+    let began = Instant::now();
+    let mut told = false;
+    loop {
+        match Db::open(url, data_dir).await {
+            Ok(db) => return Ok(db),
+            Err(error) if !error.may_pass() => return Err(ConfigError(format!("--database: {error}")).into()),
+            Err(error) if began.elapsed() > DATABASE_PATIENCE => return Err(error.into()),
+            Err(error) if !std::mem::replace(&mut told, true) => tracing::warn!(%error, "waiting for the database"),
+            Err(_) => {}
+        }
+        sleep(Duration::from_millis(250)).await;
+    }
+}
+
+async fn bind_ipc(address: &IpcAddress, data_dir: &Path) -> Result<ipc::Listener, ConfigError> {
+    let bound = async {
+        match address {
+            IpcAddress::Unix(path) => ipc::Listener::unix(path).await,
+            IpcAddress::Tcp(address) => {
+                let path = ipc::secret_file(data_dir);
+                if let Ok(mut file) = File::options().write(true).create_new(true).mode(0o600).open(&path) {
+                    writeln!(file, "{}", random_token())?;
+                }
+                let secret = std::fs::read_to_string(&path)?;
+                if secret.trim().is_empty() {
+                    return Err(std::io::Error::other(format!("{} is empty", path.display())));
+                }
+                Ok(ipc::Listener::Tcp(tokio::net::TcpListener::bind(address).await?, secret.trim().into()))
+            }
+        }
+    };
+    bound
+        .await
+        .map_err(|error| ConfigError(format!("cannot listen on {address}: {error}; choose another address with --ipc")))
+}

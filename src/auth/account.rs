@@ -1,0 +1,79 @@
+//! Local users and API keys.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicI64, Ordering::Relaxed},
+};
+
+use serde_json::Value;
+
+use super::{Acl, keyring::fingerprint};
+use crate::model::{Timestamp, User};
+
+/// The eauth of local users.
+pub const LOCAL: &str = "local";
+/// The eauth of API keys.
+pub const KEY: &str = "key";
+/// How every API key begins, so that a scanner for leaked secrets can find one.
+pub const KEY_PREFIX: &str = "sgk_";
+
+/// An account as it is stored.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub user: User,
+    pub(super) id: String,
+    pub(super) secret_hash: String,
+    pub perms: Vec<Value>,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub last_used_at: Option<Timestamp>,
+}
+
+impl Account {
+    /// What a token holds of its user. A new password changes it, and so does a new user of the same name.
+    pub(super) fn stamp(&self) -> String {
+        fingerprint(&format!("{} {}", self.id, self.secret_hash))
+    }
+
+    /// Whether both let the same person do the same.
+    pub(super) fn grants_as(&self, other: &Self) -> bool {
+        (&self.id, &self.secret_hash, &self.perms, self.expires_at)
+            == (&other.id, &other.secret_hash, &other.perms, other.expires_at)
+    }
+}
+
+/// An account in a running gateway. A change makes a new one.
+#[derive(Debug)]
+pub(super) struct LiveAccount {
+    pub stored: Account,
+    acl: OnceLock<Arc<Acl>>,
+    used_at: AtomicI64,
+    use_stored: AtomicI64,
+}
+
+impl LiveAccount {
+    /// How far the stored time of the last use may lag.
+    const USE_PRECISION_MICROS: i64 = 10_000_000;
+
+    pub fn new(stored: Account) -> Self {
+        Self { stored, acl: OnceLock::new(), used_at: AtomicI64::new(0), use_stored: AtomicI64::new(0) }
+    }
+
+    pub fn acl(&self) -> Arc<Acl> {
+        self.acl.get_or_init(|| Arc::new(Acl::new(self.stored.perms.clone()))).clone()
+    }
+
+    pub fn note_use(&self, now: Timestamp) {
+        self.used_at.store(now.micros(), Relaxed);
+    }
+
+    /// The last use, if it is time to store it.
+    pub fn use_to_store(&self, now: Timestamp) -> Option<Timestamp> {
+        let (used, stored) = (self.used_at.load(Relaxed), self.use_stored.load(Relaxed));
+        (used > stored && now.micros() - stored >= Self::USE_PRECISION_MICROS).then(|| Timestamp::from_micros(used))
+    }
+
+    pub fn note_stored(&self, used_at: Timestamp) {
+        self.use_stored.store(used_at.micros(), Relaxed);
+    }
+}

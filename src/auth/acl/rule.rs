@@ -1,0 +1,230 @@
+//! One entry of a list of permissions, in the grammar of Salt's `external_auth`.
+
+use serde_json::Value;
+
+use super::invocation::{Arguments, Invocation};
+use crate::model::{
+    Client, Target, TargetType,
+    matcher::{self, PyRegex},
+    python,
+};
+
+#[derive(Debug)]
+pub struct Rule {
+    /// Its place in the list.
+    pub entry: usize,
+    pub scope: Scope,
+    /// `None` for every function, as after a bare `@name`.
+    functions: Option<Vec<Function>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Scope {
+    EveryMinion,
+    Minions(Target),
+    /// `@runner` or `@wheel`: patterns are for `module.function`.
+    Client(Client),
+    /// `@name`: that runner and that wheel module. Patterns are for the function's own name.
+    Module(String),
+    Returns,
+    Events,
+}
+
+#[derive(Debug)]
+struct Function {
+    name: Pattern,
+    /// One of them must hold. `None` for any arguments.
+    limits: Option<Vec<Limit>>,
+}
+
+/// Arguments that must be there. One with a pattern must also match it.
+#[derive(Debug)]
+struct Limit {
+    args: Vec<Option<Pattern>>,
+    kwargs: Vec<(String, Option<Pattern>)>,
+}
+
+/// Matches from the start of a text, as `re.match` does.
+#[derive(Clone, Debug)]
+enum Pattern {
+    Anything,
+    Regex(Box<PyRegex>),
+}
+
+/// What is wrong in a list of permissions. A part that is wrong permits nothing, and the others still count.
+#[derive(Debug, Default)]
+pub struct Problems {
+    messages: Vec<String>,
+    /// The functions on which Salt would raise an error before it came to the other parts.
+    blocked: Vec<Pattern>,
+}
+
+impl Problems {
+    pub fn first(self) -> Option<String> {
+        self.messages.into_iter().next()
+    }
+
+    pub fn block(&self, fun: &str) -> bool {
+        let own_name = fun.split_once('.').map_or(fun, |(_, name)| name);
+        self.blocked.iter().any(|pattern| pattern.matches(fun) || pattern.matches(own_name))
+    }
+}
+
+fn note<T>(problems: &mut Problems, part: Result<T, String>) -> Option<T> {
+    part.map_err(|problem| problems.messages.push(problem)).ok()
+}
+
+/// Salt takes one item in place of a list of them.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// A string alone, or the one key of a map with its value.
+fn head(value: &Value) -> Result<(&str, Option<&Value>), String> {
+    let only = value.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.iter().next());
+    match (value, only) {
+        (Value::String(text), _) => Ok((text, None)),
+        (_, Some((key, rest))) => Ok((key, Some(rest))),
+        _ => Err(format!("{value} is neither a string nor a map with one key")),
+    }
+}
+
+impl Rule {
+    pub fn parse(entry: usize, value: &Value, problems: &mut Problems) -> Option<Self> {
+        let (key, rest) = note(problems, head(value))?;
+        if key.is_empty() {
+            problems.blocked.push(Pattern::Anything);
+        }
+        let (scope, functions) = match (key.strip_prefix('@'), rest) {
+            (Some(name), _) => (Scope::named(name, rest.is_some()), rest),
+            (None, None) => (Ok(Scope::EveryMinion), Some(value)),
+            (None, Some(_)) => (Scope::minions(key), rest),
+        };
+        let functions =
+            functions.map(|all| items(all).iter().filter_map(|one| Function::parse(one, problems)).collect());
+        Some(Self { entry, scope: note(problems, scope)?, functions })
+    }
+
+    /// Whether it permits the function with these arguments, on the minions of its scope if it has any.
+    pub fn permits(&self, invocation: &Invocation) -> bool {
+        let name = match (&self.scope, invocation.client, invocation.fun.split_once('.')) {
+            (Scope::EveryMinion | Scope::Minions(_), Client::Local, _) => invocation.fun,
+            (Scope::Client(own), client, _) if *own == client => invocation.fun,
+            (Scope::Module(own), Client::Runner | Client::Wheel, Some((module, name))) if own == module => name,
+            _ => return false,
+        };
+        self.functions.as_ref().is_none_or(|all| all.iter().any(|function| function.permits(name, invocation)))
+    }
+
+    /// Whether it permits every function of its scope, with any arguments.
+    pub fn is_unlimited(&self) -> bool {
+        let unlimited = |function: &Function| matches!(function, Function { name: Pattern::Anything, limits: None });
+        self.functions.as_ref().is_none_or(|all| all.iter().any(unlimited))
+    }
+
+    pub fn permits_nothing(&self) -> bool {
+        self.functions.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
+impl Scope {
+    fn named(name: &str, has_functions: bool) -> Result<Self, String> {
+        match name {
+            "returns" | "events" if has_functions => Err(format!("@{name} takes no list of functions")),
+            "returns" => Ok(Self::Returns),
+            "events" => Ok(Self::Events),
+            "runner" | "runners" => Ok(Self::Client(Client::Runner)),
+            "wheel" | "wheels" => Ok(Self::Client(Client::Wheel)),
+            _ if name.is_empty() || name.contains(['.', '*', ' ', ',']) => {
+                Err(format!("{:?} names no module; write @runner, or {{'@runner': ['jobs.*']}}", format!("@{name}")))
+            }
+            module => Ok(Self::Module(module.to_owned())),
+        }
+    }
+
+    fn minions(expression: &str) -> Result<Self, String> {
+        if expression == "*" {
+            return Ok(Self::EveryMinion);
+        }
+        let target = Target::new(expression, TargetType::Compound);
+        matcher::check(&target).map_err(|error| format!("the target {expression:?}: {error}"))?;
+        Ok(Self::Minions(target))
+    }
+}
+
+impl Function {
+    fn parse(value: &Value, problems: &mut Problems) -> Option<Self> {
+        let (name, limits) = note(problems, head(value))?;
+        let name = note(problems, Pattern::new(name))?;
+        let limits = limits.map(|all| items(all).iter().map(Limit::parse).collect()).transpose();
+        if limits.is_err() {
+            problems.blocked.push(name.clone());
+        }
+        Some(Self { name, limits: note(problems, limits)? })
+    }
+
+    fn permits(&self, name: &str, invocation: &Invocation) -> bool {
+        let holds = |limit: &Limit| invocation.readings().iter().all(|arguments| limit.holds(arguments));
+        self.name.matches(name) && self.limits.as_ref().is_none_or(|limits| limits.iter().any(holds))
+    }
+}
+
+impl Limit {
+    fn parse(value: &Value) -> Result<Self, String> {
+        let wrong = || format!("{value} is not a map of `args`, a list, and `kwargs`, a map");
+        let pattern = |value: &Value| match value {
+            Value::Null => Ok(None),
+            Value::String(pattern) => Pattern::new(pattern).map(Some),
+            other => Err(format!("the pattern {other} must be a string: put it in quotes")),
+        };
+        let mut limit = Self { args: Vec::new(), kwargs: Vec::new() };
+        // Salt passes over a misspelt key, and so permits any arguments.
+        for (key, value) in value.as_object().ok_or_else(wrong)? {
+            match (key.as_str(), value) {
+                ("args", Value::Array(args)) => limit.args = args.iter().map(pattern).collect::<Result<_, _>>()?,
+                ("kwargs", Value::Object(kwargs)) => {
+                    for (name, value) in kwargs {
+                        limit.kwargs.push((name.clone(), pattern(value)?));
+                    }
+                }
+                _ => return Err(wrong()),
+            }
+        }
+        Ok(limit)
+    }
+
+    fn holds(&self, arguments: &Arguments) -> bool {
+        let fits = |pattern: &Option<Pattern>, value: &Value| {
+            pattern.as_ref().is_none_or(|pattern| pattern.matches(&python::text(value)))
+        };
+        let keyword_fits = |(name, pattern): &(String, Option<Pattern>)| {
+            // Of a keyword given twice each value must fit, so it does not matter which one stands.
+            let mut given = arguments.keywords.iter().filter(|(given, _)| given == name).peekable();
+            given.peek().is_some() && given.all(|(_, value)| fits(pattern, value))
+        };
+        self.args.len() <= arguments.positional.len()
+            && self.args.iter().zip(&arguments.positional).all(|(pattern, value)| fits(pattern, value))
+            && self.kwargs.iter().all(keyword_fits)
+    }
+}
+
+impl Pattern {
+    fn new(source: &str) -> Result<Self, String> {
+        match source {
+            ".*" | "^.*" => Ok(Self::Anything),
+            // Salt would take it for `.*`, though it comes from a template's unset variable more often than not.
+            "" => Err("an empty pattern permits nothing; write '.*' for anything".into()),
+            _ => match PyRegex::new(source) {
+                Ok(regex) => Ok(Self::Regex(Box::new(regex))),
+                Err(error) => Err(format!("the pattern {source:?}: {error}")),
+            },
+        }
+    }
+
+    fn matches(&self, text: &str) -> bool {
+        match self {
+            Self::Anything => true,
+            Self::Regex(regex) => regex.matches_start(text) == Some(true),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+use std::time::Duration;
+
+use crate::{config::ConfigError, db::DbError, engine::EngineError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AuthError {
+    #[error("the username, password or eauth is wrong")]
+    InvalidCredentials,
+    #[error("the user has no permissions")]
+    NoPermissions,
+    #[error("the token is not valid")]
+    TokenInvalid,
+    #[error("the token has expired")]
+    TokenExpired,
+    #[error("the token has been revoked")]
+    TokenRevoked,
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    BadCall(String),
+    #[error("too many failed or waiting logins; try again in {} s", retry_after.as_secs())]
+    Throttled { retry_after: Duration },
+    #[error("the OpenID Connect provider is unavailable: {0}")]
+    Provider(String),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    #[error(transparent)]
+    Db(#[from] DbError),
+    #[error("{0}")]
+    Config(#[from] ConfigError),
+}

@@ -1,0 +1,119 @@
+//! Checks of the places where a gateway keeps its state.
+
+use std::{fs::File, path::Path, time::Duration};
+
+use rustix::fs::{Access, access};
+
+use super::Finding;
+use crate::{
+    auth::Keyring,
+    bus::ipc,
+    config::{IpcAddress, Places},
+    db::{self, Db},
+    returner,
+};
+
+/// Whether a gateway runs on this data folder.
+pub fn is_in_use(data_dir: &Path) -> bool {
+    File::open(data_dir.join("lock")).is_ok_and(|lock| lock.try_lock_shared().is_err())
+}
+
+/// Whether a folder, or else the nearest one above it that exists, can be written in.
+fn writable(folder: &Path) -> Result<(), String> {
+    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    if !nearest.is_dir() {
+        return Err(format!("{} is not a folder", nearest.display()));
+    }
+    access(nearest, Access::WRITE_OK | Access::EXEC_OK)
+        .map_err(|error| format!("cannot write in {}: {error}", nearest.display()))
+}
+
+pub fn data_folder(path: &Path, is_running: bool) -> Finding {
+    writable(path).map_err(|why| format!("{why}; choose another --data-dir"))?;
+    let state = match (is_running, path.exists()) {
+        (true, _) => "is in use by a running saltgate",
+        (false, true) => "can be written in",
+        (false, false) => "will be made",
+    };
+    Ok(format!("{} {state}", path.display()))
+}
+
+/// `None` for an SQLite database that is still to be made.
+pub async fn connect(places: &Places) -> Result<Option<Db>, String> {
+    if places.database.is_none() && !places.data_dir().join("saltgate.db").exists() {
+        return Ok(None);
+    }
+    let db = Db::connect(places.database.as_deref(), &places.data_dir()).await;
+    db.map(Some).map_err(|error| format!("{error}; see to the server, or to --database"))
+}
+
+/// SQLite then removes the files that it keeps beside an open database.
+pub async fn close(db: Option<Db>) {
+    if let Some(Db::Sqlite { reader, writer }) = db {
+        reader.close().await;
+        writer.close().await;
+    }
+}
+
+pub async fn database(db: Option<&Db>) -> Finding {
+    const MAY_MIGRATE: &str =
+        "SELECT NOT pg_is_in_recovery() AND COALESCE(has_schema_privilege(current_schema(), 'CREATE'), false)";
+    match db {
+        None => Ok("SQLite, which the first start makes".into()),
+        Some(db @ Db::Sqlite { .. }) => {
+            db.ping().await.map(|()| "SQLite answers".into()).map_err(|error| error.to_string())
+        }
+        Some(Db::Postgres(pool)) => match db::in_time(sqlx::query_scalar(MAY_MIGRATE).fetch_one(pool)).await {
+            Ok(true) => Ok("Postgres answers, and lets saltgate make its tables".into()),
+            Ok(false) => Err("saltgate may not make tables: name the primary, and grant CREATE on the schema".into()),
+            Err(error) => Err(error.to_string()),
+        },
+    }
+}
+
+pub async fn secret_file(path: &Path, db: Option<&Db>) -> Finding {
+    let mut set_up = None;
+    if let Some(db) = db {
+        // Before the first start there is no such table.
+        let key =
+            async { db::read!(db, |pool| sqlx::query("SELECT 1 FROM signing_keys").fetch_one(pool).await.map(drop)) };
+        set_up = db::in_time(key).await.ok().map(|()| db);
+    }
+    match (path.exists(), set_up) {
+        (false, Some(_)) => Err(format!(
+            "{} is missing: give --secret-file the file that the database was set up with, or run `saltgate secret reset`",
+            path.display()
+        )),
+        (false, None) => writable(path).map(|()| format!("{} will be made", path.display())),
+        (true, _) => {
+            let keyring = Keyring::open(path).map_err(|error| error.to_string())?;
+            let Some(db) = set_up else { return Ok(format!("{} can be used", path.display())) };
+            keyring.verify(db).await.map_err(|error| error.to_string())?;
+            Ok(format!("{} is the database's own", path.display()))
+        }
+    }
+}
+
+pub async fn returner(url: &str, keep_jobs: Option<Duration>) -> Finding {
+    // A returner with a URL has no use for the SQL database, which may not be there.
+    let pool = sqlx::SqlitePool::connect_lazy_with(sqlx::sqlite::SqliteConnectOptions::new().in_memory(true));
+    let unused = Db::Sqlite { reader: pool.clone(), writer: pool };
+    let store = returner::open(Some(url), &unused, keep_jobs).await.map_err(|error| error.to_string())?;
+    store.ping().await.map_err(|error| format!("{error}; see to the server, or to --returner"))?;
+    Ok("it answers".into())
+}
+
+pub async fn bus_socket(address: &IpcAddress, is_running: bool) -> Finding {
+    /// The room for a path in a socket's address.
+    const MAX_PATH: usize = 107;
+    let free = match address {
+        _ if ipc::connect(address).await.is_ok() => match is_running {
+            true => return Ok(format!("{address} answers")),
+            false => Err("another program listens there".to_owned()),
+        },
+        IpcAddress::Unix(path) if path.as_os_str().len() > MAX_PATH => Err("the path is too long".to_owned()),
+        IpcAddress::Unix(path) => writable(path.parent().unwrap_or(path)),
+        IpcAddress::Tcp(address) => std::net::TcpListener::bind(address).map(drop).map_err(|error| error.to_string()),
+    };
+    free.map(|()| format!("{address} is free")).map_err(|why| format!("{address}: {why}; choose another with --ipc"))
+}

@@ -1,0 +1,131 @@
+//! Turns what a source has read into records, stores them in batches, and reports.
+
+use std::{collections::HashSet, fmt::Display, mem::take, sync::Arc, time::Duration};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{
+    bus::redact,
+    cli::Failure,
+    model::{End, Event, Jid, JobTag, Json, RawEvent, Stage, Timestamp},
+    returner::{Record, Returner},
+};
+
+const BATCH_RECORDS: usize = 2_000;
+const BATCH_BYTES: usize = 4 << 20;
+
+pub struct Importer {
+    pub progress: ProgressBar,
+    store: Arc<dyn Returner>,
+    /// Retention removes the jobs that ended before this.
+    kept_from: Option<Timestamp>,
+    batch: Vec<Record>,
+    batch_bytes: usize,
+    tally: Tally,
+}
+
+#[derive(Default)]
+struct Tally {
+    jobs: usize,
+    known: usize,
+    returns: usize,
+    events: usize,
+    damaged: usize,
+    too_old: usize,
+}
+
+impl Importer {
+    pub fn new(store: Arc<dyn Returner>, keep_jobs: Option<Duration>) -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
+        Self {
+            progress: ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
+            store,
+            kept_from: keep_jobs.map(|keep| Timestamp::now() - keep),
+            batch: Vec::new(),
+            batch_bytes: 0,
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn skip(&mut self, damage: impl Display) {
+        self.tally.damaged += 1;
+        // The entry's name is not saltgate's text, and may hold a terminal's escapes.
+        let damage: String = damage.to_string().chars().map(|c| if c.is_control() { '?' } else { c }).collect();
+        self.progress.suspend(|| eprintln!("skipped: {damage}"));
+    }
+
+    /// Takes the `new` event and the returns of one job. It ends with the last of them.
+    pub async fn add_job(&mut self, events: Vec<RawEvent>) -> Result<(), Failure> {
+        let mut last = None::<(Jid, Timestamp)>;
+        for mut event in events {
+            redact(&mut event);
+            let Some(tag) = JobTag::parse(&event.tag).filter(|_| !is_probe(&event)) else { continue };
+            let time = event.stamp().unwrap_or_default().max(tag.jid.time());
+            if last.is_none() {
+                self.push(Record::Load(Arc::new(tag.load(&event.data))));
+            }
+            if tag.stage == Stage::New {
+                self.push(Record::Minions { jid: tag.jid.clone(), minions: tag.expected(&event.data) });
+            } else if let Some(answer) = tag.answer(&event.data, time) {
+                self.push(Record::Return(Arc::new(answer)));
+                self.tally.returns += 1;
+            }
+            last = last.max(Some((tag.jid, time)));
+        }
+        if let Some((jid, at)) = last {
+            self.tally.jobs += 1;
+            self.tally.too_old += usize::from(Some(at) < self.kept_from);
+            self.push(Record::End { jid, end: End { at, cancelled: false } });
+        }
+        self.flush_if_full().await
+    }
+
+    /// `stored_at` stands in for a missing stamp.
+    pub async fn add_event(&mut self, mut event: RawEvent, stored_at: Timestamp) -> Result<(), Failure> {
+        redact(&mut event);
+        let (time, jid) = (event.stamp().unwrap_or(stored_at), JobTag::parse(&event.tag).map(|tag| tag.jid));
+        self.push(Record::Event(Arc::new(Event::new(time, event.tag, Json::from(&event.data), jid, None))));
+        self.tally.events += 1;
+        self.flush_if_full().await
+    }
+
+    fn push(&mut self, record: Record) {
+        self.batch_bytes += record.weight();
+        self.batch.push(record);
+    }
+
+    async fn flush_if_full(&mut self) -> Result<(), Failure> {
+        if self.batch.len() >= BATCH_RECORDS || self.batch_bytes >= BATCH_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    async fn flush(&mut self) -> Result<(), Failure> {
+        let ending = |record: &Record| if let Record::End { jid, .. } = record { Some(jid.clone()) } else { None };
+        let mut batch = take(&mut self.batch);
+        self.batch_bytes = 0;
+        let stored = self.store.summaries(&batch.iter().filter_map(ending).collect::<Vec<_>>()).await?;
+        self.tally.known += stored.len();
+        // A gateway knows better when such a job ended, or that it still runs.
+        let stored: HashSet<_> = stored.iter().map(|job| &job.load.jid).collect();
+        batch.retain(|record| ending(record).is_none_or(|jid| !stored.contains(&jid)));
+        for part in batch.chunks(2 * BATCH_RECORDS) {
+            self.store.write(part).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<(), Failure> {
+        self.flush().await?;
+        self.progress.finish_and_clear();
+        let Tally { jobs, known, returns, events, damaged, too_old } = self.tally;
+        println!("jobs: {jobs} ({known} stored before), returns: {returns}, events: {events}, damaged: {damaged}");
+        if too_old > 0 {
+            eprintln!("jobs older than --keep-jobs: {too_old}. Raise it, or a running saltgate removes them.");
+        }
+        Ok(())
+    }
+}
+
+/// Salt's clients ask this of slow minions every few seconds. Such jobs are never recorded.
+fn is_probe(event: &RawEvent) -> bool {
+    event.data["fun"] == "saltutil.find_job"
+}

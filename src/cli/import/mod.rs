@@ -1,0 +1,81 @@
+//! `saltgate import`: job history from Salt's own stores.
+
+mod importer;
+mod pgjsonb;
+
+use std::path::PathBuf;
+
+use tokio::task::spawn_blocking;
+
+use self::importer::Importer;
+use super::Failure;
+use crate::{
+    config::Places,
+    db::Db,
+    engine::salt::{JobCache, MasterConfig},
+    returner,
+};
+
+#[derive(clap::Args, Debug)]
+pub struct Arguments {
+    #[command(flatten)]
+    places: Places,
+
+    #[command(subcommand)]
+    source: Source,
+}
+
+#[derive(clap::Subcommand, Debug)]
+enum Source {
+    /// From a master's job cache on disk
+    #[command(name = "local_cache")]
+    LocalCache {
+        /// The folder `jobs` in the master's cachedir [default: that of --salt-config]
+        dir: Option<PathBuf>,
+    },
+    /// From the tables of Salt's pgjsonb returner
+    Pgjsonb {
+        /// Their database: postgres://USER@HOST/DATABASE, with the password in it or in PGPASSWORD
+        url: String,
+    },
+}
+
+pub async fn run(Arguments { places, source }: Arguments) -> Result<(), Failure> {
+    let start = async || {
+        let data_dir = if places.database.is_some() { places.data_dir() } else { places.make_data_dir()? };
+        let db = Db::open(places.database.as_deref(), &data_dir).await?;
+        let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs()).await?;
+        Ok::<_, Failure>(Importer::new(store, places.keep_jobs()))
+    };
+    match source {
+        Source::LocalCache { dir } => from_local_cache(job_cache(dir, &places).await?, start().await?).await,
+        Source::Pgjsonb { url } => pgjsonb::Tables::open(&url).await?.import(start().await?).await,
+    }
+}
+
+async fn job_cache(dir: Option<PathBuf>, places: &Places) -> Result<JobCache, Failure> {
+    let dir = match (dir, &places.salt_config) {
+        (Some(dir), _) => dir,
+        (None, Some(config)) => MasterConfig::load(config)?.cache_dir().join("jobs"),
+        (None, None) => return Err(Failure::usage("name the job cache's folder, or give --salt-config")),
+    };
+    match tokio::fs::read_dir(&dir).await {
+        Ok(_) => Ok(JobCache::new(dir)),
+        Err(error) => Err(Failure::usage(format!("cannot read the job cache {}: {error}", dir.display()))),
+    }
+}
+
+async fn from_local_cache(cache: JobCache, mut importer: Importer) -> Result<(), Failure> {
+    let listed = cache.clone();
+    let jids = spawn_blocking(move || listed.jids()).await?;
+    importer.progress.set_length(jids.len() as u64);
+    for jid in jids {
+        let cache = cache.clone();
+        match spawn_blocking(move || cache.read(&jid?)).await? {
+            Ok(events) => importer.add_job(events).await?,
+            Err(damage) => importer.skip(damage),
+        }
+        importer.progress.inc(1);
+    }
+    importer.finish().await
+}

@@ -1,0 +1,43 @@
+//! `saltgate secret`: the key that signs tokens.
+
+use super::{Failure, user::accounts::database};
+use crate::{
+    auth::{Admin, Keyring},
+    config::Places,
+};
+
+#[derive(clap::Args, Debug)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    places: Places,
+}
+
+#[derive(clap::Subcommand, Debug)]
+enum Action {
+    /// Have every replica sign tokens with a new key. Sessions go on
+    Rotate,
+    /// After a secret file was lost or has leaked: tie the database to the present one. All sessions end
+    Reset,
+}
+
+pub async fn run(Arguments { action, places }: Arguments) -> Result<(), Failure> {
+    let path = places.secret_file();
+    if matches!(action, Action::Rotate) && !path.exists() {
+        return Err(Failure::usage(format!("there is no {}: give the gateway's --secret-file", path.display())));
+    }
+    let (db, keyring) = (database(&places).await?, Keyring::open(&path)?);
+    match action {
+        Action::Rotate => {
+            keyring.verify(&db).await?;
+            Admin::new(db).rotate(&keyring).await?;
+            eprintln!("New tokens are signed with a new key. Those given out before work until they expire.");
+        }
+        Action::Reset => {
+            Admin::new(db).reset(&keyring).await?;
+            eprintln!("All sessions have ended. Restart every replica with {} as its secret file.", path.display());
+        }
+    }
+    Ok(())
+}

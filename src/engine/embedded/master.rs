@@ -1,0 +1,75 @@
+//! A runner's or a wheel's job, from its start to its `ret` event.
+
+use std::sync::Arc;
+
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::{
+    Host, PATIENCE,
+    function::{Function, Reply},
+    runners::RUNNERS,
+    running::Worker,
+    wheel::WHEEL,
+};
+use crate::{
+    engine::{EngineError, Started},
+    model::{Call, Client, RawEvent, Timestamp, arguments, salt_view},
+};
+
+pub fn find(client: Client, fun: &str) -> Option<&'static Function<Host>> {
+    let table = match client {
+        Client::Runner => RUNNERS,
+        Client::Wheel => WHEEL,
+        Client::Local => &[],
+    };
+    table.iter().find(|function| function.name == fun)
+}
+
+pub async fn start(host: &Arc<Host>, call: &Call, user: &str) -> Result<Started, EngineError> {
+    let (client, fun) = (call.client, call.fun.to_string());
+    let function = find(client, &fun).ok_or_else(|| EngineError::BadCall(format!("'{fun}' is not available.")))?;
+    host.running.check_room(1)?;
+    let is_runner = client == Client::Runner;
+    let (positional, mut keywords) = match call.options.literal_arguments {
+        true => (call.arg.clone(), Default::default()),
+        false if is_runner => arguments::parse(&call.arg),
+        false => arguments::parse_as_minion(&call.arg),
+    };
+    keywords.extend(call.kwarg.clone());
+
+    let jid = host.jids.next();
+    let tag = format!("salt/{}/{jid}", if is_runner { "run" } else { "wheel" });
+    let fun_args = salt_view::fun_args(&positional, &keywords);
+    let mut data = json!({"fun": format!("{client}.{fun}"), "jid": jid, "user": user, "fun_args": fun_args});
+    let place = host.running.enter(Worker::Master, &jid, &Arc::default()).ok_or(EngineError::Busy)?;
+    host.announce(RawEvent::new(format!("{tag}/new"), data.clone()).stamped(Timestamp::now())).await?;
+
+    // A task of its own, so that it ends whether or not the caller stays.
+    let (tell, outcome) = oneshot::channel();
+    let own_host = host.clone();
+    host.tasks.spawn(async move {
+        let Some(outcome) = place.run(function.call(&own_host, positional, keywords)).await else { return };
+        let Reply { value, retcode } = outcome.unwrap_or_else(|failure| Reply {
+            value: format!("Exception occurred in {client} {fun}: {failure}\n").into(),
+            retcode: 1,
+        });
+        data["return"] = value;
+        data["success"] = (retcode == 0).into();
+        if retcode != 0 {
+            data["retcode"] = retcode.into();
+        }
+        let event = RawEvent::new(format!("{tag}/ret"), data).stamped(Timestamp::now());
+        let copy = (!is_runner).then(|| event.data.clone());
+        own_host.inlet.send(event).await;
+        // Nobody listens for a runner, or for a caller who left.
+        let _ = tell.send(copy);
+    });
+    if is_runner {
+        return Ok(Started { jid, outcome: None });
+    }
+    match tokio::time::timeout(PATIENCE * 3, outcome).await {
+        Ok(Ok(outcome)) => Ok(Started { jid, outcome }),
+        _ => Err(EngineError::Unanswered(format!("the wheel job {jid} did not end"))),
+    }
+}

@@ -1,0 +1,45 @@
+use serde_json::Value;
+
+use super::Table;
+use crate::{
+    engine::embedded::function::{Function, at_once, ok},
+    model::{Glob, Map, python},
+};
+
+pub static TABLE: Table = &[
+    Function {
+        name: "sys.list_functions",
+        signature: "* **",
+        doc: "Return the names of all functions, or of those in the modules or globs that are given.",
+        run: |_, arguments| at_once(ok(docs(&arguments.more).into_iter().map(|(name, _)| name).collect::<Value>())),
+    },
+    Function {
+        name: "sys.doc",
+        signature: "*",
+        doc: "Return what all functions do, or those in the modules or globs that are given.",
+        run: |_, arguments| at_once(ok(docs(&arguments.more))),
+    },
+];
+
+fn docs(patterns: &[Value]) -> Map {
+    let globs = patterns
+        .iter()
+        .map(python::text)
+        .flat_map(|pattern| [Glob::new(&pattern), Glob::new(&format!("{}.*", pattern.trim_end_matches('.')))]);
+    let globs: Vec<_> = globs.collect();
+    let wanted =
+        super::all().filter(|function| globs.is_empty() || globs.iter().any(|glob| glob.matches(function.name)));
+    let mut docs: Map = wanted.map(|function| (function.name.to_owned(), function.doc.into())).collect();
+    docs.sort_keys();
+    docs
+}
+
+/// What a minion returns for a function that it lacks: beside those that begin with the name, if there are any.
+pub fn not_available(fun: &str) -> Value {
+    let (mut similar, complaint) = (docs(&[format!("{fun}*").into()]), format!("'{fun}' is not available.").into());
+    if similar.is_empty() {
+        return complaint;
+    }
+    similar.insert(fun.to_owned(), complaint);
+    similar.into()
+}

@@ -1,0 +1,150 @@
+//! `/jobs` and the `jobs` runner, answered from saltgate's store.
+
+use axum::{extract::State, response::Response};
+use bytes::Bytes;
+use serde_json::json;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    lowstate::{Chunk, Mode},
+    reply::{Accept, describe},
+};
+use crate::{
+    auth::{Authorized, Principal, audit},
+    http::{Api, body::Path, problem::Problem},
+    jobs::{JobError, Watch},
+    model::{
+        JobSummary, Timestamp,
+        salt_view::{self, Listing, Query, QueryError, Shape},
+    },
+    returner::JobFilter,
+};
+
+/// Salt's lists have no pages.
+const MAX_LISTED: usize = 100_000;
+const PAGE: usize = 1000;
+
+pub fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::new().routes(routes!(list_jobs)).routes(routes!(get_job))
+}
+
+/// Whether a call reads the job cache. The master would show everyone's jobs, so it is asked only for who may see them.
+pub fn check_look_up(authorized: &Authorized, mode: Mode) -> Result<bool, Problem> {
+    let (caller, call) = (authorized.principal(), authorized.call());
+    let why = match Query::of(call) {
+        None => return Ok(false),
+        Some(_) if caller.sees_everyone() => return Ok(true),
+        Some(Ok(_)) if mode == Mode::Sync => return Ok(true),
+        Some(Err(QueryError::Arguments(error))) => return Err(Problem::invalid(format!("{}: {error}", call.fun))),
+        Some(_) => "only the master can answer this, and it would show other users' jobs",
+    };
+    audit::refusal(Some(caller.user()), caller.address(), &format!("runner {}", call.fun), why);
+    Err(Problem::forbidden(format!("{} may not run {} so: {why}", caller.user(), call.fun)))
+}
+
+impl Api {
+    /// The answer of a `jobs` runner, unless the master has to give it.
+    pub(super) async fn look_up(&self, authorized: &Authorized) -> Result<Option<Shape>, Problem> {
+        let (viewer, master_id) = (authorized.principal(), &self.options.salt_api.master_id);
+        match Query::of(authorized.call()) {
+            Some(Ok(Query::Job(query))) => Ok(match self.stored_job(viewer, &query.jid).await? {
+                None if viewer.sees_everyone() => None,
+                None => Some(query.shape(None, master_id)),
+                Some(watch) => Some(query.shape(Some(&*watch.job().await?), master_id)),
+            }),
+            Some(Ok(Query::List(listing))) => self.list(viewer, *listing).await.map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// `None` also where the store is down and the master can answer in its place.
+    async fn stored_job(&self, viewer: &Principal, jid: &str) -> Result<Option<Watch>, Problem> {
+        let Ok(jid) = jid.parse() else { return Ok(None) };
+        match self.jobs.watch(viewer, &jid).await {
+            Ok(watch) => Ok(Some(watch)),
+            Err(JobError::NotFound(_)) => Ok(None),
+            Err(JobError::Store(_)) if viewer.sees_everyone() && self.options.salt_api.has_master => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn list(&self, viewer: &Principal, listing: Listing) -> Result<Shape, Problem> {
+        // Clients that list every job expect as many as the master keeps, and the store keeps far more.
+        let has_bound = listing.limit.is_some() || listing.until.is_some();
+        let age = self.options.salt_api.job_cache_age.filter(|age| !age.is_zero() && !has_bound);
+        let since = listing.since.or(age.map(|age| Timestamp::now() - age));
+        let mut filter = JobFilter { since, until: listing.until, ..JobFilter::default() };
+        let (most, mut found) = (listing.limit.unwrap_or(MAX_LISTED).min(MAX_LISTED), Vec::<JobSummary>::new());
+        while found.len() < most {
+            let page = self.jobs.list(viewer, filter.clone(), PAGE).await?;
+            filter.before = page.get(PAGE - 1).map(|last| last.load.jid.clone());
+            found.extend(page.into_iter().filter(|job| listing.keeps(&job.load)));
+            if filter.before.is_none() {
+                break;
+            }
+        }
+        found.truncate(most);
+        let master_id = self.options.salt_api.master_id.clone();
+        let shaped = tokio::task::spawn_blocking(move || listing.shape(&found, &master_id)).await;
+        shaped.map_err(|_| Problem::unavailable("stopping", "saltgate is stopping"))
+    }
+}
+
+describe!(JobList, 200, "The jobs that you may see, by jid, as far back as the master's own job cache reaches.", {
+    "return": [{"20261225040856123456": {"Function": "test.ping", "Arguments": [], "Target": "*", "Target-type": "glob",
+        "User": "admin", "StartTime": "2026, Dec 25 04:08:56.123456"}}]});
+
+/// List jobs
+#[utoipa::path(get, path = "/jobs", tag = "salt-api", operation_id = "salt_api_list_jobs", responses(JobList))]
+async fn list_jobs(State(api): State<Api>, viewer: Principal, accept: Accept) -> Result<Response, Problem> {
+    api.check_enabled(&viewer, "runner")?;
+    Ok(accept.returning(vec![api.list(&viewer, Listing::default()).await?]).await)
+}
+
+describe!(OneJob, 200, "The job as `jobs.list_job` gives it, and its returns so far.", {
+    "info": [{"jid": "20261225040856123456", "Function": "test.ping", "Arguments": [], "Target": "*",
+        "Target-type": "glob", "User": "admin", "StartTime": "2026, Dec 25 04:08:56.123456", "Minions": ["web1"],
+        "Result": {"web1": {"return": true, "retcode": 0, "success": true}}}],
+    "return": [{"web1": true}]});
+
+/// Look up a job
+///
+/// For someone who sees everyone's jobs, the master is asked about a jid that saltgate's store lacks.
+#[utoipa::path(get, path = "/jobs/{jid}", tag = "salt-api", operation_id = "salt_api_get_job",
+    params(("jid" = String, Path, example = "20261225040856123456")), responses(OneJob, (status = 504), (status = 507)))]
+async fn get_job(
+    State(api): State<Api>,
+    viewer: Principal,
+    accept: Accept,
+    Path(jid): Path<String>,
+) -> Result<Response, Problem> {
+    api.check_enabled(&viewer, "runner")?;
+    match api.stored_job(&viewer, &jid).await? {
+        Some(watch) => Ok(accept.respond(from_the_store(&watch, accept, &api.options.salt_api.master_id).await?)),
+        None if viewer.sees_everyone() => {
+            let chunk = Chunk::of([("client", "runner"), ("fun", "jobs.list_job"), ("jid", &jid)])?;
+            let info = Box::pin(api.run_one(viewer, chunk)).await?.into_value();
+            let results = info["Result"].as_object().into_iter().flatten();
+            let returns = Shape::map(results.map(|(minion, result)| (minion, json!(result["return"]).into())));
+            Ok(accept.reply(one_job(info.into(), returns)).await)
+        }
+        None => Err(Problem::not_found(format!("there is no job {jid}"))),
+    }
+}
+
+fn one_job(info: Shape, returns: Shape) -> Shape {
+    Shape::map([("info", vec![info].into()), ("return", vec![returns].into())])
+}
+
+/// Clients poll this route, so a job's JSON is written once for each of its changes.
+async fn from_the_store(watch: &Watch, accept: Accept, master_id: &str) -> Result<Bytes, Problem> {
+    let job = watch.job().await?;
+    if let Some(kept) = watch.kept_reply(&job).filter(|_| accept == Accept::Json) {
+        return Ok(kept);
+    }
+    let body = accept.body(one_job(salt_view::listed(&job, master_id), salt_view::returns(&job, master_id))).await?;
+    if accept == Accept::Json {
+        watch.keep_reply(&job, body.clone());
+    }
+    Ok(body)
+}

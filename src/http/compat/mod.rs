@@ -1,0 +1,66 @@
+//! The routes of salt-api's `rest_cherrypy`, over the same jobs, ACL and store as the native ones.
+
+mod calls;
+mod events;
+mod history;
+mod keys;
+pub mod lowstate;
+mod outcome;
+mod paths;
+mod reply;
+mod run;
+pub mod sent;
+mod session;
+mod settings;
+mod site;
+
+use std::collections::BTreeMap;
+
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+
+pub use self::{paths::relocate, settings::SaltApi};
+use crate::http::{
+    Api,
+    gate::ADDRESS_REFUSED,
+    problem::{self, Problem},
+};
+
+pub fn routes() -> OpenApiRouter<Api> {
+    session::routes()
+        .merge(calls::routes())
+        .merge(history::routes())
+        .merge(keys::routes())
+        .merge(events::routes())
+        .merge(site::routes())
+}
+
+/// Gives an error the status that salt-api has for it, which is all that its clients read of one.
+pub async fn restate_problem(response: Response) -> Response {
+    let Some(Problem { code, detail, .. }) = response.extensions().get::<Problem>() else { return response };
+    let status = match response.status() {
+        StatusCode::FORBIDDEN if *code != ADDRESS_REFUSED => StatusCode::UNAUTHORIZED,
+        StatusCode::UNPROCESSABLE_ENTITY => StatusCode::BAD_REQUEST,
+        StatusCode::UNSUPPORTED_MEDIA_TYPE => StatusCode::NOT_ACCEPTABLE,
+        _ => return response,
+    };
+    Problem::new(status, code, detail).into_response()
+}
+
+/// For the reference: the errors that any of these routes may give.
+struct Errors;
+
+impl utoipa::IntoResponses for Errors {
+    fn responses() -> BTreeMap<String, RefOr<openapi::Response>> {
+        let not_acceptable = ResponseBuilder::new()
+            .description("The body's type or the `Accept` header is none that salt-api takes.")
+            .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))));
+        let common = ["400", "401", "403", "404", "429"].map(|status| (status, openapi::Response::new("")));
+        let all = common.into_iter().chain([("406", not_acceptable.build())]);
+        all.map(|(status, response)| (status.to_owned(), response.into())).collect()
+    }
+}

@@ -1,0 +1,119 @@
+//! A job, in the shape that each of salt-api's clients gives.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::lowstate::{Mode, Style};
+use crate::{
+    auth::Authorized,
+    model::{
+        Client, Event, Jid, Job, JobTag, MASTER, Return, Stage, Timestamp,
+        salt_view::{self, Shape},
+    },
+};
+
+pub fn of_no_minions(style: Style) -> Vec<Shape> {
+    if style.mode == Mode::Batch { Vec::new() } else { vec![json!({}).into()] }
+}
+
+/// `known` are the minions that exist, where the target may name others.
+pub fn of_start(job: &Job, known: Option<&BTreeSet<String>>) -> Shape {
+    if job.load.client != Client::Local {
+        return json!({"tag": tag(job.load.client, job.jid()), "jid": job.jid()}).into();
+    }
+    let minions = job.results().into_iter().map(|(minion, _)| minion);
+    let minions: Vec<_> = minions.filter(|minion| known.is_none_or(|known| known.contains(*minion))).collect();
+    json!({"jid": job.jid(), "minions": minions}).into()
+}
+
+pub fn of_local(job: &Job, style: Style) -> Shape {
+    let answered = job.returns().iter().map(|(minion, answer)| {
+        (minion, if style.full_return { in_full(answer) } else { answer.value.clone().into() })
+    });
+    let silence = match style {
+        Style { expect_minions: false, .. } => false.into(),
+        Style { full_return: true, .. } => json!({"out": "no_return", "ret": no_response(job.jid()), "retcode": 1}),
+        _ => no_response(job.jid()).into(),
+    };
+    Shape::map(answered.chain(job.silent().iter().map(|minion| (minion, silence.clone().into()))))
+}
+
+fn in_full(answer: &Return) -> Shape {
+    let own = [("ret", answer.value.clone().into()), ("retcode", json!(answer.retcode).into())];
+    let own = own.into_iter().chain([("jid", json!(answer.jid).into())]).map(|(name, value)| (name.to_owned(), value));
+    Shape::map(own.chain(salt_view::extra(answer).into_iter().map(|(name, value)| (name, value.into()))))
+}
+
+/// Salt's own words, which clients look for.
+fn no_response(jid: &Jid) -> String {
+    format!(
+        "Minion did not return. [No response]\nThe minions may not have all finished running and any remaining \
+         minions will return upon completion. To look up the return data for this job later, run the following \
+         command:\n\nsalt-run jobs.lookup_jid {jid}"
+    )
+}
+
+/// Salt leaves out the minions that were down.
+pub fn of_batch(job: &Job) -> Vec<Shape> {
+    job.returns().iter().map(|(minion, answer)| Shape::map([(minion, answer.value.clone().into())])).collect()
+}
+
+pub fn of_raw_batch(events: &[Arc<Event>]) -> Vec<Shape> {
+    let is_return =
+        |event: &&Arc<Event>| JobTag::parse(&event.tag).is_some_and(|tag| matches!(tag.stage, Stage::Return(_)));
+    events.iter().filter(is_return).map(|event| whole_event(event.tag.clone(), event.data.clone().into())).collect()
+}
+
+pub fn of_runner(job: &Job, style: Style) -> Shape {
+    match job.returns().get(MASTER) {
+        Some(answer) if style.full_return => {
+            whole_event(format!("{}/ret", tag(Client::Runner, job.jid())), salt_view::returned(&job.load, answer))
+        }
+        Some(answer) => answer.value.clone().into(),
+        // It was cancelled.
+        None => Shape::default(),
+    }
+}
+
+/// A runner that the store answered for. No job has the jid of its `full_return`.
+pub fn of_look_up(authorized: &Authorized, answer: Shape, style: Style, jid: impl FnOnce() -> Jid) -> Shape {
+    if !style.full_return {
+        return answer;
+    }
+    let (call, jid) = (authorized.call(), jid());
+    let fields = [
+        ("fun", json!(format!("runner.{}", call.fun))),
+        ("jid", json!(jid)),
+        ("user", json!(authorized.principal().user().name)),
+        ("fun_args", json!(salt_view::fun_args(&call.arg, &call.kwarg))),
+        ("_stamp", json!(Timestamp::now().stamp())),
+        ("success", json!(true)),
+    ];
+    let data = Shape::map(fields.map(|(name, value)| (name, value.into())).into_iter().chain([("return", answer)]));
+    whole_event(format!("{}/ret", tag(Client::Runner, &jid)), data)
+}
+
+pub fn of_wheel(job: &Job) -> Shape {
+    let (load, answer, tag) = (&job.load, job.returns().get(MASTER), tag(Client::Wheel, job.jid()));
+    let mut data = vec![
+        ("fun", json!(format!("wheel.{}", load.fun)).into()),
+        ("jid", json!(load.jid).into()),
+        ("tag", json!(tag).into()),
+        ("user", json!(load.user).into()),
+        ("return", answer.map(|answer| answer.value.clone().into()).unwrap_or_default()),
+        ("success", json!(answer.is_some_and(|answer| answer.success)).into()),
+    ];
+    if let Some(failed) = answer.filter(|answer| !answer.success) {
+        data.push(("_stamp", json!(failed.ended_at.stamp()).into()));
+    }
+    Shape::map([("tag", Value::from(tag).into()), ("data", Shape::map(data))])
+}
+
+fn whole_event(tag: String, data: Shape) -> Shape {
+    Shape::map([("data", data), ("tag", Value::from(tag).into())])
+}
+
+fn tag(client: Client, jid: &Jid) -> String {
+    format!("salt/{}/{jid}", if client == Client::Wheel { "wheel" } else { "run" })
+}

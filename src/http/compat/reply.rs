@@ -1,0 +1,176 @@
+//! Writes replies as salt-api does: JSON in Python's layout, or YAML.
+
+use std::{collections::BTreeMap, io::Write};
+
+use axum::{
+    extract::FromRequestParts,
+    http::{HeaderValue, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use serde_json::Value;
+use utoipa::openapi::{self, ArrayBuilder, ContentBuilder, ObjectBuilder, RefOr, ResponseBuilder, Schema};
+
+use crate::{
+    http::problem::Problem,
+    model::{Timestamp, salt_view::Shape},
+};
+
+const JSON: &str = "application/json";
+const YAML: &str = "application/x-yaml";
+
+/// The format that the caller takes. It is settled before anything runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Accept {
+    Json,
+    Yaml,
+}
+
+impl<S: Sync> FromRequestParts<S> for Accept {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let types = parts.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        Self::best_of(types).ok_or_else(|| {
+            Problem::new(StatusCode::NOT_ACCEPTABLE, "not_acceptable", format!("Accept: must allow {JSON} or {YAML}"))
+        })
+    }
+}
+
+impl Accept {
+    /// By weight, and then a type's own name before a wildcard.
+    fn best_of(types: &str) -> Option<Self> {
+        let types = types.to_ascii_lowercase();
+        let offers = types.split(',').filter_map(|offer| {
+            let mut parts = offer.split(';').map(str::trim);
+            let (format, is_named) = match parts.next()? {
+                JSON => (Self::Json, true),
+                YAML | "application/yaml" | "text/yaml" => (Self::Yaml, true),
+                "" | "*/*" | "application/*" => (Self::Json, false),
+                _ => return None,
+            };
+            let weight = parts.find_map(|part| part.strip_prefix("q=")?.parse::<f32>().ok()).unwrap_or(1.0);
+            Some((((weight * 1000.0) as u16, is_named), format))
+        });
+        offers.max_by_key(|(rank, _)| *rank).map(|(_, format)| format)
+    }
+
+    /// `{"return": content}`
+    pub async fn returning(self, content: impl Into<Shape>) -> Response {
+        self.reply(Shape::map([("return", content.into())])).await
+    }
+
+    pub async fn reply(self, content: impl Into<Shape>) -> Response {
+        self.body(content.into()).await.map(|body| self.respond(body)).into_response()
+    }
+
+    pub fn respond(self, body: Bytes) -> Response {
+        let media_type = HeaderValue::from_static(if self == Self::Json { JSON } else { YAML });
+        ([(header::CONTENT_TYPE, media_type)], body).into_response()
+    }
+
+    pub async fn body(self, content: Shape) -> Result<Bytes, Problem> {
+        /// Above this, writing would hold up the other requests of its thread.
+        const IN_PLACE: usize = 64 << 10;
+        if content.weight() <= IN_PLACE {
+            return self.write(&content);
+        }
+        tokio::task::spawn_blocking(move || self.write(&content)).await.map_err(unwritable)?
+    }
+
+    fn write(self, content: &Shape) -> Result<Bytes, Problem> {
+        let json = serde_json::to_string(content).map_err(unwritable)?;
+        Ok(match self {
+            Self::Json => as_python_writes(&json).into(),
+            Self::Yaml => yaml(&json)?.into(),
+        })
+    }
+}
+
+/// A time as Python has it.
+pub fn epoch_seconds(time: Timestamp) -> f64 {
+    time.micros() as f64 / 1e6
+}
+
+fn unwritable(error: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "unwritable", format!("the reply cannot be written: {error}"))
+}
+
+fn yaml(json: &str) -> Result<String, Problem> {
+    let mut value: Value = serde_json::from_str(json).map_err(unwritable)?;
+    value.sort_all_objects();
+    let mut options = serde_saphyr::SerializerOptions::default();
+    options.compact_list_indent = true;
+    options.prefer_block_scalars = false;
+    serde_saphyr::to_string_with_options(&value, options).map_err(unwritable)
+}
+
+/// A space after each comma and colon, and ASCII alone. Scripts cut salt-api's replies with `sed`, and old clients
+/// guess a charset.
+fn as_python_writes(json: &str) -> Vec<u8> {
+    let (mut out, mut in_string, mut escaped) = (Vec::with_capacity(json.len() + json.len() / 8), false, false);
+    for character in json.chars() {
+        match (character, in_string) {
+            (',' | ':', false) => out.extend([character as u8, b' ']),
+            (' ' | '\n' | '\r' | '\t', false) => {}
+            (..='~', _) => out.push(character as u8),
+            _ => character.encode_utf16(&mut [0; 2]).iter().for_each(|unit| drop(write!(out, "\\u{unit:04x}"))),
+        }
+        in_string ^= character == '"' && !escaped;
+        escaped = character == '\\' && !escaped;
+    }
+    out
+}
+
+/// For the reference: a reply with this status, in either format, that has the keys of its example.
+pub fn described(status: &str, description: &str, example: Value) -> BTreeMap<String, RefOr<openapi::Response>> {
+    let schema: Schema = match example.as_object() {
+        Some(fields) => fields.keys().fold(ObjectBuilder::new(), |schema, key| schema.required(key)).into(),
+        None => ArrayBuilder::new().items(ObjectBuilder::new()).into(),
+    };
+    let content = ContentBuilder::new().schema(Some(schema)).example(Some(example)).build();
+    let response =
+        ResponseBuilder::new().description(description).content(JSON, content.clone()).content(YAML, content);
+    let mut responses = <super::Errors as utoipa::IntoResponses>::responses();
+    responses.insert(status.into(), response.build().into());
+    responses
+}
+
+/// Declares a type for `responses(..)` that stands for one such reply, and for the errors.
+macro_rules! describe {
+    ($name:ident, $status:literal, $description:literal, $example:tt) => {
+        struct $name;
+
+        impl utoipa::IntoResponses for $name {
+            fn responses() -> std::collections::BTreeMap<String, utoipa::openapi::RefOr<utoipa::openapi::Response>> {
+                $crate::http::compat::reply::described(stringify!($status), $description, serde_json::json!($example))
+            }
+        }
+    };
+}
+
+pub(super) use describe;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_laid_out_as_python_does_it() {
+        let written = as_python_writes(r#"{"a,\\":[1,  "\": é😀"],"b":{}}"#);
+        assert_eq!(String::from_utf8(written).unwrap(), r#"{"a,\\": [1, "\": \u00e9\ud83d\ude00"], "b": {}}"#);
+    }
+
+    #[test]
+    fn the_format_with_the_most_weight_is_chosen() {
+        for (types, format) in [
+            ("", Some(Accept::Json)),
+            ("Application/X-YAML, */*", Some(Accept::Yaml)),
+            ("application/x-yaml;q=0.5, application/json", Some(Accept::Json)),
+            ("text/html, *; q=.2, */*; q=.2", Some(Accept::Json)),
+            ("text/html", None),
+        ] {
+            assert_eq!(Accept::best_of(types), format, "{types}");
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The one place where errors become HTTP.
+
+use std::{fmt::Display, time::Duration};
+
+use axum::{
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde::Serialize;
+
+use crate::{auth::AuthError, db::DbError, engine::EngineError, jobs::JobError, model::Jid, returner::StoreError};
+
+pub const MEDIA_TYPE: &str = "application/problem+json";
+const RETRY_SOON: Duration = Duration::from_secs(2);
+
+/// An error, as RFC 9457 has it.
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+pub struct Problem {
+    #[schema(value_type = String)]
+    r#type: &'static str,
+    #[schema(value_type = String)]
+    title: &'static str,
+    pub status: u16,
+    /// Names the kind of error, and stays the same from release to release.
+    #[schema(value_type = String)]
+    pub code: &'static str,
+    /// Names the cause, for a person.
+    pub detail: String,
+    /// The job that the failed request left behind. Look it up before you send the call again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    jid: Option<Jid>,
+    /// Each fault, where a document has several.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    #[schema(value_type = Vec<Fault>, required = false)]
+    errors: Box<[Fault]>,
+    #[serde(skip)]
+    retry_after: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+pub struct Fault {
+    /// Where in the document.
+    pub path: String,
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, code: &'static str, detail: impl Display) -> Self {
+        Self {
+            r#type: "about:blank",
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            code,
+            detail: detail.to_string(),
+            jid: None,
+            errors: Box::default(),
+            retry_after: None,
+        }
+    }
+
+    /// The body cannot be read at all.
+    pub fn malformed(detail: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "malformed_request", detail)
+    }
+
+    /// It can be read, and a field is wrong.
+    pub fn invalid(detail: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_request", detail)
+    }
+
+    pub fn unauthorized(code: &'static str, detail: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, code, detail)
+    }
+
+    pub fn forbidden(detail: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
+    }
+
+    pub fn not_found(detail: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_found", detail)
+    }
+
+    pub fn method_not_allowed() -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this route does not take that method")
+    }
+
+    pub fn too_many(code: &'static str, detail: impl Display) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, code, detail).retry_after(RETRY_SOON)
+    }
+
+    /// Nothing was done, and the same request may work soon.
+    pub fn unavailable(code: &'static str, detail: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail).retry_after(RETRY_SOON)
+    }
+
+    pub fn retry_after(self, wait: Duration) -> Self {
+        Self { retry_after: Some((wait.as_secs_f64().ceil() as u32).max(1)), ..self }
+    }
+
+    pub fn with_errors(self, errors: Vec<Fault>) -> Self {
+        Self { errors: errors.into(), ..self }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let body = serde_json::to_vec(&self).unwrap_or_default();
+        let mut response =
+            (status, [(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE))], body).into_response();
+        if let Some(seconds) = self.retry_after {
+            response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        // For the request's log line.
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+impl From<AuthError> for Problem {
+    fn from(error: AuthError) -> Self {
+        match error {
+            AuthError::InvalidCredentials => Self::unauthorized("invalid_credentials", error),
+            AuthError::TokenInvalid => Self::unauthorized("token_invalid", error),
+            AuthError::TokenExpired => Self::unauthorized("token_expired", error),
+            AuthError::TokenRevoked => Self::unauthorized("token_revoked", error),
+            AuthError::NoPermissions => Self::new(StatusCode::FORBIDDEN, "no_permissions", error),
+            AuthError::Forbidden(_) => Self::forbidden(error),
+            AuthError::BadCall(_) => Self::invalid(error),
+            AuthError::Throttled { retry_after } => Self::too_many("too_many_logins", error).retry_after(retry_after),
+            AuthError::Provider(_) => Self::unavailable("provider_unavailable", error),
+            AuthError::Engine(error) => error.into(),
+            AuthError::Db(error) => error.into(),
+            AuthError::Config(_) => Self::unavailable("misconfigured", error),
+        }
+    }
+}
+
+impl From<EngineError> for Problem {
+    fn from(error: EngineError) -> Self {
+        match error {
+            EngineError::Unavailable(_) => Self::unavailable("master_unavailable", error),
+            EngineError::Busy => Self::unavailable("overloaded", error),
+            // No `Retry-After`: to send it again could run it twice.
+            EngineError::Unanswered(_) => Self::new(StatusCode::GATEWAY_TIMEOUT, "outcome_unknown", error),
+            EngineError::TokenUnknown => Self::unauthorized("login_again", format!("{error}: log in again")),
+            EngineError::Refused(_) | EngineError::Unresolvable(_) => Self::forbidden(error),
+            EngineError::NoMinions => Self::new(StatusCode::UNPROCESSABLE_ENTITY, "no_minions_matched", error),
+            EngineError::BadTarget(_) => Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_target", error),
+            EngineError::BadCall(_) => Self::invalid(error),
+        }
+    }
+}
+
+impl From<DbError> for Problem {
+    fn from(error: DbError) -> Self {
+        Self::unavailable("database_unavailable", error)
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unavailable(_) => Self::unavailable("database_unavailable", error),
+            StoreError::SpoolFull(_) => Self::unavailable("spool_full", error),
+            StoreError::Refused(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "store_refused", error),
+        }
+    }
+}
+
+impl From<JobError> for Problem {
+    fn from(error: JobError) -> Self {
+        let jid = error.jid().cloned();
+        let problem = match error {
+            JobError::Invalid(_) => Self::invalid(error),
+            JobError::Forbidden(_) => Self::forbidden(error),
+            JobError::NotFound(_) => Self::not_found(error),
+            JobError::Conflict(_) => Self::new(StatusCode::CONFLICT, "conflict", error),
+            JobError::TooManyCalls(_) => Self::too_many("too_many_calls", error),
+            JobError::KeyReused => Self::new(StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused", error),
+            JobError::KeyUnsettled => Self::new(StatusCode::CONFLICT, "outcome_unknown", error),
+            JobError::Unanswered { .. } | JobError::Stopping => {
+                Self::new(StatusCode::GATEWAY_TIMEOUT, "outcome_unknown", error)
+            }
+            JobError::NotStored { .. } => Self::new(StatusCode::INSUFFICIENT_STORAGE, "not_stored", error),
+            JobError::Config(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", error),
+            JobError::Auth(error) => error.into(),
+            JobError::Engine(error) => error.into(),
+            JobError::Store(error) => error.into(),
+            JobError::Db(error) => error.into(),
+        };
+        Self { jid, ..problem }
+    }
+}

@@ -1,0 +1,153 @@
+//! Server-sent events.
+
+use std::{collections::HashMap, convert::Infallible, ops::ControlFlow, pin::pin, time::Duration};
+
+use axum::{
+    body::Body,
+    http::{HeaderMap, header},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures_util::Stream;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{Api, problem::Problem};
+use crate::{
+    auth::Principal,
+    bus::Published,
+    jobs::{Feed, Watch},
+    metrics::METRICS,
+    model::{Event, User},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(15);
+/// The events that wait for a stream go out in writes of about this size.
+const CHUNK: usize = 32 << 10;
+
+/// How many streams each user has open.
+#[derive(Default)]
+pub struct Streams(Mutex<HashMap<User, usize>>);
+
+/// One of a user's streams, for as long as it is open.
+pub struct Seat {
+    api: Api,
+    pub viewer: Principal,
+}
+
+impl Api {
+    pub fn take_seat(&self, viewer: &Principal) -> Result<Seat, Problem> {
+        let (mut open, most) = (self.0.streams.0.lock(), self.options.max_streams_per_user);
+        let count = open.entry(viewer.user().clone()).or_default();
+        if *count >= most {
+            return Err(Problem::too_many(
+                "too_many_streams",
+                format!("you have {most} streams open, which is the most for one user"),
+            ));
+        }
+        *count += 1;
+        METRICS.streams.inc();
+        Ok(Seat { api: self.clone(), viewer: viewer.clone() })
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        METRICS.streams.dec();
+        let mut open = self.api.0.streams.0.lock();
+        match open.get_mut(self.viewer.user()) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(open.remove(self.viewer.user())),
+        }
+    }
+}
+
+pub fn is_wanted(headers: &HeaderMap) -> bool {
+    let accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    accepted
+        .flat_map(|value| value.split([',', ';']))
+        .any(|media| media.trim().eq_ignore_ascii_case("text/event-stream"))
+}
+
+pub fn last_event_id(headers: &HeaderMap) -> Option<String> {
+    let id = headers.get("last-event-id").filter(|id| !id.is_empty())?;
+    Some(String::from_utf8_lossy(id.as_bytes()).into_owned())
+}
+
+/// Appends an event's frame, or nothing if the stream leaves that event out.
+pub type Framing = fn(&Published, &mut Vec<u8>);
+
+pub fn native_frame(published: &Published, out: &mut Vec<u8>) {
+    // A gap has no id, so that a client that reconnects asks for what it missed.
+    if published.event.tag != Event::GAP {
+        out.extend_from_slice(b"id: ");
+        out.extend_from_slice(published.id().as_bytes());
+        out.push(b'\n');
+    }
+    out.extend_from_slice(b"data: ");
+    published.write_json(out);
+    out.extend_from_slice(b"\n\n");
+}
+
+impl Seat {
+    /// Streams a feed until the viewer's token ends or saltgate stops; with a job, until that has ended.
+    pub fn stream(self, greeting: &'static str, framing: Framing, mut feed: Feed, job: Option<Watch>) -> Response {
+        respond(async_stream::stream! {
+            let stop = if job.is_some() { &self.api.shutdown.closing } else { &self.api.shutdown.draining }.child_token();
+            let mut over = pin!(stop.run_until_cancelled(self.viewer.ended()));
+            let mut heartbeat = pin!(sleep(HEARTBEAT));
+            let mut job_has_ended = false;
+            yield Bytes::from_static(greeting.as_bytes());
+            loop {
+                tokio::select! {
+                    biased;
+                    _ = &mut over => return,
+                    () = feed.ready() => {}
+                    () = &mut heartbeat => {
+                        heartbeat.as_mut().reset(Instant::now() + HEARTBEAT);
+                        // No blank line: the client in salt-api's manual would take that for an empty event.
+                        yield Bytes::from_static(b": heartbeat\n");
+                    }
+                    Some(()) = async { job.as_ref()?.ended().await; Some(()) }, if job.is_some() => {}
+                }
+                // Before the read, so that the read has all that came before the end.
+                job_has_ended |= job.as_ref().is_some_and(|job| job.peek().end().is_some());
+                let mut chunk = Vec::new();
+                let is_behind = feed.read(|published| {
+                    framing(published, &mut chunk);
+                    if chunk.len() < CHUNK { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                });
+                if let Some(job) = job.as_ref().filter(|_| job_has_ended && !is_behind) {
+                    if Box::pin(job.stored()).await.is_ok() {
+                        private_frames(job, &mut chunk);
+                        yield chunk.into();
+                    }
+                    return;
+                }
+                if !chunk.is_empty() {
+                    yield chunk.into();
+                }
+            }
+        })
+    }
+}
+
+/// What redaction took out of the returns, for the job's caller alone.
+fn private_frames(job: &Watch, out: &mut Vec<u8>) {
+    for (minion, value) in job.take_private() {
+        let event =
+            json!({"tag": format!("saltgate/job/{}/private", job.jid()), "data": {"id": minion, "return": value}});
+        out.extend(format!("data: {event}\n\n").bytes());
+    }
+}
+
+pub fn respond(frames: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    use futures_util::StreamExt;
+    // `X-Accel-Buffering` tells nginx to pass each event on at once.
+    let headers = [("content-type", "text/event-stream"), ("x-accel-buffering", "no")];
+    (headers, Body::from_stream(frames.map(Ok::<_, Infallible>))).into_response()
+}
+
+/// Makes the head of the reply leave at once, so that a client knows that it is subscribed.
+pub const GREETING: &str = ": connected\n\n";

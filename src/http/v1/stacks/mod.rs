@@ -1,0 +1,258 @@
+//! Creating, following and deleting stacks.
+
+mod document;
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    extract::{FromRequest, FromRequestParts, State},
+    http::{HeaderMap, StatusCode, header, request::Parts},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use self::document::{StackDocument, StackRequest, SummaryDocument};
+use super::{
+    events::{EventDocument, EventPage},
+    fields::{Limit, Seconds},
+};
+use crate::{
+    auth::Principal,
+    bus::Published,
+    http::{
+        Api,
+        body::{Path, Query, Text},
+        problem::{Fault, Problem},
+        sse,
+    },
+    model::{EventId, Timestamp},
+    stacks::{Request, Stack, StackError, Summary},
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(15);
+const STREAM_EXAMPLE: &str = "id: 00065b6f2a1c9d40c1d2e3f405162738\n\
+    data: {\"tag\": \"saltgate/stack/shop\", \"data\": {\"stack\":\"shop\",\"status\":\"CREATE_COMPLETE\"}}\n\n";
+
+pub fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(create_stack, list_stacks))
+        .routes(routes!(validate_stack))
+        .routes(routes!(get_stack, delete_stack))
+        .routes(routes!(retry_stack))
+        .routes(routes!(stack_events))
+}
+
+impl From<StackError> for Problem {
+    fn from(error: StackError) -> Self {
+        match error {
+            StackError::Unreadable(_) => Self::malformed(error),
+            StackError::Invalid(ref faults) => {
+                let faults =
+                    faults.iter().map(|fault| Fault { path: fault.path.clone(), detail: fault.detail.clone() });
+                Self::invalid(&error).with_errors(faults.collect())
+            }
+            StackError::NotFound(_) => Self::not_found(error),
+            StackError::Conflict(_) => Self::new(StatusCode::CONFLICT, "conflict", error),
+            StackError::Forbidden(_) => Self::forbidden(error),
+            StackError::Auth(error) => error.into(),
+            StackError::Db(error) => error.into(),
+        }
+    }
+}
+
+impl FromRequest<Api> for Request {
+    type Rejection = Problem;
+
+    async fn from_request(request: axum::extract::Request, api: &Api) -> Result<Self, Problem> {
+        Text::from_request(request, api).await?.parse_with(|body| Ok(Self::parse(&body.text, body.is_json())?)).await
+    }
+}
+
+/// The stack of the path's name, if the caller may see it.
+struct VisibleStack(Summary);
+
+impl FromRequestParts<Api> for VisibleStack {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
+        let viewer = Principal::from_request_parts(parts, api).await?;
+        let Path(name) = Path::<String>::from_request_parts(parts, api).await?;
+        Ok(Self(api.stacks.find(&viewer, &name).await?))
+    }
+}
+
+fn accepted(stack: Stack) -> Response {
+    let location = [(header::LOCATION, format!("/v1/stacks/{}", stack.summary.name))];
+    (StatusCode::ACCEPTED, location, Json(StackDocument::from(stack))).into_response()
+}
+
+/// Create a stack
+///
+/// It is checked whole, stored, and built in the background. A 422 lists every problem in `errors`.
+#[utoipa::path(post, path = "/v1/stacks", tag = "stacks",
+    request_body(content((StackRequest = "application/json"), (StackRequest = "application/yaml"))),
+    responses(
+        (status = 202, description = "The stack as it starts.", body = StackDocument, headers(("Location" = String, description = "Where the stack is."))),
+        (status = 409)))]
+async fn create_stack(State(api): State<Api>, owner: Principal, request: Request) -> Result<Response, Problem> {
+    Ok(accepted(api.stacks.create(&owner, request).await?))
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(examples(json!({"order": [["dir"], ["note", "link"]]})))]
+struct StackOrder {
+    /// The resources of each list can run side by side, once those of the lists before it are complete.
+    order: Vec<Vec<String>>,
+}
+
+/// Check a stack, and run nothing
+#[utoipa::path(post, path = "/v1/stacks/validate", tag = "stacks",
+    request_body(content((StackRequest = "application/json"), (StackRequest = "application/yaml"))),
+    responses((status = 200, description = "It is valid, and you may make its calls.", body = StackOrder)))]
+async fn validate_stack(
+    State(api): State<Api>,
+    owner: Principal,
+    request: Request,
+) -> Result<Json<StackOrder>, Problem> {
+    Ok(Json(StackOrder { order: api.stacks.validate(&owner, request).await? }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct PageQuery {
+    #[serde(default)]
+    #[param(inline, required = false)]
+    limit: Limit,
+    /// The `next` of the page before.
+    #[param(value_type = Option<String>)]
+    cursor: Option<EventId>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct StackPage {
+    items: Vec<SummaryDocument>,
+    /// The cursor of the next page; `null` on the last.
+    #[schema(value_type = Option<String>, required)]
+    next: Option<EventId>,
+}
+
+/// List stacks, newest first
+#[utoipa::path(get, path = "/v1/stacks", tag = "stacks", params(PageQuery), responses(
+    (status = 200, description = "A page of the stacks that you may see, but for those that are deleted.", body = StackPage,
+        example = json!({"items": [document::summary_example()], "next": null}))))]
+async fn list_stacks(
+    State(api): State<Api>,
+    viewer: Principal,
+    Query(query): Query<PageQuery>,
+) -> Result<Json<StackPage>, Problem> {
+    let before: Option<Timestamp> = query.cursor.map(|cursor| cursor.time);
+    let mut stacks = api.stacks.list(&viewer, before, query.limit.to_fetch()).await?;
+    let next = query.limit.cut(&mut stacks, |last| EventId::before(last.created_at));
+    Ok(Json(StackPage { items: stacks.into_iter().map(SummaryDocument::from).collect(), next }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct StackQuery {
+    /// Wait this many seconds at most for the end of a create or a delete.
+    wait: Option<Seconds>,
+}
+
+/// Look up a stack
+///
+/// A deleted one can be read for 30 days, or until its name is used again.
+#[utoipa::path(get, path = "/v1/stacks/{name}", tag = "stacks", params(("name" = String, Path, example = "shop"), StackQuery),
+    responses((status = 200, description = "The stack, in progress or not.", body = StackDocument)))]
+async fn get_stack(
+    State(api): State<Api>,
+    viewer: Principal,
+    Query(query): Query<StackQuery>,
+    VisibleStack(stack): VisibleStack,
+) -> Result<Json<StackDocument>, Problem> {
+    if let Some(Seconds(patience)) = query.wait {
+        let _seat = api.take_seat(&viewer)?;
+        tokio::select! {
+            _ = tokio::time::timeout(patience, api.stacks.wait_for_rest(&viewer, &stack)) => {}
+            () = api.shutdown.draining.cancelled() => {}
+            () = viewer.ended() => return Err(Problem::unauthorized("token_expired", "the token ended while this request waited")),
+        }
+    }
+    Ok(Json(api.stacks.read(stack).await?.into()))
+}
+
+/// Delete a stack
+///
+/// In the background, in reverse order. A create that is in progress is stopped first. For someone else's stack you
+/// need the right to make all of its calls.
+#[utoipa::path(delete, path = "/v1/stacks/{name}", tag = "stacks", params(("name" = String, Path, example = "shop")),
+    responses((status = 202, description = "The stack as its delete starts.", body = StackDocument)))]
+async fn delete_stack(
+    State(api): State<Api>,
+    caller: Principal,
+    VisibleStack(stack): VisibleStack,
+) -> Result<Response, Problem> {
+    Ok(accepted(api.stacks.delete(&caller, stack).await?))
+}
+
+/// Go on from what failed
+///
+/// What is complete is left alone. For someone else's stack you need the right to make all of its calls.
+#[utoipa::path(post, path = "/v1/stacks/{name}/retry", tag = "stacks", params(("name" = String, Path, example = "shop")),
+    responses((status = 202, description = "The stack as it starts again.", body = StackDocument), (status = 409)))]
+async fn retry_stack(
+    State(api): State<Api>,
+    caller: Principal,
+    VisibleStack(stack): VisibleStack,
+) -> Result<Response, Problem> {
+    Ok(accepted(api.stacks.retry(&caller, stack).await?))
+}
+
+/// A stack's events
+///
+/// With `Accept: text/event-stream`, a stream from its first event, or from `Last-Event-ID`, until it is no longer in
+/// progress. An event's data is `{stack, resource?, status, reason?, jid?}`.
+#[utoipa::path(get, path = "/v1/stacks/{name}/events", tag = "stacks", params(("name" = String, Path, example = "shop"), PageQuery), responses(
+    (status = 200, description = "Oldest first.", content((EventPage = "application/json"), (String = "text/event-stream", example = json!(STREAM_EXAMPLE))))))]
+async fn stack_events(
+    State(api): State<Api>,
+    viewer: Principal,
+    headers: HeaderMap,
+    Query(query): Query<PageQuery>,
+    VisibleStack(stack): VisibleStack,
+) -> Result<Response, Problem> {
+    if sse::is_wanted(&headers) {
+        let after = sse::last_event_id(&headers).and_then(|id| id.parse().ok()).or(query.cursor);
+        return stream(api, &viewer, stack, after);
+    }
+    let mut events = api.stacks.events(&stack, query.cursor, query.limit.to_fetch()).await?;
+    let next = query.limit.cut(&mut events, |last| last.id.to_string());
+    Ok(Json(EventPage { items: events.iter().map(EventDocument::from).collect(), next }).into_response())
+}
+
+fn stream(api: Api, viewer: &Principal, stack: Summary, after: Option<EventId>) -> Result<Response, Problem> {
+    let (seat, mut follower) = (api.take_seat(viewer)?, api.stacks.follow(viewer, stack, after));
+    Ok(sse::respond(async_stream::stream! {
+        let mut over = pin!(api.shutdown.draining.run_until_cancelled(seat.viewer.ended()));
+        yield Bytes::from_static(sse::GREETING.as_bytes());
+        loop {
+            let next = tokio::select! {
+                biased;
+                _ = &mut over => return,
+                next = tokio::time::timeout(HEARTBEAT, follower.next()) => next,
+            };
+            let mut chunk = Vec::new();
+            match next {
+                Ok(Some(events)) => events.into_iter().for_each(|event| sse::native_frame(&Published::new(Arc::new(event)), &mut chunk)),
+                Ok(None) => return,
+                Err(_) => chunk.extend_from_slice(b": heartbeat\n\n"),
+            }
+            yield chunk.into();
+        }
+    }))
+}

@@ -1,0 +1,59 @@
+use crate::{auth::AuthError, config::ConfigError, db::DbError, engine::EngineError, model::Jid, returner::StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Forbidden(String),
+    /// Also what someone else's job is.
+    #[error("there is no {0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("you have {0} calls running, which is the most for one user")]
+    TooManyCalls(usize),
+    #[error("this Idempotency-Key was first used with another request")]
+    KeyReused,
+    #[error("the first request with this Idempotency-Key has not told how it went; its call may have run")]
+    KeyUnsettled,
+    /// The job is stored, and shows in the end whether it ran.
+    #[error("job {jid} may or may not have started: {cause}")]
+    Unanswered { jid: Jid, cause: String },
+    #[error("job {jid} has started, and is not stored yet: {cause}")]
+    NotStored { jid: Jid, cause: StoreError },
+    #[error("saltgate is stopping")]
+    Stopping,
+    #[error(transparent)]
+    Auth(#[from] AuthError),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Db(#[from] DbError),
+    #[error("{0}")]
+    Config(#[from] ConfigError),
+}
+
+impl JobError {
+    /// Whether the call may have run all the same. If not, it is safe to send again.
+    pub fn may_have_run(&self) -> bool {
+        matches!(
+            self,
+            Self::Unanswered { .. }
+                | Self::NotStored { .. }
+                | Self::KeyUnsettled
+                | Self::Stopping
+                | Self::Engine(EngineError::Unanswered(_))
+        )
+    }
+
+    /// The job that the failed call left behind.
+    pub fn jid(&self) -> Option<&Jid> {
+        match self {
+            Self::Unanswered { jid, .. } | Self::NotStored { jid, .. } => Some(jid),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+use std::{fmt, num::NonZeroUsize, slice, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Map, Target};
+
+/// Where a function runs: on minions (`local`), or on the master (`runner`, `wheel`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Client {
+    Local,
+    Runner,
+    Wheel,
+}
+
+impl fmt::Display for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One function, or several that a minion runs as one job. With several, `arg` holds a list for each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(untagged, expecting = "a function's name, or a list of them")]
+pub enum Functions {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Functions {
+    pub fn names(&self) -> &[String] {
+        match self {
+            Self::One(name) => slice::from_ref(name),
+            Self::Several(names) => names,
+        }
+    }
+
+    /// Refuses what cannot be the name of a function.
+    pub fn check(&self) -> Result<(), String> {
+        let is_name = |name: &String| {
+            (1..=255).contains(&name.len()) && !name.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',')
+        };
+        let is_right = !self.names().is_empty() && self.names().iter().all(is_name);
+        is_right.then_some(()).ok_or_else(|| "fun: must be a name such as test.ping, of 255 bytes at most".to_owned())
+    }
+
+    pub fn is(&self, name: &str) -> bool {
+        matches!(self, Self::One(only) if only == name)
+    }
+}
+
+/// Several names are joined by commas, as the `salt` command takes them.
+impl fmt::Display for Functions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.names().join(","))
+    }
+}
+
+/// What someone asks to have run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub client: Client,
+    pub fun: Functions,
+    pub arg: Vec<Value>,
+    pub kwarg: Map,
+    pub metadata: Map,
+    /// Present exactly when the client is `local`.
+    pub target: Option<Target>,
+    pub options: LocalOptions,
+}
+
+/// How a `local` call is published and waited for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LocalOptions {
+    /// How long until silent minions are asked whether they still work; the engine's own by default.
+    pub timeout: Option<Duration>,
+    /// How long they have to answer that.
+    pub gather_job_timeout: Option<Duration>,
+    pub batch: Option<Batch>,
+    /// How long a batch's free place stays empty.
+    pub batch_wait: Duration,
+    /// A batch starts no more minions once one has failed.
+    pub failhard: bool,
+    pub subset: Option<NonZeroUsize>,
+    /// Salt returners that the minions also send their returns to.
+    pub ret: String,
+    /// More for the publish's `kwargs`, such as `module_executors`. The ACL decides which keys may be here.
+    pub extras: Map,
+    /// Minions take each string of `arg` as it is, and not as YAML or as `name=value`.
+    pub literal_arguments: bool,
+}
+
+impl Call {
+    pub fn new(client: Client, fun: impl Into<String>, arg: Vec<Value>) -> Self {
+        let (kwarg, metadata, options) = Default::default();
+        Self { client, fun: Functions::One(fun.into()), arg, kwarg, metadata, target: None, options }
+    }
+
+    pub fn local(target: Target, fun: impl Into<String>, arg: Vec<Value>) -> Self {
+        Self { target: Some(target), ..Self::new(Client::Local, fun, arg) }
+    }
+
+    /// `arg` as Salt sends it: with the keywords last, in a map marked `__kwarg__`.
+    pub fn wire_arg(&self) -> Vec<Value> {
+        wire_arg(&self.arg, &self.kwarg)
+    }
+}
+
+pub(super) fn wire_arg(arg: &[Value], kwarg: &Map) -> Vec<Value> {
+    let mut wire = arg.to_vec();
+    if !kwarg.is_empty() {
+        let marker = ("__kwarg__".to_owned(), Value::Bool(true));
+        wire.push(Value::Object(kwarg.clone().into_iter().chain([marker]).collect()));
+    }
+    wire
+}
+
+/// How many minions run a call at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
+pub enum Batch {
+    Count(NonZeroUsize),
+    Percent(f64),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a batch is a count from 1, or a percentage such as \"25%\"")]
+pub struct BadBatch;
+
+impl Batch {
+    /// Rounded down, as Salt does, and at least one.
+    pub fn size(self, minions: usize) -> usize {
+        match self {
+            Self::Count(count) => count.get(),
+            Self::Percent(percent) => ((percent / 100.0 * minions as f64) as usize).max(1),
+        }
+    }
+}
+
+impl FromStr for Batch {
+    type Err = BadBatch;
+
+    fn from_str(text: &str) -> Result<Self, BadBatch> {
+        match text.trim().strip_suffix('%') {
+            Some(number) => number.trim().parse().ok().filter(|p| *p > 0.0 && *p <= 100.0).map(Self::Percent),
+            None => text.trim().parse().ok().map(Self::Count),
+        }
+        .ok_or(BadBatch)
+    }
+}
+
+impl TryFrom<Value> for Batch {
+    type Error = BadBatch;
+
+    fn try_from(value: Value) -> Result<Self, BadBatch> {
+        match value {
+            Value::String(text) => text.parse(),
+            other => other.to_string().parse(),
+        }
+    }
+}

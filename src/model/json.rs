@@ -1,0 +1,57 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, value::RawValue};
+
+pub type Map = serde_json::Map<String, Value>;
+
+/// The deepest nesting of any value. It leaves room, below the JSON parser's 128, for the documents around a value.
+pub const MAX_DEPTH: usize = 100;
+
+/// A JSON value that is serialised once, and shared from then on.
+#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[schema(value_type = Value)]
+pub struct Json(Arc<RawValue>);
+
+impl Json {
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn parse(&self) -> Value {
+        serde_json::from_str(self.text()).unwrap_or_default()
+    }
+
+    /// Checks that `text` is JSON, without building a tree.
+    pub fn from_text(text: String) -> serde_json::Result<Self> {
+        RawValue::from_string(text).map(|raw| Self(raw.into()))
+    }
+}
+
+impl From<&Value> for Json {
+    fn from(value: &Value) -> Self {
+        Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
+    }
+}
+
+impl<'de> Deserialize<'de> for Json {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Box::<RawValue>::deserialize(deserializer).map(|raw| Self(raw.into()))
+    }
+}
+
+/// Equal as values: a store may reorder keys.
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text() || self.parse() == other.parse()
+    }
+}
+
+/// How many lists and maps deep a value is.
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

@@ -1,0 +1,241 @@
+//! Which keys there are, and what stands in them. docs/returners.md has the same as a table.
+//!
+//! Names are written as [`key`] gives them. They then hold no NUL, so a NUL ends each, and keeps their order.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::wire::{Entry, UNLEASED};
+use crate::{
+    model::{Authority, Client, Counts, End, Jid, JobStatus, Load, Origin, Timestamp},
+    returner::{
+        JobFilter, StoreError,
+        batch::{Standing, is_minion},
+        text::{key, parsed},
+    },
+};
+
+/// What is known of a job as a whole. Every write to a job changes its head, and only if nobody else has.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub load: Option<Facets>,
+    pub end: Option<End>,
+    #[serde(with = "CountsForm")]
+    pub counts: Counts,
+    #[serde(skip)]
+    pub revision: i64,
+    #[serde(skip)]
+    pub lease: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Counts")]
+struct CountsForm {
+    total: usize,
+    succeeded: usize,
+    failed: usize,
+}
+
+/// What of a load the filters ask about.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Facets {
+    pub authority: Authority,
+    client: Client,
+    origin: Origin,
+    fun: String,
+    user: Option<String>,
+    eauth: Option<String>,
+}
+
+/// A minion's part in a job, without its value.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Mark {
+    pub standing: Standing,
+    /// The function that it answered for, and when.
+    pub answered: Option<(String, Timestamp)>,
+}
+
+impl Facets {
+    pub fn of(load: &Load) -> Self {
+        let name = |name: &String| key(name).into_owned();
+        Self {
+            authority: load.authority,
+            client: load.client,
+            origin: load.origin,
+            fun: name(&load.fun.to_string()),
+            user: load.user.as_ref().map(name),
+            eauth: load.eauth.as_ref().map(name),
+        }
+    }
+}
+
+impl Head {
+    /// An empty head, at revision 0, where there is no entry.
+    pub fn read(entry: Option<&Entry>) -> Result<Self, StoreError> {
+        let Some(entry) = entry else { return Ok(Self::default()) };
+        Ok(Self { revision: entry.mod_revision, lease: entry.lease, ..serde_json::from_str(&entry.value)? })
+    }
+
+    pub fn is_due_a_lease(&self) -> bool {
+        self.lease == UNLEASED && self.load.is_some() && self.end.is_some()
+    }
+
+    /// The indexes that list this job, but for those of its minions.
+    pub fn indexes(&self) -> Vec<String> {
+        let Some(load) = &self.load else { return vec![ALL.into()] };
+        let mut indexes = vec![
+            ALL.into(),
+            index("status", JobStatus::of(self.end, self.counts)),
+            index("client", load.client),
+            index("origin", load.origin),
+            index("fun", &load.fun),
+        ];
+        indexes.extend(load.user.as_ref().map(|user| index("user", user)));
+        indexes.extend(load.eauth.as_ref().zip(load.user.as_ref()).map(|(eauth, user)| owner_index(eauth, user)));
+        indexes
+    }
+}
+
+/// Lists every head, with a load or without.
+pub const ALL: &str = "all/";
+
+fn index(field: &str, value: impl std::fmt::Display) -> String {
+    format!("{field}/{value}\0")
+}
+
+fn owner_index(eauth: &str, user: &str) -> String {
+    index("owner", format!("{eauth}\0{user}"))
+}
+
+/// The indexes that a job must be in to pass, the likely shortest first. That of the minion is not among them.
+pub fn indexes_for(filter: &JobFilter) -> Vec<String> {
+    let status = |rare: bool| filter.status.filter(|status| (*status != JobStatus::Succeeded) == rare);
+    let indexes = [
+        status(true).map(|status| index("status", status)),
+        filter.fun.as_ref().map(|fun| index("fun", key(fun))),
+        filter.owner.as_ref().map(|owner| owner_index(&key(&owner.eauth), &key(&owner.name))),
+        filter.user.as_ref().map(|user| index("user", key(user))),
+        filter.origin.map(|origin| index("origin", origin)),
+        filter.client.map(|client| index("client", client)),
+        status(false).map(|status| index("status", status)),
+        Some(ALL.into()),
+    ];
+    indexes.into_iter().flatten().collect()
+}
+
+pub fn minion_index(minion: &str) -> String {
+    index("minion", minion)
+}
+
+/// A jid written so that the newest sorts first: etcd reads a whole range to give it in descending order.
+pub fn countdown(jid: &Jid) -> String {
+    complement(jid.as_str()) + "~"
+}
+
+/// The jid that an index's key ends in.
+pub fn jid_at_end_of(key: &str) -> Result<Jid, StoreError> {
+    parsed(&complement(key.rsplit(['\0', '/']).next().unwrap_or(key).trim_end_matches('~')))
+}
+
+fn complement(digits: &str) -> String {
+    digits.chars().map(|c| c.to_digit(10).and_then(|digit| char::from_digit(9 - digit, 10)).unwrap_or(c)).collect()
+}
+
+/// The keys under one prefix.
+pub struct Layout(pub String);
+
+/// The keys that lie with one job, or with the events of no job.
+pub struct Home(pub String);
+
+impl Layout {
+    pub fn home(&self, jid: Option<&Jid>) -> Home {
+        Home(jid.map_or_else(|| format!("{}loose/", self.0), |jid| format!("{}jobs/{jid}/", self.0)))
+    }
+
+    pub fn index(&self, index: &str) -> String {
+        format!("{}index/{index}", self.0)
+    }
+
+    pub fn last_jobs(&self) -> String {
+        format!("{}last/", self.0)
+    }
+
+    pub fn event(&self, id: &str) -> String {
+        format!("{}events/{id}", self.0)
+    }
+
+    pub fn tagged(&self, tag: &str, id: &str) -> String {
+        format!("{}tags/{tag}\0{id}", self.0)
+    }
+
+    /// The keys that an event has outside its home. `tag` is the value of its key there: empty, or `#` and the tag.
+    pub fn keys_of_event(&self, id: &str, tag: &str) -> Vec<String> {
+        [self.event(id)].into_iter().chain(tag.strip_prefix('#').map(|tag| self.tagged(tag, id))).collect()
+    }
+
+    /// The keys outside a job's home that point to it, given its head and some of its marks, with their values.
+    pub fn pointers(
+        &self,
+        jid: &Jid,
+        head: &Head,
+        marks: &BTreeMap<String, Mark>,
+    ) -> Result<BTreeMap<String, String>, StoreError> {
+        let countdown = countdown(jid);
+        let indexes = head.indexes().into_iter().chain(marks.keys().map(|minion| minion_index(minion)));
+        let mut pointers: BTreeMap<_, _> =
+            indexes.map(|index| (self.index(&index) + &countdown, String::new())).collect();
+        for (minion, mark) in marks {
+            if let (Standing::Answered { success, .. }, Some((fun, ended_at))) = (mark.standing, &mark.answered)
+                && is_minion(minion, head.load.as_ref().map(|load| load.client))
+            {
+                let key = format!("{}{minion}\0{fun}\0{countdown}", self.last_jobs());
+                pointers.insert(key, serde_json::to_string(&(success, ended_at))?);
+            }
+        }
+        Ok(pointers)
+    }
+}
+
+impl Home {
+    pub fn head(&self) -> String {
+        format!("{}head", self.0)
+    }
+
+    pub fn load(&self) -> String {
+        format!("{}load", self.0)
+    }
+
+    pub fn mark(&self, minion: &str) -> String {
+        format!("{}minions/{minion}", self.0)
+    }
+
+    pub fn answer(&self, minion: &str) -> String {
+        format!("{}returns/{minion}", self.0)
+    }
+
+    pub fn event(&self, id: &str) -> String {
+        format!("{}events/{id}", self.0)
+    }
+
+    /// Holds the whole of a name whose key is cut.
+    pub fn name(&self, name: &str) -> String {
+        format!("{}names/{name}", self.0)
+    }
+
+    pub fn part(&self, part: &str) -> String {
+        format!("{}parts/{part}", self.0)
+    }
+}
+
+/// What follows `prefix` in an entry's key.
+pub fn rest_of<'a>(entry: &'a Entry, prefix: &str) -> &'a str {
+    entry.key.strip_prefix(prefix).unwrap_or(&entry.key)
+}
+
+/// The marks among `entries`, by minion.
+pub fn marks_in(home: &Home, entries: impl IntoIterator<Item = Entry>) -> Result<BTreeMap<String, Mark>, StoreError> {
+    let prefix = home.mark("");
+    let mark = |entry: Entry| Ok((rest_of(&entry, &prefix).to_owned(), serde_json::from_str(&entry.value)?));
+    entries.into_iter().map(mark).collect()
+}

@@ -1,0 +1,93 @@
+//! The store in etcd, through the JSON gateway of its v3 API.
+
+mod address;
+mod client;
+mod expiry;
+mod layout;
+mod pieces;
+mod read;
+#[cfg(test)]
+mod tests;
+mod wire;
+mod write;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+
+use self::{address::Address, client::Client, expiry::Leases, layout::Layout, wire::Range};
+use super::{
+    EventFilter, JobFilter, LastJob, LastJobsOf, Minion, Record, Returner, StoreError, assemble::minions_of,
+    batch::Batch, text::key,
+};
+use crate::{
+    config::ConfigError,
+    model::{Event, Jid, Job, JobSummary, Load, Timestamp},
+};
+
+/// etcd commits the requests that wait together.
+const JOBS_AT_ONCE: usize = 32;
+
+pub struct EtcdStore {
+    client: Client,
+    layout: Layout,
+    leases: Leases,
+}
+
+impl EtcdStore {
+    pub async fn open(url: &str, keep_jobs: Option<Duration>) -> Result<Self, ConfigError> {
+        let address = Address::parse(url)?;
+        let layout = Layout(address.prefix.clone());
+        Ok(Self { client: Client::new(address).await?, layout, leases: Leases::new(keep_jobs) })
+    }
+}
+
+#[async_trait]
+impl Returner for EtcdStore {
+    async fn prep_jid(&self, load: &Arc<Load>) -> Result<bool, StoreError> {
+        self.save(&Batch::claiming(load)).await
+    }
+
+    async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
+        self.save(&Batch::of(records)).await.map(drop)
+    }
+
+    async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+        self.read_job(jid).await
+    }
+
+    async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError> {
+        self.read_summaries(jids, &[], jids.len()).await
+    }
+
+    async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>, StoreError> {
+        self.read_jobs(filter, limit).await
+    }
+
+    async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError> {
+        let prefix = self.layout.last_jobs();
+        let all = Range::under(&prefix);
+        let range = after.into_iter().fold(all, |range, id| range.after(&format!("{prefix}{}\0", key(id))));
+        Ok(minions_of(&self.read_last_jobs(range, None, limit).await?, limit))
+    }
+
+    async fn last_jobs(&self, of: LastJobsOf<'_>) -> Result<Vec<LastJob>, StoreError> {
+        let (prefix, fun) = match of {
+            LastJobsOf::Minion(id) => (format!("{}{}\0", self.layout.last_jobs(), key(id)), None),
+            LastJobsOf::Function(fun) => (self.layout.last_jobs(), Some(fun)),
+        };
+        self.read_last_jobs(Range::under(&prefix), fun, usize::MAX).await
+    }
+
+    async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {
+        self.read_events(filter, limit).await
+    }
+
+    async fn clean_old_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
+        self.sweep(before).await
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        self.try_a_write().await
+    }
+}

@@ -1,0 +1,132 @@
+//! Cuts a job's change into pieces that each fit into one request.
+
+use serde::Serialize;
+
+use super::layout::{Facets, Home, Layout, Mark};
+use crate::{
+    model::{End, Event},
+    returner::{
+        StoreError,
+        batch::{Change, Standing, needs_tag_index},
+        text::{fingerprint, is_cut, key, to_stored},
+    },
+};
+
+/// etcd takes 1.5 MiB in a request.
+const PIECE_BYTES: usize = 1 << 20;
+/// An item is at most five operations, and a transaction takes [`super::wire::GROUP`] squared.
+const PIECE_ITEMS: usize = 500;
+/// A longer document is stored in parts of this size, and its key says where: `@`, and their prefix.
+const PART_BYTES: usize = 256 << 10;
+pub const IN_PARTS: char = '@';
+
+pub enum Item {
+    /// A key whose name settles its value, so that writing it again changes nothing.
+    Fixed {
+        key: String,
+        value: String,
+    },
+    Load {
+        facets: Facets,
+        document: String,
+    },
+    Result {
+        minion: String,
+        mark: Mark,
+        document: Option<String>,
+    },
+    /// `tag` is as [`Layout::keys_of_event`] takes it.
+    Event {
+        id: String,
+        tag: String,
+        document: String,
+    },
+    End(End),
+}
+
+/// An item comes after the parts and names that it refers to, and the end comes last.
+pub struct Items<'a> {
+    layout: &'a Layout,
+    home: &'a Home,
+    items: Vec<Item>,
+}
+
+impl<'a> Items<'a> {
+    pub fn of(layout: &'a Layout, home: &'a Home, change: &Change<'_>, events: &[&Event]) -> Result<Self, StoreError> {
+        let mut this = Self { layout, home, items: Vec::new() };
+        if let Some(load) = change.load {
+            let document = this.document(load, "")?;
+            this.items.push(Item::Load { facets: Facets::of(load), document });
+        }
+        for (minion, answer) in &change.results {
+            let answered = answer.map(|answer| this.name(&answer.fun).map(|fun| (fun, answer.ended_at))).transpose()?;
+            let document = answer.map(|answer| this.document(answer, "")).transpose()?;
+            let (minion, mark) = (this.name(minion)?, Mark { standing: Standing::of(*answer), answered });
+            this.items.push(Item::Result { minion, mark, document });
+        }
+        for event in events {
+            let id = event.id.to_string();
+            let tag = if needs_tag_index(event) { format!("#{}", key(&event.tag)) } else { String::new() };
+            // Parts that are named after their event can be removed by age.
+            let document = this.document(event, &id)?;
+            this.items.push(Item::Event { id, tag, document });
+        }
+        this.items.extend(change.end.map(Item::End));
+        // etcd refuses a transaction that puts a key twice.
+        let mut seen = std::collections::HashSet::new();
+        this.items.retain(|item| !matches!(item, Item::Fixed { key, .. } if !seen.insert(key.clone())));
+        Ok(this)
+    }
+
+    fn document(&mut self, value: &impl Serialize, label: &str) -> Result<String, StoreError> {
+        let json = to_stored(value)?;
+        if json.len() <= PART_BYTES {
+            return Ok(json);
+        }
+        let prefix = self.home.part(&format!("{label}{}/", fingerprint(json.as_bytes())));
+        let (mut rest, mut number) = (json.as_str(), 0);
+        while !rest.is_empty() {
+            let part;
+            (part, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
+            self.items.push(Item::Fixed { key: format!("{prefix}{number:06}"), value: part.to_owned() });
+            number += 1;
+        }
+        Ok(format!("{IN_PARTS}{}", &prefix[self.layout.0.len()..]))
+    }
+
+    fn name(&mut self, name: &str) -> Result<String, StoreError> {
+        let key = key(name).into_owned();
+        if is_cut(&key) {
+            let value = self.document(&name, "")?;
+            self.items.push(Item::Fixed { key: self.home.name(&key), value });
+        }
+        Ok(key)
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = &[Item]> {
+        let mut rest = self.items.as_slice();
+        std::iter::from_fn(move || {
+            let mut bytes = 0;
+            let fitting = rest.iter().take(PIECE_ITEMS).take_while(|item| {
+                bytes += self.weight(item);
+                bytes <= PIECE_BYTES
+            });
+            rest.split_off(..fitting.count().max(1))
+        })
+    }
+
+    /// More than the item adds to a request, with all of its keys.
+    fn weight(&self, item: &Item) -> usize {
+        let keys = |count: usize, name: usize| count * (self.home.0.len() + 100 + name);
+        match item {
+            Item::Fixed { key, value } => keys(1, key.len()) + value.len(),
+            Item::Load { document, .. } => keys(16, 1_200) + document.len(),
+            Item::Result { minion, mark, document } => {
+                let fun = mark.answered.as_ref().map_or(0, |(fun, _)| fun.len());
+                keys(6, minion.len() + 2 * fun) + document.as_ref().map_or(0, String::len)
+            }
+            Item::Event { tag, document, .. } => keys(4, tag.len()) + document.len(),
+            Item::End(_) => 0,
+        }
+    }
+}

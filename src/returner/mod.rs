@@ -1,0 +1,25 @@
+//! Where jobs, returns and events are kept: one contract, and a module for each store.
+
+mod assemble;
+mod batch;
+#[cfg(test)]
+mod conformance;
+mod contract;
+mod etcd;
+mod retention;
+mod spool;
+mod sql;
+mod text;
+
+use std::{sync::Arc, time::Duration};
+
+pub use self::{contract::*, retention::retain, spool::Spooled};
+use crate::{config::ConfigError, db::Db};
+
+/// The store that `--returner` names, or else the SQL database. It need not be up yet.
+pub async fn open(url: Option<&str>, db: &Db, keep_jobs: Option<Duration>) -> Result<Arc<dyn Returner>, ConfigError> {
+    Ok(match url {
+        Some(url) => Arc::new(etcd::EtcdStore::open(url, keep_jobs).await?),
+        None => Arc::new(sql::SqlStore::new(db.clone())),
+    })
+}

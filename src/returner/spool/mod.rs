@@ -1,0 +1,228 @@
+//! A wrapper for any store that keeps writes on disk while the store is down, and replays them when it is back.
+
+mod replay;
+mod segments;
+#[cfg(test)]
+mod tests;
+
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, timeout, timeout_at},
+};
+
+use self::segments::{Segments, lines_of};
+use super::{EventFilter, JobFilter, LastJob, LastJobsOf, Minion, Record, Returner, StoreError};
+use crate::{
+    db::PATIENCE,
+    metrics::METRICS,
+    model::{Event, Jid, Job, JobSummary, Load, Timestamp},
+    tasks::Tasks,
+};
+
+/// How long after a replay has begun reads still wait for its end.
+const CATCH_UP: Duration = Duration::from_secs(3);
+const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Spooled {
+    store: Arc<dyn Returner>,
+    shared: Arc<Shared>,
+}
+
+/// What the threads that work on the files share with the rest.
+struct Shared {
+    segments: Mutex<Segments>,
+    state: watch::Sender<State>,
+    /// Asks the replayer to look at the store now.
+    look: Notify,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SpoolHealth {
+    pub backlog_bytes: u64,
+    /// Why the store takes no writes.
+    pub store_down: Option<String>,
+    /// Why the spool took no more, until it has room again.
+    pub full: Option<String>,
+}
+
+struct State {
+    health: SpoolHealth,
+    up_since: Instant,
+}
+
+impl Spooled {
+    /// Replays what an earlier run left in `dir`. At most `max_bytes` wait there.
+    pub async fn open(store: Arc<dyn Returner>, dir: PathBuf, max_bytes: u64, tasks: &Tasks) -> io::Result<Arc<Self>> {
+        let segments = tokio::task::spawn_blocking(move || Segments::open(dir, max_bytes)).await??;
+        let state = watch::Sender::new(State { health: SpoolHealth::default(), up_since: Instant::now() });
+        let shared = Arc::new(Shared { segments: Mutex::new(segments), state, look: Notify::new() });
+        let spooled = Arc::new(Self { store, shared });
+        spooled.on_disk(|_| Ok(())).await?;
+        tasks.spawn(spooled.clone().watch_and_replay());
+        Ok(spooled)
+    }
+
+    pub fn health(&self) -> SpoolHealth {
+        self.shared.state.borrow().health.clone()
+    }
+
+    /// Works on the files, off the runtime. The backlog's size is told under the same lock, so it is never stale.
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Segments) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let shared = self.shared.clone();
+        let work = move || {
+            let mut segments = shared.segments.lock();
+            let outcome = work(&mut segments);
+            let backlog = segments.bytes().max(u64::from(!segments.is_empty()));
+            shared.state.send_modify(|state| state.health.backlog_bytes = backlog);
+            METRICS.spool_bytes.set(i64::try_from(backlog).unwrap_or(i64::MAX));
+            outcome
+        };
+        tokio::task::spawn_blocking(work).await?
+    }
+
+    fn set_down(&self, reason: Option<String>) {
+        self.shared.state.send_modify(|state| {
+            match (&state.health.store_down, &reason) {
+                (None, Some(reason)) => tracing::error!(%reason, "the job store is down; writes go to the spool"),
+                (Some(_), None) => {
+                    tracing::info!(backlog_bytes = state.health.backlog_bytes, "the job store is back");
+                    state.up_since = Instant::now();
+                }
+                _ => {}
+            }
+            state.health.store_down = reason;
+        });
+    }
+
+    fn set_full(&self, reason: Option<String>) {
+        self.shared.state.send_modify(|state| {
+            if state.health.full.is_some() != reason.is_some() {
+                METRICS.spool_full.set(i64::from(reason.is_some()));
+                match &reason {
+                    Some(reason) => tracing::error!(%reason, "the spool is full; nothing more can be stored"),
+                    None => tracing::info!("the spool has room again"),
+                }
+            }
+            state.health.full = reason;
+        });
+    }
+
+    async fn spool(&self, records: &[Record]) -> Result<(), StoreError> {
+        let records = records.to_vec();
+        let outcome = self.on_disk(move |segments| segments.append(&lines_of(&records)?)).await;
+        let full = outcome.err().map(|error| error.to_string());
+        self.set_full(full.clone());
+        self.shared.look.notify_one();
+        full.map_or(Ok(()), |reason| Err(StoreError::SpoolFull(reason)))
+    }
+
+    fn check_up(&self) -> Result<(), StoreError> {
+        self.health().store_down.map_or(Ok(()), |reason| Err(StoreError::Unavailable(reason)))
+    }
+
+    /// Gives a short replay the time to end, and tells whether the store has all that was written.
+    async fn caught_up(&self) -> Result<bool, StoreError> {
+        let mut state = self.shared.state.subscribe();
+        let deadline = state.borrow().up_since + CATCH_UP;
+        let settled = state.wait_for(|state| state.health.backlog_bytes == 0 || state.health.store_down.is_some());
+        let in_time = timeout_at(deadline, settled).await.is_ok();
+        self.check_up().map(|()| in_time)
+    }
+
+    async fn read<T>(&self, read: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        self.caught_up().await?;
+        // One slow read does not show that the store is down: the replayer's ping decides that.
+        within(PATIENCE, read).await.inspect_err(|_| self.shared.look.notify_one())
+    }
+}
+
+fn still_replaying() -> StoreError {
+    StoreError::Unavailable("it is still taking in what was spooled while it was down".into())
+}
+
+/// How long the store may take over a write before it counts as frozen.
+fn patience_for(records: &[Record]) -> Duration {
+    let bytes: usize = records.iter().map(Record::weight).sum();
+    Duration::from_secs(2) + Duration::from_micros((bytes + 500 * records.len()) as u64)
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    let silent = |_| StoreError::Unavailable(format!("no answer within {} seconds", limit.as_secs()));
+    timeout(limit, work).await.map_err(silent)?
+}
+
+fn reason_of(error: StoreError) -> String {
+    let (StoreError::Unavailable(reason) | StoreError::Refused(reason) | StoreError::SpoolFull(reason)) = error;
+    reason
+}
+
+#[async_trait]
+impl Returner for Spooled {
+    async fn prep_jid(&self, load: &Arc<Load>) -> Result<bool, StoreError> {
+        if !self.caught_up().await? {
+            return Err(still_replaying());
+        }
+        self.read(self.store.prep_jid(load)).await
+    }
+
+    async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
+        if self.check_up().is_ok() {
+            match self.deliver(records, 1).await {
+                Ok(()) => return Ok(()),
+                Err(error) => self.set_down(Some(reason_of(error))),
+            }
+        }
+        self.spool(records).await
+    }
+
+    async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+        let complete = self.caught_up().await?;
+        let job = self.read(self.store.job(jid)).await?;
+        // The job, or its end, may be in the part of the spool that is yet to come.
+        if complete || job.as_ref().is_some_and(|job| job.end().is_some()) { Ok(job) } else { Err(still_replaying()) }
+    }
+
+    async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError> {
+        self.read(self.store.summaries(jids)).await
+    }
+
+    async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>, StoreError> {
+        self.read(self.store.jobs(filter, limit)).await
+    }
+
+    async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError> {
+        self.read(self.store.minions(after, limit)).await
+    }
+
+    async fn last_jobs(&self, of: LastJobsOf<'_>) -> Result<Vec<LastJob>, StoreError> {
+        self.read(self.store.last_jobs(of)).await
+    }
+
+    async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {
+        // A stream that resumes from these would never learn of the ones that are missing.
+        if !self.caught_up().await? {
+            return Err(still_replaying());
+        }
+        self.read(self.store.events(filter, limit)).await
+    }
+
+    async fn clean_old_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
+        // Until the replay is over, returns may only seem to have no load.
+        if !self.caught_up().await? {
+            return Ok(false);
+        }
+        within(CLEAN_UP_PATIENCE, self.store.clean_old_jobs(before)).await
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        self.check_up()?;
+        within(PATIENCE, self.store.ping()).await
+    }
+}

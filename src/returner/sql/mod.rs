@@ -1,0 +1,238 @@
+//! The store in the SQL database. Postgres and SQLite share the tables, the reads and the clean-up, and differ in how a
+//! batch is written.
+
+mod postgres;
+mod rows;
+mod select;
+mod sqlite;
+#[cfg(test)]
+pub(super) mod tests;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use sqlx::{AssertSqlSafe, FromRow, postgres::PgRow, sqlite::SqliteRow};
+
+use self::{
+    rows::{Cell, bind_cells, counts_of, end_of},
+    select::Select,
+};
+use super::{
+    EventFilter, JobFilter, LastJob, LastJobsOf, Minion, Record, Returner, StoreError,
+    assemble::{job_of, minions_of},
+    batch::Batch,
+    text::{from_stored, json_from_stored, parsed, unescape},
+};
+use crate::{
+    db::{Db, read, write_to},
+    model::{Event, EventId, Jid, Job, JobSummary, Load, Return, Timestamp, User},
+};
+
+/// One step of the clean-up takes at most this many jobs, and about this many returns or loose events.
+const JOBS_A_STEP: usize = 500;
+const ROWS_A_STEP: usize = 2_000;
+
+pub struct SqlStore {
+    db: Db,
+    /// Tests a jid against `$1`, a JSON list.
+    among: &'static str,
+    /// Ends a query that picks rows to delete, so that it waits for nobody.
+    unless_locked: &'static str,
+}
+
+type Time = DateTime<Utc>;
+
+impl SqlStore {
+    pub fn new(db: Db) -> Self {
+        let (among, unless_locked) = match db {
+            Db::Postgres(_) => ("= ANY (ARRAY(SELECT json_array_elements_text($1::json)))", "FOR UPDATE SKIP LOCKED"),
+            Db::Sqlite { .. } => ("IN (SELECT value FROM json_each($1))", ""),
+        };
+        Self { db, among, unless_locked }
+    }
+
+    async fn save(&self, batch: &Batch<'_>) -> Result<bool, StoreError> {
+        match &self.db {
+            Db::Postgres(pool) => postgres::save(pool, batch).await,
+            Db::Sqlite { writer, .. } => sqlite::save(writer, batch).await,
+        }
+    }
+
+    async fn fetch<T>(&self, select: Select<'_>) -> Result<Vec<T>, StoreError>
+    where
+        T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow> + Send + Unpin,
+    {
+        Ok(read!(self.db, |pool| {
+            let query = sqlx::query_as(AssertSqlSafe(select.sql)).persistent(select.keep_plan);
+            bind_cells!(query, &select.cells).fetch_all(pool).await
+        })?)
+    }
+
+    async fn fetch_summaries(&self, select: Select<'_>) -> Result<Vec<JobSummary>, StoreError> {
+        let rows: Vec<(String, Option<Time>, bool, i64, i64, i64)> = self.fetch(select).await?;
+        let summaries = rows.into_iter().map(|(load, ended_at, cancelled, total, succeeded, failed)| {
+            let (end, counts) = (end_of(ended_at, cancelled), counts_of([total, succeeded, failed]));
+            Ok(JobSummary { load: from_stored(&load)?, end, counts })
+        });
+        summaries.collect()
+    }
+
+    async fn fetch_last_jobs(&self, select: Select<'_>) -> Result<Vec<LastJob>, StoreError> {
+        let rows: Vec<(String, String, String, bool, Time)> = self.fetch(select).await?;
+        let last_jobs = rows.into_iter().map(|(minion, fun, jid, success, ended_at)| {
+            let (minion, fun) = (unescape(minion), unescape(fun));
+            Ok(LastJob { minion, fun, jid: parsed(&jid)?, success, ended_at: ended_at.into() })
+        });
+        last_jobs.collect()
+    }
+
+    async fn clean_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
+        let pick = format!(
+            "SELECT jid, total FROM jobs WHERE jid < $1 AND (authority IS NULL OR ended_at < $2)
+             ORDER BY jid LIMIT {JOBS_A_STEP} {}",
+            self.unless_locked
+        );
+        write_to!(self.db, |pool| {
+            // A read that turns into a write would fail on SQLite, if another process wrote in between.
+            let begin = if matches!(self.db, Db::Sqlite { .. }) { "BEGIN IMMEDIATE" } else { "BEGIN" };
+            let mut transaction = pool.begin_with(begin).await?;
+            let pick = sqlx::query_as(AssertSqlSafe(pick)).bind(Jid::at(before).to_string()).bind(before.utc());
+            let old: Vec<(String, i64)> = pick.persistent(false).fetch_all(&mut *transaction).await?;
+            let mut room = ROWS_A_STEP as i64;
+            let step = old.iter().take_while(|(_, results)| {
+                room -= results;
+                room + results > 0
+            });
+            let jids: Vec<_> = step.map(|(jid, _)| jid).collect();
+            for table in ["events", "returns", "silent_minions", "jobs"].into_iter().filter(|_| !jids.is_empty()) {
+                let delete = sqlx::query(AssertSqlSafe(format!("DELETE FROM {table} WHERE jid {}", self.among)));
+                delete.persistent(false).bind(serde_json::to_string(&jids)?).execute(&mut *transaction).await?;
+            }
+            transaction.commit().await?;
+            Ok(jids.len() < old.len() || old.len() == JOBS_A_STEP)
+        })
+    }
+
+    async fn clean_loose_events(&self, before: Timestamp) -> Result<bool, StoreError> {
+        let delete = format!(
+            "DELETE FROM events WHERE id IN (
+                 SELECT id FROM events WHERE id < $1 AND (SELECT authority FROM jobs WHERE jid = events.jid) IS NULL
+                 ORDER BY id LIMIT {ROWS_A_STEP} {})",
+            self.unless_locked
+        );
+        let removed = write_to!(self.db, |pool| {
+            let delete = sqlx::query(AssertSqlSafe(delete)).persistent(false);
+            delete.bind(EventId::before(before).to_string()).execute(pool).await?.rows_affected()
+        });
+        Ok(removed == ROWS_A_STEP as u64)
+    }
+}
+
+#[async_trait]
+impl Returner for SqlStore {
+    async fn prep_jid(&self, load: &Arc<Load>) -> Result<bool, StoreError> {
+        self.save(&Batch::claiming(load)).await
+    }
+
+    async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
+        self.save(&Batch::of(records)).await.map(drop)
+    }
+
+    async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+        type Text = Option<String>;
+        let rows: Vec<(Text, Text, Text, Text, i64, Option<Time>, bool, bool)> = self.fetch(Select::job(jid)).await?;
+        let (mut head, mut returns, mut silent) = (None, Vec::new(), Vec::new());
+        for row in rows {
+            match row {
+                (Some(minion), Some(fun), Some(value), extra, retcode, Some(ended_at), success, provisional) => {
+                    returns.push(Return {
+                        jid: jid.clone(),
+                        minion: unescape(minion),
+                        fun: unescape(fun),
+                        value: json_from_stored(value)?,
+                        retcode,
+                        success,
+                        ended_at: ended_at.into(),
+                        extra: extra.map(json_from_stored).transpose()?,
+                        provisional,
+                    });
+                }
+                (Some(minion), ..) => silent.push(unescape(minion)),
+                (None, _, Some(load), _, _, ended_at, cancelled, _) => {
+                    head = Some((from_stored(&load)?, end_of(ended_at, cancelled)));
+                }
+                (None, _, None, ..) => return Ok(None),
+            }
+        }
+        Ok(head.map(|(load, end)| job_of(load, end, returns, silent)))
+    }
+
+    async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError> {
+        self.fetch_summaries(Select::summaries(self.among, serde_json::to_string(jids)?)).await
+    }
+
+    async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>, StoreError> {
+        self.fetch_summaries(Select::jobs(filter, limit)).await
+    }
+
+    async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError> {
+        Ok(minions_of(&self.fetch_last_jobs(Select::last_jobs_after(after, limit)).await?, limit))
+    }
+
+    async fn last_jobs(&self, of: LastJobsOf<'_>) -> Result<Vec<LastJob>, StoreError> {
+        self.fetch_last_jobs(Select::last_jobs_of(of)).await
+    }
+
+    async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {
+        type Text = Option<String>;
+        let rows: Vec<(String, String, String, Text, Text, Text)> = self.fetch(Select::events(filter, limit)).await?;
+        let events = rows.into_iter().map(|(id, tag, data, jid, eauth, name)| {
+            Ok(Arc::new(Event {
+                id: parsed(&id)?,
+                tag: unescape(tag),
+                data: json_from_stored(data)?,
+                jid: jid.as_deref().map(parsed).transpose()?,
+                owner: eauth.zip(name).map(|(eauth, name)| User::new(unescape(eauth), unescape(name))),
+            }))
+        });
+        events.collect()
+    }
+
+    async fn clean_old_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
+        // Jobs go first, so that the search for loose events need not pass over theirs.
+        Ok(self.clean_jobs(before).await? || self.clean_loose_events(before).await?)
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        let read_only = match &self.db {
+            Db::Postgres(pool) => {
+                sqlx::query_scalar("SELECT current_setting('transaction_read_only') = 'on'").fetch_one(pool).await?
+            }
+            Db::Sqlite { reader, .. } => {
+                sqlx::query_scalar("SELECT false FROM sqlite_schema").fetch_one(reader).await?
+            }
+        };
+        if read_only { Err(StoreError::Unavailable("the database is read-only".into())) } else { Ok(()) }
+    }
+}
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        let for_good = match &error {
+            sqlx::Error::Database(refusal) => refusal.code().is_some_and(|code| match code.len() {
+                // SQLSTATE's classes for bad data, a broken constraint and a limit that was passed.
+                5 => ["22", "23", "54"].iter().any(|class| code.starts_with(class)),
+                // SQLITE_TOOBIG, SQLITE_CONSTRAINT and SQLITE_MISMATCH, in the low byte of an extended code.
+                _ => code.parse::<u32>().is_ok_and(|code| (18..=20).contains(&(code & 0xff))),
+            }),
+            sqlx::Error::Encode(_) | sqlx::Error::Decode(_) | sqlx::Error::ColumnDecode { .. } => true,
+            _ => false,
+        };
+        match error {
+            sqlx::Error::PoolTimedOut => Self::Unavailable("no connection to the database could be had in time".into()),
+            _ if for_good => Self::Refused(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}

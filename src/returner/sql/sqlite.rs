@@ -1,0 +1,141 @@
+//! Writes to SQLite. It has one writer at a time, so a batch reads what is stored and merges here.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use sqlx::{AssertSqlSafe, SqliteConnection, SqlitePool};
+
+use super::rows::{self, Cell, Rows, bind_cells, counts_of, end_of};
+use crate::{
+    model::{Counts, End, Jid},
+    returner::{
+        StoreError,
+        batch::{Batch, Standing, merge_ends},
+        text::{key, parsed},
+    },
+};
+
+const MERGE_JOB: &str = "
+    ON CONFLICT (jid) DO UPDATE SET
+        (authority, client, origin, username, eauth, fun, load) =
+        (excluded.authority, excluded.client, excluded.origin, excluded.username, excluded.eauth, excluded.fun,
+         excluded.load),
+        (ended_at, cancelled, total, succeeded, failed) =
+        (excluded.ended_at, excluded.cancelled, excluded.total, excluded.succeeded, excluded.failed)";
+const MERGE_PROGRESS: &str = "
+    ON CONFLICT (jid) DO UPDATE SET (ended_at, cancelled, total, succeeded, failed) =
+        (excluded.ended_at, excluded.cancelled, excluded.total, excluded.succeeded, excluded.failed)";
+
+#[derive(Default)]
+struct Stored {
+    authority: Option<i64>,
+    end: Option<End>,
+    counts: Counts,
+    /// Of the minions that the batch names, by their keys.
+    standings: HashMap<String, Standing>,
+}
+
+/// Tells whether a load was stored.
+pub async fn save(pool: &SqlitePool, batch: &Batch<'_>) -> Result<bool, StoreError> {
+    let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
+    let mut known = stored(&mut transaction, batch).await?;
+    let known_jids = serde_json::to_string(&known.keys().collect::<Vec<_>>())?;
+    let (mut rows, mut with_load, mut answered) = (Rows::default(), Rows::default(), Vec::new());
+    for (jid, change) in &batch.jobs {
+        let mut job = known.remove(*jid).unwrap_or_default();
+        for (minion, answer) in &change.results {
+            let before = job.standings.get(&*key(minion)).copied();
+            if Standing::of(*answer).count_over(before, &mut job.counts) {
+                rows.add_result(jid, minion, *answer, change.load.map(|load| load.client));
+                answered.extend((before == Some(Standing::Silent)).then(|| (*jid, key(minion))));
+            }
+        }
+        let load = change
+            .load
+            .filter(|load| job.authority.is_none_or(|stored| !batch.claim && load.authority as i64 > stored));
+        let jobs = if load.is_some() { &mut with_load } else { &mut rows };
+        jobs.add_job(jid, load, merge_ends(job.end, change.end), job.counts)?;
+    }
+    batch.events.values().for_each(|event| rows.add_event(event));
+
+    insert(&mut transaction, "INSERT", rows::JOBS, &with_load.jobs, MERGE_JOB).await?;
+    insert(&mut transaction, "INSERT", rows::JOBS, &rows.jobs, MERGE_PROGRESS).await?;
+    insert(&mut transaction, "INSERT", rows::SILENT, &rows.silent, "").await?;
+    insert(&mut transaction, "REPLACE", rows::RETURNS, &rows.returns, "").await?;
+    insert(&mut transaction, "INSERT", rows::EVENTS, &rows.events, "ON CONFLICT DO NOTHING").await?;
+    if !answered.is_empty() {
+        sqlx::query(
+            "DELETE FROM silent_minions WHERE (jid, minion) IN (SELECT value ->> 0, value ->> 1 FROM json_each($1))",
+        )
+        .bind(serde_json::to_string(&answered)?)
+        .execute(&mut *transaction)
+        .await?;
+    }
+    if known_jids != "[]" {
+        // Only a job's load tells whether its `master` is a minion of that name.
+        sqlx::query(
+            "UPDATE returns SET from_minion = (SELECT client IS 'local' FROM jobs WHERE jid = returns.jid)
+             WHERE jid IN (SELECT value FROM json_each($1)) AND minion = 'master'",
+        )
+        .bind(known_jids)
+        .execute(&mut *transaction)
+        .await?;
+    }
+    transaction.commit().await?;
+    Ok(!with_load.jobs.is_empty())
+}
+
+async fn stored(connection: &mut SqliteConnection, batch: &Batch<'_>) -> Result<HashMap<Jid, Stored>, StoreError> {
+    type JobRow = (String, Option<i64>, Option<DateTime<Utc>>, bool, i64, i64, i64);
+    let jobs: Vec<JobRow> = sqlx::query_as(
+        "SELECT jid, authority, ended_at, cancelled, total, succeeded, failed FROM jobs
+         WHERE jid IN (SELECT value FROM json_each($1))",
+    )
+    .bind(serde_json::to_string(&batch.jobs.keys().collect::<Vec<_>>())?)
+    .fetch_all(&mut *connection)
+    .await?;
+    let mut known = HashMap::new();
+    for (jid, authority, ended_at, cancelled, total, succeeded, failed) in jobs {
+        let (end, counts) = (end_of(ended_at, cancelled), counts_of([total, succeeded, failed]));
+        known.insert(parsed(&jid)?, Stored { authority, end, counts, standings: HashMap::new() });
+    }
+
+    let changes = batch.jobs.iter().filter(|(jid, _)| known.contains_key(**jid));
+    let named: Vec<_> =
+        changes.flat_map(|(jid, change)| change.results.keys().map(move |minion| (*jid, key(minion)))).collect();
+    if named.is_empty() {
+        return Ok(known);
+    }
+    let standings: Vec<(String, String, Option<bool>, bool)> = sqlx::query_as(
+        "WITH named (jid, minion) AS (SELECT value ->> 0, value ->> 1 FROM json_each($1))
+         SELECT jid, minion, success, provisional FROM named CROSS JOIN returns USING (jid, minion)
+         UNION ALL SELECT jid, minion, NULL, false FROM named CROSS JOIN silent_minions USING (jid, minion)",
+    )
+    .bind(serde_json::to_string(&named)?)
+    .fetch_all(connection)
+    .await?;
+    for (jid, minion, success, provisional) in standings {
+        let standing = success.map_or(Standing::Silent, |success| Standing::Answered { success, provisional });
+        known.entry(parsed(&jid)?).or_default().standings.insert(minion, standing);
+    }
+    Ok(known)
+}
+
+async fn insert<const N: usize>(
+    connection: &mut SqliteConnection,
+    verb: &str,
+    table: &str,
+    mut rows: &[[Cell<'_>; N]],
+    on_conflict: &str,
+) -> Result<(), StoreError> {
+    // Each statement is a trip to SQLite's thread. With few sizes of them, they all stay prepared.
+    for size in [256, 32, 4, 1] {
+        while let Some((some, rest)) = rows.split_at_checked(size) {
+            let values = vec![format!("({})", ["?"; N].join(",")); size].join(",");
+            let statement = sqlx::query(AssertSqlSafe(format!("{verb} INTO {table} VALUES {values} {on_conflict}")));
+            bind_cells!(statement, some.as_flattened()).execute(&mut *connection).await?;
+            rows = rest;
+        }
+    }
+    Ok(())
+}
