@@ -1,0 +1,77 @@
+"""The saltgate under test."""
+
+import json
+import socket
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.api import SALT_LOGIN, Api
+from bench.measure import WrongAnswerError, kernel_figure
+from lab.host import LOOPBACK, connect, free_port
+from lab.process import Part
+from lab.salt import Salt
+from lab.service import Service
+
+LOCAL_LOGIN = {"username": "admin", "password": "benchmark-password", "eauth": "local"}
+
+
+def lines(events: Iterable[tuple[str, object]]) -> bytes:
+    """Events as the bus's own socket takes them."""
+    return "".join(json.dumps({"tag": tag, "data": data}) + "\n" for tag, data in events).encode()
+
+
+@dataclass
+class Gateway(Service):
+    """With its default settings. `api` is logged in as the master's `admin`, or else as the local one."""
+
+    binary: Path
+    database: str
+    salt: Salt | None
+    minions: int
+
+    def prepare(self) -> None:
+        self.api = Api(free_port())
+        self._bus: socket.socket | None = None
+        flags = [f"--listen={LOOPBACK}:{self.api.port}", f"--data-dir={self.root}/data"]
+        engine = (
+            f"--salt-config={self.salt.config_dir}" if self.salt else f"--embedded-minions={self.minions}"
+        )
+        self.part = self.parts["saltgate"] = Part(
+            [self.binary, "serve", *flags, f"--database={self.database}", engine],
+            self.root / "saltgate.log",
+            self._is_ready,
+            env={} if self.salt else {"SALTGATE_ADMIN_PASSWORD": LOCAL_LOGIN["password"]},
+        )
+
+    def first_start(self) -> None:
+        self.start()
+        self.api.token = self.api.post("/v1/login", SALT_LOGIN if self.salt else LOCAL_LOGIN)["token"]
+
+    def describe(self) -> dict[str, object]:
+        return {"url": self.api.url}
+
+    def _is_ready(self, _: Part) -> bool:
+        try:
+            self.api.another().get("/readyz")
+        except (OSError, WrongAnswerError):
+            return False
+        return True
+
+    def push(self, events: bytes) -> None:
+        """Write what `lines` made to the bus's own socket."""
+        self._bus = self._bus or connect(str(self.root / "data/events.sock"))
+        self._bus.sendall(events)
+
+    def memory(self) -> int:
+        return kernel_figure(self.part.pids(), "smaps_rollup", "Rss")
+
+    def open_files(self) -> int:
+        return sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in self.part.pids())
+
+    def forget_peak_memory(self) -> None:
+        for pid in self.part.pids():
+            Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+    def peak_memory(self) -> int:
+        return kernel_figure(self.part.pids(), "status", "VmHWM")
