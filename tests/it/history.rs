@@ -1,0 +1,108 @@
+//! The job history while its store is down, and as it ages.
+
+use serde_json::json;
+
+use crate::{
+    calls::{all_jobs, jid},
+    events::push,
+    harness::{Etcd, Gateway, Postgres, eventually, services::Lab},
+};
+
+/// 10,000 returns, of 100 jobs on 100 minions each, go to the spool; saltgate is killed; and all are stored once.
+async fn returns_outlive_an_outage_and_a_kill(mut gateway: Gateway, store: &Lab) {
+    let admin = gateway.admin().await;
+    store.stop("");
+    let minions: Vec<_> = (0..100).map(|number| format!("node{number}")).collect();
+    let now = chrono::Utc::now().format("%Y%m%d%H%M%S");
+    for number in 0..100 {
+        let jid = format!("{now}{number:06}");
+        let new = (
+            format!("salt/job/{jid}/new"),
+            json!({"jid": jid, "fun": "test.ping", "user": "root", "minions": minions}),
+        );
+        let returns = minions.iter().map(|id| {
+            (format!("salt/job/{jid}/ret/{id}"), json!({"jid": jid, "id": id, "fun": "test.ping", "return": id}))
+        });
+        push(&gateway, [new].into_iter().chain(returns)).await;
+    }
+
+    let call = admin.post("/v1/local", json!({"tgt": "*", "fun": "test.echo", "arg": ["repair"]})).await.expect(200);
+    assert_eq!(admin.get(&format!("/v1/jobs/{}", jid(&call))).await.expect(200), call);
+    let list = admin.get("/v1/jobs").await;
+    assert!(list.header("retry-after").is_some());
+    assert_eq!(list.expect(503)["code"], "database_unavailable");
+    assert!(admin.get("/readyz").await.expect(503)["detail"].as_str().unwrap().contains("store is down"));
+    assert!(!admin.get("/metrics").await.text.contains("saltgate_spool_bytes 0\n"));
+
+    gateway.kill().await;
+    store.start_again("");
+    gateway.restart().await;
+    let jobs = all_jobs(&admin, "fun=test.ping").await;
+    assert_eq!(jobs.len(), 100);
+    assert!(jobs.iter().all(|job| job["status"] == "succeeded" && job["counts"]["total"] == 100), "{:?}", jobs[0]);
+    let events = admin.get(&format!("/v1/jobs/{}/events?limit=1000", jid(&jobs[0]))).await.expect(200);
+    assert_eq!(events["items"].as_array().unwrap().len(), 102, "its start, its returns and its end");
+    assert_eq!(admin.get(&format!("/v1/jobs/{}", jid(&call))).await.expect(200), call);
+}
+
+#[tokio::test]
+async fn returns_sent_while_postgres_is_down_are_stored_once_after_a_kill() {
+    let postgres = Postgres::start();
+    let gateway = Gateway::builder().embedded(1).database(postgres.fresh_database()).start().await;
+    returns_outlive_an_outage_and_a_kill(gateway, &postgres).await;
+}
+
+#[tokio::test]
+async fn returns_sent_while_etcd_is_down_are_stored_once_after_a_kill() {
+    let etcd = Etcd::start(json!({}));
+    let gateway = Gateway::builder().embedded(1).flag("--returner", etcd.url()).start().await;
+    returns_outlive_an_outage_and_a_kill(gateway, &etcd).await;
+}
+
+#[tokio::test]
+async fn a_full_spool_is_loud_and_refuses_calls_until_the_store_is_back() {
+    let postgres = Postgres::start();
+    let gateway =
+        Gateway::builder().embedded(1).database(postgres.fresh_database()).flag("--spool-size", "64KiB").start().await;
+    let admin = gateway.admin().await;
+    postgres.stop("");
+    let call = json!({"tgt": "*", "fun": "test.echo", "arg": ["x".repeat(4000)]});
+    let mut given_out = Vec::new();
+    let refusal = loop {
+        let reply = admin.post("/v1/local", call.clone()).await;
+        given_out.extend(reply.json["jid"].as_str().map(str::to_owned));
+        if reply.status == 503 {
+            break reply.json;
+        }
+        assert!(given_out.len() < 100, "the spool has no bound");
+    };
+    assert_eq!(refusal["code"], "spool_full");
+    assert!(admin.get("/readyz").await.expect(503)["detail"].as_str().unwrap().contains("spool is full"));
+    assert!(admin.get("/metrics").await.text.contains("saltgate_spool_full 1\n"));
+    eventually("an error in the log", || async {
+        gateway.logs().lines().any(|line| line.contains("ERROR") && line.contains("spool"))
+    })
+    .await;
+
+    postgres.start_again("");
+    gateway.ready().await;
+    let stored = eventually("the last records", || async {
+        admin.get("/v1/jobs?status=succeeded").await.json["items"].as_array().cloned()
+    })
+    .await;
+    assert_eq!(stored.iter().rev().map(jid).collect::<Vec<_>>(), given_out);
+}
+
+#[tokio::test]
+async fn old_jobs_go_and_a_running_one_stays() {
+    let gateway = Gateway::builder().embedded(1).flag("--keep-jobs", "1s").start().await;
+    let admin = gateway.admin().await;
+    let running =
+        admin.post("/v1/local/async", json!({"tgt": "*", "fun": "test.sleep", "arg": [600]})).await.expect(202);
+    let done = admin.post("/v1/local", json!({"tgt": "*", "fun": "test.ping"})).await.expect(200);
+    eventually("the finished job to go", || async {
+        admin.get(&format!("/v1/jobs/{}", jid(&done))).await.status == 404
+    })
+    .await;
+    assert_eq!(all_jobs(&admin, "").await.iter().map(jid).collect::<Vec<_>>(), [jid(&running)]);
+}
