@@ -3,7 +3,7 @@ use std::{fmt, num::NonZeroUsize, slice, str::FromStr, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Map, Target};
+use super::{Map, Target, arguments};
 
 /// Where a function runs: on minions (`local`), or on the master (`runner`, `wheel`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema, clap::ValueEnum)]
@@ -104,6 +104,18 @@ impl Call {
     /// `arg` as Salt sends it: with the keywords last, in a map marked `__kwarg__`.
     pub fn wire_arg(&self) -> Vec<Value> {
         wire_arg(&self.arg, &self.kwarg)
+    }
+
+    /// The positional and the keyword arguments that a runner or a wheel function gets. The master leaves it to its
+    /// clients to read `arg`, and Salt's own read all of a runner's strings as YAML.
+    pub fn arguments_on_master(&self) -> (Vec<Value>, Map) {
+        let (positional, mut keywords) = match self.client {
+            _ if self.options.literal_arguments => (self.arg.clone(), Map::new()),
+            Client::Runner => arguments::parse(&self.arg),
+            Client::Wheel | Client::Local => arguments::parse_as_minion(&self.arg),
+        };
+        keywords.extend(self.kwarg.clone());
+        (positional, keywords)
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 pub use self::shape::Shape;
 use super::{
-    Call, Client, Glob, Jid, Job, JobSummary, Json, Load, Map, Return, Timestamp, arguments,
+    Call, Client, Glob, Jid, Job, JobSummary, Json, Load, Map, Return, Timestamp,
     python::{self, Arguments, BindError},
 };
 
@@ -82,9 +82,7 @@ impl Query {
     /// `None` for a call that does not read the job cache.
     pub fn of(call: &Call) -> Option<Result<Self, QueryError>> {
         let fun = call.fun.names().first().filter(|fun| call.client == Client::Runner && signature(fun).is_some())?;
-        let (positional, mut keywords) =
-            if call.options.literal_arguments { (call.arg.clone(), Map::new()) } else { arguments::parse(&call.arg) };
-        keywords.extend(call.kwarg.clone());
+        let (positional, keywords) = call.arguments_on_master();
         Some(Self::parse(fun, positional, keywords))
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     engine::{EngineError, Started},
-    model::{Call, Client, RawEvent, Timestamp, arguments, salt_view},
+    model::{Call, Client, RawEvent, Timestamp, salt_view},
 };
 
 pub fn find(client: Client, fun: &str) -> Option<&'static Function<Host>> {
@@ -31,12 +31,7 @@ pub async fn start(host: &Arc<Host>, call: &Call, user: &str) -> Result<Started,
     let function = find(client, &fun).ok_or_else(|| EngineError::BadCall(format!("'{fun}' is not available.")))?;
     host.running.check_room(1)?;
     let is_runner = client == Client::Runner;
-    let (positional, mut keywords) = match call.options.literal_arguments {
-        true => (call.arg.clone(), Default::default()),
-        false if is_runner => arguments::parse(&call.arg),
-        false => arguments::parse_as_minion(&call.arg),
-    };
-    keywords.extend(call.kwarg.clone());
+    let (positional, keywords) = call.arguments_on_master();
 
     let jid = host.jids.next();
     let tag = format!("salt/{}/{jid}", if is_runner { "run" } else { "wheel" });

@@ -146,16 +146,7 @@ impl Request {
         let Functions::One(fun) = &call.fun else {
             return Err(EngineError::BadCall(format!("fun: a {} call takes one function", call.client)));
         };
-        // The master leaves it to its clients to read `arg`. Salt's own read all of a runner's strings as YAML.
-        let (arg, mut kwarg) = match call.client {
-            _ if call.options.literal_arguments => (call.arg.clone(), Map::new()),
-            Client::Runner => arguments::parse(&call.arg),
-            _ => {
-                let (keywords, positional): (Vec<_>, _) = call.arg.iter().cloned().partition(is_keyword);
-                (positional, arguments::parse(&keywords).1)
-            }
-        };
-        kwarg.extend(call.kwarg.clone());
+        let (arg, kwarg) = call.arguments_on_master();
         check_keywords(&kwarg)?;
         let mut request = match call.client {
             Client::Local => return Err(EngineError::BadCall("a local call does not run on the master".into())),
