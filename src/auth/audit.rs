@@ -55,6 +55,11 @@ pub fn act(principal: &Principal, what: &str, subject: &str) {
     record!("act", Some(principal.user()), principal.address(), what = clip(what), subject = clip(subject));
 }
 
+/// A refusal of someone who is logged in.
+pub fn denial(principal: &Principal, what: &str, why: &str) {
+    refusal(Some(principal.user()), principal.address(), what, why);
+}
+
 pub fn refusal(user: Option<&User>, from: Option<IpAddr>, what: &str, why: &str) {
     record!("refusal", user, from, what = clip(what), why = clip(why));
 }

@@ -113,7 +113,7 @@ impl Auth {
         let decision = decision.inspect_err(|error| {
             if !matches!(error, AuthError::Engine(_)) {
                 let what = format!("{} {}", call.client, call.fun);
-                audit::refusal(Some(&grant.user), principal.address, &what, &error.to_string());
+                audit::denial(principal, &what, &error.to_string());
             }
         })?;
         // Of several functions, or a function and an option, the master checks only one.

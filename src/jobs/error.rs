@@ -1,4 +1,11 @@
-use crate::{auth::AuthError, config::ConfigError, db::DbError, engine::EngineError, model::Jid, returner::StoreError};
+use crate::{
+    auth::{AuthError, Principal, audit},
+    config::ConfigError,
+    db::DbError,
+    engine::EngineError,
+    model::Jid,
+    returner::StoreError,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum JobError {
@@ -37,6 +44,12 @@ pub enum JobError {
 }
 
 impl JobError {
+    /// Also writes the audit record.
+    pub(super) fn denied(caller: &Principal, what: &str, why: &str) -> Self {
+        audit::denial(caller, what, why);
+        Self::Forbidden(format!("you may not {what}: {why}"))
+    }
+
     /// Whether the call may have run all the same. If not, it is safe to send again.
     pub fn may_have_run(&self) -> bool {
         matches!(

@@ -70,7 +70,7 @@ impl Jobs {
         key: Option<IdempotencyKey>,
     ) -> Result<Jid, JobError> {
         if !poster.may_post_returns() {
-            return Err(refuse(poster, "post a return", "that takes the permission @returns"));
+            return Err(JobError::denied(poster, "post a return", "that takes the permission @returns"));
         }
         if load.id.is_empty() || load.id.len() > 255 || load.id.contains(|c: char| c.is_control() || c == '/') {
             return Err(JobError::Invalid(
@@ -176,7 +176,8 @@ impl Jobs {
     fn may_end(&self, poster: &Principal, live: &LiveJob, tag: &JobTag, minion: &str) -> Result<(), JobError> {
         let (state, jid) = (live.state(), &tag.jid);
         if !state.job.load.posted || state.owner.as_ref() != Some(poster.user()) {
-            let refusal = refuse(poster, &format!("post into job {jid}"), "it is not a job that you opened by a post");
+            let refusal =
+                JobError::denied(poster, &format!("post into job {jid}"), "it is not a job that you opened by a post");
             return Err(if poster.sees(state.owner.as_ref()) {
                 refusal
             } else {
@@ -193,10 +194,10 @@ impl Jobs {
     /// Fires a caller's event on the engine's bus, where reactors see it too.
     pub async fn fire(&self, caller: &Principal, event: RawEvent) -> Result<(), JobError> {
         if !caller.may_fire_events() {
-            return Err(refuse(caller, "fire an event", "that takes the permission @events"));
+            return Err(JobError::denied(caller, "fire an event", "that takes the permission @events"));
         }
         if is_reserved_tag(&event.tag) {
-            return Err(refuse(caller, &format!("fire {:?}", event.tag), RESERVED));
+            return Err(JobError::denied(caller, &format!("fire {:?}", event.tag), RESERVED));
         }
         audit::act(caller, "event", &event.tag);
         self.fire_checked(event).await
@@ -215,11 +216,6 @@ impl Jobs {
 }
 
 const RESERVED: &str = "only Salt and saltgate fire events with such a tag";
-
-pub(super) fn refuse(caller: &Principal, what: &str, why: &str) -> JobError {
-    audit::refusal(Some(caller.user()), caller.address(), what, why);
-    JobError::Forbidden(format!("you may not {what}: {why}"))
-}
 
 /// Salt's own listeners match a tag by its start, so these do too.
 fn is_reserved_tag(tag: &str) -> bool {
@@ -253,7 +249,7 @@ pub(super) fn refuse_forgery(authorized: &Authorized) -> Result<(), JobError> {
         let (_, keywords) = arguments::parse(list);
         let tags = list.iter().chain(keywords.get("tag")).chain(keywords.get("preload").map(|preload| &preload["tag"]));
         if let Some(tag) = tags.filter_map(Value::as_str).find(|tag| is_reserved_tag(tag)) {
-            return Err(refuse(authorized.principal(), &format!("fire {tag:?}"), RESERVED));
+            return Err(JobError::denied(authorized.principal(), &format!("fire {tag:?}"), RESERVED));
         }
     }
     Ok(())

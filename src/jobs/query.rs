@@ -8,7 +8,7 @@ use std::{
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{JobError, Jobs, Watch, posted, probe};
+use super::{JobError, Jobs, Watch, probe};
 use crate::{
     auth::{Authorized, Principal},
     bus::redact_arguments,
@@ -74,7 +74,7 @@ impl Jobs {
             }
             Some(_) => {
                 let why = "it could show other users' jobs; /v1/jobs has your own";
-                Err(posted::refuse(caller, &format!("run {} so", call.fun), why))
+                Err(JobError::denied(caller, &format!("run {} so", call.fun), why))
             }
         }
     }

@@ -281,7 +281,7 @@ fn refused(call: &Authorized, error: EngineError) -> JobError {
     };
     match error {
         EngineError::Refused(_) | EngineError::TokenUnknown => {
-            audit::refusal(Some(principal.user()), principal.address(), &described, &error.to_string());
+            audit::denial(principal, &described, &error.to_string());
         }
         EngineError::Unanswered(_) => audit::act(principal, "unanswered call", &described),
         _ => {}

@@ -45,7 +45,7 @@ impl Stacks {
             }
         };
         let Some(why) = refusal else { return Ok(()) };
-        audit::refusal(Some(caller.user()), caller.address(), &format!("change stack {name}"), &why);
+        audit::denial(caller, &format!("change stack {name}"), &why);
         Err(StackError::Forbidden(format!("stack {name} is someone else's, and you may not change it: {why}")))
     }
 

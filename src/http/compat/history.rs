@@ -38,7 +38,7 @@ pub fn check_look_up(authorized: &Authorized, mode: Mode) -> Result<bool, Proble
         Some(Err(QueryError::Arguments(error))) => return Err(Problem::invalid(format!("{}: {error}", call.fun))),
         Some(_) => "only the master can answer this, and it would show other users' jobs",
     };
-    audit::refusal(Some(caller.user()), caller.address(), &format!("runner {}", call.fun), why);
+    audit::denial(caller, &format!("runner {}", call.fun), why);
     Err(Problem::forbidden(format!("{} may not run {} so: {why}", caller.user(), call.fun)))
 }
 

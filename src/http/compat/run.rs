@@ -56,7 +56,7 @@ impl Api {
         };
         is_enabled.then_some(()).ok_or_else(|| {
             let detail = format!("client: the master's netapi_enable_clients does not have {client_name}");
-            audit::refusal(Some(caller.user()), caller.address(), client_name, &detail);
+            audit::denial(caller, client_name, &detail);
             Problem::new(StatusCode::BAD_REQUEST, "client_disabled", detail)
         })
     }

@@ -163,9 +163,8 @@ async fn call<B: CallBody>(
     let ((call, wait), idempotency) = body
         .parse_with(move |body| Ok((body.fields::<B>()?.into_call(client), key.of(&client.to_string(), body)?)))
         .await?;
-    api.check_client_is_enabled(&call, mode == Mode::Async).inspect_err(|problem| {
-        audit::refusal(Some(caller.user()), caller.address(), &call.fun.to_string(), &problem.detail)
-    })?;
+    api.check_client_is_enabled(&call, mode == Mode::Async)
+        .inspect_err(|problem| audit::denial(&caller, &call.fun.to_string(), &problem.detail))?;
     let call = api.auth.authorize(&caller, call).await?;
     let seat = (mode == Mode::Waiting && sse::is_wanted(&headers)).then(|| api.take_seat(&caller)).transpose()?;
     let watch = api.jobs.submit(call, Submission { idempotency, ..Submission::default() }).await?;
