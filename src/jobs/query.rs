@@ -64,7 +64,7 @@ impl Jobs {
     }
 
     /// A `jobs` runner shows anyone's job, so it is started only for one that its caller may see.
-    pub(super) async fn refuse_prying(&self, authorized: &Authorized) -> Result<(), JobError> {
+    pub async fn refuse_prying(&self, authorized: &Authorized) -> Result<(), JobError> {
         let (caller, call) = (authorized.principal(), authorized.call());
         match (!caller.sees_everyone()).then(|| Query::of(call)).flatten() {
             None => Ok(()),

@@ -10,7 +10,7 @@ use super::{
     reply::{Accept, describe},
 };
 use crate::{
-    auth::{Authorized, Principal, audit},
+    auth::{Authorized, Principal},
     http::{Api, body::Path, problem::Problem},
     jobs::{JobError, Watch},
     model::{
@@ -28,21 +28,20 @@ pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(list_jobs)).routes(routes!(get_job))
 }
 
-/// Whether a call reads the job cache. The master would show everyone's jobs, so it is asked only for who may see them.
-pub fn check_look_up(authorized: &Authorized, mode: Mode) -> Result<bool, Problem> {
-    let (caller, call) = (authorized.principal(), authorized.call());
-    let why = match Query::of(call) {
-        None => return Ok(false),
-        Some(_) if caller.sees_everyone() => return Ok(true),
-        Some(Ok(_)) if mode == Mode::Sync => return Ok(true),
-        Some(Err(QueryError::Arguments(error))) => return Err(Problem::invalid(format!("{}: {error}", call.fun))),
-        Some(_) => "only the master can answer this, and it would show other users' jobs",
-    };
-    audit::denial(caller, &format!("runner {}", call.fun), why);
-    Err(Problem::forbidden(format!("{} may not run {} so: {why}", caller.user(), call.fun)))
-}
-
 impl Api {
+    /// Whether a call reads the job cache. What the store does not answer is held to the rule for starting such a runner.
+    pub(super) async fn check_look_up(&self, authorized: &Authorized, mode: Mode) -> Result<bool, Problem> {
+        match Query::of(authorized.call()) {
+            None => return Ok(false),
+            Some(Ok(_)) if mode == Mode::Sync => {}
+            Some(Err(QueryError::Arguments(error))) if !authorized.principal().sees_everyone() => {
+                return Err(Problem::invalid(format!("{}: {error}", authorized.call().fun)));
+            }
+            Some(_) => self.jobs.refuse_prying(authorized).await?,
+        }
+        Ok(true)
+    }
+
     /// The answer of a `jobs` runner, unless the master has to give it.
     pub(super) async fn look_up(&self, authorized: &Authorized) -> Result<Option<Shape>, Problem> {
         let (viewer, master_id) = (authorized.principal(), &self.options.salt_api.master_id);

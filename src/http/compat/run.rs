@@ -5,7 +5,6 @@ use std::time::Duration;
 use axum::http::StatusCode;
 
 use super::{
-    history,
     lowstate::{Chunk, Mode, Style},
     outcome,
 };
@@ -70,7 +69,7 @@ impl Api {
             Err(AuthError::Engine(EngineError::NoMinions)) => return Ok(None),
             other => other?,
         };
-        let is_look_up = history::check_look_up(&authorized, style.mode)?;
+        let is_look_up = self.check_look_up(&authorized, style.mode).await?;
         if call.client == Client::Runner && !is_look_up && !self.jobs.offers(call.client, &call.fun.to_string()).await?
         {
             return Err(Problem::invalid(format!("fun: the runner '{}' is not available", call.fun)));

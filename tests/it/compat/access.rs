@@ -67,10 +67,20 @@ async fn webops_sees_its_own_jobs_and_events_and_nothing_of_admins() {
     webops.post("/", json!({"client": "runner", "fun": "jobs.lookup_jid", "jid": own})).await.expect(401);
 
     // The right to run the runner does not open everyone's jobs.
-    let key = stdout_of(&mut gateway.command(&["key", "add", "poller", "--perms", "{'@runner': [jobs.lookup_jid]}"]));
+    let key = stdout_of(&mut gateway.command(&[
+        "key",
+        "add",
+        "poller",
+        "--perms",
+        "{'@runner': [jobs.lookup_jid]}",
+        "--perms",
+        "test.ping",
+    ]));
     let poller = gateway.client().with_token(&key);
     assert_eq!(run(&poller, json!({"client": "runner", "fun": "jobs.lookup_jid", "jid": admins})).await, json!({}));
-    poller.post("/", json!({"client": "runner_async", "fun": "jobs.lookup_jid", "jid": admins})).await.expect(401);
+    poller.post("/", json!({"client": "runner_async", "fun": "jobs.lookup_jid", "jid": admins})).await.expect(404);
+    let pollers = start(&poller, ping("web1")).await;
+    poller.post("/", json!({"client": "runner_async", "fun": "jobs.lookup_jid", "jid": pollers})).await.expect(200);
     let past_the_store =
         json!({"client": "runner", "fun": "jobs.lookup_jid", "jid": admins, "ext_source": "local_cache"});
     poller.post("/", past_the_store).await.expect(401);
