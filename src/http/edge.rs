@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use tracing::Instrument;
 
-use super::{Api, Options, problem::Problem};
+use super::{Api, Options, leftover::Leftover, problem::Problem};
 use crate::metrics::METRICS;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -75,7 +75,7 @@ fn client_address(peer: IpAddr, headers: &HeaderMap, proxies: &[IpNet]) -> IpAdd
     client
 }
 
-pub async fn edge(State(api): State<Api>, request: Request, next: Next) -> Response {
+pub async fn edge(State(api): State<Api>, mut request: Request, next: Next) -> Response {
     let began = Instant::now();
     let id = request_id(request.headers());
     // The route's pattern, and never its path or query: those can hold a token.
@@ -85,6 +85,7 @@ pub async fn edge(State(api): State<Api>, request: Request, next: Next) -> Respo
         _ => "other".to_owned(),
     };
     let span = tracing::info_span!("request", request_id = id.to_str().unwrap_or_default());
+    let leftover = Leftover::of(&mut request);
     let mut response = match api.0.load.requests.try_acquire() {
         Err(_) if route != "/healthz" => {
             Problem::unavailable("overloaded", "too many requests are under way").into_response()
@@ -106,8 +107,11 @@ pub async fn edge(State(api): State<Api>, request: Request, next: Next) -> Respo
     headers.insert(REQUEST_ID, id);
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    // A body that is left unread ends its connection, so the client must not send its next request there.
-    if [408, 413].contains(&status) || (api.shutdown.draining.is_cancelled() && status != 101) {
+    let is_reusable = match leftover {
+        Some(leftover) => leftover.skip().await,
+        None => true,
+    };
+    if !is_reusable || (api.shutdown.draining.is_cancelled() && status != 101) {
         headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response

@@ -4,6 +4,7 @@ mod body;
 mod compat;
 mod edge;
 mod gate;
+mod leftover;
 mod operations;
 mod problem;
 mod reference;

@@ -143,7 +143,6 @@ async fn bad_input_names_its_cause_and_makes_no_job() {
         )
         .await;
         assert_eq!(reply.header("content-type"), Some("application/problem+json"));
-        assert_eq!(reply.header("connection") == Some("close"), status == 413);
         let problem = reply.expect(status);
         assert!(problem["code"] == code && problem["detail"].as_str().unwrap().contains(cause), "{problem}");
     }

@@ -1,7 +1,10 @@
 //! What stands between the network and the routes: the gate, TLS, proxies, CORS, limits and settings.
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::harness::{Client, Gateway, Reply, eventually, free_port, gateway::saltgate};
 
@@ -146,7 +149,7 @@ async fn a_user_at_a_limit_is_refused_until_a_place_is_free() {
 #[tokio::test]
 async fn yaml_aliases_and_regexes_cannot_blow_up_and_a_slow_head_is_cut_off() {
     let gateway = Gateway::builder().start().await;
-    let mut slow = tokio::net::TcpStream::connect(gateway.address()).await.unwrap();
+    let mut slow = TcpStream::connect(gateway.address()).await.unwrap();
     slow.write_all(b"GET /healthz HTTP/1.1\r\nHost: a").await.unwrap();
 
     let admin = gateway.admin().await;
@@ -162,6 +165,42 @@ async fn yaml_aliases_and_regexes_cannot_blow_up_and_a_slow_head_is_cut_off() {
 
     let closed = tokio::time::timeout(crate::harness::client::PATIENCE, slow.read_to_end(&mut Vec::new())).await;
     assert!(closed.is_ok(), "the connection is still open");
+}
+
+/// Sends a request in two parts, as most clients do, and gives the head of the reply in lower case.
+async fn exchange(connection: &mut TcpStream, head: &str, body: &[u8]) -> String {
+    connection.write_all(format!("{head}\r\nHost: gate\r\n\r\n").as_bytes()).await.unwrap();
+    connection.write_all(body).await.unwrap();
+    let mut reply = String::new();
+    while !reply.ends_with("\r\n\r\n") {
+        reply.push(connection.read_u8().await.unwrap().to_ascii_lowercase().into());
+    }
+    let length = reply.lines().find_map(|line| line.strip_prefix("content-length: ")).unwrap();
+    connection.read_exact(&mut vec![0; length.parse().unwrap()]).await.unwrap();
+    reply
+}
+
+#[tokio::test]
+async fn a_refusal_leaves_its_connection_usable_or_says_that_it_closes() {
+    let gateway = Gateway::builder().flag("--max-body-size", "64KiB").start().await;
+    let connect = async || TcpStream::connect(gateway.address()).await.unwrap();
+    // More than the server takes in with the head.
+    let body = vec![b' '; 500_000];
+    let chunked = [format!("{:x}\r\n", body.len()).as_bytes(), &body, b"\r\n0\r\n\r\n"].concat();
+
+    let mut kept = connect().await;
+    for (path, status) in [("/v1/local", 401), ("/", 401), ("/v1/login", 413), ("/nowhere", 404)] {
+        for (framing, body) in [("Content-Length: 500000", &body), ("Transfer-Encoding: chunked", &chunked)] {
+            let reply = exchange(&mut kept, &format!("POST {path} HTTP/1.1\r\n{framing}"), body).await;
+            assert!(reply.starts_with(&format!("http/1.1 {status}")) && !reply.contains("connection:"), "{reply}");
+        }
+    }
+    assert!(exchange(&mut kept, "GET /healthz HTTP/1.1", b"").await.starts_with("http/1.1 200"));
+
+    for unsent in ["Content-Length: 2000000", "Content-Length: 10", "Content-Length: 10\r\nExpect: 100-continue"] {
+        let reply = exchange(&mut connect().await, &format!("POST /v1/local HTTP/1.1\r\n{unsent}"), b"").await;
+        assert!(reply.starts_with("http/1.1 401") && reply.contains("connection: close"), "{reply}");
+    }
 }
 
 #[tokio::test]
