@@ -25,6 +25,9 @@ pub trait Engine: Send + Sync {
     /// Whether a runner or wheel function exists. Slow the first time, and when the answer is no.
     async fn offers(&self, client: Client, fun: &str) -> Result<bool, EngineError>;
 
+    /// Those of the keywords that a runner is known not to take. Slow the first time, and when there are any.
+    async fn stray_keywords(&self, runner: &str, keywords: &Map) -> Result<Vec<String>, EngineError>;
+
     /// Whether a runner's process is alive. Where the engine cannot tell, yes.
     async fn is_running(&self, jid: &Jid) -> Result<bool, EngineError>;
 

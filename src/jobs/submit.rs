@@ -21,7 +21,7 @@ use crate::{
     auth::{Authorized, audit},
     bus::{Hidden, redact_arguments},
     engine::EngineError,
-    model::{Authority, Call, Client, Jid, Job, Load, MASTER, Origin, Target, User, matcher},
+    model::{Authority, Call, Jid, Job, Load, MASTER, Origin, Target, User, matcher},
     returner::Record,
 };
 
@@ -265,11 +265,6 @@ impl Jobs {
     pub fn takes_literal_arguments(&self) -> bool {
         // Salt's protocol has no way to say so; the embedded minions are in this process.
         !self.engine.traits().outlives_gateway
-    }
-
-    /// Whether a runner or wheel function exists.
-    pub async fn offers(&self, client: Client, fun: &str) -> Result<bool, JobError> {
-        Ok(self.engine.offers(client, fun).await?)
     }
 }
 

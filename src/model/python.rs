@@ -93,6 +93,11 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(is_space).filter(|word| !word.is_empty())
 }
 
+/// For a signature as [`Arguments::bind`] reads it.
+pub fn takes_keyword(signature: &str, keyword: &str) -> bool {
+    words(signature).any(|word| word == "**" || (word != "*" && word.trim_end_matches('?') == keyword))
+}
+
 /// `bool(value)`.
 pub fn is_true(value: &Value) -> bool {
     match value {

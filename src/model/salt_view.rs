@@ -75,7 +75,7 @@ fn signature(fun: &str) -> Option<&'static str> {
 
 /// Whether a runner takes a keyword, as far as its parameters are known here.
 pub fn may_take(fun: &str, keyword: &str) -> bool {
-    signature(fun).is_none_or(|all| python::words(all).any(|word| word.trim_end_matches('?') == keyword))
+    signature(fun).is_none_or(|signature| python::takes_keyword(signature, keyword))
 }
 
 impl Query {

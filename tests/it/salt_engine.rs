@@ -28,6 +28,7 @@ on_both_versions!(
     each_client_works_sync_and_async_and_shows_on_the_stream_and_in_the_list,
     jobs_of_the_salt_commands_are_recorded,
     a_function_that_raises_or_does_not_exist_fails_its_job,
+    a_keyword_that_a_runner_does_not_take_is_dropped_on_salt_apis_routes_alone,
     batches_and_subsets_run_on_the_right_minions,
     cancelling_ends_the_process_on_a_minion_and_on_the_master,
     arguments_arrive_as_they_were_given,
@@ -175,6 +176,20 @@ async fn a_function_that_raises_or_does_not_exist_fails_its_job(salt: &Salt) {
         assert!(job["results"].to_string().contains(cause), "{job}");
     }
     assert_eq!(listed(&admin, "fun=doc.runner").await, [] as [Value; 0]);
+}
+
+async fn a_keyword_that_a_runner_does_not_take_is_dropped_on_salt_apis_routes_alone(salt: &Salt) {
+    let gateway = Gateway::builder().salt(salt).start().await;
+    let admin = gateway.salt_user("admin").await;
+    let kwarg = json!({"s_time": 0, "tgt": "*"});
+    for (fun, passed) in [("test.sleep", &json!({"s_time": 0})), ("test.arg", &kwarg)] {
+        let started = admin.post("/", json!({"client": "runner_async", "fun": fun, "kwarg": kwarg})).await.expect(200);
+        let job = ended(&admin, jid(&started["return"][0])).await;
+        assert_eq!((&job["status"], &job["kwarg"]), (&json!("succeeded"), passed), "{job}");
+    }
+    let native = run(&admin, "runner", json!({"fun": "test.sleep", "kwarg": kwarg})).await;
+    assert!(native["results"].to_string().contains("unexpected keyword argument 'tgt'"), "{native}");
+    assert_eq!(listed(&admin, "fun=salt.cmd").await, [] as [Value; 0]);
 }
 
 async fn batches_and_subsets_run_on_the_right_minions(salt: &Salt) {

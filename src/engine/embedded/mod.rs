@@ -21,7 +21,7 @@ use tokio::sync::{Semaphore, watch};
 use super::{Credential, Engine, EngineError, Link, SaltToken, Started, Traits};
 use crate::{
     bus::Inlet,
-    model::{Call, Client, Jid, JidClock, RawEvent, Secret, Target, Timestamp},
+    model::{Call, Client, Jid, JidClock, Map, RawEvent, Secret, Target, Timestamp, python},
     returner::Returner,
     tasks::Tasks,
 };
@@ -115,6 +115,11 @@ impl Engine for EmbeddedEngine {
 
     async fn offers(&self, client: Client, fun: &str) -> Result<bool, EngineError> {
         Ok(master::find(client, fun).is_some())
+    }
+
+    async fn stray_keywords(&self, runner: &str, keywords: &Map) -> Result<Vec<String>, EngineError> {
+        let signature = master::find(Client::Runner, runner).map_or("**", |function| function.signature);
+        Ok(keywords.keys().filter(|keyword| !python::takes_keyword(signature, keyword)).cloned().collect())
     }
 
     async fn is_running(&self, jid: &Jid) -> Result<bool, EngineError> {

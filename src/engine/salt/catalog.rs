@@ -1,7 +1,7 @@
-//! Which runner and wheel functions the master has, by its runners `doc.runner` and `doc.wheel`.
+//! Which runner and wheel functions the master has, and which keywords its runners take. Runners of its own tell.
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     engine::EngineError,
-    model::{Client, RawEvent},
+    model::{Client, Map, RawEvent},
 };
 
 /// The user that look-ups run as. Every replica knows them by it, on the bus and in the job cache.
@@ -26,12 +26,45 @@ pub const LOOK_UP_USER: &str = "saltgate:catalog";
 
 /// A look-up costs the master a process, so unknown names cause no more than one in this time.
 const FRESH_FOR: Duration = Duration::from_secs(10);
+/// One that has failed may have kept its caller for all of [`PATIENCE`].
+const FAILED_FOR: Duration = Duration::from_secs(300);
 const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+enum LookUp {
+    Runners,
+    Wheels,
+    Signatures,
+}
+
+impl LookUp {
+    /// The runner, and its arguments.
+    fn call(self) -> (&'static str, &'static [&'static str]) {
+        match self {
+            Self::Runners => ("doc.runner", &[]),
+            Self::Wheels => ("doc.wheel", &[]),
+            Self::Signatures => ("salt.cmd", &["sys.runner_argspec", "*"]),
+        }
+    }
+
+    fn of(data: &Value, user: &str) -> Option<Self> {
+        let fun = data["fun"].as_str().filter(|_| data["user"] == user)?.strip_prefix("runner.")?;
+        [Self::Runners, Self::Wheels, Self::Signatures].into_iter().find(|look_up| {
+            let (own, arg) = look_up.call();
+            own == fun && arg.iter().enumerate().all(|(place, text)| data["fun_args"][place] == *text)
+        })
+    }
+}
+
+/// Whether this is the data of a look-up's event.
+pub fn is_look_up(data: &Value, user: &str) -> bool {
+    LookUp::of(data, user).is_some()
+}
 
 pub struct Catalog {
     user: &'static str,
-    runners: Shelf,
-    wheels: Shelf,
+    /// One for each [`LookUp`].
+    shelves: [Shelf; 3],
 }
 
 #[derive(Default)]
@@ -41,21 +74,25 @@ struct Shelf {
     asked: Mutex<Option<Instant>>,
 }
 
+/// With each function, its parameters, if it is known to take no other keywords.
+type Functions = HashMap<String, Option<Vec<Value>>>;
+
 #[derive(Default)]
 struct Listing {
     /// `None` if the master has not told, or could not.
-    functions: Option<HashSet<String>>,
+    functions: Option<Functions>,
     at: Option<Instant>,
 }
 
-/// Whether this is the data of a look-up's event.
-pub fn is_look_up(data: &Value, user: &str) -> bool {
-    data["user"] == user && (data["fun"] == "runner.doc.runner" || data["fun"] == "runner.doc.wheel")
+impl Listing {
+    fn is_fresh(&self) -> bool {
+        self.at.is_some_and(|at| at.elapsed() < if self.functions.is_some() { FRESH_FOR } else { FAILED_FOR })
+    }
 }
 
 impl Catalog {
     pub fn new(config: &MasterConfig) -> Self {
-        Self { user: config.name_for_key(LOOK_UP_USER), runners: Shelf::default(), wheels: Shelf::default() }
+        Self { user: config.name_for_key(LOOK_UP_USER), shelves: Default::default() }
     }
 
     pub fn owns(&self, event: &RawEvent) -> bool {
@@ -64,11 +101,16 @@ impl Catalog {
 
     /// Learns from an event that it [owns](Self::owns).
     pub fn learn(&self, RawEvent { data, .. }: &RawEvent) {
-        if let Some(docs) = data.get("return") {
-            let shelf = if data["fun"] == "runner.doc.wheel" { &self.wheels } else { &self.runners };
-            let functions = docs.as_object().map(|docs| docs.keys().cloned().collect());
-            shelf.listing.send_replace(Listing { functions, at: Some(Instant::now()) });
-        }
+        let Some((look_up, answer)) = LookUp::of(data, self.user).zip(data.get("return")) else { return };
+        let parameters = |about: &Value| {
+            about
+                .get("args")
+                .filter(|_| about["kwargs"] != true)
+                .map(|args| args.as_array().cloned().unwrap_or_default())
+        };
+        let functions =
+            answer.as_object().map(|all| all.iter().map(|(fun, about)| (fun.clone(), parameters(about))).collect());
+        self.shelves[look_up as usize].listing.send_replace(Listing { functions, at: Some(Instant::now()) });
     }
 
     /// Where the master cannot list its functions the answer is yes, and the call itself will tell.
@@ -79,31 +121,62 @@ impl Catalog {
         pool: &Arc<Pool>,
         bus: &MasterBus,
     ) -> Result<bool, EngineError> {
-        let shelf = match client {
+        let look_up = match client {
             Client::Local => return Ok(true),
-            Client::Runner => &self.runners,
-            Client::Wheel => &self.wheels,
+            Client::Runner => LookUp::Runners,
+            Client::Wheel => LookUp::Wheels,
         };
-        let is_listed = || shelf.listing.borrow().functions.as_ref().map(|functions| functions.contains(fun));
-        if is_listed() == Some(true) {
-            return Ok(true);
-        }
-        bus.listening().await?;
-        let mut asked = shelf.asked.lock().await;
+        let lacks = |functions: &Functions| (!functions.contains_key(fun)).then_some(());
+        Ok(self.find_fault(look_up, lacks, pool, bus).await?.is_none())
+    }
+
+    pub async fn stray_keywords(
+        &self,
+        runner: &str,
+        keywords: &Map,
+        pool: &Arc<Pool>,
+        bus: &MasterBus,
+    ) -> Result<Vec<String>, EngineError> {
+        let strays = |functions: &Functions| {
+            // A runner that is newer than the listing is worth another look-up too.
+            let Some(parameters) = functions.get(runner) else { return Some(Vec::new()) };
+            let parameters = parameters.as_ref()?;
+            let is_stray = |keyword: &&String| !parameters.iter().any(|parameter| parameter == *keyword);
+            Some(keywords.keys().filter(is_stray).cloned().collect::<Vec<_>>()).filter(|strays| !strays.is_empty())
+        };
+        Ok(self.find_fault(LookUp::Signatures, strays, pool, bus).await?.unwrap_or_default())
+    }
+
+    /// A listing of any age may pass a call. Only a fresh one may find fault with it, since modules can be synced.
+    async fn find_fault<T>(
+        &self,
+        look_up: LookUp,
+        fault: impl Fn(&Functions) -> Option<T>,
+        pool: &Arc<Pool>,
+        bus: &MasterBus,
+    ) -> Result<Option<T>, EngineError> {
+        let shelf = &self.shelves[look_up as usize];
+        let is_settled = |listing: &Listing| {
+            listing.is_fresh() || listing.functions.as_ref().is_some_and(|functions| fault(functions).is_none())
+        };
         let mut listing = shelf.listing.subscribe();
-        let is_fresh = |time: Option<Instant>| time.is_some_and(|time| time.elapsed() < FRESH_FOR);
-        if !is_fresh(listing.borrow_and_update().at) && is_listed() != Some(true) {
-            if !is_fresh(*asked) {
-                let request = Request::own_runner(&format!("doc.{client}"), self.user);
-                reply::check(Command::Runner, pool.ask(request).await.map_err(not_started)?).map_err(not_started)?;
-                *asked = Some(Instant::now());
-            }
-            let patience = PATIENCE.saturating_sub(asked.map_or(PATIENCE, |time| time.elapsed()));
-            if tokio::time::timeout(patience, listing.changed()).await.is_err() {
-                shelf.listing.send_replace(Listing { functions: None, at: Some(Instant::now()) });
+        if !is_settled(&listing.borrow()) {
+            bus.listening().await?;
+            let mut asked = shelf.asked.lock().await;
+            if !is_settled(&listing.borrow_and_update()) {
+                if asked.is_none_or(|time| time.elapsed() >= FRESH_FOR) {
+                    let (fun, arg) = look_up.call();
+                    let reply = pool.ask(Request::own_runner(fun, arg, self.user)).await;
+                    reply.and_then(|reply| reply::check(Command::Runner, reply)).map_err(not_started)?;
+                    *asked = Some(Instant::now());
+                }
+                let patience = PATIENCE.saturating_sub(asked.map_or(PATIENCE, |time| time.elapsed()));
+                if tokio::time::timeout(patience, listing.changed()).await.is_err() {
+                    shelf.listing.send_replace(Listing { functions: None, at: Some(Instant::now()) });
+                }
             }
         }
-        Ok(is_listed().unwrap_or(true))
+        Ok(shelf.listing.borrow().functions.as_ref().and_then(fault))
     }
 }
 

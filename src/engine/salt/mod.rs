@@ -25,7 +25,7 @@ pub use self::{config::MasterConfig, job_cache::JobCache};
 use super::{Credential, Engine, EngineError, Link, SaltToken, Started, Traits};
 use crate::{
     bus::Inlet,
-    model::{Call, Client, Jid, RawEvent, Secret, Target, TargetType, Timestamp},
+    model::{Call, Client, Jid, Map, RawEvent, Secret, Target, TargetType, Timestamp},
     tasks::Tasks,
 };
 
@@ -102,6 +102,10 @@ impl Engine for SaltEngine {
 
     async fn offers(&self, client: Client, fun: &str) -> Result<bool, EngineError> {
         self.catalog.offers(client, fun, &self.pool, &self.bus).await
+    }
+
+    async fn stray_keywords(&self, runner: &str, keywords: &Map) -> Result<Vec<String>, EngineError> {
+        self.catalog.stray_keywords(runner, keywords, &self.pool, &self.bus).await
     }
 
     async fn is_running(&self, jid: &Jid) -> Result<bool, EngineError> {

@@ -91,9 +91,9 @@ impl Request {
         Self::new(Command::GetToken, json!({"token": token.expose()}))
     }
 
-    /// A runner without arguments, by the master's key and in exactly the name of `user`.
-    pub fn own_runner(fun: &str, user: &str) -> Self {
-        Self::new(Command::Runner, json!({"fun": fun, "kwarg": {"arg": [], "kwarg": {}}})).by_key(user.to_owned())
+    /// A runner by the master's key and in exactly the name of `user`.
+    pub fn own_runner(fun: &str, arg: &[&str], user: &str) -> Self {
+        Self::new(Command::Runner, json!({"fun": fun, "kwarg": {"arg": arg, "kwarg": {}}})).by_key(user.to_owned())
     }
 
     pub fn publish(

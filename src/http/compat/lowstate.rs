@@ -117,7 +117,7 @@ impl Chunk {
                     style.patience = seconds(&mut fields, "timeout")?;
                 }
                 settle_arguments(&mut call, fields);
-                // salt-api drops the keywords that a runner does not take.
+                // salt-api drops the keywords that a runner does not take. Of other runners than these, the engine tells.
                 let fun = call.fun.to_string();
                 call.kwarg.retain(|keyword, _| salt_view::may_take(&fun, keyword));
             }

@@ -1,6 +1,9 @@
 //! Runs a lowstate: checks all of it, and then takes its chunks in turn.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use axum::http::StatusCode;
 
@@ -70,11 +73,29 @@ impl Api {
             other => other?,
         };
         let is_look_up = self.check_look_up(&authorized, style.mode).await?;
-        if call.client == Client::Runner && !is_look_up && !self.jobs.offers(call.client, &call.fun.to_string()).await?
-        {
-            return Err(Problem::invalid(format!("fun: the runner '{}' is not available", call.fun)));
+        match call.client {
+            Client::Runner if !is_look_up => self.fit_to_runner(authorized).await.map(Some),
+            _ => Ok(Some(authorized)),
         }
-        Ok(Some(authorized))
+    }
+
+    /// As in salt-api, a runner must exist, and gets only the keywords that it takes.
+    async fn fit_to_runner(&self, authorized: Authorized) -> Result<Authorized, Problem> {
+        let (call, fun) = (authorized.call(), authorized.call().fun.to_string());
+        let strays = async {
+            if call.kwarg.is_empty() { Ok(Vec::new()) } else { self.engine.stray_keywords(&fun, &call.kwarg).await }
+        };
+        let (is_offered, strays) =
+            tokio::try_join!(self.engine.offers(Client::Runner, &fun), strays).map_err(JobError::from)?;
+        if !is_offered {
+            return Err(Problem::invalid(format!("fun: the runner '{fun}' is not available")));
+        } else if strays.is_empty() {
+            return Ok(authorized);
+        }
+        let mut fitted = call.clone();
+        let strays = HashSet::<_>::from_iter(strays);
+        fitted.kwarg.retain(|keyword, _| !strays.contains(keyword));
+        Ok(self.auth.authorize(authorized.principal(), fitted).await?)
     }
 
     async fn run_chunk(&self, authorized: Authorized, style: Style) -> Result<Vec<Shape>, Problem> {
@@ -107,7 +128,7 @@ impl Api {
     }
 
     /// Which names of a list are minions at all. Pollers wait for each one that `local_async` gives them.
-    async fn known_minions(&self, call: &Call, style: Style) -> Option<std::collections::BTreeSet<String>> {
+    async fn known_minions(&self, call: &Call, style: Style) -> Option<BTreeSet<String>> {
         let list =
             call.target.as_ref().filter(|target| target.tgt_type == TargetType::List && style.mode == Mode::Async);
         self.engine.resolve(list?).await.ok()

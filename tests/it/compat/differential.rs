@@ -129,6 +129,8 @@ async fn calls_are_answered_as_salt_api_answers_them() {
         },
         Case { accept: "image/png", ..get("/login") },
         runner("test.arg", json!({"arg": ["2", "[1]", "a=no"], "kwarg": {"b": "3", "c": 1}, "c": 2, "timeout": "60"})),
+        runner("test.stdout_print", json!({"tgt": "*", "expr_form": "glob", "arg": ["unheard_of=1"]})),
+        runner("test.sleep", json!({"tgt": "*", "kwarg": {"s_time": 0}})),
         runner("test.sleep", json!({"s_time": 3, "timeout": 0.1})),
         post("/", json!({"client": "wheel", "fun": "key.finger", "arg": ["db1"], "kwarg": {}, "match": "web1"})),
         post("/", json!({"client": "wheel", "fun": "key.finger_master", "match": "*"})),

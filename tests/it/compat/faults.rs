@@ -17,6 +17,15 @@ fn only_value(map: &Value) -> &Value {
 }
 
 #[tokio::test]
+async fn an_embedded_runner_gets_only_the_keywords_that_it_takes() {
+    let gateway = Gateway::builder().start().await;
+    let admin = log_in(&gateway, local_admin()).await;
+    assert_eq!(run(&admin, json!({"client": "runner", "fun": "test.sleep", "s_time": 0, "tgt": "*"})).await, true);
+    let any = run(&admin, json!({"client": "runner", "fun": "test.arg", "tgt": "*"})).await;
+    assert_eq!(any["kwargs"], json!({"tgt": "*"}));
+}
+
+#[tokio::test]
 async fn a_bad_lowstate_is_a_400_that_names_the_cause_and_none_of_it_runs() {
     let gateway = on_shared_master().await;
     let admin = log_in(&gateway, credentials("admin")).await;
