@@ -192,6 +192,7 @@ fn local_options(fields: &mut Map, mode: Mode) -> Result<LocalOptions, Problem> 
     if take(fields, "jid").is_some_and(|jid| python::is_true(&jid)) {
         return Err(Problem::invalid("jid: a call cannot choose its own"));
     }
+    fields.retain(|name, value| name != "ret" || python::is_true(value));
     let mut options = LocalOptions {
         timeout: seconds(fields, "timeout")?,
         gather_job_timeout: seconds(fields, "gather_job_timeout")?,
@@ -231,7 +232,8 @@ fn map(fields: &mut Map, name: &str) -> Result<Map, Problem> {
 }
 
 fn seconds(fields: &mut Map, name: &str) -> Result<Option<Duration>, Problem> {
-    let Some(value) = take(fields, name) else { return Ok(None) };
+    // A form sends its blank fields too.
+    let Some(value) = take(fields, name).filter(|value| value != "") else { return Ok(None) };
     let time = python::text(&value).trim().parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
     let time = time.ok_or_else(|| Problem::invalid(format!("{name}: must be a number of seconds")))?;
     Ok(Some(time.min(LONGEST_TIME)))

@@ -103,6 +103,7 @@ async fn calls_are_answered_as_salt_api_answers_them() {
     let cases = [
         local(json!({"batch": null, "metadata": {"ticket": 7}, "unheard_of": 1, "full_return": 1})),
         local(json!({"tgt": "^db\\d$", "tgt_type": "pcre", "fun": "test.arg", "arg": {"a": [1]}})),
+        local(json!({"timeout": "", "ret": [], "jid": ""})),
         local(json!({"tgt": "role|db", "tgt_type": "grain", "delimiter": "|"})),
         local(json!({"fun": "test.arg", "arg": ["007", "n=007", {"__kwarg__": true, "k": 1}], "kwarg": null})),
         local(json!({"fun": ["test.false", "test.echo"], "arg": [[], ["é"]], "full_return": true})),
