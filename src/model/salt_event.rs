@@ -9,6 +9,8 @@ use super::{
 
 /// What Salt puts in the place of a value that is above `max_event_size`.
 const TRIMMED: &str = "VALUE_TRIMMED";
+/// How the return of a runner or a wheel function begins that raised a `TypeError`. Salt calls that a success.
+const WRONG_ARGUMENTS: &str = "\nPassed invalid arguments: ";
 
 /// What the tag of a job's event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -101,7 +103,9 @@ impl JobTag {
         // An orchestration reports its failure inside its return.
         let inner_retcode = if self.client == Client::Runner { value["retcode"].as_i64() } else { None };
         let retcode = each(&data["retcode"]).filter_map(Value::as_i64).chain(inner_retcode).find(|code| *code != 0);
-        let success = retcode.is_none() && !each(&data["success"]).any(|success| success == false);
+        let was_miscalled =
+            self.client != Client::Local && value.as_str().is_some_and(|text| text.starts_with(WRONG_ARGUMENTS));
+        let success = retcode.is_none() && !was_miscalled && !each(&data["success"]).any(|success| success == false);
 
         let mut extra = Map::new();
         if let Some(out) = data.get("out") {

@@ -168,6 +168,8 @@ async fn a_function_that_raises_or_does_not_exist_fails_its_job(salt: &Salt) {
     for (client, call, cause) in [
         ("runner", call("error.error", json!(["name=Exception", "message=on purpose"])), "on purpose"),
         ("runner", call("no.such", json!([])), "not available"),
+        ("runner", call("test.sleep", json!([0, 1])), "invalid arguments"),
+        ("wheel", call("key.list_all", json!(["typo=1"])), "invalid arguments"),
         ("wheel", call("no.such", json!([])), "no.such"),
         ("local", local("web1", "no.such", json!([])), "not available"),
     ] {
@@ -188,6 +190,7 @@ async fn a_keyword_that_a_runner_does_not_take_is_dropped_on_salt_apis_routes_al
         assert_eq!((&job["status"], &job["kwarg"]), (&json!("succeeded"), passed), "{job}");
     }
     let native = run(&admin, "runner", json!({"fun": "test.sleep", "kwarg": kwarg})).await;
+    assert_eq!(native["status"], "failed");
     assert!(native["results"].to_string().contains("unexpected keyword argument 'tgt'"), "{native}");
     assert_eq!(listed(&admin, "fun=salt.cmd").await, [] as [Value; 0]);
 }
