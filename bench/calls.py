@@ -40,10 +40,15 @@ def _race(
             "/": partial(lowstate_call, gateway.api),
             native_call[0]: partial(native_call[1], gateway.api),
         }
-        theirs = {BARE: partial(bare_call, bare)} | {p.name: partial(lowstate_call, p.api) for p in peers}
+        theirs = {peer.name: partial(lowstate_call, peer.api) for peer in peers}
         servers = dict.fromkeys(ours, gateway.part) | {peer.name: peer.part for peer in peers}
-        taken = medians(ours | theirs, rounds, partial(_alone, servers, bare))
-    return {route: taken[route] for route in ours}, {name: taken[name] for name in theirs}
+        slow = medians(theirs, rig.size(21, 2), partial(_alone, servers, bare))
+        for peer in peers:
+            peer.part.kill()
+        # One call differs from the next by more than the target allows, so this pair needs many rounds.
+        servers = dict.fromkeys(ours, gateway.part)
+        taken = medians(ours | {BARE: partial(bare_call, bare)}, rounds, partial(_alone, servers, bare))
+    return {route: taken[route] for route in ours}, {BARE: taken[BARE], **slow}
 
 
 @contextlib.contextmanager
@@ -61,7 +66,7 @@ def _alone(servers: Mapping[str, Part], bare: Bare, contender: str) -> Iterator[
 
 def ping(rig: Rig) -> Iterator[Row]:
     ours, theirs = _race(
-        rig, rig.size(31, 2), lambda bare: bare.ping(MINION), lowstate_ping, ("/v1/local", native_ping)
+        rig, rig.size(201, 2), lambda bare: bare.ping(MINION), lowstate_ping, ("/v1/local", native_ping)
     )
     for route, median in ours.items():
         over = median / theirs[BARE] - 1
@@ -72,7 +77,7 @@ def ping(rig: Rig) -> Iterator[Row]:
 def submit(rig: Rig) -> Iterator[Row]:
     ours, theirs = _race(
         rig,
-        rig.size(21, 2),
+        rig.size(61, 2),
         lambda bare: bare.submit(MINION, "test.ping"),
         lambda api: api.lowstate(client="local_async", **PING)["jid"],
         ("/v1/local/async", lambda api: api.post("/v1/local/async", PING, 202)["jid"]),
