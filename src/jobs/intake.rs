@@ -184,16 +184,15 @@ impl Jobs {
             state.hidden.mask_event(&mut event.data);
         }
         let (mut facts, mut trimmed, mut is_repeat) = (Vec::new(), None, false);
+        // The master announces a job well before it answers the publish, so the commit need not wait for that answer.
+        let opens = tag.stage == Stage::New && !state.is_a_job();
         if tag.stage == Stage::New {
             is_repeat = state.announced || state.job.load.authority == Authority::Submitted;
             state.announced = true;
             if state.job.load.authority < Authority::Announced {
                 facts.push(Record::Load(Arc::new(tag.load(&event.data))));
             }
-            // The reply to a submit tells whom to expect, and only then is there a job to store.
-            if state.role != Role::Opening {
-                facts.push(Record::Minions { jid: tag.jid.clone(), minions: tag.expected(&event.data) });
-            }
+            facts.push(Record::Minions { jid: tag.jid.clone(), minions: tag.expected(&event.data) });
         } else if let Some(mut answer) = tag.answer(&event.data, time) {
             is_repeat = state.job.returns().contains_key(&answer.minion);
             if answer.provisional && source == Source::Engine && !is_repeat && self.engine.traits().outlives_gateway {
@@ -210,7 +209,13 @@ impl Jobs {
         if source != Source::Recalled || !(is_repeat || facts.is_empty()) {
             facts.insert(0, Record::Event(seal(event, time, Some(tag.jid.clone()), state.owner.clone())));
         }
-        state.ticket = self.commit(facts, relayed);
+        if opens {
+            facts.insert(0, Record::Load(state.job.load.clone()));
+        }
+        let ticket = self.commit(facts, relayed || opens);
+        if tag.stage != Stage::Other {
+            state.ticket = ticket;
+        }
         self.end_if_complete(state);
         trimmed
     }

@@ -40,7 +40,7 @@ pub struct State {
     pub completing: HashSet<String>,
     /// Returns as they were before redaction, until the job's own caller takes them.
     pub private: Vec<(String, Json)>,
-    /// Of its latest record.
+    /// Of the latest record that may have changed the job.
     pub ticket: Ticket,
     /// A reply that was made of the job as it is now, for the next poller.
     pub reply: Option<Bytes>,
@@ -50,7 +50,7 @@ pub struct State {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// This replica has sent it to the engine, and does not know yet whether it is a job.
+    /// This replica has sent it to the engine, and has no answer yet.
     Opening,
     /// This replica ends it.
     Driver,
@@ -81,6 +81,11 @@ impl State {
 
     pub fn knows(&self, minion: &str) -> bool {
         self.job.silent().contains(minion) || self.job.returns().contains_key(minion)
+    }
+
+    /// Whether the engine has taken the call. From then on it is stored.
+    pub fn is_a_job(&self) -> bool {
+        self.role != Role::Opening || self.announced
     }
 
     pub fn has_ended(&self) -> bool {

@@ -129,7 +129,7 @@ impl Jobs {
                 Ok(_) => {}
                 Err(EngineError::Unanswered(cause)) => unanswered = Some(cause),
                 Err(error) => {
-                    if is_stored_first {
+                    if is_stored_first || live.state().is_a_job() {
                         self.abandon(&live)
                     } else {
                         self.table.remove(&jid)
@@ -224,15 +224,17 @@ impl Jobs {
         LiveJob::new(Job::new(Arc::new(load)), hidden, Role::Opening)
     }
 
-    /// The engine has taken the call: from here on it is a job.
+    /// The engine has answered that it took the call.
     fn opened(&self, call: &Authorized, live: Arc<LiveJob>, expected: Vec<String>) -> Watch {
         live.update(|state| {
             let jid = state.job.jid().clone();
             audit::call(call, &jid);
             let minions = Record::Minions { jid, minions: expected };
-            state.apply(&minions);
+            let was_stored_by_its_event = state.role == Role::Opening && state.announced;
             state.role = Role::Driver;
-            state.ticket = self.commit(vec![Record::Load(state.job.load.clone()), minions], true);
+            if state.apply(&minions) || !was_stored_by_its_event {
+                state.ticket = self.commit(vec![Record::Load(state.job.load.clone()), minions], true);
+            }
             self.end_if_complete(state);
         });
         Watch::new(self.clone(), live, true)

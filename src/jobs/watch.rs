@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     JobError, Jobs,
-    live::{LiveJob, Role, State},
+    live::{LiveJob, State},
 };
 use crate::{
     auth::Principal,
@@ -28,7 +28,7 @@ impl Jobs {
     pub async fn watch(&self, viewer: &Principal, jid: &Jid) -> Result<Watch, JobError> {
         let visible = |live: &Arc<LiveJob>| {
             let state = live.state();
-            state.role != Role::Opening && viewer.sees(state.owner.as_ref())
+            state.is_a_job() && viewer.sees(state.owner.as_ref())
         };
         let live = self.find(jid).await?.filter(visible).ok_or_else(|| JobError::NotFound(format!("job {jid}")))?;
         Ok(Watch::new(self.clone(), live, false))
