@@ -35,19 +35,17 @@ def _race(
     native_call: tuple[str, Callable[[Api], object]],
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Median times by saltgate's route, and by peer."""
-    with rig.peers() as peers, rig.gateway(on_salt=True) as gateway, rig.bare() as bare:
+    with rig.peers() as peers, rig.bare() as bare:
+        theirs = {peer.name: partial(lowstate_call, peer.api) for peer in peers}
+        slow = medians(theirs, rig.size(21, 2), partial(_alone, {p.name: p.part for p in peers}, bare))
+    # One call differs from the next by more than the target allows, so this pair needs many rounds.
+    with rig.gateway(on_salt=True) as gateway, rig.bare() as bare:
         ours = {
             "/": partial(lowstate_call, gateway.api),
             native_call[0]: partial(native_call[1], gateway.api),
         }
-        theirs = {peer.name: partial(lowstate_call, peer.api) for peer in peers}
-        servers = dict.fromkeys(ours, gateway.part) | {peer.name: peer.part for peer in peers}
-        slow = medians(theirs, rig.size(21, 2), partial(_alone, servers, bare))
-        for peer in peers:
-            peer.part.kill()
-        # One call differs from the next by more than the target allows, so this pair needs many rounds.
-        servers = dict.fromkeys(ours, gateway.part)
-        taken = medians(ours | {BARE: partial(bare_call, bare)}, rounds, partial(_alone, servers, bare))
+        alone = partial(_alone, dict.fromkeys(ours, gateway.part), bare)
+        taken = medians(ours | {BARE: partial(bare_call, bare)}, rounds, alone)
     return {route: taken[route] for route in ours}, {BARE: taken[BARE], **slow}
 
 
