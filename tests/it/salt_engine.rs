@@ -26,6 +26,7 @@ macro_rules! on_both_versions {
 
 on_both_versions!(
     each_client_works_sync_and_async_and_shows_on_the_stream_and_in_the_list,
+    a_job_can_be_read_as_soon_as_it_is_announced,
     jobs_of_the_salt_commands_are_recorded,
     a_function_that_raises_or_does_not_exist_fails_its_job,
     a_keyword_that_a_runner_does_not_take_is_dropped_on_salt_apis_routes_alone,
@@ -145,6 +146,22 @@ async fn each_client_works_sync_and_async_and_shows_on_the_stream_and_in_the_lis
         minions(&run(&webops, "local", local("web*", "test.ping", json!([]))).await, "succeeded"),
         ["web1", "web2"]
     );
+}
+
+async fn a_job_can_be_read_as_soon_as_it_is_announced(salt: &Salt) {
+    let gateway = Gateway::builder().salt(salt).start().await;
+    // This user hears of no jobs but its own.
+    let webops = gateway.salt_user("webops").await;
+    let mut events = webops.events("/v1/events?tag=salt/job/*/new").await;
+    for _ in 0..3 {
+        let on_hearing = async {
+            let event = events.next().await.unwrap();
+            webops.get(&format!("/v1/jobs/{}", jid(event.data()))).await.expect(200)
+        };
+        let (started, read) = tokio::join!(start(&webops, "local", local("web1", "test.ping", json!([]))), on_hearing);
+        assert_eq!([&read["jid"], &read["user"], &read["origin"]], [jid(&started), "webops", "api"]);
+        assert!(read["results"]["web1"].is_object(), "{read}");
+    }
 }
 
 async fn jobs_of_the_salt_commands_are_recorded(salt: &Salt) {
