@@ -1,6 +1,7 @@
 """Ways to take a figure, and to compare two."""
 
 import contextlib
+import random
 import re
 import statistics
 import time
@@ -36,12 +37,12 @@ def medians(
 ) -> dict[str, float]:
     """Each contender's median time, after one round to warm up.
 
-    They take turns, and each round starts with another, so that drift and noise fall on all alike.
+    They take turns in a shuffled order, so that drift and each one's after-effects fall on all alike.
     """
-    names = list(contenders)
+    names, shuffler = list(contenders), random.Random(0)
     samples: dict[str, list[float]] = {name: [] for name in names}
-    for turn in range(rounds + 1):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+    for _ in range(rounds + 1):
+        for name in shuffler.sample(names, len(names)):
             with around(name):
                 samples[name].append(timed(contenders[name]))
     return {name: statistics.median(taken[1:]) for name, taken in samples.items()}
