@@ -70,6 +70,8 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .tls_certs_only(authorities)
             .read_timeout(PATIENCE)
+            // A test that blocks on a Salt command would not see the server close an idle connection, after ten seconds.
+            .pool_idle_timeout(Duration::from_secs(3))
             .build()
             .unwrap();
         Self { http, url: url.to_owned(), token: None }
