@@ -10,6 +10,7 @@ from lab.host import CACHE, LabError, find_program, run
 
 
 class Packages(NamedTuple):
+    # With those whose files must lie beside the program's, which matters where they are only unpacked.
     debian: str
     conda: str | None
 
@@ -23,8 +24,8 @@ PROGRAMS = {
     "etcd": Packages("etcd-server", "etcd"),
     "etcdctl": Packages("etcd-client", "etcd"),
     "haproxy": Packages("haproxy", "haproxy"),
-    "faketime": Packages("faketime", None),
-    "chromium": Packages("chromium", None),
+    "faketime": Packages("faketime libfaketime", None),
+    "chromium": Packages("chromium chromium-common", None),
     "node": Packages("nodejs", "nodejs"),
     "npm": Packages("npm", "nodejs"),
     "openssl": Packages("openssl", "openssl"),
@@ -59,7 +60,7 @@ def install_missing() -> None:
 
 
 def _debian_packages(names: list[str]) -> list[str]:
-    return sorted({PROGRAMS[name].debian for name in names})
+    return sorted({package for name in names for package in PROGRAMS[name].debian.split()})
 
 
 def _install_debs(names: list[str]) -> None:
