@@ -83,7 +83,7 @@ class Load:
         self.calls: list[Call] = []
         self.unchecked: list[Call] = []
         self.complaints: list[str] = []
-        self.is_hanging_up = self.is_resting = False
+        self.is_hanging_up = self.is_resting = self._minion_is_behind = False
         self._seed, self._numbers = seed, itertools.count(1)
         effects.write_text("")
 
@@ -121,7 +121,9 @@ class Load:
             route, has_key, sleeps = dice.choice(routes), dice.random() < 0.5, dice.random() < 0.3
             client, share = dice.choice(self.clients), dice.choice([0, 0.5, 1, 1])
             under_way = [call for call in under_way if not call.is_done]
-            if len(under_way) < most and not self.is_resting:
+            # A job that ends as `no_response` frees its place while the minion still has it to do.
+            room = 1 if self._minion_is_behind and route != POSTED else most
+            if len(under_way) < room and not self.is_resting:
                 call = Call(f"call-{next(self._numbers)}", route, has_key, sleeps)
                 call.hangs_up_at = share if self.is_hanging_up else None
                 self.note(call)
@@ -140,8 +142,10 @@ class Load:
             self._insist(call, client)
             # Waiting for the job keeps a slow minion from falling ever further behind.
             with contextlib.suppress(ConnectionError, http.client.HTTPException):
-                for jid in call.jids if call.route == ASYNC else ():
-                    client.ask(f"/v1/jobs/{jid}?wait=30")
+                for jid in call.jids if call.route != POSTED else ():
+                    results = client.ask(f"/v1/jobs/{jid}?wait=30").body.get("results", {})
+                    if MINION in results:
+                        self._minion_is_behind = "return" not in results[MINION]
         except Exception as error:  # In a thread it would otherwise go unnoticed.
             self.find_wrong(call, repr(error))
         finally:
