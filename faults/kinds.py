@@ -148,8 +148,9 @@ def overload(rig: Rig) -> None:
         warm = rig.replica.memory()
         refused += sum(clients.map(is_refused, range(1200)))
     require(refused, "no call was shed")
-    growth = rig.replica.memory() - warm
-    require(growth < FLAT_BYTES, f"memory grew by {growth >> 20} MiB while {refused} calls were shed")
+    # The calls that were taken may still be on their way to the store, and freed pages go back late.
+    what = f"memory to be back near its {warm >> 20} MiB, after {refused} calls were shed"
+    wait_until(what, lambda: rig.replica.memory() - warm < FLAT_BYTES, 30)
 
 
 class Kind(NamedTuple):
