@@ -16,6 +16,8 @@ PORTS = range(15000, 32000)
 PATIENCE_SECONDS = 300
 
 Argv = Sequence[str | Path]
+# A port of `LOOPBACK`, a Unix socket's path, or another loopback address with a port.
+Address = int | str | tuple[str, int]
 _port_claims: list[socket.socket] = []
 
 
@@ -58,10 +60,9 @@ def free_port() -> int:
             return port
 
 
-def connect(address: int | str) -> socket.socket:
-    """Connect to a loopback port, or to a Unix socket by its path."""
-    if isinstance(address, int):
-        return socket.create_connection((LOOPBACK, address))
+def connect(address: Address) -> socket.socket:
+    if not isinstance(address, str):
+        return socket.create_connection((LOOPBACK, address) if isinstance(address, int) else address)
     stream = socket.socket(socket.AF_UNIX)
     try:
         stream.connect(address)
@@ -71,7 +72,7 @@ def connect(address: int | str) -> socket.socket:
     return stream
 
 
-def accepts(address: int | str) -> bool:
+def accepts(address: Address) -> bool:
     try:
         connect(address).close()
     except OSError:

@@ -1,6 +1,7 @@
 """Installs what the tests and the benchmarks need and the machine lacks. A second run does nothing."""
 
 import fcntl
+import shutil
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +12,16 @@ from lab import programs, salt
 from lab.host import CACHE, LabError, program, run
 
 PROJECT = Path(__file__).resolve().parent.parent
-BESIDE_SALT = ["salt-pepper==0.7.6", "psycopg2-binary", "cherrypy"]
+# pepper imports `pkg_resources`, which later versions of setuptools lack.
+BESIDE_SALT = ["salt-pepper==0.7.6", "setuptools<81", "psycopg2-binary", "cherrypy"]
 TOOLS = ["ruff==0.17.8", "mypy==2.5.0", "schemathesis==4.32.5", "openapi-python-client==0.29.1"]
+LIBRARIES = ["standardwebhooks==1.0.0"]
+# Starting Salt is most of what the tests cost. Its loaders go through each file in a `__pycache__`, so
+# bytecode goes elsewhere, and is compiled on first use. Collecting garbage less often speeds up imports.
+STARTUP = (
+    "import gc, sys; gc.set_threshold(50_000); "
+    "sys.pycache_prefix = {bytecode!r}; sys.dont_write_bytecode = False\n"
+)
 
 
 def once(stamp: Path, wanted: str, what: str, install: Callable[[], object]) -> None:
@@ -23,17 +32,34 @@ def once(stamp: Path, wanted: str, what: str, install: Callable[[], object]) -> 
         stamp.write_text(wanted)
 
 
-def python_environment(folder: Path, requirements: list[str]) -> None:
-    def install() -> None:
-        run([sys.executable, "-m", "venv", folder.resolve()])
-        run([folder / "bin/python", "-m", "pip", "install", "--quiet", "--compile", *requirements])
+def python_environment(folder: Path, requirements: list[str]) -> Path:
+    """Gives the folder of its packages."""
+    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    # A distribution's Python is built with optimisations, which one from pyenv is not.
+    system = Path("/usr/bin", name)
+    run([system if system.exists() else sys.executable, "-m", "venv", "--clear", "--without-pip", folder])
+    pip: list[str | Path] = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    run([*pip, "install", "--quiet", "--no-compile", *requirements])
+    packages = folder / "lib" / name / "site-packages"
+    (packages / "lab.pth").write_text(STARTUP.format(bytecode=str(folder / "bytecode")))
+    return packages
 
-    wanted = " ".join(requirements)
-    once(folder / "installed", wanted, wanted, install)
+
+def salt_environment(version: str) -> None:
+    folder, requirements = salt.environment(version), [f"salt=={version}", *BESIDE_SALT]
+
+    def install() -> None:
+        # Each of Salt's loaders reads the record of every package, to look for entry points.
+        for record in python_environment(folder, requirements).glob("*.dist-info"):
+            if not (record / "entry_points.txt").exists():
+                shutil.rmtree(record)
+
+    once(folder / "installed", f"{requirements} {STARTUP}", " ".join(requirements), install)
 
 
 def tools() -> None:
-    python_environment(CACHE / "tools", TOOLS)
+    install = partial(python_environment, CACHE / "tools", TOOLS + LIBRARIES)
+    once(CACHE / "tools/installed", f"{TOOLS + LIBRARIES} {STARTUP}", " ".join(TOOLS), install)
     for requirement in TOOLS:
         programs.expose(CACHE / "tools/bin" / requirement.partition("==")[0])
 
@@ -51,9 +77,7 @@ def main() -> None:
     with (CACHE / "lock").open("w") as lock, ThreadPoolExecutor() as pool:
         fcntl.flock(lock, fcntl.LOCK_EX)
         steps = [pool.submit(programs_and_npm_packages), pool.submit(tools)]
-        for version in salt.VERSIONS:
-            requirements = [f"salt=={version}", *BESIDE_SALT]
-            steps.append(pool.submit(python_environment, salt.environment(version), requirements))
+        steps += [pool.submit(salt_environment, version) for version in salt.VERSIONS]
         try:
             for step in steps:
                 step.result()

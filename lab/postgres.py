@@ -6,7 +6,7 @@ import signal
 from dataclasses import dataclass, field
 
 from lab.host import LOOPBACK, LabError, free_port, program, run
-from lab.process import Part
+from lab.process import Part, listening_on
 from lab.service import Service
 
 
@@ -15,6 +15,8 @@ class Postgres(Service):
     # Without fsync a commit still survives a killed server; only a benchmark needs the real cost.
     fsync: bool = False
     settings: dict[str, object] = field(default_factory=dict)
+    # Adds the part `pgbouncer`, in session mode, and gives its port in the place of the server's.
+    pgbouncer: bool = False
 
     commands = (*Service.commands, "fresh_database")
 
@@ -46,9 +48,23 @@ class Postgres(Service):
             account,
             stop_signal=signal.SIGINT,  # SIGTERM would wait for every client to leave.
         )
+        if self.pgbouncer:
+            self._add_pgbouncer(account)
+
+    def _add_pgbouncer(self, account: pwd.struct_passwd | None) -> None:
+        server, self.port = self.port, free_port()
+        users = self.write("pgbouncer.users", '"postgres" ""\n')
+        config = self.write(
+            "pgbouncer.ini",
+            f"[databases]\n* = host={LOOPBACK} port={server}\n"
+            f"[pgbouncer]\nlisten_addr = {LOOPBACK}\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"pool_mode = session\nauth_type = trust\nauth_file = {users}\n",
+        )
+        log = self.root / "pgbouncer.log"
+        self.parts["pgbouncer"] = Part([program("pgbouncer"), config], log, listening_on(self.port), account)
 
     def __exit__(self, *_: object) -> None:
-        for part in self.parts.values():
+        for part in reversed(self.parts.values()):
             part.stop(signal.SIGQUIT)  # As quick as a kill, and frees the System V segment.
         super().__exit__()
 

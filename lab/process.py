@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from lab.host import Argv, LabError, accepts, wait_until
+from lab.host import Address, Argv, LabError, accepts, wait_until
 
 PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS = 20
@@ -23,10 +23,15 @@ class Process(NamedTuple):
     group: int
 
 
+def _stat(entry: Path) -> list[bytes]:
+    """The fields after the name, for a process or a thread in /proc."""
+    return (entry / "stat").read_bytes().rpartition(b")")[2].split()
+
+
 def _living() -> Iterator[Process]:
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            state, parent, group = (entry / "stat").read_bytes().rpartition(b")")[2].split()[:3]
+            state, parent, group = _stat(entry)[:3]
             if state != b"Z":
                 yield Process(int(entry.name), int(parent), int(group))
 
@@ -51,11 +56,22 @@ def send(pids: Iterable[int], number: signal.Signals) -> None:
             os.kill(pid, number)
 
 
+def _is_stopped(pid: int) -> bool:
+    """A thread that is held in the kernel counts, since it stops on its way out."""
+    with contextlib.suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                if _stat(thread)[0] in (b"R", b"S"):
+                    return False
+    return True
+
+
 def _freeze(find: Callable[[], set[int]]) -> set[int]:
     """Stop processes until none is left that could fork another."""
     frozen: set[int] = set()
     while fresh := find() - frozen:
         send(fresh, signal.SIGSTOP)
+        wait_until("processes to stop", lambda: all(map(_is_stopped, fresh)))
         frozen |= fresh
     return frozen
 
@@ -123,7 +139,9 @@ class Part:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                # Not a session of its own: Linux gives each session an equal share of the CPU, which
+                # would leave one share to all the gateways under test.
+                process_group=0,
                 user=self.account.pw_uid if self.account else None,
                 group=self.account.pw_gid if self.account else None,
             )
@@ -159,6 +177,6 @@ class Part:
         send(self.pids(), signal.SIGCONT)
 
 
-def listening_on(*addresses: int | str) -> Callable[[Part], bool]:
+def listening_on(*addresses: Address) -> Callable[[Part], bool]:
     """A readiness check: each of these ports or sockets takes a connection."""
     return lambda _: all(map(accepts, addresses))

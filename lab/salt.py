@@ -1,11 +1,14 @@
-"""A Salt master with its minions and salt-api. The parts are `master`, each minion's id, and `api`.
+"""A Salt master with its minions and salt-api. The parts are `master`, each minion's id, and `api`,
+and where they are asked for, `syndic` and `sshd`.
 
 Logins use the eauth `file`, and a password is the user's name followed by `-pw`. `admin` may do anything,
 `webops` may run `test.*` and `grains.*` on `web*`, and `nobody` has no permissions.
 """
 
+import itertools
 import os
 import pwd
+import shutil
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +17,12 @@ from typing import Any
 from lab.host import CACHE, LOOPBACK, LabError, free_port, program, run, wait_until
 from lab.process import Part, listening_on
 from lab.service import Service
+from lab.sshd import add_sshd
 
 VERSIONS = ("3008.4", "3006.29")
 USERS = ("admin", "webops", "nobody")
 CLIENTS = "local local_async local_batch local_subset runner runner_async wheel wheel_async"
+SYNDIC = "syndic1"
 IPC_PORTS = ("tcp_master_pub_port", "tcp_master_pull_port", "tcp_master_publish_pull", "tcp_master_workers")
 
 Config = dict[str, Any]
@@ -51,6 +56,16 @@ class Salt(Service):
     minion_config: dict[str, Config] = field(default_factory=dict)
     # By path in the scratch folder: `states/x.sls`, `pillar/top.sls`, `etc/master.d/x.conf`.
     files: dict[str, str] = field(default_factory=dict)
+    # The peers of a cluster each need a loopback address of their own.
+    address: str = LOOPBACK
+    # The `publish_port` and `ret_port` of a master with `order_masters`, under which to run a syndic.
+    syndic_of: Config = field(default_factory=dict)
+    # Another lab's folder. A minion takes several masters only if they have one key.
+    master_key_from: str = ""
+    # By minion, the `ADDRESS:RET_PORT` of one more master.
+    second_masters: dict[str, str] = field(default_factory=dict)
+    # Names in the roster for an sshd that the lab runs. Nothing listens for one that begins with `dead`.
+    ssh_hosts: list[str] = field(default_factory=list)
 
     def prepare(self) -> None:
         self.bin = environment(self.version) / "bin"
@@ -64,6 +79,10 @@ class Salt(Service):
         self._add_master()
         self._add_minions()
         self._add_apis()
+        if self.syndic_of:
+            self._add_syndic()
+        if self.ssh_hosts:
+            add_sshd(self, self.ssh_hosts, self.bin)
         for path, content in self.files.items():
             self.write(path, content)
 
@@ -72,6 +91,7 @@ class Salt(Service):
             "bin": self.bin,
             "config_dir": self.config_dir,
             "ret_port": self.config["ret_port"],
+            "publish_port": self.config["publish_port"],
             "event_pull": self.event_address("pull"),
             "api_urls": [f"http://{LOOPBACK}:{port}" for port in self.api_ports.values()],
         }
@@ -85,12 +105,20 @@ class Salt(Service):
     def start(self, *names: str) -> None:
         survivors = [name for name in self.minions if self.parts[name].running]
         master_was_down = not self.parts["master"].running
+        for name in set(self.minions) - set(survivors):
+            # Salt takes a killed minion that has yet to be reaped for one that still runs.
+            for file in (self.root / name).glob("var/run/*.pid"):
+                file.unlink()
         super().start(*names)
         if survivors and master_was_down and self.parts["master"].running:
-            wait_until("the minions to find the master again", lambda: self._answer(survivors))
+            # A ping is lost until a minion is back, and a busy minion needs time to answer.
+            timeouts = itertools.count(3, 3)
+            wait_until(
+                "the minions to find the master again", lambda: self._answer(survivors, next(timeouts))
+            )
 
-    def _answer(self, minions: list[str]) -> bool:
-        ping = ["-c", str(self.config_dir), "--out=txt", "--timeout=3", "-L", ",".join(minions), "test.ping"]
+    def _answer(self, minions: list[str], seconds: int) -> bool:
+        ping = ["-c", str(self.config_dir), "--out=txt", f"-t{seconds}", "-L", ",".join(minions), "test.ping"]
         done = subprocess.run([self.bin / "salt", *ping], stdin=subprocess.DEVNULL, capture_output=True)
         return done.stdout.count(b": True") == len(minions)
 
@@ -108,10 +136,11 @@ class Salt(Service):
             "admin": [".*", "@runner", "@wheel", "@jobs"],
             "webops": [{"web*": ["test.*", "grains.*"]}],
         }
+        above = self.syndic_of.get("ret_port")
         return {
             **self._common_config("master"),
             **{setting: free_port() for setting in ("publish_port", "ret_port", *IPC_PORTS)},
-            "interface": LOOPBACK,
+            "interface": self.address,
             "ipc_mode": self.ipc_mode,
             "worker_threads": 3,
             "auto_accept": True,
@@ -120,6 +149,7 @@ class Salt(Service):
             "nodegroups": {"frontend": "L@web1,web2"},
             "netapi_enable_clients": CLIENTS.split(),
             "external_auth": {"file": {"^filename": "$LAB/etc/users", **permissions}},
+            **({"syndic_master": LOOPBACK, "syndic_master_port": above} if above else {}),
             **self.master_config,
         }
 
@@ -131,7 +161,16 @@ class Salt(Service):
 
     def _add_master(self) -> None:
         self.write("etc/master", self._config_with_api(self.apis[0]) if self.apis else self.config)
-        doors = [self.config["ret_port"], self.event_address("pub"), self.event_address("pull")]
+        if self.master_key_from:
+            keys = "master/etc/salt/pki/master"
+            (self.root / keys).mkdir(parents=True)
+            for name in ("master.pem", "master.pub"):
+                shutil.copy(Path(self.master_key_from, keys, name), self.root / keys)
+        doors = [
+            (self.address, self.config["ret_port"]),
+            self.event_address("pub"),
+            self.event_address("pull"),
+        ]
         self.parts["master"] = Part(
             [self.bin / "salt-master", "-c", self.config_dir],
             self.root / "master.log",
@@ -150,12 +189,13 @@ class Salt(Service):
                 **self._common_config(name),
                 **IMPATIENT_MINION,
                 "id": name,
-                "master": LOOPBACK,
+                "master": self.address,
                 "master_port": self.config["ret_port"],
                 "publish_port": self.config["publish_port"],
                 "sock_dir": "/run",  # Below root_dir; a socket's path has little room.
                 "log_level": "info",
                 "grains": {"role": name.rstrip("0123456789")},
+                **self._both_masters(name),
                 **self.minion_config.get(name, {}),
             }
             self.parts[name] = Part(
@@ -163,6 +203,27 @@ class Salt(Service):
                 self.root / f"{name}.log",
                 lambda part: "Minion is ready to receive requests" in part.output(),
             )
+
+    def _both_masters(self, minion: str) -> Config:
+        if minion not in self.second_masters:
+            return {}
+        masters = [self.second_masters[minion], f"{self.address}:{self.config['ret_port']}"]
+        # With this `publish_port`, a minion takes the one that each master tells it.
+        return {"master": masters, "publish_port": 4506}
+
+    def _add_syndic(self) -> None:
+        config = {
+            **self._common_config("master"),
+            **IMPATIENT_MINION,
+            "id": SYNDIC,
+            "publish_port": self.syndic_of["publish_port"],
+        }
+        self.write("etc/minion", config)
+        self.parts["syndic"] = Part(
+            [self.bin / "salt-syndic", "-c", self.config_dir, "--log-level=info"],
+            self.root / "syndic.log",
+            lambda part: "Syndic successfully connected to" in part.output(),
+        )
 
     def _add_apis(self) -> None:
         for api, port in self.api_ports.items():
