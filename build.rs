@@ -1,4 +1,5 @@
 fn main() {
-    // `sqlx::migrate!` embeds this folder, and cannot tell cargo about a new file in it.
+    // `include_dir!` embeds these folders, and cannot tell cargo about a new file in one.
     println!("cargo:rerun-if-changed=migrations");
+    println!("cargo:rerun-if-changed=src/http/ui/assets");
 }

@@ -251,6 +251,7 @@ paths:
       tags:
       - operations
       summary: Whether the process is alive
+      description: It is 503 once a background task has panicked. Restart saltgate then.
       operationId: healthz
       responses:
         "200":
@@ -329,7 +330,8 @@ paths:
       summary: Fire `salt/netapi/hook/PATH`
       description: |-
         The event's data is `{body, post, headers}`: the body as text and as a value, and the headers without credentials.
-        With the master's `webhook_disable_auth` it takes no token.
+        Its `_sender` names you. saltgate's own users and keys, and OIDC users, need the permission `@events`.
+        With the master's `webhook_disable_auth` it takes no token, and has no `_sender`.
       operationId: salt_api_hook
       parameters:
       - name: path
@@ -1433,14 +1435,463 @@ paths:
         "503":
           $ref: "#/components/responses/Error503"
       security: []
+  /v1/actions:
+    get:
+      tags:
+      - actions
+      summary: List actions
+      operationId: list_actions
+      parameters:
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Those that you may run, by name. An admin gets all.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ActionPage"
+              example:
+                items:
+                - name: check-web
+                  user: admin
+                  eauth: local
+                  master: east
+                  saved_at: "2026-12-25T04:08:56.120000Z"
+                  may_run: true
+                  description: Check a web server
+                  parameters:
+                    host:
+                      pattern: web[0-9]+
+                  call:
+                    tgt:
+                      get_param: host
+                    fun: test.ping
+                next: null
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/actions/{name}":
+    get:
+      tags:
+      - actions
+      summary: Look up an action
+      operationId: get_action
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: check-web
+      responses:
+        "200":
+          description: The action.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Action"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    put:
+      tags:
+      - actions
+      summary: Save an action
+      description: >-
+        It takes the right `admin`, and the right to make the call. A 422 lists every
+        problem in `errors`.
+      operationId: save_action
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: check-web
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ActionRequest"
+          application/yaml:
+            schema:
+              $ref: "#/components/schemas/ActionRequest"
+        required: true
+      responses:
+        "200":
+          description: It was replaced.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Action"
+        "201":
+          description: It is new.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Action"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    delete:
+      tags:
+      - actions
+      summary: Remove an action
+      description: It takes the right `admin`.
+      operationId: remove_action
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: check-web
+      responses:
+        "204":
+          description: It is gone. Its jobs stay.
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/actions/{name}/run":
+    post:
+      tags:
+      - actions
+      summary: Run an action
+      description: >-
+        It takes the right `run.NAME`. The call goes by its saver's rights and through
+        the rules, and the job is yours.
+      operationId: run_action
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: check-web
+      - name: wait
+        in: query
+        description: As the body's `wait`, where that is not given.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Seconds"
+      - name: Idempotency-Key
+        in: header
+        description: >-
+          A repeat with this key, for a day and on any replica, gets the first request's
+          job and runs nothing.
+        required: false
+        schema:
+          type: string
+          maxLength: 255
+          minLength: 1
+          pattern: ^[ -~]+$
+      requestBody:
+        content:
+          application/json:
+            schema:
+              oneOf:
+              - $ref: "#/components/schemas/ActionRun"
+              - type: "null"
+            example:
+              parameters:
+                host: web1
+      responses:
+        "200":
+          description: The finished job, whether it succeeded or not.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "202":
+          description: "The job so far: it has not ended within `wait`, or it waits for an approval."
+          headers:
+            Location:
+              schema:
+                type: string
+              description: Where the job is.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+        "504":
+          $ref: "#/components/responses/Error504"
+        "507":
+          $ref: "#/components/responses/Error507"
+  "/v1/actions/{name}/runs":
+    get:
+      tags:
+      - actions
+      summary: List what became of a schedule's times
+      operationId: list_runs
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: check-web
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Newest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RunPage"
+              example:
+                next: null
+                items:
+                - due_at: "2026-12-25T02:30:00.000000Z"
+                  outcome: started
+                  at: "2026-12-25T02:30:00.012000Z"
+                  jid: "20261225023000004000"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/approvals:
+    get:
+      tags:
+      - rollouts
+      summary: List what waits for you
+      operationId: list_approvals
+      parameters:
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          description: The jobs that you could approve or confirm now, newest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ApprovalPage"
+              example:
+                items: []
+                next: null
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/audit:
+    get:
+      tags:
+      - administration
+      summary: Read the audit trail
+      description: "It takes the right `audit`. With `Accept: text/csv` it is a table of all records that pass the filters."
+      operationId: read_audit
+      parameters:
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      - name: user
+        in: query
+        description: A name under any eauth, or `EAUTH:NAME`.
+        required: false
+        schema:
+          type: string
+      - name: what
+        in: query
+        description: Such as `login`, `call`, `refusal`, `approved` or `add key`.
+        required: false
+        schema:
+          type: string
+      - name: minion
+        in: query
+        description: Only the calls that were for this minion.
+        required: false
+        schema:
+          type: string
+      - name: jid
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/Jid"
+      - name: since
+        in: query
+        description: At this time or later.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Timestamp"
+      - name: until
+        in: query
+        description: Before this time.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Timestamp"
+      responses:
+        "200":
+          description: Newest first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AuditPage"
+              example:
+                next: null
+                items:
+                - id: 00065b6f2a1c9d40c1d2e3f405162738
+                  at: "2026-12-25T04:08:56.123456Z"
+                  what: call
+                  user: ann
+                  eauth: oidc
+                  from: "192.0.2.7"
+                  subject: state.apply
+                  jid: "20261225040856123456"
+                  approved_by:
+                  - oidc:bob
+                  detail:
+                    client: local
+                    tgt: web*
+                    tgt_type: glob
+                    master: east
+            text/csv:
+              schema:
+                type: string
+              example: at,what,user,eauth,from,subject,jid,approved_by,detail
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/events:
     get:
       tags:
       - events
       summary: Follow events
       description: >-
-        Each `data:` is `{tag, data}`. A `saltgate/stream/gap` event says that some may
-        be missing.
+        Each `data:` is `{tag, data, master}`. A `saltgate/stream/gap` event says that
+        some may be missing.
       operationId: follow_events
       parameters:
       - name: tag
@@ -1451,6 +1902,12 @@ paths:
           type: array
           items:
             type: string
+      - name: master
+        in: query
+        description: Only the events of this master.
+        required: false
+        schema:
+          type: string
       - name: Last-Event-ID
         in: header
         description: Go on after this event.
@@ -1460,6 +1917,11 @@ paths:
       responses:
         "200":
           description: The events that you may see.
+          headers:
+            Stream-Start-Id:
+              schema:
+                type: string
+              description: The `Last-Event-ID` to resume with, until an event has come.
           content:
             text/event-stream:
               schema:
@@ -1482,10 +1944,22 @@ paths:
       tags:
       - events
       summary: Fire an event
-      description: >-
-        It takes the permission `@events`. On a Salt master the event goes onto the
-        master's own bus, so reactors see it.
+      description: |-
+        It takes the permission `@events`. On a Salt master the event goes onto the master's own bus, so reactors see it.
+        saltgate adds `_sender` to its data, with your `user` and `eauth`.
       operationId: fire_event
+      parameters:
+      - name: Idempotency-Key
+        in: header
+        description: >-
+          A repeat with this key, for a day and on any replica, gets the first request's
+          job and runs nothing.
+        required: false
+        schema:
+          type: string
+          maxLength: 255
+          minLength: 1
+          pattern: ^[ -~]+$
       requestBody:
         content:
           application/json:
@@ -1507,6 +1981,8 @@ paths:
           $ref: "#/components/responses/Error403"
         "408":
           $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
         "413":
           $ref: "#/components/responses/Error413"
         "415":
@@ -1519,11 +1995,239 @@ paths:
           $ref: "#/components/responses/Error503"
         "504":
           $ref: "#/components/responses/Error504"
+  /v1/fleet:
+    get:
+      tags:
+      - minions
+      summary: Count minions
+      operationId: count_minions
+      parameters:
+      - name: by
+        in: query
+        description: >-
+          Count the minions by this grain, such as `os` or `os_info:id`. It takes the
+          right to run `grains.items`.
+        required: false
+        schema:
+          type: string
+      - name: limit
+        in: query
+        description: The most groups.
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: tgt
+        in: query
+        description: Only the minions that a call with this target would go to.
+        required: false
+        schema:
+          type: string
+      - name: tgt_type
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/TargetType"
+      - name: master
+        in: query
+        description: Only this master's minions.
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
+      - name: presence
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/Presence"
+      - name: health
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/MinionHealth"
+      - name: seen_before
+        in: query
+        description: Last heard before this time, or never.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Timestamp"
+      - name: search
+        in: query
+        description: Any part of the id, in any letter case.
+        required: false
+        schema:
+          type: string
+      - name: grain
+        in: query
+        description: "With `value`: only the minions whose grain has exactly that value, as `/v1/fleet` groups them."
+        required: false
+        schema:
+          type: string
+      - name: value
+        in: query
+        required: false
+        schema:
+          type: string
+      - name: state
+        in: query
+        description: The id of a state that failed or drifted in the last highstate.
+        required: false
+        schema:
+          type: string
+      - name: sls
+        in: query
+        description: The SLS of such a state.
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Those that you may reach, by presence, by health and by a grain.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/FleetSummary"
+              example:
+                total: 3
+                undecided: 0
+                presence:
+                  up: 2
+                  down: 1
+                  unknown: 0
+                health:
+                  in_sync: 1
+                  drifted: 0
+                  failed: 1
+                  unknown: 1
+                groups:
+                - value: Debian-12
+                  count: 2
+                - value: Debian-11
+                  count: 1
+                total_groups: 2
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/fleet/states:
+    get:
+      tags:
+      - minions
+      summary: List the states that fail or drift
+      operationId: list_failing_states
+      parameters:
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: tgt
+        in: query
+        description: Only the minions that a call with this target would go to.
+        required: false
+        schema:
+          type: string
+      - name: tgt_type
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/TargetType"
+      - name: master
+        in: query
+        description: Only this master's minions.
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
+      - name: presence
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/Presence"
+      - name: health
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/MinionHealth"
+      - name: seen_before
+        in: query
+        description: Last heard before this time, or never.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Timestamp"
+      - name: search
+        in: query
+        description: Any part of the id, in any letter case.
+        required: false
+        schema:
+          type: string
+      - name: grain
+        in: query
+        description: "With `value`: only the minions whose grain has exactly that value, as `/v1/fleet` groups them."
+        required: false
+        schema:
+          type: string
+      - name: value
+        in: query
+        required: false
+        schema:
+          type: string
+      - name: state
+        in: query
+        description: The id of a state that failed or drifted in the last highstate.
+        required: false
+        schema:
+          type: string
+      - name: sls
+        in: query
+        description: The SLS of such a state.
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          description: From each minion's last highstate, if you may see that job. Failures come first.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/FailingStates"
+              example:
+                items:
+                - status: failed
+                  sls: web
+                  id: nginx
+                  count: 1
+                  minions:
+                  - web1
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/jobs:
     get:
       tags:
       - jobs
       summary: List jobs, newest first
+      description: >-
+        With a glob or a `result`, a page may be short, or even empty, and still have a
+        `next`.
       operationId: list_jobs
       parameters:
       - name: limit
@@ -1548,16 +2252,22 @@ paths:
           $ref: "#/components/schemas/JobStatus"
       - name: fun
         in: query
-        description: The function's whole name.
+        description: A function's name, or a glob.
         required: false
         schema:
           type: string
       - name: minion
         in: query
-        description: A minion that was expected, or that answered.
+        description: A minion that was expected, or that answered; or a glob.
         required: false
         schema:
           type: string
+      - name: result
+        in: query
+        description: That minion's own result, where `status` is the whole job's.
+        required: false
+        schema:
+          $ref: "#/components/schemas/ResultStatus"
       - name: user
         in: query
         required: false
@@ -1573,6 +2283,12 @@ paths:
         required: false
         schema:
           $ref: "#/components/schemas/Origin"
+      - name: master
+        in: query
+        description: Of this master, alone or among several.
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
       - name: since
         in: query
         description: Started at this time or later.
@@ -1597,6 +2313,7 @@ paths:
                 - jid: "20261225040856123456"
                   client: local
                   origin: api
+                  master: east
                   user: admin
                   eauth: local
                   fun: test.ping
@@ -1644,19 +2361,112 @@ paths:
         required: false
         schema:
           $ref: "#/components/schemas/Seconds"
+      - name: results
+        in: query
+        description: With `false`, the job comes without its `results`.
+        required: false
+        schema:
+          type: boolean
       responses:
         "200":
           description: The job, ended or not.
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/Job"
+                anyOf:
+                - $ref: "#/components/schemas/Job"
+                - $ref: "#/components/schemas/JobOutline"
+              example:
+                jid: "20261225040856123456"
+                client: local
+                origin: api
+                master: east
+                user: admin
+                eauth: local
+                fun: test.ping
+                arg: []
+                kwarg: {}
+                tgt: "*"
+                tgt_type: glob
+                metadata: {}
+                status: failed
+                started_at: "2026-12-25T04:08:56.123456Z"
+                ended_at: "2026-12-25T04:09:11.204800Z"
+                counts:
+                  total: 2
+                  pending: 0
+                  succeeded: 1
+                  failed: 0
+                  no_response: 1
+                  cancelled: 0
+                results:
+                  db1:
+                    status: no_response
+                    reason: The minion did not answer, so it may or may not have run the job.
+                  web1:
+                    status: succeeded
+                    return: true
+                    retcode: 0
+                    ended_at: "2026-12-25T04:08:56.204800Z"
         "401":
           $ref: "#/components/responses/Error401"
         "403":
           $ref: "#/components/responses/Error403"
         "404":
           $ref: "#/components/responses/Error404"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/jobs/{jid}/approve":
+    post:
+      tags:
+      - rollouts
+      summary: Approve a job
+      description: |-
+        It takes the right `approve` and the right to make the call, and you may not be its requester. Where no rule asks
+        for an approval, the requester confirms their own preview in this way.
+      operationId: approve_job
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      requestBody:
+        content:
+          application/json:
+            schema:
+              oneOf:
+              - $ref: "#/components/schemas/Decision"
+              - type: "null"
+            example:
+              comment: as agreed
+      responses:
+        "200":
+          description: The job, which starts once it has all of its approvals.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
         "422":
           $ref: "#/components/responses/Error422"
         "429":
@@ -1753,6 +2563,568 @@ paths:
           $ref: "#/components/responses/Error429"
         "503":
           $ref: "#/components/responses/Error503"
+  "/v1/jobs/{jid}/pause":
+    post:
+      tags:
+      - rollouts
+      summary: Pause a rollout
+      description: >-
+        No further minion starts, and those at work finish. It takes what a cancel
+        takes.
+      operationId: pause_job
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      responses:
+        "200":
+          description: The job, paused.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/jobs/{jid}/plan":
+    get:
+      tags:
+      - rollouts
+      summary: What a preview would change
+      description: Minions with equal plans are one item, and the largest comes first.
+      operationId: get_plan
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: integer
+          format: int32
+          minimum: 0
+      responses:
+        "200":
+          description: A page of the plans.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PlanPage"
+              example:
+                next: null
+                items:
+                - count: 2
+                  minions:
+                  - web1
+                  - web2
+                  jid: "20261225040856123456"
+                  states:
+                    file_|-motd_|-/etc/motd_|-managed:
+                      result: null
+                      comment: The file /etc/motd is set to be changed
+                      changes:
+                        diff: |
+                          -old
+                          +new
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/jobs/{jid}/reject":
+    post:
+      tags:
+      - rollouts
+      summary: Reject a job
+      description: Whoever could approve it may, and so may its requester.
+      operationId: reject_job
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      requestBody:
+        content:
+          application/json:
+            schema:
+              oneOf:
+              - $ref: "#/components/schemas/Decision"
+              - type: "null"
+            example:
+              comment: as agreed
+      responses:
+        "200":
+          description: The job, cancelled.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+        "504":
+          $ref: "#/components/responses/Error504"
+  "/v1/jobs/{jid}/results":
+    get:
+      tags:
+      - jobs
+      summary: List a job's results
+      operationId: list_results
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      - name: status
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/ResultStatus"
+      - name: minion
+        in: query
+        description: A result's name, or a glob.
+        required: false
+        schema:
+          type: string
+          maxLength: 1024
+      responses:
+        "200":
+          description: A page of them, by minion.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ResultPage"
+              example:
+                next: null
+                items:
+                - minion: web1
+                  status: succeeded
+                  return: true
+                  retcode: 0
+                  ended_at: "2026-12-25T04:08:56.204800Z"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/jobs/{jid}/resume":
+    post:
+      tags:
+      - rollouts
+      summary: Resume a rollout
+      description: For someone else's you need the right to make its call.
+      operationId: resume_job
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      responses:
+        "200":
+          description: The job, going on.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/jobs/{jid}/retry":
+    post:
+      tags:
+      - rollouts
+      summary: Retry a job where it did not succeed
+      description: The new job is your own, and goes by your rights and the present rules.
+      operationId: retry_job
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      - name: Idempotency-Key
+        in: header
+        description: >-
+          A repeat with this key, for a day and on any replica, gets the first request's
+          job and runs nothing.
+        required: false
+        schema:
+          type: string
+          maxLength: 255
+          minLength: 1
+          pattern: ^[ -~]+$
+      responses:
+        "202":
+          description: The new job as it started.
+          headers:
+            Location:
+              schema:
+                type: string
+              description: Where the job is.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+        "504":
+          $ref: "#/components/responses/Error504"
+        "507":
+          $ref: "#/components/responses/Error507"
+  "/v1/jobs/{jid}/rollout":
+    get:
+      tags:
+      - rollouts
+      summary: A rollout's waves and budget
+      operationId: get_rollout
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      responses:
+        "200":
+          description: Where each minion is.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Rollout"
+              example:
+                total: 3
+                failures: 0
+                max_failures: 0
+                may_approve: false
+                groups:
+                - wave: 1
+                  stage: checking
+                  count: 1
+                  minions:
+                  - web1
+                - wave: null
+                  stage: waiting
+                  count: 2
+                  minions:
+                  - web2
+                  - web3
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/jobs/{jid}/take-over":
+    post:
+      tags:
+      - rollouts
+      summary: Have a rollout go on by your rights
+      description: >-
+        For one whose requester is gone. It takes the right `admin`, and the right to
+        make its call.
+      operationId: take_over_job
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      responses:
+        "200":
+          description: The job, which stays its requester's.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/keys:
+    get:
+      tags:
+      - administration
+      summary: List the API keys
+      operationId: list_api_keys
+      responses:
+        "200":
+          description: By name.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AccountList"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    post:
+      tags:
+      - administration
+      summary: Add an API key
+      operationId: add_api_key
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/NewKey"
+        required: true
+      responses:
+        "201":
+          description: "Keep its `token` now: it cannot be shown again."
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Account"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/keys/{name}":
+    get:
+      tags:
+      - administration
+      summary: Look up an API key
+      operationId: get_api_key
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: ci
+      responses:
+        "200":
+          description: The account.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Account"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    delete:
+      tags:
+      - administration
+      summary: Remove an API key
+      operationId: remove_api_key
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: ci
+      - name: force
+        in: query
+        description: Do it even if no local user or key is then left with the right `admin`.
+        required: false
+        schema:
+          type: boolean
+      responses:
+        "204":
+          description: It works no more, on any replica.
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    patch:
+      tags:
+      - administration
+      summary: Change an API key
+      description: A field that is left out stays as it is.
+      operationId: change_api_key
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: ci
+      - name: force
+        in: query
+        description: Do it even if no local user or key is then left with the right `admin`.
+        required: false
+        schema:
+          type: boolean
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/KeyChange"
+        required: true
+      responses:
+        "200":
+          description: It holds on every replica.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Account"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/local:
     post:
       tags:
@@ -1761,6 +3133,12 @@ paths:
       description: "It answers the moment that the job ends. With `Accept: text/event-stream` it streams the job's events instead, each return as it comes."
       operationId: run_local
       parameters:
+      - name: wait
+        in: query
+        description: As the body's `wait`, where that is not given.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Seconds"
       - name: Idempotency-Key
         in: header
         description: >-
@@ -1796,7 +3174,7 @@ paths:
                 data: {"tag": "salt/job/20261225040856123456/ret/web1", "data": {"id":"web1","return":true}}
 
         "202":
-          description: "The job so far: it has not ended within `wait`."
+          description: "The job so far: it has not ended within `wait`, or it waits for an approval."
           headers:
             Location:
               schema:
@@ -1920,8 +3298,12 @@ paths:
                 token: eyJhbGciOiJIUzI1NiJ9.e30.c2ln
                 user: admin
                 eauth: local
+                default_master: east
                 perms:
                 - .*
+                is_admin: false
+                rights: []
+                may_call: true
                 expires_at: "2026-12-25T16:08:56.000000Z"
         "400":
           $ref: "#/components/responses/Error400"
@@ -1963,6 +3345,65 @@ paths:
           $ref: "#/components/responses/Error429"
         "503":
           $ref: "#/components/responses/Error503"
+  /v1/masters:
+    get:
+      tags:
+      - minions
+      summary: List masters
+      operationId: list_masters
+      responses:
+        "200":
+          description: Those on which you have any permission, by name. Each is asked how it is now.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Masters"
+              example:
+                items:
+                - name: east
+                  status: up
+                  salt_version: "3008.4"
+                  replicas: 2
+                  minions: 312
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/masters/{name}":
+    delete:
+      tags:
+      - minions
+      summary: Forget a master that is gone for good
+      description: >-
+        Until then it fails its part of each call to `*`. Its jobs stay. It takes the
+        right to run `key.delete` there.
+      operationId: forget_master
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: west
+      responses:
+        "204":
+          description: It is listed no more.
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/me:
     get:
       tags:
@@ -1984,11 +3425,63 @@ paths:
           $ref: "#/components/responses/Error429"
         "503":
           $ref: "#/components/responses/Error503"
+  /v1/me/password:
+    post:
+      tags:
+      - session
+      summary: Change your own password
+      description: For a local user. It ends all of your sessions, and opens a new one.
+      operationId: change_own_password
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/PasswordChange"
+        required: true
+      responses:
+        "200":
+          description: The new session.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Login"
+              example:
+                token: eyJhbGciOiJIUzI1NiJ9.e30.c2ln
+                user: admin
+                eauth: local
+                default_master: east
+                perms:
+                - .*
+                is_admin: false
+                rights: []
+                may_call: true
+                expires_at: "2026-12-25T16:08:56.000000Z"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/minions:
     get:
       tags:
       - minions
       summary: List minions
+      description: "No minion is asked. With `Accept: text/csv` it gives all that pass the filter, as a table."
       operationId: list_minions
       parameters:
       - name: limit
@@ -2008,7 +3501,75 @@ paths:
           type: string
       - name: fun
         in: query
-        description: Show each minion's last job of this function.
+        description: Show each minion's last job of this function, or of each that matches a glob.
+        required: false
+        schema:
+          type: string
+      - name: grains
+        in: query
+        description: Show these grains, joined by commas. It takes the right to run `grains.items`.
+        required: false
+        schema:
+          type: string
+      - name: tgt
+        in: query
+        description: Only the minions that a call with this target would go to.
+        required: false
+        schema:
+          type: string
+      - name: tgt_type
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/TargetType"
+      - name: master
+        in: query
+        description: Only this master's minions.
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
+      - name: presence
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/Presence"
+      - name: health
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/MinionHealth"
+      - name: seen_before
+        in: query
+        description: Last heard before this time, or never.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Timestamp"
+      - name: search
+        in: query
+        description: Any part of the id, in any letter case.
+        required: false
+        schema:
+          type: string
+      - name: grain
+        in: query
+        description: "With `value`: only the minions whose grain has exactly that value, as `/v1/fleet` groups them."
+        required: false
+        schema:
+          type: string
+      - name: value
+        in: query
+        required: false
+        schema:
+          type: string
+      - name: state
+        in: query
+        description: The id of a state that failed or drifted in the last highstate.
+        required: false
+        schema:
+          type: string
+      - name: sls
+        in: query
+        description: The SLS of such a state.
         required: false
         schema:
           type: string
@@ -2022,14 +3583,35 @@ paths:
               example:
                 items:
                 - id: web1
+                  master: east
                   accepted: true
                   last_seen: "2026-12-25T04:08:56.204800Z"
+                  last_heard: "2026-12-25T04:08:56.204800Z"
+                  presence: up
+                  presence_since: "2026-12-25T04:08:56.204800Z"
+                  health: in_sync
+                  grains:
+                    os: Debian
+                  last_state_run:
+                    jid: "20261225040856123456"
+                    ended_at: "2026-12-25T04:08:56.204800Z"
+                    test: false
+                    changed: 2
+                    failed: 0
                   last_jobs:
-                    test.ping:
+                    state.apply:
                       jid: "20261225040856123456"
                       status: succeeded
                       ended_at: "2026-12-25T04:08:56.204800Z"
                 next: null
+                total: 1
+                undecided: 0
+            text/csv:
+              schema:
+                type: string
+              example: |
+                id,master,accepted,presence,presence_since,last_heard,last_seen,health
+                web1,east,true,unknown,,,,unknown
         "401":
           $ref: "#/components/responses/Error401"
         "403":
@@ -2053,19 +3635,38 @@ paths:
         schema:
           type: string
         example: web1
+      - name: master
+        in: query
+        description: The minion of this master, where several have its id.
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
       responses:
         "200":
-          description: The minion, with its last job for each function.
+          description: The minion, with its grains and its last job for each function.
           content:
             application/json:
               schema:
                 $ref: "#/components/schemas/Minion"
               example:
                 id: web1
+                master: east
                 accepted: true
                 last_seen: "2026-12-25T04:08:56.204800Z"
+                last_heard: "2026-12-25T04:08:56.204800Z"
+                presence: up
+                presence_since: "2026-12-25T04:08:56.204800Z"
+                health: in_sync
+                grains:
+                  os: Debian
+                last_state_run:
+                  jid: "20261225040856123456"
+                  ended_at: "2026-12-25T04:08:56.204800Z"
+                  test: false
+                  changed: 2
+                  failed: 0
                 last_jobs:
-                  test.ping:
+                  state.apply:
                     jid: "20261225040856123456"
                     status: succeeded
                     ended_at: "2026-12-25T04:08:56.204800Z"
@@ -2075,10 +3676,52 @@ paths:
           $ref: "#/components/responses/Error403"
         "404":
           $ref: "#/components/responses/Error404"
+        "422":
+          $ref: "#/components/responses/Error422"
         "429":
           $ref: "#/components/responses/Error429"
         "503":
           $ref: "#/components/responses/Error503"
+  /v1/permissions/check:
+    post:
+      tags:
+      - administration
+      summary: Check permissions, and try a call against them
+      description: Nothing runs, and nothing is saved. It takes the right `admin`.
+      operationId: check_permissions
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/PermissionQuestion"
+        required: true
+      responses:
+        "200":
+          description: What is wrong with them, and what they would allow.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PermissionAnswer"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+        "504":
+          $ref: "#/components/responses/Error504"
   /v1/returns:
     post:
       tags:
@@ -2135,6 +3778,109 @@ paths:
           $ref: "#/components/responses/Error503"
         "507":
           $ref: "#/components/responses/Error507"
+  /v1/rules:
+    get:
+      tags:
+      - rules
+      summary: Read the rules
+      operationId: get_rules
+      responses:
+        "200":
+          description: The document, as it was last put. Anyone who is logged in may read it.
+          headers:
+            ETag:
+              schema:
+                type: string
+              description: Its revision, in quotes.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RulesDocument"
+              example:
+                rules:
+                - name: no-wide-shell
+                  when:
+                    fun: cmd.*
+                    more_than: 50
+                  then: deny
+            application/yaml:
+              schema:
+                $ref: "#/components/schemas/RulesDocument"
+              example:
+                rules:
+                - name: no-wide-shell
+                  when:
+                    fun: cmd.*
+                    more_than: 50
+                  then: deny
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    put:
+      tags:
+      - rules
+      summary: Replace the rules
+      description: >-
+        It takes the right `admin`. A document with a mistake is refused whole, with
+        each one in `errors`.
+      operationId: replace_rules
+      parameters:
+      - name: If-Match
+        in: header
+        description: The `ETag` that you read. If the rules have changed since, nothing is done.
+        required: false
+        schema:
+          type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/RulesDocument"
+        required: true
+      responses:
+        "200":
+          description: They hold on this replica now, and on all within a second.
+          headers:
+            ETag:
+              schema:
+                type: string
+              description: The new revision, in quotes.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/RulesDocument"
+              example:
+                rules:
+                - name: no-wide-shell
+                  when:
+                    fun: cmd.*
+                    more_than: 50
+                  then: deny
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "412":
+          $ref: "#/components/responses/Error412"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/runner:
     post:
       tags:
@@ -2143,6 +3889,12 @@ paths:
       description: "It answers the moment that the job ends. With `Accept: text/event-stream` it streams the job's events instead, each return as it comes."
       operationId: run_runner
       parameters:
+      - name: wait
+        in: query
+        description: As the body's `wait`, where that is not given.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Seconds"
       - name: Idempotency-Key
         in: header
         description: >-
@@ -2177,7 +3929,7 @@ paths:
                 data: {"tag": "salt/job/20261225040856123456/ret/web1", "data": {"id":"web1","return":true}}
 
         "202":
-          description: "The job so far: it has not ended within `wait`."
+          description: "The job so far: it has not ended within `wait`, or it waits for an approval."
           headers:
             Location:
               schema:
@@ -2290,6 +4042,12 @@ paths:
         required: false
         schema:
           type: string
+      - name: master
+        in: query
+        description: "Whose minions: your own master's, or else that of the replica which takes the request, unless it is given."
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
       responses:
         "200":
           description: One item for each process of a job that you may see.
@@ -2317,6 +4075,303 @@ paths:
           $ref: "#/components/responses/Error503"
         "504":
           $ref: "#/components/responses/Error504"
+  /v1/sessions/end:
+    post:
+      tags:
+      - administration
+      summary: End a user's sessions
+      description: Of any eauth. They can log in again.
+      operationId: end_sessions
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/SessionsOf"
+        required: true
+      responses:
+        "204":
+          description: No token that they have works any more, on any replica.
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/ssh:
+    post:
+      tags:
+      - calls
+      summary: Run a function on the hosts of a roster, and wait
+      description: "It answers the moment that the job ends. With `Accept: text/event-stream` it streams the job's events instead, each return as it comes."
+      operationId: run_ssh
+      parameters:
+      - name: wait
+        in: query
+        description: As the body's `wait`, where that is not given.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Seconds"
+      - name: Idempotency-Key
+        in: header
+        description: >-
+          A repeat with this key, for a day and on any replica, gets the first request's
+          job and runs nothing.
+        required: false
+        schema:
+          type: string
+          maxLength: 255
+          minLength: 1
+          pattern: ^[ -~]+$
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/SshCall"
+            example:
+              tgt: "*"
+              fun: test.ping
+        required: true
+      responses:
+        "200":
+          description: The finished job, whether it succeeded or not; or its events.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+            text/event-stream:
+              schema:
+                type: string
+              example: |+
+                id: 00065b6f2a1c9d40c1d2e3f405162738
+                data: {"tag": "salt/job/20261225040856123456/ret/web1", "data": {"id":"web1","return":true}}
+
+        "202":
+          description: "The job so far: it has not ended within `wait`, or it waits for an approval."
+          headers:
+            Location:
+              schema:
+                type: string
+              description: Where the job is.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+        "504":
+          $ref: "#/components/responses/Error504"
+        "507":
+          $ref: "#/components/responses/Error507"
+  /v1/ssh/async:
+    post:
+      tags:
+      - calls
+      summary: Start a function on the hosts of a roster
+      operationId: start_ssh
+      parameters:
+      - name: Idempotency-Key
+        in: header
+        description: >-
+          A repeat with this key, for a day and on any replica, gets the first request's
+          job and runs nothing.
+        required: false
+        schema:
+          type: string
+          maxLength: 255
+          minLength: 1
+          pattern: ^[ -~]+$
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/SshCall"
+            example:
+              tgt: "*"
+              fun: test.ping
+        required: true
+      responses:
+        "202":
+          description: The job as it started. It is stored.
+          headers:
+            Location:
+              schema:
+                type: string
+              description: Where the job is.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+        "504":
+          $ref: "#/components/responses/Error504"
+        "507":
+          $ref: "#/components/responses/Error507"
+  /v1/sso:
+    get:
+      tags:
+      - session
+      summary: Tell whether there is single sign-on
+      operationId: sign_on_provider
+      responses:
+        "200":
+          description: Where.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/SignOnProvider"
+        "503":
+          $ref: "#/components/responses/Error503"
+      security: []
+  /v1/sso/begin:
+    post:
+      tags:
+      - session
+      summary: Begin a sign-on
+      operationId: begin_sign_on
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/SignOnRequest"
+        required: true
+      responses:
+        "200":
+          description: Where to go.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/SignOnInvitation"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+      security: []
+  /v1/sso/finish:
+    post:
+      tags:
+      - session
+      summary: Finish a sign-on
+      operationId: finish_sign_on
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/SignOnResult"
+        required: true
+      responses:
+        "200":
+          description: A token, as from `/v1/login`.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Login"
+              example:
+                token: eyJhbGciOiJIUzI1NiJ9.e30.c2ln
+                user: admin
+                eauth: local
+                default_master: east
+                perms:
+                - .*
+                is_admin: false
+                rights: []
+                may_call: true
+                expires_at: "2026-12-25T16:08:56.000000Z"
+        "202":
+          description: The person has not signed on yet.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/SignOnPending"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+      security: []
   /v1/stacks:
     get:
       tags:
@@ -2339,6 +4394,12 @@ paths:
         required: false
         schema:
           type: string
+      - name: master
+        in: query
+        description: Only this master's stacks.
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
       responses:
         "200":
           description: A page of the stacks that you may see, but for those that are deleted.
@@ -2348,10 +4409,12 @@ paths:
                 $ref: "#/components/schemas/StackPage"
               example:
                 items:
-                - name: shop
+                - id: 00065b6f2a1c9d40
+                  name: shop
                   status: CREATE_COMPLETE
                   user: admin
                   eauth: local
+                  master: east
                   created_at: "2026-12-25T04:08:56.120000Z"
                   updated_at: "2026-12-25T04:08:56.310000Z"
                   parameters:
@@ -2477,10 +4540,18 @@ paths:
         example: shop
       - name: wait
         in: query
-        description: Wait this many seconds at most for the end of a create or a delete.
+        description: Wait this many seconds at most for the end of a create, an update or a delete.
         required: false
         schema:
           $ref: "#/components/schemas/Seconds"
+      - name: id
+        in: query
+        description: >-
+          The stack's `id`. If another stack has taken the name since, the answer is 409
+          and nothing is done.
+        required: false
+        schema:
+          type: string
       responses:
         "200":
           description: The stack, in progress or not.
@@ -2494,6 +4565,81 @@ paths:
           $ref: "#/components/responses/Error403"
         "404":
           $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    put:
+      tags:
+      - stacks
+      summary: Update a stack
+      description: >-
+        In the background. What has not changed runs nothing. Only the stack's owner
+        may, and not while it is in progress.
+      operationId: update_stack
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: shop
+      - name: preview
+        in: query
+        description: Tell what it would do, and run nothing.
+        required: false
+        schema:
+          type: boolean
+      - name: id
+        in: query
+        description: >-
+          The stack's `id`. If another stack has taken the name since, the answer is 409
+          and nothing is done.
+        required: false
+        schema:
+          type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/StackRequest"
+          application/yaml:
+            schema:
+              $ref: "#/components/schemas/StackRequest"
+        required: true
+      responses:
+        "200":
+          description: "With `preview`: what it would do."
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/StackPreview"
+        "202":
+          description: The stack as its update starts.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Stack"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
         "422":
           $ref: "#/components/responses/Error422"
         "429":
@@ -2505,7 +4651,7 @@ paths:
       - stacks
       summary: Delete a stack
       description: |-
-        In the background, in reverse order. A create that is in progress is stopped first. For someone else's stack you
+        In the background, in reverse order. A create or an update that is in progress is stopped first. For someone else's stack you
         need the right to make all of its calls.
       operationId: delete_stack
       parameters:
@@ -2515,6 +4661,20 @@ paths:
         schema:
           type: string
         example: shop
+      - name: force
+        in: query
+        description: Run no delete, and leave the resources as they are. It takes the right `admin`.
+        required: false
+        schema:
+          type: boolean
+      - name: id
+        in: query
+        description: >-
+          The stack's `id`. If another stack has taken the name since, the answer is 409
+          and nothing is done.
+        required: false
+        schema:
+          type: string
       responses:
         "202":
           description: The stack as its delete starts.
@@ -2528,6 +4688,10 @@ paths:
           $ref: "#/components/responses/Error403"
         "404":
           $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "422":
+          $ref: "#/components/responses/Error422"
         "429":
           $ref: "#/components/responses/Error429"
         "503":
@@ -2605,6 +4769,14 @@ paths:
         schema:
           type: string
         example: shop
+      - name: id
+        in: query
+        description: >-
+          The stack's `id`. If another stack has taken the name since, the answer is 409
+          and nothing is done.
+        required: false
+        schema:
+          type: string
       responses:
         "202":
           description: The stack as it starts again.
@@ -2612,6 +4784,457 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Stack"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/stacks/{name}/take-over":
+    post:
+      tags:
+      - stacks
+      summary: Become a stack's owner
+      description: It takes the right `admin`. The stack's calls then run as you.
+      operationId: take_over_stack
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: shop
+      - name: id
+        in: query
+        description: >-
+          The stack's `id`. If another stack has taken the name since, the answer is 409
+          and nothing is done.
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          description: The stack, which is now yours.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Stack"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/users:
+    get:
+      tags:
+      - administration
+      summary: List the local users
+      operationId: list_users
+      responses:
+        "200":
+          description: By name.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/AccountList"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    post:
+      tags:
+      - administration
+      summary: Add a local user
+      operationId: add_user
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/NewUser"
+        required: true
+      responses:
+        "201":
+          description: They can log in.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Account"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/users/{name}":
+    get:
+      tags:
+      - administration
+      summary: Look up a local user
+      operationId: get_user
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: ci
+      responses:
+        "200":
+          description: The account.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Account"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    delete:
+      tags:
+      - administration
+      summary: Remove a local user
+      operationId: remove_user
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: ci
+      - name: force
+        in: query
+        description: Do it even if no local user or key is then left with the right `admin`.
+        required: false
+        schema:
+          type: boolean
+      responses:
+        "204":
+          description: It works no more, on any replica.
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    patch:
+      tags:
+      - administration
+      summary: Change a local user
+      description: A field that is left out stays as it is.
+      operationId: change_user
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: ci
+      - name: force
+        in: query
+        description: Do it even if no local user or key is then left with the right `admin`.
+        required: false
+        schema:
+          type: boolean
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/UserChange"
+        required: true
+      responses:
+        "200":
+          description: It holds on every replica.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Account"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/webhooks:
+    get:
+      tags:
+      - webhooks
+      summary: List the webhooks
+      operationId: list_webhooks
+      responses:
+        "200":
+          description: By name.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/WebhookList"
+              example:
+                items:
+                - name: failures
+                  url: https://chat.example.com/…
+                  tags:
+                  - saltgate/job/*/end
+                  match:
+                    status: failed
+                  format: text
+                  user: admin
+                  eauth: local
+                  saved_at: "2026-12-25T04:08:56.120000Z"
+                  pending: 0
+                  dropped: 0
+                next: null
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/webhooks/{name}":
+    get:
+      tags:
+      - webhooks
+      summary: Look up a webhook
+      operationId: get_webhook
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: failures
+      responses:
+        "200":
+          description: The webhook.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Webhook"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    put:
+      tags:
+      - webhooks
+      summary: Make or replace a webhook
+      description: One that exists keeps its secret and its backlog, and is turned on.
+      operationId: save_webhook
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: failures
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/WebhookRequest"
+        required: true
+      responses:
+        "200":
+          description: It was replaced.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Webhook"
+        "201":
+          description: It is new. Keep its `secret` now.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Webhook"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    delete:
+      tags:
+      - webhooks
+      summary: Remove a webhook
+      operationId: remove_webhook
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: failures
+      responses:
+        "204":
+          description: It is gone, and so is its backlog.
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/webhooks/{name}/deliveries":
+    get:
+      tags:
+      - webhooks
+      summary: List a webhook's deliveries
+      operationId: list_deliveries
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: failures
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Newest first, each with its attempts.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/DeliveryPage"
+              example:
+                items: []
+                next: null
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  "/v1/webhooks/{name}/test":
+    post:
+      tags:
+      - webhooks
+      summary: Send a trial
+      description: It is sent at once, and only once. If it arrives, the backlog is tried now too.
+      operationId: test_webhook
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: failures
+      responses:
+        "200":
+          description: How it went.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Attempt"
         "401":
           $ref: "#/components/responses/Error401"
         "403":
@@ -2632,6 +5255,12 @@ paths:
       description: "It answers the moment that the job ends. With `Accept: text/event-stream` it streams the job's events instead, each return as it comes."
       operationId: run_wheel
       parameters:
+      - name: wait
+        in: query
+        description: As the body's `wait`, where that is not given.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Seconds"
       - name: Idempotency-Key
         in: header
         description: >-
@@ -2666,7 +5295,7 @@ paths:
                 data: {"tag": "salt/job/20261225040856123456/ret/web1", "data": {"id":"web1","return":true}}
 
         "202":
-          description: "The job so far: it has not ended within `wait`."
+          description: "The job so far: it has not ended within `wait`, or it waits for an approval."
           headers:
             Location:
               schema:
@@ -2830,6 +5459,353 @@ paths:
           $ref: "#/components/responses/Error503"
 components:
   schemas:
+    Account:
+      type: object
+      required:
+      - name
+      - perms
+      - created_at
+      - created_by
+      - expires_at
+      - last_used_at
+      properties:
+        name:
+          type: string
+        perms:
+          type: array
+          items: {}
+          description: In the grammar of Salt's `external_auth`.
+        created_at:
+          $ref: "#/components/schemas/Timestamp"
+        created_by:
+          oneOf:
+          - $ref: "#/components/schemas/User"
+            description: "`null` where that was not recorded."
+          - type: "null"
+        expires_at:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: "`null` for never."
+          - type: "null"
+        last_used_at:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: It may be ten seconds behind.
+          - type: "null"
+        token:
+          type:
+          - string
+          - "null"
+          description: The key itself. Only the reply that makes it has it.
+      examples:
+      - name: ci
+        perms:
+        - web*:
+          - state.apply
+        created_at: "2026-12-25T04:08:56.120000Z"
+        created_by:
+          eauth: local
+          name: admin
+        expires_at: null
+        last_used_at: null
+    AccountList:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Account"
+        next:
+          type:
+          - string
+          - "null"
+          description: "Always `null`: they are all on one page."
+      examples:
+      - items:
+        - name: ci
+          perms:
+          - web*:
+            - state.apply
+          created_at: "2026-12-25T04:08:56.120000Z"
+          created_by:
+            eauth: local
+            name: admin
+          expires_at: null
+          last_used_at: null
+        next: null
+    Action:
+      type: object
+      required:
+      - name
+      - parameters
+      - call
+      - user
+      - eauth
+      - master
+      - saved_at
+      - may_run
+      properties:
+        name:
+          type: string
+        description:
+          type:
+          - string
+          - "null"
+        parameters:
+          type: object
+          description: With the values of hidden ones masked.
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        call:
+          type: object
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        schedule:
+          oneOf:
+          - $ref: "#/components/schemas/Schedule"
+          - type: "null"
+        next_runs:
+          type:
+          - array
+          - "null"
+          items:
+            $ref: "#/components/schemas/Timestamp"
+          description: "With a schedule: its next five times. Empty while it is paused."
+        last_run:
+          oneOf:
+          - $ref: "#/components/schemas/ScheduledRun"
+          - type: "null"
+        user:
+          type: string
+          description: Who saved it last. It goes by their present rights.
+        eauth:
+          type: string
+        master:
+          $ref: "#/components/schemas/MasterName"
+          description: Where it runs, unless its call names a master.
+        saved_at:
+          $ref: "#/components/schemas/Timestamp"
+        may_run:
+          type: boolean
+          description: Whether you have `run.NAME`.
+      examples:
+      - name: check-web
+        user: admin
+        eauth: local
+        master: east
+        saved_at: "2026-12-25T04:08:56.120000Z"
+        may_run: true
+        description: Check a web server
+        parameters:
+          host:
+            pattern: web[0-9]+
+        call:
+          tgt:
+            get_param: host
+          fun: test.ping
+    ActionPage:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Action"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    ActionRequest:
+      type: object
+      required:
+      - call
+      properties:
+        description:
+          type:
+          - string
+          - "null"
+        parameters:
+          type:
+          - object
+          - "null"
+          description: "By name, as a stack's: `type`, `default`, `allowed_values`, `pattern`, `min`, `max`, `hidden`, `description`."
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        call:
+          type: object
+          description: As a stack's step, with `get_param`, `list_join` and the fields of a rollout.
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        schedule:
+          oneOf:
+          - $ref: "#/components/schemas/Schedule"
+          - type: "null"
+      examples:
+      - description: Check a web server
+        parameters:
+          host:
+            pattern: web[0-9]+
+        call:
+          tgt:
+            get_param: host
+          fun: test.ping
+    ActionRun:
+      type: object
+      properties:
+        parameters:
+          type: object
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        wait:
+          oneOf:
+          - $ref: "#/components/schemas/Seconds"
+            description: "How long to wait for the job's end: 60 unless it is given."
+          - type: "null"
+      additionalProperties: false
+    After:
+      type: string
+      description: What must have happened on a minion before its check counts.
+      enum:
+      - job
+      - restart
+      - reboot
+    ApprovalPage:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/JobOutline"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Approvals:
+      type: object
+      required:
+      - needed
+      - rule
+      properties:
+        needed:
+          type: integer
+          minimum: 0
+        rule:
+          type: string
+    Attempt:
+      type: object
+      description: Its JSON form is stored, so a new field needs a default.
+      required:
+      - at
+      - delivered
+      - status
+      - answer
+      - seconds
+      properties:
+        at:
+          $ref: "#/components/schemas/Timestamp"
+        delivered:
+          type: boolean
+        status:
+          type:
+          - integer
+          - "null"
+          format: int32
+          description: The receiver's HTTP status. `null` if there was no answer.
+          minimum: 0
+        answer:
+          type: string
+          description: The start of the receiver's answer, or why there was none.
+        seconds:
+          type: number
+          format: double
+      examples:
+      - at: "2026-12-25T04:08:56.123456Z"
+        delivered: true
+        status: 200
+        answer: ok
+        seconds: 0.084
+    AuditPage:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/AuditRecord"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    AuditRecord:
+      type: object
+      required:
+      - id
+      - at
+      - what
+      - user
+      - eauth
+      - from
+      - subject
+      - detail
+      properties:
+        id:
+          type: string
+        at:
+          $ref: "#/components/schemas/Timestamp"
+        what:
+          type: string
+        user:
+          type:
+          - string
+          - "null"
+          description: "`null` for a stranger who gave no name. A command on the gateway's host has the eauth `host`."
+        eauth:
+          type:
+          - string
+          - "null"
+        from:
+          type:
+          - string
+          - "null"
+          description: The address that the request came from.
+        subject:
+          type:
+          - string
+          - "null"
+          description: The function that was called, the thing that was changed, or what was refused.
+        jid:
+          oneOf:
+          - $ref: "#/components/schemas/Jid"
+          - type: "null"
+        approved_by:
+          type: array
+          items:
+            type: string
+          description: "Of a call that was approved: each approver, as `EAUTH:NAME`."
+        detail:
+          type: object
+          description: Such as a call's `tgt`, a refusal's `reason`, or an account's new `perms`.
+          additionalProperties: {}
+          propertyNames:
+            type: string
     BatchSize:
       oneOf:
       - type: integer
@@ -2838,7 +5814,58 @@ components:
         examples:
         - 25%
         pattern: ^[0-9.]+%?$
+      - type: array
+        items:
+          oneOf:
+          - type: integer
+            minimum: 1
+          - type: string
+            examples:
+            - 25%
+            pattern: ^[0-9.]+%?$
+          description: A count, or a percentage.
+        maxItems: 100
+        minItems: 1
       description: A count, or a percentage.
+    Budget:
+      oneOf:
+      - type: integer
+        minimum: 0
+      - type: string
+        examples:
+        - 25%
+        pattern: ^[0-9.]+%?$
+      description: A count, or a percentage.
+    Check:
+      type: object
+      description: Tried on each minion after its job, until it passes.
+      required:
+      - fun
+      - timeout
+      properties:
+        fun:
+          type: string
+        arg:
+          type: array
+          items: {}
+        kwarg:
+          type: object
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        expect:
+          description: >-
+            The return must equal it; for a map, have those keys with those values. Without
+            it, any success but `false` passes.
+        timeout:
+          $ref: "#/components/schemas/Period"
+          description: How long after its job a minion has to pass.
+        after:
+          oneOf:
+          - $ref: "#/components/schemas/After"
+            description: "`reboot` for a job with `system.reboot`, and else `job`, unless it is given."
+          - type: "null"
+      additionalProperties: false
     Client:
       type: string
       description: "Where a function runs: on minions (`local`), or on the master (`runner`, `wheel`)."
@@ -2846,6 +5873,31 @@ components:
       - local
       - runner
       - wheel
+    ConditionDocument:
+      type: object
+      description: >-
+        Holds when each of its fields does. All but `tgt` and `more_than` also take a
+        list, of which one must hold.
+      properties:
+        fun:
+          description: A glob of functions.
+        user:
+          description: A glob of `EAUTH:NAME`.
+        master:
+          description: A glob of masters' names.
+        client:
+          description: "`local`, `ssh`, `runner` or `wheel`."
+        during:
+          description: "`{from, to, timezone}` with dates, or `{days, from, to, timezone}` with times of day."
+        tgt:
+          type: string
+          description: >-
+            A compound target. In `when`, the call reaches one of its minions; in `unless`,
+            those minions are exempt.
+        more_than:
+          type: integer
+          description: The call reaches more minions than this.
+          minimum: 0
     Counts:
       type: object
       description: How many results have each status.
@@ -2890,10 +5942,79 @@ components:
           - string
           - "null"
           description: "`local`, or an eauth of the master's `external_auth`, such as `pam`."
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterName"
+            description: "The master whose eauth it is: that of the replica which takes the request, unless it is given."
+          - type: "null"
       additionalProperties: false
       examples:
       - username: admin
         password: correct horse
+    Decision:
+      type: object
+      properties:
+        comment:
+          type:
+          - string
+          - "null"
+          description: It stands in the job's `steps`.
+          maxLength: 1000
+      additionalProperties: false
+      examples:
+      - comment: CHG-1042
+    Delivery:
+      type: object
+      required:
+      - id
+      - tag
+      - status
+      - queued_at
+      - attempts
+      properties:
+        id:
+          type: string
+          description: Its `webhook-id` header.
+        tag:
+          type: string
+          description: Of its event.
+        status:
+          $ref: "#/components/schemas/DeliveryStatus"
+        queued_at:
+          $ref: "#/components/schemas/Timestamp"
+        next_attempt_at:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: While it is pending.
+          - type: "null"
+        attempts:
+          type: array
+          items:
+            $ref: "#/components/schemas/Attempt"
+          description: Oldest first.
+    DeliveryPage:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Delivery"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    DeliveryStatus:
+      type: string
+      enum:
+      - pending
+      - delivered
+      - failed
+      - merged
+      - withheld
     Event:
       type: object
       required:
@@ -2907,6 +6028,9 @@ components:
         tag:
           type: string
         data: {}
+        master:
+          $ref: "#/components/schemas/MasterName"
+          description: Where it happened.
     EventPage:
       type: object
       required:
@@ -2930,6 +6054,11 @@ components:
           data:
             id: web1
             return: true
+    Expiry:
+      type: string
+      description: "When a key ends: a time from now such as `90d`, a date or a time in UTC, or `never`."
+      examples:
+      - 90d
     Expression:
       oneOf:
       - type: string
@@ -2937,6 +6066,15 @@ components:
         items:
           type: string
       description: "A target as it was written: one text, or a list of minion ids or of a compound's words."
+    FailingStates:
+      type: object
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/StateCount"
     Fault:
       type: object
       required:
@@ -2957,6 +6095,36 @@ components:
           type: string
       examples:
       - tag: shop/approved
+    FleetSummary:
+      type: object
+      required:
+      - total
+      - undecided
+      - presence
+      - health
+      - groups
+      - total_groups
+      properties:
+        total:
+          type: integer
+          minimum: 0
+        undecided:
+          type: integer
+          description: "How many more the target may or may not mean: their grains are not known, or not yours to see."
+          minimum: 0
+        presence:
+          $ref: "#/components/schemas/PresenceCounts"
+        health:
+          $ref: "#/components/schemas/HealthCounts"
+        groups:
+          type: array
+          items:
+            $ref: "#/components/schemas/GrainGroup"
+          description: By the grain that was asked for, the largest first.
+        total_groups:
+          type: integer
+          description: How many groups there are, with those beyond the limit.
+          minimum: 0
     Functions:
       oneOf:
       - type: string
@@ -2966,6 +6134,17 @@ components:
       description: >-
         One function, or several that a minion runs as one job. With several, `arg`
         holds a list for each.
+    GrainGroup:
+      type: object
+      required:
+      - value
+      - count
+      properties:
+        value:
+          description: "`null` for the minions that lack the grain. A minion counts once for each item of a list."
+        count:
+          type: integer
+          minimum: 0
     Health:
       type: object
       required:
@@ -2981,22 +6160,63 @@ components:
             type: string
           propertyNames:
             type: string
+    HealthCounts:
+      type: object
+      required:
+      - in_sync
+      - drifted
+      - failed
+      - unknown
+      properties:
+        in_sync:
+          type: integer
+          minimum: 0
+        drifted:
+          type: integer
+          minimum: 0
+        failed:
+          type: integer
+          minimum: 0
+        unknown:
+          type: integer
+          minimum: 0
     Identity:
       type: object
       required:
       - user
       - eauth
+      - default_master
       - perms
+      - is_admin
+      - rights
+      - may_call
       - expires_at
       properties:
         user:
           type: string
         eauth:
           type: string
+        master:
+          $ref: "#/components/schemas/MasterName"
+          description: "Of a user of a master's eauth: the one master that they see and act on."
+        default_master:
+          $ref: "#/components/schemas/MasterName"
+          description: Where a call goes that names no master.
         perms:
           type: array
           items: {}
           description: In the grammar of Salt's `external_auth`.
+        is_admin:
+          type: boolean
+          description: Whether they have the right `admin`.
+        rights:
+          type: array
+          items:
+            type: string
+          description: "Those of saltgate's own rights that they have: `admin`, `approve`, `audit`, `run.GLOB`."
+        may_call:
+          type: boolean
+          description: Whether they may make any call of their own.
         expires_at:
           oneOf:
           - $ref: "#/components/schemas/Timestamp"
@@ -3005,9 +6225,13 @@ components:
       examples:
       - user: webops
         eauth: pam
+        default_master: east
         perms:
         - web*:
           - test.*
+        is_admin: false
+        rights: []
+        may_call: true
         expires_at: "2026-12-25T16:08:56.000000Z"
     Jid:
       type: string
@@ -3016,14 +6240,18 @@ components:
       pattern: ^[0-9]{20}(_[0-9]{1,10})?$
     Job:
       allOf:
-      - $ref: "#/components/schemas/JobSummary"
+      - $ref: "#/components/schemas/JobOutline"
       - type: object
         required:
         - results
         properties:
           results:
             type: object
-            description: By minion. A runner's or a wheel's result stands under `master`.
+            description: |-
+              By minion. A runner's or a wheel's result stands under `master`.
+
+              In a call to several masters that is each master's name, and different minions with one id are `ID@MASTER`.
+              `*@NAME` stands for the unknown minions behind a master or a syndic that did not answer.
             additionalProperties:
               $ref: "#/components/schemas/MinionResult"
             propertyNames:
@@ -3032,6 +6260,7 @@ components:
       - jid: "20261225040856123456"
         client: local
         origin: api
+        master: east
         user: admin
         eauth: local
         fun: test.ping
@@ -3053,11 +6282,70 @@ components:
         results:
           db1:
             status: no_response
+            reason: The minion did not answer, so it may or may not have run the job.
           web1:
             status: succeeded
             return: true
             retcode: 0
             ended_at: "2026-12-25T04:08:56.204800Z"
+    JobOptions:
+      allOf:
+      - $ref: "#/components/schemas/RolloutOptions"
+      - type: object
+        properties:
+          batch:
+            description: A count, a percentage such as `"25%"`, or a list of them.
+          max_batch:
+            description: "Beside a list: the most at a time that a rule allows."
+          subset:
+            type:
+            - integer
+            - "null"
+            minimum: 0
+          timeout:
+            type:
+            - number
+            - "null"
+            format: double
+          batch_wait:
+            type:
+            - number
+            - "null"
+            format: double
+          failhard:
+            type:
+            - boolean
+            - "null"
+            description: Only salt-api's routes take this.
+      description: The options that a `local` call was given.
+    JobOutline:
+      allOf:
+      - $ref: "#/components/schemas/JobSummary"
+      - type: object
+        properties:
+          reason:
+            type:
+            - string
+            - "null"
+            description: In words, where `status` alone would mislead.
+          children:
+            type: array
+            items:
+              $ref: "#/components/schemas/Jid"
+            description: The jobs that this orchestration is known to have started.
+          steps:
+            type: array
+            items:
+              $ref: "#/components/schemas/RolloutStep"
+            description: "Of a rollout: its approvals, pauses and the like, oldest first."
+          masters:
+            type: object
+            description: "Of a call to several masters: how each took it."
+            additionalProperties:
+              $ref: "#/components/schemas/MasterPart"
+            propertyNames:
+              type: string
+      description: A job without its results.
     JobPage:
       type: object
       required:
@@ -3081,75 +6369,133 @@ components:
       - failed
       - cancelled
     JobSummary:
+      allOf:
+      - $ref: "#/components/schemas/JobOptions"
+      - type: object
+        required:
+        - jid
+        - client
+        - origin
+        - master
+        - user
+        - eauth
+        - fun
+        - arg
+        - kwarg
+        - tgt
+        - tgt_type
+        - metadata
+        - status
+        - started_at
+        - ended_at
+        - counts
+        properties:
+          jid:
+            $ref: "#/components/schemas/Jid"
+          client:
+            $ref: "#/components/schemas/Client"
+          ssh:
+            type: boolean
+            description: "`salt-ssh` ran it, on the hosts of a roster."
+          origin:
+            $ref: "#/components/schemas/Origin"
+          master:
+            oneOf:
+            - $ref: "#/components/schemas/MasterChoice"
+              description: "Where it ran: a list for a call to several masters, and `null` where that was not recorded."
+            - type: "null"
+          user:
+            type:
+            - string
+            - "null"
+            description: "`null` for a job that a minion began."
+          eauth:
+            type:
+            - string
+            - "null"
+            description: "`null` for a job that did not come through saltgate."
+          fun:
+            $ref: "#/components/schemas/Functions"
+          arg:
+            type: array
+            items: {}
+          kwarg:
+            type: object
+            additionalProperties: {}
+            propertyNames:
+              type: string
+          tgt:
+            oneOf:
+            - $ref: "#/components/schemas/Expression"
+              description: "`null` for a runner or a wheel job."
+            - type: "null"
+          tgt_type:
+            oneOf:
+            - $ref: "#/components/schemas/TargetType"
+            - type: "null"
+          metadata:
+            type: object
+            additionalProperties: {}
+            propertyNames:
+              type: string
+          parent:
+            oneOf:
+            - $ref: "#/components/schemas/Jid"
+              description: >-
+                The orchestration, the rollout or the call to several masters that started this
+                job.
+            - type: "null"
+          purpose:
+            oneOf:
+            - $ref: "#/components/schemas/Purpose"
+              description: What it is to its parent, where that is a rollout.
+            - type: "null"
+          retry_of:
+            oneOf:
+            - $ref: "#/components/schemas/Jid"
+              description: The job whose minions it tries again.
+            - type: "null"
+          action:
+            type:
+            - string
+            - "null"
+            description: >-
+              The action that it is a run of. `user` is then whoever asked, or the saver for
+              a scheduled run.
+          rollout:
+            type: boolean
+            description: It is a rollout, and `/rollout` has its waves.
+          status:
+            $ref: "#/components/schemas/JobStatus"
+          phase:
+            oneOf:
+            - $ref: "#/components/schemas/Phase"
+              description: Of a rollout, while it runs.
+            - type: "null"
+          started_at:
+            $ref: "#/components/schemas/Timestamp"
+          ended_at:
+            oneOf:
+            - $ref: "#/components/schemas/Timestamp"
+            - type: "null"
+          counts:
+            $ref: "#/components/schemas/Counts"
+      description: A job as a list has it.
+    KeyChange:
       type: object
-      description: A job without its results.
-      required:
-      - jid
-      - client
-      - origin
-      - user
-      - eauth
-      - fun
-      - arg
-      - kwarg
-      - tgt
-      - tgt_type
-      - metadata
-      - status
-      - started_at
-      - ended_at
-      - counts
       properties:
-        jid:
-          $ref: "#/components/schemas/Jid"
-        client:
-          $ref: "#/components/schemas/Client"
-        origin:
-          $ref: "#/components/schemas/Origin"
-        user:
+        perms:
           type:
-          - string
+          - array
           - "null"
-          description: "`null` for a job that a minion began."
-        eauth:
-          type:
-          - string
-          - "null"
-          description: "`null` for a job that did not come through saltgate."
-        fun:
-          $ref: "#/components/schemas/Functions"
-        arg:
-          type: array
           items: {}
-        kwarg:
-          type: object
-          additionalProperties: {}
-          propertyNames:
-            type: string
-        tgt:
+        expires:
           oneOf:
-          - $ref: "#/components/schemas/Expression"
-            description: "`null` for a runner or a wheel job."
+          - $ref: "#/components/schemas/Expiry"
           - type: "null"
-        tgt_type:
-          oneOf:
-          - $ref: "#/components/schemas/TargetType"
-          - type: "null"
-        metadata:
-          type: object
-          additionalProperties: {}
-          propertyNames:
-            type: string
-        status:
-          $ref: "#/components/schemas/JobStatus"
-        started_at:
-          $ref: "#/components/schemas/Timestamp"
-        ended_at:
-          oneOf:
-          - $ref: "#/components/schemas/Timestamp"
-          - type: "null"
-        counts:
-          $ref: "#/components/schemas/Counts"
+      additionalProperties: false
+      examples:
+      - expires: 30d
     LastJob:
       type: object
       required:
@@ -3163,12 +6509,20 @@ components:
           $ref: "#/components/schemas/ResultStatus"
         ended_at:
           $ref: "#/components/schemas/Timestamp"
+          description: When the return came, or else when the job ended.
     LocalCall:
       type: object
       required:
       - tgt
       - fun
       properties:
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterChoice"
+            description: >-
+              Your own master, or else that of the replica which takes the request, unless it
+              is given.
+          - type: "null"
         tgt:
           $ref: "#/components/schemas/Expression"
         tgt_type:
@@ -3203,8 +6557,42 @@ components:
         batch:
           oneOf:
           - $ref: "#/components/schemas/BatchSize"
-            description: How many minions run it at a time.
+            description: >-
+              How many minions run it at a time; or a list of waves, of which the last
+              repeats.
           - type: "null"
+        batch_wait:
+          oneOf:
+          - $ref: "#/components/schemas/Period"
+            description: How long to wait between waves.
+          - type: "null"
+        max_failures:
+          oneOf:
+          - $ref: "#/components/schemas/Budget"
+            description: With one failure more, no further minion starts.
+          - type: "null"
+        check:
+          oneOf:
+          - $ref: "#/components/schemas/Check"
+          - type: "null"
+        deliver_within:
+          oneOf:
+          - $ref: "#/components/schemas/Period"
+            description: A minion that is away gets the job if it is back within this time.
+          - type: "null"
+        not_before:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: No minion starts before this time.
+          - type: "null"
+        not_after:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: No minion starts after this time.
+          - type: "null"
+        preview:
+          type: boolean
+          description: "For a state run: test it first, and wait for an approval of that plan."
         subset:
           type:
           - integer
@@ -3241,6 +6629,7 @@ components:
             - local_subset
             - runner
             - runner_async
+            - ssh
             - wheel
             - wheel_async
           fun:
@@ -3261,9 +6650,14 @@ components:
           gather_job_timeout:
             description: Seconds that they have to answer.
           batch:
-            description: "For `local_batch`: a count, or a percentage."
+            description: >-
+              A count, or a percentage. With `local_async` it also fires
+              `salt/batch/JID/start` and `/done`.
           subset:
-            description: "For `local_subset`: a count."
+            description: A count.
+          roster_file:
+            type: string
+            description: "For `ssh`: a file in one of the master's `rosters` folders."
           ret:
             type: string
             description: Returners that the minions send their returns to as well.
@@ -3284,6 +6678,7 @@ components:
               - local_subset
               - runner
               - runner_async
+              - ssh
               - wheel
               - wheel_async
             fun:
@@ -3304,19 +6699,64 @@ components:
             gather_job_timeout:
               description: Seconds that they have to answer.
             batch:
-              description: "For `local_batch`: a count, or a percentage."
+              description: >-
+                A count, or a percentage. With `local_async` it also fires
+                `salt/batch/JID/start` and `/done`.
             subset:
-              description: "For `local_subset`: a count."
+              description: A count.
+            roster_file:
+              type: string
+              description: "For `ssh`: a file in one of the master's `rosters` folders."
             ret:
               type: string
               description: Returners that the minions send their returns to as well.
             metadata:
               type: object
+    Master:
+      type: object
+      required:
+      - name
+      - status
+      - salt_version
+      - replicas
+      - minions
+      properties:
+        name:
+          $ref: "#/components/schemas/MasterName"
+        status:
+          $ref: "#/components/schemas/MasterStatus"
+        reason:
+          type: string
+          description: Why it is down.
+        salt_version:
+          type:
+          - string
+          - "null"
+          description: "`null` for the embedded engine, and where the master does not tell."
+        replicas:
+          type: integer
+          description: How many replicas run beside it.
+          minimum: 0
+        minions:
+          type:
+          - integer
+          - "null"
+          description: >-
+            How many accepted minions you may know of. `null` while no replica runs beside
+            it.
+          minimum: 0
     MasterCall:
       type: object
       required:
       - fun
       properties:
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterChoice"
+            description: >-
+              Your own master, or else that of the replica which takes the request, unless it
+              is given.
+          - type: "null"
         fun:
           type: string
         arg:
@@ -3339,16 +6779,84 @@ components:
             description: "How long a waiting route waits: 60 unless it is given."
           - type: "null"
       additionalProperties: false
+    MasterChoice:
+      oneOf:
+      - $ref: "#/components/schemas/MasterName"
+      - type: array
+        items:
+          $ref: "#/components/schemas/MasterName"
+      description: A master's name, a list of names, or `*` for all.
+    MasterName:
+      type: string
+      description: >-
+        Which Salt master something is of. Replicas with one name serve the same
+        minions.
+      example: east
+    MasterPart:
+      type: object
+      required:
+      - status
+      properties:
+        status:
+          $ref: "#/components/schemas/PartStatus"
+        reason:
+          type:
+          - string
+          - "null"
+        jid:
+          oneOf:
+          - $ref: "#/components/schemas/Jid"
+            description: The job of the runner or the wheel function on this master.
+          - type: "null"
+    MasterStatus:
+      type: string
+      enum:
+      - up
+      - down
+    Masters:
+      type: object
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Master"
     Minion:
+      allOf:
+      - $ref: "#/components/schemas/MinionFacts"
+      - type: object
+        required:
+        - last_jobs
+        properties:
+          last_jobs:
+            type: object
+            description: >-
+              By function, as far as you may see them. A list has only the function that it
+              was asked for.
+            additionalProperties:
+              $ref: "#/components/schemas/LastJob"
+            propertyNames:
+              type: string
+    MinionFacts:
       type: object
       required:
       - id
+      - master
       - accepted
       - last_seen
-      - last_jobs
+      - last_heard
+      - presence
+      - presence_since
+      - health
+      - last_state_run
+      - grains
       properties:
         id:
           type: string
+        master:
+          $ref: "#/components/schemas/MasterName"
+          description: A minion that has several masters is listed once, with one of them.
         accepted:
           type: boolean
           description: Whether the master has accepted its key. A masterless minion has none.
@@ -3357,20 +6865,51 @@ components:
           - $ref: "#/components/schemas/Timestamp"
             description: When its latest stored return came.
           - type: "null"
-        last_jobs:
-          type: object
+        last_heard:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: When it last gave any sign of life.
+          - type: "null"
+        presence:
+          $ref: "#/components/schemas/Presence"
+        presence_since:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+          - type: "null"
+        health:
+          $ref: "#/components/schemas/MinionHealth"
+        last_state_run:
+          oneOf:
+          - $ref: "#/components/schemas/StateRun"
+            description: Its last highstate. `null` also if you may not see that job.
+          - type: "null"
+        grains:
+          type:
+          - object
+          - "null"
           description: >-
-            By function, as far as you may see them. A list has only the function that it
-            was asked for.
-          additionalProperties:
-            $ref: "#/components/schemas/LastJob"
+            A list has only those that it was asked for. `null` if the master has none, or
+            you may not see them.
+          additionalProperties: {}
           propertyNames:
             type: string
+        grains_cut:
+          type: boolean
+          description: Its grains were too large, and the largest are left out.
+    MinionHealth:
+      type: string
+      enum:
+      - in_sync
+      - drifted
+      - failed
+      - unknown
     MinionPage:
       type: object
       required:
       - items
       - next
+      - total
+      - undecided
       properties:
         items:
           type: array
@@ -3381,6 +6920,14 @@ components:
           - string
           - "null"
           description: The cursor of the next page; `null` on the last.
+        total:
+          type: integer
+          description: On all pages.
+          minimum: 0
+        undecided:
+          type: integer
+          description: "How many more the target may or may not mean: their grains are not known, or not yours to see."
+          minimum: 0
     MinionResult:
       type: object
       required:
@@ -3388,6 +6935,13 @@ components:
       properties:
         status:
           $ref: "#/components/schemas/ResultStatus"
+        reason:
+          type:
+          - string
+          - "null"
+          description: >-
+            In words, where `status` alone would mislead. A result without a return has one
+            once the job has ended.
         return: {}
         retcode:
           type:
@@ -3398,6 +6952,40 @@ components:
           oneOf:
           - $ref: "#/components/schemas/Timestamp"
           - type: "null"
+        progress:
+          $ref: "#/components/schemas/Progress"
+          description: "While it is pending, if the master has `state_events`: how many of its states have run."
+        decided_by:
+          oneOf:
+          - $ref: "#/components/schemas/Jid"
+            description: The check or the test run that decided a rollout's result.
+          - type: "null"
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterName"
+            description: Through which master.
+          - type: "null"
+    MinionStage:
+      type: string
+      enum:
+      - succeeded
+      - failed
+      - checking
+      - running
+      - previewing
+      - waiting
+      - away
+      - skipped
+    NamedResult:
+      allOf:
+      - $ref: "#/components/schemas/MinionResult"
+      - type: object
+        required:
+        - minion
+        properties:
+          minion:
+            type: string
+            description: As in a job's `results`.
     NewEvent:
       type: object
       required:
@@ -3412,11 +7000,59 @@ components:
           additionalProperties: {}
           propertyNames:
             type: string
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterName"
+            description: "On whose bus: your own master's, or else that of the replica which takes the request, unless it is given."
+          - type: "null"
       additionalProperties: false
       examples:
       - tag: shop/approved
         data:
           by: ci
+    NewKey:
+      type: object
+      required:
+      - name
+      - perms
+      properties:
+        name:
+          type: string
+        perms:
+          type: array
+          items: {}
+        expires:
+          oneOf:
+          - $ref: "#/components/schemas/Expiry"
+          - type: "null"
+      additionalProperties: false
+      examples:
+      - name: ci
+        perms:
+        - web*:
+          - state.apply
+        expires: 90d
+    NewUser:
+      type: object
+      required:
+      - name
+      - perms
+      - password
+      properties:
+        name:
+          type: string
+        perms:
+          type: array
+          items: {}
+        password:
+          $ref: "#/components/schemas/Secret"
+      additionalProperties: false
+      examples:
+      - name: ann
+        perms:
+        - web*:
+          - test.*
+        password: correct horse
     Origin:
       type: string
       description: Where a job was started.
@@ -3424,6 +7060,154 @@ components:
       - api
       - master
       - minion
+    PartStatus:
+      type: string
+      description: >-
+        How a master took its part of a call to several. Of two statuses the later one
+        stands.
+      enum:
+      - pending
+      - no_minions
+      - accepted
+      - failed
+      - unknown
+    PasswordChange:
+      type: object
+      required:
+      - password
+      - new_password
+      properties:
+        password:
+          $ref: "#/components/schemas/Secret"
+          description: The present one.
+        new_password:
+          $ref: "#/components/schemas/Secret"
+      additionalProperties: false
+      examples:
+      - password: correct horse
+        new_password: battery staple
+    Period:
+      type: number
+      format: double
+      description: A time in seconds, of a year at most.
+      maximum: 31622400
+      minimum: 0
+    PermissionAnswer:
+      type: object
+      required:
+      - perms
+      - problems
+      - reasons
+      properties:
+        perms:
+          type: array
+          items: {}
+          description: Those that were checked.
+        problems:
+          type: array
+          items:
+            $ref: "#/components/schemas/Fault"
+          description: Each entry or line that would be refused.
+        allowed:
+          type:
+          - boolean
+          - "null"
+          description: "With a `call`: whether the permissions and the present rules allow it."
+        reasons:
+          type: array
+          items:
+            type: string
+      examples:
+      - perms:
+        - web*:
+          - test.*
+        problems: []
+        allowed: true
+        reasons:
+        - test.ping is permitted by {"web*":["test.*"]}
+    PermissionQuestion:
+      type: object
+      properties:
+        perms:
+          type:
+          - array
+          - "null"
+          items: {}
+          description: "In the grammar of Salt's `external_auth`: the user's own unless they or `lines` are given."
+        lines:
+          type:
+          - array
+          - "null"
+          items:
+            type: string
+          description: "The same as they are typed: each is an entry, or a list of them, as `--perms` takes it."
+        user:
+          type:
+          - string
+          - "null"
+          description: Whom the rules judge.
+        eauth:
+          type:
+          - string
+          - "null"
+          description: "`local` unless it is given."
+        groups:
+          type: array
+          items:
+            type: string
+          description: Those that the master's eauth or the OIDC provider puts the user in.
+        call:
+          oneOf:
+          - $ref: "#/components/schemas/TrialCall"
+          - type: "null"
+      additionalProperties: false
+      examples:
+      - perms:
+        - web*:
+          - test.*
+        call:
+          tgt: web1
+          fun: test.ping
+    Phase:
+      type: string
+      description: Where a running rollout is.
+      enum:
+      - previewing
+      - awaiting_approval
+      - scheduled
+      - active
+      - paused
+    PlanGroup:
+      allOf:
+      - $ref: "#/components/schemas/SomeMinions"
+      - type: object
+        required:
+        - jid
+        - states
+        properties:
+          jid:
+            $ref: "#/components/schemas/Jid"
+            description: The test run.
+          states:
+            description: >-
+              The states that would change or fail, as Salt returns them. `null` once the
+              test run is no longer kept.
+      description: Minions whose test runs would do the same.
+    PlanPage:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/PlanGroup"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
     Posted:
       type: object
       required:
@@ -3476,6 +7260,28 @@ components:
         fun: state.apply
         return: true
         retcode: 0
+    Presence:
+      type: string
+      enum:
+      - up
+      - down
+      - unknown
+    PresenceCounts:
+      type: object
+      required:
+      - up
+      - down
+      - unknown
+      properties:
+        up:
+          type: integer
+          minimum: 0
+        down:
+          type: integer
+          minimum: 0
+        unknown:
+          type: integer
+          minimum: 0
     Problem:
       type: object
       description: An error, as RFC 9457 has it.
@@ -3549,11 +7355,34 @@ components:
         fun: state.apply
         arg: []
         user: null
+    Progress:
+      type: object
+      description: How far a minion is through a run of states.
+      required:
+      - done
+      - total
+      properties:
+        done:
+          type: integer
+          format: int32
+          minimum: 0
+        total:
+          type: integer
+          format: int32
+          minimum: 0
+    Purpose:
+      type: string
+      description: Why a rollout has started a job.
+      enum:
+      - preview
+      - check
+      - approved
     Resource:
       type: object
       required:
       - status
       - depends_on
+      - begun
       properties:
         status:
           $ref: "#/components/schemas/StackStatus"
@@ -3562,12 +7391,45 @@ components:
           description: Why it has failed, or what it waits for.
         jid:
           $ref: "#/components/schemas/Jid"
-          description: The job of its latest create or delete.
+          description: The job of its latest create, update or delete.
         depends_on:
           type: array
           items:
             type: string
           description: With those that `get_attr` adds.
+        begun:
+          type: boolean
+          description: >-
+            Whether a step of it has ever begun. One that has not is `CREATE_FAILED` once
+            another has failed.
+        waiting:
+          $ref: "#/components/schemas/Waiting"
+          description: While its step is a `wait_for`.
+    ResourceChange:
+      type: string
+      description: What an update does to a resource.
+      enum:
+      - create
+      - update
+      - replace
+      - delete
+      - keep
+      - unknown
+    ResultPage:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/NamedResult"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
     ResultStatus:
       type: string
       enum:
@@ -3576,6 +7438,156 @@ components:
       - failed
       - no_response
       - cancelled
+    Rollout:
+      type: object
+      required:
+      - total
+      - failures
+      - max_failures
+      - may_approve
+      - groups
+      properties:
+        total:
+          type: integer
+          description: How many minions could get the job. Percentages are of these.
+          minimum: 0
+        failures:
+          type: integer
+          description: How many have failed, as `max_failures` counts them.
+          minimum: 0
+        max_failures:
+          type:
+          - integer
+          - "null"
+          description: How many may. `null` without a limit.
+          minimum: 0
+        may_approve:
+          type: boolean
+          description: Whether your approval or confirmation would be taken now.
+        groups:
+          type: array
+          items:
+            $ref: "#/components/schemas/WaveGroup"
+          description: >-
+            By wave and then by stage. Waves before the last 100 are shown as one, under
+            the number of the last of them.
+    RolloutOptions:
+      type: object
+      description: Its JSON form is stored and shown, so a new field needs a default.
+      properties:
+        max_failures:
+          oneOf:
+          - $ref: "#/components/schemas/Budget"
+          - type: "null"
+          default: null
+        check:
+          oneOf:
+          - $ref: "#/components/schemas/Check"
+          - type: "null"
+          default: null
+        deliver_within:
+          oneOf:
+          - $ref: "#/components/schemas/Period"
+          - type: "null"
+          default: null
+        not_before:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+          - type: "null"
+          default: null
+        not_after:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+          - type: "null"
+          default: null
+        preview:
+          type: boolean
+          default: false
+        approvals:
+          oneOf:
+          - $ref: "#/components/schemas/Approvals"
+            description: What the rules ask for. No caller sets it.
+          - type: "null"
+          default: null
+    RolloutStep:
+      type: object
+      description: >-
+        Something that a person or the clock did to a rollout. Its JSON form is stored,
+        so a new field needs a default.
+      required:
+      - at
+      - step
+      properties:
+        at:
+          $ref: "#/components/schemas/Timestamp"
+          description: Later than that of the step before.
+        step:
+          $ref: "#/components/schemas/StepKind"
+        by:
+          oneOf:
+          - $ref: "#/components/schemas/User"
+            description: Left out where saltgate took the step itself.
+          - type: "null"
+        comment:
+          type:
+          - string
+          - "null"
+    RuleDocument:
+      type: object
+      required:
+      - name
+      - when
+      - then
+      properties:
+        name:
+          type: string
+        when:
+          $ref: "#/components/schemas/ConditionDocument"
+        unless:
+          $ref: "#/components/schemas/ConditionDocument"
+        then:
+          description: "`deny`, `{approvals: N}`, or `{max_batch: N}` with a count or a percentage."
+    RulesDocument:
+      type: object
+      required:
+      - rules
+      properties:
+        rules:
+          type: array
+          items:
+            $ref: "#/components/schemas/RuleDocument"
+          description: Every rule that matches applies.
+      examples:
+      - rules:
+        - name: no-wide-shell
+          when:
+            fun: cmd.*
+            more_than: 50
+          then: deny
+    RunOutcome:
+      type: string
+      enum:
+      - starting
+      - started
+      - skipped
+      - missed
+      - refused
+      - unknown
+    RunPage:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/ScheduledRun"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
     Running:
       type: object
       required:
@@ -3598,6 +7610,62 @@ components:
       - username: admin
         password: correct horse
         eauth: pam
+    Schedule:
+      type: object
+      required:
+      - cron
+      properties:
+        cron:
+          type: string
+          description: Five fields.
+        timezone:
+          type: string
+          description: "Such as `Europe/Berlin`: UTC unless it is given."
+        overlap:
+          type:
+          - string
+          - "null"
+          description: "`skip`, unless it is `allow`: what to do while the run before has not ended."
+        catch_up:
+          type:
+          - number
+          - "null"
+          format: double
+          description: "How many seconds late a run may start: 60 unless it is given."
+        paused:
+          type:
+          - boolean
+          - "null"
+    ScheduledRun:
+      type: object
+      description: >-
+        What became of a due time. Its JSON form is stored, so a new field needs a
+        default.
+      required:
+      - due_at
+      - outcome
+      - at
+      properties:
+        due_at:
+          $ref: "#/components/schemas/Timestamp"
+        until:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: "Of several that were missed: the last. `due_at` is the first."
+          - type: "null"
+        outcome:
+          $ref: "#/components/schemas/RunOutcome"
+        at:
+          $ref: "#/components/schemas/Timestamp"
+          description: When that was known.
+        jid:
+          oneOf:
+          - $ref: "#/components/schemas/Jid"
+          - type: "null"
+        reason:
+          type:
+          - string
+          - "null"
     Seconds:
       type: number
       format: double
@@ -3608,6 +7676,171 @@ components:
       type: string
       format: password
       description: A password, token or key. It cannot be printed or serialised by accident.
+    SessionsOf:
+      type: object
+      required:
+      - user
+      properties:
+        user:
+          type: string
+        eauth:
+          type:
+          - string
+          - "null"
+          description: "`local` unless it is given."
+      additionalProperties: false
+      examples:
+      - user: ann
+        eauth: oidc
+    SignOnInvitation:
+      type: object
+      required:
+      - url
+      - ticket
+      - expires_at
+      properties:
+        url:
+          type: string
+          description: Where the person signs on.
+        user_code:
+          type:
+          - string
+          - "null"
+          description: "In the device flow: what they check or type there."
+        interval:
+          type:
+          - integer
+          - "null"
+          format: int64
+          description: "In the device flow: the seconds to wait before each try to finish."
+          minimum: 0
+        ticket:
+          type: string
+          description: Keep it to yourself, for `/v1/sso/finish`.
+        expires_at:
+          $ref: "#/components/schemas/Timestamp"
+      examples:
+      - url: https://login.example.com/device
+        user_code: WDJB-MJHT
+        interval: 5
+        ticket: qk3v
+        expires_at: "2026-12-25T04:18:56.000000Z"
+    SignOnPending:
+      type: object
+      required:
+      - interval
+      properties:
+        interval:
+          type: integer
+          format: int64
+          description: Try again after this many seconds.
+          minimum: 0
+      examples:
+      - interval: 5
+    SignOnProvider:
+      type: object
+      required:
+      - provider
+      properties:
+        provider:
+          type:
+          - string
+          - "null"
+          description: Its host. `null` unless the gateway has `--oidc-client-id`.
+      examples:
+      - provider: login.example.com
+    SignOnRequest:
+      type: object
+      properties:
+        redirect_uri:
+          type:
+          - string
+          - "null"
+          description: Where the provider sends a browser back to. Without it, this is the device flow.
+      additionalProperties: false
+      examples:
+      - redirect_uri: https://salt.example.com/ui/sso
+    SignOnResult:
+      type: object
+      required:
+      - ticket
+      properties:
+        ticket:
+          type: string
+        code:
+          type:
+          - string
+          - "null"
+          description: Both as the provider gave them to the browser. The device flow has neither.
+        state:
+          type:
+          - string
+          - "null"
+      additionalProperties: false
+      examples:
+      - ticket: qk3v
+        code: SplxlOBe
+        state: af0ifjsl
+    SomeMinions:
+      type: object
+      required:
+      - count
+      - minions
+      properties:
+        count:
+          type: integer
+          minimum: 0
+        minions:
+          type: array
+          items:
+            type: string
+          description: The first 200 of them.
+    SshCall:
+      type: object
+      required:
+      - tgt
+      - fun
+      properties:
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterName"
+            description: >-
+              Your own master, or else that of the replica which takes the request, unless it
+              is given.
+          - type: "null"
+        tgt:
+          $ref: "#/components/schemas/Expression"
+          description: Hosts of the roster.
+        tgt_type:
+          $ref: "#/components/schemas/TargetType"
+          description: "`glob`, `pcre` or `list`."
+        fun:
+          type: string
+        arg:
+          type: array
+          items: {}
+        kwarg:
+          type: object
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        roster:
+          type:
+          - string
+          - "null"
+          description: "A file in one of the master's `rosters` folders: the master's own roster unless it is given."
+        metadata:
+          type: object
+          description: Your own labels, kept with the job.
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        wait:
+          oneOf:
+          - $ref: "#/components/schemas/Seconds"
+            description: "How long a waiting route waits: 60 unless it is given."
+          - type: "null"
+      additionalProperties: false
     Stack:
       allOf:
       - $ref: "#/components/schemas/StackOverview"
@@ -3622,11 +7855,19 @@ components:
               $ref: "#/components/schemas/Resource"
             propertyNames:
               type: string
+          template:
+            type: object
+            description: With the hidden values masked. Only a look-up has it.
+            additionalProperties: {}
+            propertyNames:
+              type: string
       examples:
-      - name: shop
+      - id: 00065b6f2a1c9d40
+        name: shop
         status: CREATE_COMPLETE
         user: admin
         eauth: local
+        master: east
         created_at: "2026-12-25T04:08:56.120000Z"
         updated_at: "2026-12-25T04:08:56.310000Z"
         parameters:
@@ -3639,6 +7880,7 @@ components:
             status: CREATE_COMPLETE
             jid: "20261225040856123456"
             depends_on: []
+            begun: true
     StackOrder:
       type: object
       required:
@@ -3653,6 +7895,9 @@ components:
           description: >-
             The resources of each list can run side by side, once those of the lists before
             it are complete.
+        name_in_use:
+          type: boolean
+          description: A stack has this name, so it can be updated, and not created.
       examples:
       - order:
         - - dir
@@ -3661,15 +7906,20 @@ components:
     StackOverview:
       type: object
       required:
+      - id
       - name
       - status
       - user
       - eauth
+      - master
       - created_at
       - updated_at
       - parameters
       - outputs
       properties:
+        id:
+          type: string
+          description: Opaque. A later stack of the same name has another.
         name:
           type: string
         status:
@@ -3682,6 +7932,13 @@ components:
           description: Its owner, as whom its calls run.
         eauth:
           type: string
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterName"
+            description: >-
+              Where its steps run, unless they name a master. `null` where that was not
+              recorded.
+          - type: "null"
         created_at:
           $ref: "#/components/schemas/Timestamp"
         updated_at:
@@ -3713,6 +7970,24 @@ components:
           - string
           - "null"
           description: The cursor of the next page; `null` on the last.
+    StackPreview:
+      type: object
+      required:
+      - changes
+      properties:
+        changes:
+          type: object
+          description: By resource.
+          additionalProperties:
+            $ref: "#/components/schemas/ResourceChange"
+          propertyNames:
+            type: string
+      examples:
+      - changes:
+          dir: keep
+          note: update
+          link: unknown
+          old: delete
     StackRequest:
       type: object
       required:
@@ -3723,26 +7998,29 @@ components:
           description: A create needs it.
           pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$
         template:
-          type: object
-          description: The page on stacks in the manual has its grammar.
-          required:
-          - resources
-          properties:
-            description:
-              type: string
-              description: For its readers.
-            parameters:
-              type: object
-              description: "By name: `type`, `default`, `allowed_values`, `hidden`."
-            resources:
-              type: object
-              description: "By name: `create`, `delete`, `depends_on`, `timeout`."
-            outputs:
-              type: object
-              description: "By name: a value, which may use `get_attr`."
-            rollback:
-              type: boolean
-              description: As the request's own.
+          oneOf:
+          - type: object
+            description: The page on stacks in the manual has its grammar.
+            required:
+            - resources
+            properties:
+              description:
+                type: string
+                description: For its readers.
+              parameters:
+                type: object
+                description: "By name: `type`, `default`, `allowed_values`, `pattern`, `min`, `max`, `hidden`."
+              resources:
+                type: object
+                description: "By name: `create`, `update`, `delete`, `depends_on`, `timeout`."
+              outputs:
+                type: object
+                description: "By name: a value, which may use `get_attr`."
+              rollback:
+                type: boolean
+                description: As the request's own.
+          - type: string
+            description: The text of a template's file.
         parameters:
           type: object
           description: Values for the template's parameters.
@@ -3781,6 +8059,9 @@ components:
       - DELETE_IN_PROGRESS
       - DELETE_COMPLETE
       - DELETE_FAILED
+      - UPDATE_IN_PROGRESS
+      - UPDATE_COMPLETE
+      - UPDATE_FAILED
     StackSummary:
       allOf:
       - $ref: "#/components/schemas/StackOverview"
@@ -3796,6 +8077,87 @@ components:
               minimum: 0
             propertyNames:
               type: string
+    StateCount:
+      allOf:
+      - $ref: "#/components/schemas/StateFault"
+      - type: object
+        required:
+        - count
+        - minions
+        properties:
+          count:
+            type: integer
+            minimum: 0
+          minions:
+            type: array
+            items:
+              type: string
+            description: The first 20, by id.
+            uniqueItems: true
+    StateFault:
+      type: object
+      description: A state that failed, or that a test run would change.
+      required:
+      - status
+      - sls
+      - id
+      properties:
+        status:
+          $ref: "#/components/schemas/StateStatus"
+        sls:
+          type: string
+        id:
+          type: string
+    StateRun:
+      type: object
+      required:
+      - jid
+      - ended_at
+      - test
+      - changed
+      - failed
+      properties:
+        jid:
+          $ref: "#/components/schemas/Jid"
+        ended_at:
+          $ref: "#/components/schemas/Timestamp"
+        test:
+          type: boolean
+        changed:
+          type: integer
+          format: int32
+          description: How many states changed something, or in a test would.
+          minimum: 0
+        failed:
+          type: integer
+          format: int32
+          minimum: 0
+        error:
+          type: string
+          description: Why no state ran.
+        states:
+          type: array
+          items:
+            $ref: "#/components/schemas/StateFault"
+          description: The first 100 that failed or drifted. A list leaves them out.
+    StateStatus:
+      type: string
+      enum:
+      - failed
+      - drifted
+    StepKind:
+      type: string
+      enum:
+      - requested
+      - previewed
+      - approved
+      - rejected
+      - expired
+      - started
+      - paused
+      - resumed
+      - cancelled
+      - taken_over
     TargetType:
       type: string
       description: How a target is read.
@@ -3818,6 +8180,212 @@ components:
       format: date-time
       description: "A moment in UTC, to the microsecond: the precision of a jid, and of every store."
       example: "2026-12-25T04:08:56.123456Z"
+    TrialCall:
+      type: object
+      required:
+      - fun
+      properties:
+        client:
+          oneOf:
+          - $ref: "#/components/schemas/Client"
+            description: "`local` unless it is given."
+          - type: "null"
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterChoice"
+          - type: "null"
+        tgt:
+          oneOf:
+          - $ref: "#/components/schemas/Expression"
+          - type: "null"
+        tgt_type:
+          $ref: "#/components/schemas/TargetType"
+        fun:
+          type: string
+        arg:
+          type: array
+          items: {}
+        kwarg:
+          type: object
+          additionalProperties: {}
+          propertyNames:
+            type: string
+      additionalProperties: false
+    User:
+      type: object
+      description: Who someone is. The same name under another eauth is another user.
+      required:
+      - eauth
+      - name
+      properties:
+        eauth:
+          type: string
+        name:
+          type: string
+    UserChange:
+      type: object
+      properties:
+        perms:
+          type:
+          - array
+          - "null"
+          items: {}
+        password:
+          oneOf:
+          - $ref: "#/components/schemas/Secret"
+            description: It ends the user's sessions.
+          - type: "null"
+      additionalProperties: false
+      examples:
+      - perms:
+        - test.*
+    Waiting:
+      type: object
+      required:
+      - tag
+      - deadline
+      properties:
+        tag:
+          type: string
+          description: Of the event that it waits for.
+        deadline:
+          $ref: "#/components/schemas/Timestamp"
+          description: When it fails, if none has come.
+    WaveGroup:
+      allOf:
+      - $ref: "#/components/schemas/SomeMinions"
+      - type: object
+        required:
+        - wave
+        - stage
+        properties:
+          wave:
+            type:
+            - integer
+            - "null"
+            description: "`null` for the minions that have not had a turn."
+            minimum: 0
+          stage:
+            $ref: "#/components/schemas/MinionStage"
+    Webhook:
+      type: object
+      required:
+      - name
+      - url
+      - tags
+      - match
+      - format
+      - user
+      - eauth
+      - saved_at
+      - pending
+      - dropped
+      properties:
+        name:
+          type: string
+        url:
+          type: string
+          description: Without its path, which is often a secret.
+        tags:
+          type: array
+          items:
+            type: string
+        match:
+          type: object
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        format:
+          $ref: "#/components/schemas/WebhookFormat"
+        user:
+          type: string
+          description: Who saved it last. It carries what they may see.
+        eauth:
+          type: string
+        saved_at:
+          $ref: "#/components/schemas/Timestamp"
+        disabled:
+          type:
+          - string
+          - "null"
+          description: Why it is off. Saving it turns it on.
+        pending:
+          type: integer
+          format: int64
+          description: How many deliveries wait.
+        dropped:
+          type: integer
+          format: int64
+          description: How many its backlog had no room for.
+        secret:
+          type:
+          - string
+          - "null"
+          description: It signs each delivery. Only the reply that makes the webhook has it.
+      examples:
+      - name: failures
+        url: https://chat.example.com/…
+        tags:
+        - saltgate/job/*/end
+        match:
+          status: failed
+        format: text
+        user: admin
+        eauth: local
+        saved_at: "2026-12-25T04:08:56.120000Z"
+        pending: 0
+        dropped: 0
+    WebhookFormat:
+      type: string
+      enum:
+      - event
+      - text
+    WebhookList:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Webhook"
+        next:
+          type:
+          - string
+          - "null"
+          description: "Always `null`: they are all on one page."
+    WebhookRequest:
+      type: object
+      required:
+      - url
+      - tags
+      properties:
+        url:
+          type: string
+        tags:
+          type: array
+          items:
+            type: string
+          description: Globs. An event with any of these tags is sent.
+          maxItems: 100
+          minItems: 1
+        match:
+          type: object
+          description: Values that the event's data must have.
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        format:
+          $ref: "#/components/schemas/WebhookFormat"
+      additionalProperties: false
+      examples:
+      - url: https://chat.example.com/hooks/x7k2
+        tags:
+        - saltgate/job/*/end
+        match:
+          status: failed
+        format: text
   responses:
     Error400:
       description: The request cannot be read.
@@ -3891,6 +8459,18 @@ components:
             status: 409
             code: conflict
             detail: job 20261225040856123456 has its return already
+    Error412:
+      description: It has changed since you read it.
+      content:
+        application/problem+json:
+          schema:
+            $ref: "#/components/schemas/Problem"
+          example:
+            type: about:blank
+            title: Precondition Failed
+            status: 412
+            code: changed_since
+            detail: "If-Match: the rules have changed since you read them"
     Error413:
       description: The body is over the limit.
       content:
@@ -3996,7 +8576,17 @@ tags:
 - name: events
   description: Follow and fire events.
 - name: stacks
-  description: Create and delete sets of dependent resources.
+  description: Create, update and delete sets of dependent resources.
+- name: rollouts
+  description: Calls that go out in waves, or wait for an approval.
+- name: rules
+  description: Limits that hold for every call.
+- name: actions
+  description: Saved calls with parameters, and their schedules.
+- name: webhooks
+  description: Tell other systems of events. Each route takes the right `admin`.
+- name: administration
+  description: Users, API keys, sessions and the audit trail.
 - name: salt-api
   description: The routes of salt-api's `rest_cherrypy`.
 - name: operations

@@ -1,4 +1,4 @@
-# Makes a folder on web1, says a greeting, and waits for an approval. A delete removes the folder.
+# Makes a folder on web1, says a greeting, and waits for a user's approval. A delete removes the folder.
 #
 #   saltgate stack create -f examples/shop.yaml -p minion=web1
 name: shop
@@ -9,13 +9,13 @@ template:
     greeting: {type: string, default: hello}
   resources:
     dir:
-      create: {client: local, tgt: {get_param: minion}, fun: cmd.run, arg: [mktemp -d]}
-      delete: {client: local, tgt: {get_param: minion}, fun: file.remove, arg: [{get_attr: [dir, {get_param: minion}]}]}
+      create: {tgt: {get_param: minion}, fun: cmd.run, arg: [mktemp -d]}
+      delete: {tgt: {get_param: minion}, fun: file.remove, arg: [{get_attr: [dir, {get_param: minion}]}]}
     note:
       depends_on: [dir]
-      create: {client: local, tgt: {get_param: minion}, fun: test.echo, arg: [{get_param: greeting}]}
+      create: {tgt: {get_param: minion}, fun: test.echo, arg: [{get_param: greeting}]}
     approved:
       depends_on: [note]
-      create: {wait_for: shop/approved, timeout: 600}
+      create: {wait_for: shop/approved, from: [users], timeout: 600}
   outputs:
     path: {get_attr: [dir, {get_param: minion}]}

@@ -8,17 +8,21 @@ use tokio::time::{Instant, sleep};
 
 pub use self::plan::Plan;
 use crate::{
-    auth::{Auth, AuthError, Keyring, random_token},
-    bus::{Bus, Inlet, ipc},
+    actions::Actions,
+    auth::{Auth, AuthError, Keyring, audit::Trail, random_token},
+    cluster::{JoinError, Masters, Profile, Replica},
     config::{ConfigError, IpcAddress, Settings},
     db::{Db, DbError},
     engine::{Engine, Link, embedded::EmbeddedEngine, salt::SaltEngine},
+    events::{Bus, EventSender, ipc},
+    fleet::Fleet,
     http::{self, Server, Services, Shutdown},
-    jobs::{JobError, Jobs, Parts, Replica},
-    model::Secret,
+    jobs::{Jobs, Parts},
+    model::{MasterName, Secret},
     returner::{self, Spooled},
     stacks::Stacks,
     tasks::Tasks,
+    webhooks::{Outbox, Webhooks},
 };
 
 /// How long a start waits for a database that is starting too.
@@ -36,12 +40,12 @@ pub enum AppError {
     Db(#[from] DbError),
     #[error("{0}")]
     Auth(#[from] AuthError),
-    #[error("{0}")]
-    Jobs(#[from] JobError),
     #[error("{0}: {1}")]
     Io(&'static str, std::io::Error),
     #[error("another saltgate has taken this one's place in the database: was the data folder copied?")]
     Displaced,
+    #[error("stopped with job records that are stored nowhere: {0}")]
+    RecordsLost(returner::StoreError),
 }
 
 /// A gateway that has started.
@@ -49,7 +53,9 @@ pub struct App {
     pub url: String,
     /// The password of `admin`, on the start that made that user.
     pub new_admin_password: Option<Secret>,
+    pub auth: Auth,
     jobs: Jobs,
+    fleet: Arc<Fleet>,
     shutdown: Shutdown,
     drain_timeout: Duration,
     /// In the order in which they stop.
@@ -73,29 +79,48 @@ impl App {
 
         let db = open_database(places.database.as_deref(), &data_dir).await?;
         let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs()).await?;
-        let store = Spooled::open(store, data_dir.join("spool"), settings.spool_size, &core).await;
+        let url = server.url().map_err(|error| AppError::Io("cannot listen", error))?;
+        let own_url = || url.parse().map_err(|error| ConfigError(format!("{url}: {error}; give --public-url")));
+        let outbox = Outbox::open(db.clone(), settings.webhooks.public_url.clone().map_or_else(own_url, Ok)?).await?;
+        let audit = Trail::start(db.clone(), settings.keep_audit, &core);
+        let store = Spooled::open(
+            store,
+            vec![outbox.clone(), audit.clone()],
+            data_dir.join("spool"),
+            settings.spool_size,
+            &core,
+        )
+        .await;
         let store = store.map_err(|error| AppError::Io("cannot open the spool", error))?;
         if let Some(keep) = places.keep_jobs() {
             core.spawn(returner::retain(store.clone(), keep));
         }
 
-        let replica = Replica::join(db.clone(), &data_dir).await?;
-        let (inlet, engine_events) = Inlet::new();
+        let joined = Replica::join(db.clone(), &data_dir, settings.master_name.clone(), default_name(plan)).await;
+        let replica = Arc::new(joined.map_err(|error| match error {
+            JoinError::Full => AppError::Config(ConfigError(error.to_string())),
+            JoinError::Db(error) => error.into(),
+        })?);
+        core.spawn(replica.clone().keep_beating());
+        let (sender, engine_events) = EventSender::new();
         let engine: Arc<dyn Engine> = match &plan.master {
-            Some(master) => SaltEngine::start(master.clone(), inlet, &core),
+            Some(master) => SaltEngine::start(master.clone(), sender, &core),
             None => EmbeddedEngine::start(
                 settings.embedded_minions,
                 &data_dir,
                 store.clone(),
                 replica.clock().clone(),
-                inlet,
+                sender,
                 &core,
             )
             .await
             .map_err(|error| AppError::Io("cannot start the embedded engine", error))?,
         };
-        let auth = Auth::start(&settings.auth, plan.master.clone(), db.clone(), engine.clone(), keyring.clone(), &core)
-            .await?;
+        let profile = Profile::new(plan.master.as_deref(), engine.capabilities());
+        let masters = Masters::start(replica, profile, engine.link(), Arc::new(keyring.clone()), &core).await?;
+        let auth =
+            Auth::start(&settings.auth, plan.master.clone(), masters.clone(), engine.clone(), keyring.clone(), &core)
+                .await?;
         let new_admin_password = auth.ensure_admin(admin_password, plan.master.is_none()).await?;
 
         let bus = Bus::new();
@@ -104,28 +129,33 @@ impl App {
             engine: engine.clone(),
             engine_events,
             store: store.clone(),
-            db: db.clone(),
             bus: bus.clone(),
             auth: auth.clone(),
             keyring: keyring.clone(),
-            replica,
-            keep_jobs: places.keep_jobs(),
-            max_calls_per_user: settings.edge.max_calls_per_user,
+            masters,
         };
-        let jobs = Jobs::start(parts, &core).await;
-        sources.spawn(socket.serve(bus, Arc::new(jobs.clone()), sources.clone()));
+        let jobs = Jobs::start(parts, &settings, &core).await;
+        sources.spawn(socket.serve(bus, jobs.sink(), sources.clone()));
         // A master that is up is heard in a moment, and the first call should not come before that.
-        let _ = tokio::time::timeout(Duration::from_secs(1), engine.link().wait_for(|link| *link == Link::Up)).await;
+        let untried = Link::untried();
+        let _ = tokio::time::timeout(Duration::from_secs(1), engine.link().wait_for(|link| *link != untried)).await;
 
-        let enabled_clients = plan.http.enabled_clients.clone();
-        let stacks = Stacks::start(db.clone(), jobs.clone(), auth.clone(), keyring, enabled_clients, &sources);
+        let stacks = Stacks::start(db.clone(), jobs.clone(), auth.clone(), keyring.clone(), &sources).await?;
+        let actions =
+            Actions::start(db.clone(), jobs.clone(), auth.clone(), keyring.clone(), places.keep_jobs(), &sources);
+        let webhooks = Webhooks::start(outbox, jobs.clone(), auth.clone(), keyring, &settings.webhooks, &sources);
 
-        let (url, shutdown) =
-            (server.url().map_err(|error| AppError::Io("cannot listen", error))?, Shutdown::default());
+        let fleet = Fleet::start(jobs.clone(), auth.clone(), engine.clone(), db.clone(), &settings, &core);
+
+        let shutdown = Shutdown::default();
         let services = Services {
             jobs: jobs.clone(),
+            fleet: fleet.clone(),
             stacks,
-            auth,
+            actions,
+            webhooks,
+            audit,
+            auth: auth.clone(),
             db,
             store,
             engine,
@@ -137,7 +167,9 @@ impl App {
         Ok(Self {
             url,
             new_admin_password,
+            auth,
             jobs,
+            fleet,
             shutdown,
             drain_timeout,
             connections,
@@ -167,12 +199,22 @@ impl App {
             self.connections.stop(Duration::from_secs(2)).await;
         }
         self.sources.stop(Duration::from_secs(5)).await;
-        self.jobs.drain(JOB_PATIENCE.min(left())).await;
+        let drained = self.jobs.drain(JOB_PATIENCE.min(left())).await;
+        self.fleet.close().await;
         self.core.stop(Duration::from_secs(5)).await;
         replica.leave().await;
         tracing::info!("stopped");
-        outcome
+        outcome.and(drained.map_err(AppError::RecordsLost))
     }
+}
+
+/// A cluster's peers serve the same minions. A character that a name cannot have becomes `-`.
+fn default_name(plan: &Plan) -> MasterName {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let name = plan.master.as_ref().and_then(|master| master.cluster_id()).unwrap_or(&host);
+    name.replace(|c: char| c.to_string().parse::<MasterName>().is_err(), "-")
+        .parse()
+        .unwrap_or_else(|_| "master".to_owned().into())
 }
 
 /// Two gateways would spoil each other's spool.

@@ -9,23 +9,23 @@ use serde_json::{Value, json};
 
 use crate::{
     auth::Acl,
-    bus::{self, ipc::Message},
     engine::salt::wire::{
         Damaged,
         event::{self, Decoder, Frame, Framing},
         msgpack,
     },
+    events::{self, ipc::Message},
     http::{
-        Format, Text, decode_body,
+        Format, Text, compat_body, decode_body,
         lowstate::{Chunk, Credentials},
-        sent,
     },
-    model::{
-        Call, Client, Glob, JobTag, MAX_DEPTH, Map, RawEvent, Target, TargetType, arguments, depth,
+    model::{Call, Client, MAX_DEPTH, Map, RawEvent, Target, TargetType, big_integers, depth},
+    salt::{
+        Glob, JobTag, arguments,
         matcher::{self, Facts, Matcher, PyRegex},
         python,
     },
-    stacks::Request,
+    stacks::{Request, Verb},
 };
 
 /// The input's lines, of which the last has all the rest. Missing ones are empty.
@@ -35,8 +35,17 @@ fn lines<const N: usize>(input: &[u8]) -> [String; N] {
     std::array::from_fn(|_| lines.next().unwrap_or_default().to_owned())
 }
 
+/// A fuzzer learns the random mark of big integers by watching comparisons. No real input can have it.
+fn has_mark(input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input);
+    big_integers::restore(&text) != text
+}
+
 /// Bytes from the master's event socket, which are also tried as bare msgpack.
 pub fn event_frames(input: &[u8]) {
+    if has_mark(input) {
+        return;
+    }
     if let Ok(value) = msgpack::decode(input) {
         assert!(depth(&value) <= MAX_DEPTH, "too deep");
         assert_eq!(msgpack::decode(&msgpack::encode(&value)), Ok(value), "changed by a round trip");
@@ -69,7 +78,7 @@ fn frames(stream: &[u8], piece_size: usize) -> Vec<Result<Frame, Damaged>> {
 /// What the intake does with an event, whatever its source.
 fn take_in(mut event: RawEvent) {
     let time = event.stamp().unwrap_or_default();
-    bus::redact(&mut event);
+    events::Redactor::default().event(&mut event);
     if let Some(tag) = JobTag::parse(&event.tag) {
         drop((tag.load(&event.data), tag.expected(&event.data), tag.answer(&event.data, time)));
     }
@@ -79,6 +88,9 @@ fn take_in(mut event: RawEvent) {
 
 /// Lines for the bus's socket.
 pub fn ipc_lines(input: &[u8]) {
+    if has_mark(input) {
+        return;
+    }
     for line in String::from_utf8_lossy(input).lines() {
         match Message::parse(line) {
             Ok(Message::Push(event)) => {
@@ -155,7 +167,7 @@ fn allows(acl: &Acl, call: &Call) -> bool {
         Matcher::new(target, &Map::new()).is_ok_and(|matcher| matcher.matches(&web1) == Some(true))
     };
     let resolved = pending.targets().into_iter().filter(means_web1).map(|target| (target, fleet.clone())).collect();
-    pending.settle(&fleet, &resolved).is_ok()
+    pending.check_minions(&fleet, &resolved).is_ok()
 }
 
 /// A content type, and a body for salt-api's routes.
@@ -168,7 +180,7 @@ pub fn lowstate(input: &[u8]) {
         _ => Format::Unstated,
     };
     let Ok(text) = decode_body(parts.next().unwrap_or_default().to_vec(), None) else { return };
-    for mut fields in sent::chunks(&Text { format, text }).unwrap_or_default() {
+    for mut fields in compat_body::chunks(&Text { format, text, limit: 1 << 20 }).unwrap_or_default() {
         let chunk = Chunk::new(fields.clone()).ok().map(|chunk| chunk.call);
         drop(Credentials::take(&mut fields, Some("pam")));
         assert_eq!(chunk, Chunk::new(fields).ok().map(|chunk| chunk.call), "credentials change the call");
@@ -183,7 +195,7 @@ pub fn lowstate(input: &[u8]) {
 /// A request for a stack, in JSON or YAML.
 pub fn templates(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    let Ok(request) = Request::parse(&text, text.starts_with('{')) else { return };
+    let Ok(request) = Request::parse(&text, text.starts_with('{'), |_| Ok(())) else { return };
     let (template, count) = (&request.template, request.template.graph.nodes.len());
     if !request.faults.0.is_empty() {
         return;
@@ -196,7 +208,7 @@ pub fn templates(input: &[u8]) {
     }
     assert_eq!(done.len(), count, "a cycle that is no fault");
 
-    let stored = Request::parse(&request.source, true).ok().filter(|stored| stored.faults.0.is_empty());
+    let stored = Request::parse(&request.source, true, |_| Ok(())).ok().filter(|stored| stored.faults.0.is_empty());
     assert_eq!(
         stored.map(|stored| stored.source).as_ref(),
         Some(&request.source),
@@ -204,10 +216,9 @@ pub fn templates(input: &[u8]) {
     );
 
     let attributes: HashMap<_, _> = (0..count).map(|place| (place, json!({"web1": {"a": [1, "b=c"]}}))).collect();
-    for action in
-        (0..count).flat_map(|place| [true, false].map(|is_create| template.action(place, is_create))).flatten()
-    {
-        drop(template.fill(action, &attributes));
+    let verbs = [Verb::Create, Verb::Update, Verb::Delete];
+    for task in (0..count).flat_map(|place| verbs.map(|verb| template.task(place, verb))).flatten() {
+        drop(template.fill(task, &attributes));
     }
     drop((template.outputs(&attributes), template.shown_parameters()));
 }

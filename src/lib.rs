@@ -2,13 +2,19 @@
 //!
 //! Its interfaces are the HTTP API and the command line. This library is the program behind [`run`].
 
+// They panic on a closed pipe: `cli::stdio` has what to use.
+#![cfg_attr(not(test), warn(clippy::print_stdout, clippy::print_stderr))]
+
+mod actions;
 mod app;
 mod auth;
-mod bus;
 mod cli;
+mod cluster;
 mod config;
 mod db;
 mod engine;
+mod events;
+mod fleet;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod http;
@@ -16,8 +22,11 @@ mod jobs;
 mod metrics;
 mod model;
 mod returner;
+mod salt;
 mod stacks;
 mod tasks;
+mod template;
+mod webhooks;
 
 pub use cli::run;
 

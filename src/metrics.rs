@@ -45,6 +45,8 @@ metrics! {
     streams: Gauge = Gauge::default(), "Open event streams";
     jobs_running: Gauge = Gauge::default(), "Jobs that have not ended";
     jobs_ended: Family<Labels<2>, Counter> = Family::default(), "Jobs that ended, by client and status";
+    minions_by_presence: Family<Labels<2>, Gauge> = Family::default(), "Minions by master and presence";
+    minions_by_health: Family<Labels<2>, Gauge> = Family::default(), "Minions by master and health";
     events: Counter = Counter::default(), "Events that passed through the bus";
     bus_lag_seconds: Histogram = latency(), "Time from an event's stamp until subscribers could read it";
     gaps: Counter = Counter::default(), "Times that a subscriber was told of missing events";
@@ -52,6 +54,11 @@ metrics! {
     records_dropped: Counter = Counter::default(), "Records that neither the store nor the spool could take";
     spool_bytes: Gauge = Gauge::default(), "Size of what waits in the spool for the store";
     spool_full: Gauge = Gauge::default(), "1 while the spool or its disk is full";
+    log_lines_dropped: Counter = Counter::default(), "Ordinary log lines lost while standard error was not read";
+    audit_records_dropped: Counter = Counter::default(), "Audit records lost while standard error was not read";
+    webhook_attempts: Family<Labels<1>, Counter> = Family::default(), "Attempts at deliveries, by their status afterwards";
+    webhook_deliveries_dropped: Counter = Counter::default(), "Deliveries that a full backlog had no room for";
+    task_panics: Counter = Counter::default(), "Background tasks that panicked";
     master_seconds: Latencies<1> = Family::new_with_constructor(latency), "Time for the master to answer, by cmd";
 }
 

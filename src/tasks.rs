@@ -1,8 +1,17 @@
 //! The owner of every background task.
 
-use std::time::Duration;
+use std::{panic::AssertUnwindSafe, time::Duration};
 
+use futures_util::FutureExt;
+use tokio::sync::Semaphore;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::metrics::METRICS;
+
+/// Whether a task has panicked. Its work then stays undone until saltgate is restarted.
+pub fn any_has_panicked() -> bool {
+    METRICS.task_panics.get() > 0
+}
 
 /// A group of tasks that stop together.
 #[derive(Clone, Debug, Default)]
@@ -12,15 +21,19 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    /// Runs `work` until it ends, or drops it where it stands when the group stops.
+    /// Runs `work` until it ends, or drops it as soon as the group stops.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         // Boxed, since each wrapper around a future would otherwise hold and move a copy of it.
-        self.tracker.spawn(self.stop.clone().run_until_cancelled_owned(Box::pin(work)));
+        self.spawn_draining(self.stop.clone().run_until_cancelled_owned(Box::pin(work)).map(drop));
     }
 
     /// Runs `work` to its end. It must watch [`Tasks::stopping`] itself.
     pub fn spawn_draining(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tracker.spawn(work);
+        self.tracker.spawn(AssertUnwindSafe(work).catch_unwind().map(|outcome| {
+            if outcome.is_err() {
+                METRICS.task_panics.inc();
+            }
+        }));
     }
 
     pub fn stopping(&self) -> &CancellationToken {
@@ -28,9 +41,29 @@ impl Tasks {
     }
 
     /// Stops the group, and tells whether all of it ended in time.
-    pub async fn stop(&self, patience: Duration) -> bool {
+    pub async fn stop(&self, timeout: Duration) -> bool {
         self.stop.cancel();
         self.tracker.close();
-        tokio::time::timeout(patience, self.tracker.wait()).await.is_ok()
+        tokio::time::timeout(timeout, self.tracker.wait()).await.is_ok()
+    }
+}
+
+/// Runs computations on threads that serve no requests, a few at a time and in the order of their arrival.
+pub struct Offload(Semaphore);
+
+impl Offload {
+    pub const fn new(at_a_time: usize) -> Self {
+        Self(Semaphore::const_new(at_a_time))
+    }
+
+    pub async fn run<T: Send + 'static>(&'static self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        // The work goes on when its caller hangs up, so the permit goes with the work.
+        let permit = self.0.acquire().await;
+        match tokio::task::spawn_blocking(move || (work(), drop(permit)).0).await {
+            Ok(outcome) => outcome,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and drops this task too.
+            Err(_) => std::future::pending().await,
+        }
     }
 }

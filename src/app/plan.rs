@@ -5,9 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use serde::Deserialize;
-
 use crate::{
+    auth::EnabledClients,
     config::{ConfigError, Settings},
     engine::salt::MasterConfig,
     http::{self, SaltApi, Tls, TlsFiles},
@@ -39,16 +38,13 @@ impl Plan {
     pub fn http(settings: &Settings, master: Option<&MasterConfig>) -> Result<http::Options, ConfigError> {
         let (edge, salt_api) = (&settings.edge, SaltApi::read(master)?);
         let max_body_size = edge.max_body_size.or(salt_api.max_body_size).unwrap_or(DEFAULT_BODY_SIZE);
-        let enabled_clients = master.and_then(|master| master.get("netapi_enable_clients")).map(Vec::deserialize);
         Ok(http::Options {
             trusted_proxies: edge.trusted_proxies.clone(),
             cors_origins: edge.cors_origins.clone(),
             max_body_size: usize::try_from(max_body_size).unwrap_or(usize::MAX),
             max_streams_per_user: edge.max_streams_per_user,
             public_metrics: edge.public_metrics,
-            enabled_clients: enabled_clients
-                .transpose()
-                .map_err(|_| ConfigError("the master's netapi_enable_clients must be a list of names".into()))?,
+            enabled_clients: EnabledClients::read(master.map(MasterConfig::access_settings).as_ref())?,
             salt_api,
         })
     }

@@ -14,8 +14,15 @@ use crate::model::{Timestamp, User};
 pub const LOCAL: &str = "local";
 /// The eauth of API keys.
 pub const KEY: &str = "key";
+/// The eauth of whoever runs a command on the host.
+pub const HOST: &str = "host";
 /// How every API key begins, so that a scanner for leaked secrets can find one.
 pub const KEY_PREFIX: &str = "sgk_";
+
+/// Whether an eauth is one of saltgate's, whose users are the same on every master.
+pub fn is_own_eauth(eauth: &str) -> bool {
+    [LOCAL, KEY, super::OIDC].contains(&eauth)
+}
 
 /// An account as it is stored.
 #[derive(Clone, Debug)]
@@ -27,16 +34,18 @@ pub struct Account {
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub last_used_at: Option<Timestamp>,
+    /// Not known of an account that the first release made. A command on the host has the eauth [`HOST`].
+    pub made_by: Option<User>,
 }
 
 impl Account {
-    /// What a token holds of its user. A new password changes it, and so does a new user of the same name.
+    /// Goes into each token, which a new password or a new user of the same name therefore revokes.
     pub(super) fn stamp(&self) -> String {
         fingerprint(&format!("{} {}", self.id, self.secret_hash))
     }
 
-    /// Whether both let the same person do the same.
-    pub(super) fn grants_as(&self, other: &Self) -> bool {
+    /// Whether both have the same identity, secret, permissions and expiry.
+    pub(super) fn has_same_rights(&self, other: &Self) -> bool {
         (&self.id, &self.secret_hash, &self.perms, self.expires_at)
             == (&other.id, &other.secret_hash, &other.perms, other.expires_at)
     }

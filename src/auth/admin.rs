@@ -2,25 +2,27 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use futures_util::future::OptionFuture;
+use serde_json::{Value, json};
 
 use super::{
-    Account, Acl, AuthError, KEY, Keyring, LOCAL,
-    account::KEY_PREFIX,
+    Account, Acl, Auth, AuthError, KEY, Keyring, LOCAL, Principal, Right,
+    account::{HOST, KEY_PREFIX},
+    audit::{AccountChange, host_user},
+    cache::POLL_INTERVAL,
     jwt::SigningKeys,
     keyring::{fingerprint, random_token},
-    mirror::POLL_INTERVAL,
     password,
-    store::{Edit, Store},
+    store::Store,
 };
 use crate::{
-    config::ConfigError,
+    config::{ConfigError, parse_duration},
     db::{Db, DbError},
     model::{Secret, Timestamp, User},
+    tasks::Offload,
 };
 
 const MAX_NAME_CHARS: usize = 128;
-const EVERY_PERMISSION: [&str; 6] = [".*", "@runner", "@wheel", "@jobs", "@returns", "@events"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
@@ -28,6 +30,10 @@ pub enum AdminError {
     Taken(User),
     #[error("there is no {} {:?}", noun(.0), .0.name)]
     Missing(User),
+    #[error("the {} {:?} is the last with the right admin; make another first, or force it", noun(.0), .0.name)]
+    LastAdmin(User),
+    #[error("the accounts keep changing; try again")]
+    Busy,
     #[error("{0}")]
     Invalid(#[from] ConfigError),
     #[error(transparent)]
@@ -38,6 +44,26 @@ fn noun(user: &User) -> &'static str {
     if user.eauth == KEY { "API key" } else { "local user" }
 }
 
+/// When a key ends: a time from now such as `90d`, a date or a time in UTC, or `never`.
+#[derive(Clone, Copy, Debug, serde::Deserialize, utoipa::ToSchema)]
+#[serde(try_from = "String")]
+#[schema(value_type = String, examples("90d"))]
+pub struct Expiry(pub Option<Timestamp>);
+
+impl TryFrom<String> for Expiry {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let now = Timestamp::now();
+        match text.parse().ok().or_else(|| parse_duration(&text).ok().map(|lifetime| now + lifetime)) {
+            Some(time) if time > now => Ok(Self(Some(time))),
+            Some(_) => Err("that time has passed"),
+            None if text == "never" => Ok(Self(None)),
+            None => Err("write a time from now such as 90d, a date such as 2030-01-31, or never"),
+        }
+    }
+}
+
 /// What to change in an account. `None` leaves a field as it is.
 #[derive(Default)]
 pub struct Change {
@@ -46,96 +72,235 @@ pub struct Change {
     pub expires_at: Option<Option<Timestamp>>,
 }
 
-pub struct Admin(Store);
+pub struct Admin {
+    store: Store,
+    /// `None` for a command on the host.
+    caller: Option<Principal>,
+    /// Whom a new account stands for.
+    maker: Option<User>,
+    /// Whether a change is refused that would leave no admin.
+    keeps_an_admin: bool,
+}
 
 impl Admin {
+    /// For the host's commands, which are the way back in, and so may do anything.
     pub fn new(db: Db) -> Self {
-        Self(Store::new(db))
+        let maker = host_user().map(|name| User::new(HOST, name));
+        Self { store: Store::new(db), caller: None, maker, keeps_an_admin: false }
+    }
+
+    pub fn forcing(self, force: bool) -> Self {
+        Self { keeps_an_admin: self.keeps_an_admin && !force, ..self }
+    }
+
+    fn audit(&self, verb: &str, user: &User, detail: Value) -> AccountChange {
+        let kind = if user.eauth == KEY { "key" } else { "user" };
+        AccountChange::new(self.caller.as_ref(), format!("{verb} {kind}"), &user.name, detail)
+    }
+
+    fn audit_addition(&self, account: &Account) -> AccountChange {
+        self.audit("add", &account.user, json!({"perms": account.perms, "expires_at": account.expires_at}))
+    }
+
+    fn account(&self, user: User, secret_hash: String, perms: Vec<Value>, expires_at: Option<Timestamp>) -> Account {
+        let (id, created_at, made_by) = (random_token(), Timestamp::now(), self.maker.clone());
+        Account { user, id, secret_hash, perms, created_at, expires_at, last_used_at: None, made_by }
+    }
+
+    pub async fn rules(&self) -> Result<super::Rules, DbError> {
+        self.store.rules().await
     }
 
     /// The local users or the API keys, by name.
     pub async fn list(&self, eauth: &str) -> Result<Vec<Account>, AdminError> {
-        Ok(self.0.accounts().await?.into_iter().filter(|account| account.user.eauth == eauth).collect())
+        Ok(self.store.accounts().await?.into_iter().filter(|account| account.user.eauth == eauth).collect())
     }
 
     pub async fn find(&self, user: &User) -> Result<Account, AdminError> {
-        let found = self.0.accounts().await?.into_iter().find(|account| account.user == *user);
+        let found = self.store.accounts().await?.into_iter().find(|account| account.user == *user);
         found.ok_or_else(|| AdminError::Missing(user.clone()))
     }
 
-    pub async fn add_user(&self, name: &str, password: Secret, perms: Vec<Value>) -> Result<(), AdminError> {
-        self.add(account(User::new(LOCAL, name), hash(password).await?, perms, None)).await
+    pub async fn add_user(&self, name: &str, password: Secret, perms: Vec<Value>) -> Result<Account, AdminError> {
+        self.add(self.account(User::new(LOCAL, name), hash(password).await?, perms, None)).await
     }
 
-    /// Gives the key, which is stored nowhere.
+    /// Also returns the key. Only its hash is stored.
     pub async fn add_key(
         &self,
         name: &str,
         perms: Vec<Value>,
         expires_at: Option<Timestamp>,
-    ) -> Result<Secret, AdminError> {
+    ) -> Result<(Account, Secret), AdminError> {
         let key = format!("{KEY_PREFIX}{}", random_token());
-        self.add(account(User::new(KEY, name), fingerprint(&key), perms, expires_at)).await?;
-        Ok(key.into())
+        Ok((self.add(self.account(User::new(KEY, name), fingerprint(&key), perms, expires_at)).await?, key.into()))
     }
 
-    async fn add(&self, account: Account) -> Result<(), AdminError> {
+    async fn add(&self, account: Account) -> Result<Account, AdminError> {
         check_name(&account.user.name)?;
-        Acl::validate(&account.perms).map_err(ConfigError)?;
-        if self.0.add(&account).await? { Ok(()) } else { Err(AdminError::Taken(account.user)) }
+        check_perms(&account.perms).await?;
+        if self.store.add(&account, &self.audit_addition(&account)).await? {
+            Ok(account)
+        } else {
+            Err(AdminError::Taken(account.user))
+        }
     }
 
     pub async fn change(&self, user: &User, change: Change) -> Result<(), AdminError> {
-        Acl::validate(change.perms.as_deref().unwrap_or_default()).map_err(ConfigError)?;
-        let mut edit = Edit { secret_hash: None, perms: change.perms, expires_at: change.expires_at };
-        if let Some(password) = change.password {
-            edit.secret_hash = Some(hash(password).await?);
-        }
-        found(user, self.0.edit(user, &edit).await?).await
+        let perms = change.perms.as_deref();
+        check_perms(perms.unwrap_or_default()).await?;
+        let secret_hash = OptionFuture::from(change.password.clone().map(hash)).await.transpose()?;
+        let changed = [
+            ("perms", perms.map(|perms| json!(perms))),
+            ("expires_at", change.expires_at.map(|time| json!(time))),
+            ("new_password", secret_hash.as_ref().map(|_| json!(true))),
+        ];
+        let audit = &self.audit(
+            "change",
+            user,
+            changed.into_iter().filter_map(|(field, value)| Some((field, value?))).collect(),
+        );
+        let edit = |store: Store| {
+            let secret_hash = secret_hash.clone();
+            async move { store.edit(user, secret_hash, perms, change.expires_at, audit).await }
+        };
+        self.write(user, perms.is_some_and(|perms| !gives_admin(perms)), edit).await
     }
 
     pub async fn remove(&self, user: &User) -> Result<(), AdminError> {
-        found(user, self.0.remove(user).await?).await
+        let audit = &self.audit("remove", user, json!({}));
+        self.write(user, true, |store| async move { store.remove(user, audit).await }).await
     }
 
-    /// Has a new key sign from now on. Tokens that the old one signed run out in their own time.
-    pub async fn rotate(&self, keyring: &Keyring) -> Result<(), AdminError> {
-        self.0.add_signing_key(&SigningKeys::generate(keyring), false).await?;
-        let_gateways_notice().await;
+    /// Two admins who remove each other at once must not both succeed, so the write holds only if nothing has changed
+    /// since the check.
+    async fn write<F>(&self, user: &User, ends_admin: bool, write: impl Fn(Store) -> F) -> Result<(), AdminError>
+    where
+        F: Future<Output = Result<bool, DbError>>,
+    {
+        let is_admin = |account: &&Account| {
+            account.expires_at.is_none_or(|end| end > Timestamp::now()) && gives_admin(&account.perms)
+        };
+        for _ in 0..20 {
+            let (counts, accounts) = (self.store.counts().await?, self.store.accounts().await?);
+            let is_guarded = self.keeps_an_admin && ends_admin;
+            if accounts.iter().all(|account| account.user != *user) {
+                return Err(AdminError::Missing(user.clone()));
+            } else if is_guarded && accounts.iter().filter(is_admin).map(|account| &account.user).eq([user]) {
+                return Err(AdminError::LastAdmin(user.clone()));
+            } else if write(if is_guarded { self.store.at(counts) } else { self.store.clone() }).await? {
+                wait_for_gateways().await;
+                return Ok(());
+            }
+        }
+        Err(AdminError::Busy)
+    }
+
+    /// Of a user of any eauth.
+    pub async fn end_sessions(&self, user: &User) -> Result<(), AdminError> {
+        let is_plain = |text: &str| (1..=1024).contains(&text.len()) && !text.contains(char::is_control);
+        if user.eauth == KEY {
+            return Err(ConfigError("an API key has no session to end: remove the key".into()).into());
+        } else if !(is_plain(&user.eauth) && is_plain(&user.name)) {
+            return Err(ConfigError("a user and an eauth have 1 to 1024 bytes, and no control character".into()).into());
+        } else if user.eauth == LOCAL {
+            self.find(user).await?;
+        }
+        self.store
+            .end_sessions(user, &AccountChange::new(self.caller.as_ref(), "end sessions", &user.to_string(), json!({})))
+            .await?;
+        wait_for_gateways().await;
         Ok(())
     }
 
-    /// Ties the database to this secret file, whichever it had before, and ends every session.
-    pub async fn reset(&self, keyring: &Keyring) -> Result<(), AdminError> {
-        self.0.add_signing_key(&SigningKeys::generate(keyring), true).await?;
-        let_gateways_notice().await;
+    /// Makes a new key sign from now on. Tokens of the old keys work until they expire, unless this is a `reset`:
+    /// that deletes the old keys, and so ties the database to this secret file.
+    pub async fn rotate(&self, keyring: &Keyring, reset: bool) -> Result<(), AdminError> {
+        let audit =
+            AccountChange::new(None, if reset { "reset secret" } else { "rotate secret" }, "signing key", json!({}));
+        self.store.add_signing_key(&SigningKeys::generate(keyring), reset, &audit).await?;
+        wait_for_gateways().await;
+        Ok(())
+    }
+
+    /// Checks that the database was set up with this secret file. A new database is set up with it.
+    pub async fn check_secret_file(&self, keyring: &Keyring) -> Result<(), AuthError> {
+        if self.store.signing_keys().await?.is_empty() {
+            self.store.add_first_signing_key(&SigningKeys::generate(keyring)).await?;
+        }
+        if SigningKeys::decrypt(keyring, &self.store.signing_keys().await?).is_empty() {
+            return Err(AuthError::Config(ConfigError(format!(
+                "--secret-file {} is not the one that this database was set up with: give every replica the same \
+                 file, or, if it is lost, run `saltgate secret reset`",
+                keyring.path().display()
+            ))));
+        }
         Ok(())
     }
 }
 
-/// Makes `admin`, unless that was ever done. Gives its password if it did.
-pub(super) async fn add_first_admin(store: &Store, password: Option<Secret>) -> Result<Option<Secret>, AuthError> {
-    if store.admin_made().await? {
-        return Ok(None);
+impl Auth {
+    /// The caller's right to do what they go on to do must have been checked.
+    pub fn admin_for(&self, caller: &Principal) -> Admin {
+        // Or a key's key would count as a second person in an approval.
+        let user = caller.user();
+        let made_by = self
+            .0
+            .cache
+            .state()
+            .accounts
+            .get(user)
+            .filter(|_| user.eauth == KEY)
+            .and_then(|key| key.stored.made_by.clone());
+        let maker = made_by.filter(|maker| maker.eauth != HOST).unwrap_or_else(|| user.clone());
+        Admin { store: self.0.store.clone(), caller: Some(caller.clone()), maker: Some(maker), keeps_an_admin: true }
     }
-    // Letters and digits alone survive a double click, a shell and a form.
-    let made_up = || random_token().chars().filter(char::is_ascii_alphanumeric).take(24).collect::<String>().into();
-    let password = password.unwrap_or_else(made_up);
-    let perms = EVERY_PERMISSION.map(Value::from).into();
-    let admin = account(User::new(LOCAL, "admin"), hash(password.clone()).await?, perms, None);
-    Ok(store.add_admin(&admin).await?.then_some(password))
+
+    /// Has the audit trail show each change to an account that has been made, wherever.
+    pub async fn record_account_changes(&self) -> Result<(), DbError> {
+        self.0.store.log_changes().await
+    }
+
+    /// Whether two users count as one for an approval: a key stands for whoever made it.
+    pub fn are_one_person(&self, first: &User, second: &User) -> bool {
+        let state = self.0.cache.state();
+        let maker = |user: &User| state.accounts.get(user).filter(|_| user.eauth == KEY)?.stored.made_by.clone();
+        // The host knows only a name, and many people there are `root`.
+        let is = |maker: &User, user: &User| maker == user || (maker.eauth == HOST && maker.name == user.name);
+        let (firsts, seconds) = (maker(first), maker(second));
+        first == second
+            || firsts.as_ref().is_some_and(|maker| is(maker, second))
+            || seconds.as_ref().is_some_and(|maker| is(maker, first))
+            || (firsts == seconds && firsts.is_some_and(|maker| maker.eauth != HOST))
+    }
+
+    /// Creates the user `admin`, once per database, and returns its password.
+    /// Without a password, it generates one if `generate` is set, and otherwise does nothing.
+    pub async fn ensure_admin(&self, password: Option<Secret>, generate: bool) -> Result<Option<Secret>, AuthError> {
+        let password = password.filter(|password| !password.expose().is_empty());
+        if password.is_none() && !generate || self.0.store.admin_made().await? {
+            return Ok(None);
+        }
+        // Only letters and digits, so that it can be copied with a double click and needs no quoting.
+        let random = || random_token().chars().filter(char::is_ascii_alphanumeric).take(24).collect::<String>().into();
+        let password = password.unwrap_or_else(random);
+        let mut perms = Vec::from([".*", "@runner", "@wheel", "@jobs", "@returns", "@events"].map(Value::from));
+        perms.push(json!({"@saltgate": ["admin", "approve", "audit", "run.*"]}));
+        let host = Admin::new(self.0.masters.replica.db.clone());
+        let admin = host.account(User::new(LOCAL, "admin"), hash(password.clone()).await?, perms, None);
+        Ok(self.0.store.add_admin(&admin, &host.audit_addition(&admin)).await?.then_some(password))
+    }
 }
 
-fn account(user: User, secret_hash: String, perms: Vec<Value>, expires_at: Option<Timestamp>) -> Account {
-    Account {
-        user,
-        id: random_token(),
-        secret_hash,
-        perms,
-        created_at: Timestamp::now(),
-        expires_at,
-        last_used_at: None,
-    }
+fn gives_admin(perms: &[Value]) -> bool {
+    Acl::new(perms.iter().filter(|entry| entry.get("@saltgate").is_some()).cloned().collect()).has(Right::Admin)
+}
+
+/// Each entry's patterns are compiled for it.
+async fn check_perms(perms: &[Value]) -> Result<(), ConfigError> {
+    static CHECKS: Offload = Offload::new(2);
+    let perms = perms.to_vec();
+    CHECKS.run(move || Acl::validate(&perms)).await.map_err(ConfigError)
 }
 
 async fn hash(password: Secret) -> Result<String, ConfigError> {
@@ -153,15 +318,7 @@ fn check_name(name: &str) -> Result<(), ConfigError> {
     Err(ConfigError(format!("{name:?} will not do as a name: use 1 to {MAX_NAME_CHARS} letters, digits and ._-@+")))
 }
 
-async fn found(user: &User, found: bool) -> Result<(), AdminError> {
-    if !found {
-        return Err(AdminError::Missing(user.clone()));
-    }
-    let_gateways_notice().await;
-    Ok(())
-}
-
-/// A script's next line may then count on the change.
-async fn let_gateways_notice() {
+/// Waits until running gateways have read the change, so that a script's next line can rely on it.
+async fn wait_for_gateways() {
     tokio::time::sleep(POLL_INTERVAL + Duration::from_millis(100)).await;
 }

@@ -17,11 +17,17 @@ pub enum AuthError {
     #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
+    Denied(super::rules::Denied),
+    #[error("{0}")]
     BadCall(String),
     #[error("too many failed or waiting logins; try again in {} s", retry_after.as_secs())]
     Throttled { retry_after: Duration },
     #[error("the OpenID Connect provider is unavailable: {0}")]
     Provider(String),
+    #[error("this gateway has no single sign-on: it takes --oidc-client-id")]
+    NoSignOn,
+    #[error("the sign-on has failed: {0}")]
+    SignOn(String),
     #[error(transparent)]
     Engine(#[from] EngineError),
     #[error(transparent)]

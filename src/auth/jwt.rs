@@ -1,12 +1,12 @@
-//! saltgate's own tokens. One holds all of its session, so any replica can take it without asking the database.
+//! saltgate's own tokens. A token holds its whole session, so any replica can verify it without a query.
 
 use std::collections::BTreeMap;
 
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation};
 use serde::{Deserialize, Serialize};
 
-use super::{AuthError, Keyring, keyring::random_bytes, store::SealedKey};
-use crate::model::{Timestamp, User};
+use super::{AuthError, Keyring, keyring::random_bytes, store::EncryptedKey};
+use crate::model::{MasterAddress, Timestamp, User};
 
 pub const ALGORITHM: Algorithm = Algorithm::HS256;
 const PURPOSE: &str = "signing key";
@@ -25,15 +25,24 @@ pub struct Claims {
     pub proof: Proof,
 }
 
-/// What the login rests on.
+/// What must still hold for the token to be valid.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Proof {
     /// The stamp of a local user's account and password.
     Stamp(String),
+    /// Of a sign-on: those of the user's groups at the OIDC provider that `--oidc-acl` names.
+    Groups(Vec<String>),
     /// The user's Salt token, encrypted, and those of their groups that `external_auth` names. Without `groups`, the
     /// token would have grown too long for a cookie, and the master has to be asked.
-    Salt { sealed: String, groups: Option<Vec<String>> },
+    Salt {
+        #[serde(rename = "sealed")]
+        encrypted: String,
+        groups: Option<Vec<String>>,
+        /// Absent in the first release's tokens, which are taken for the replica's own master's.
+        #[serde(default)]
+        master: Option<MasterAddress>,
+    },
 }
 
 impl Claims {
@@ -48,7 +57,7 @@ impl Claims {
     }
 }
 
-/// The signing keys that the secret file opens, by id. The last one signs.
+/// The signing keys that the secret file decrypts, by id. The last one signs.
 #[derive(Default)]
 pub struct SigningKeys(BTreeMap<i64, SigningKey>);
 
@@ -58,16 +67,16 @@ struct SigningKey {
 }
 
 impl SigningKeys {
-    /// A new key, sealed for the database.
+    /// A new key, encrypted for the database.
     pub fn generate(keyring: &Keyring) -> String {
-        keyring.seal(PURPOSE, &random_bytes::<32>())
+        keyring.encrypt(PURPOSE, &random_bytes::<32>())
     }
 
-    pub fn open(keyring: &Keyring, stored: &[SealedKey]) -> Self {
-        let open = |key: &SealedKey| {
-            Some((key.id, SigningKey { secret: keyring.unseal(PURPOSE, &key.sealed)?, created_at: key.created_at }))
+    pub fn decrypt(keyring: &Keyring, stored: &[EncryptedKey]) -> Self {
+        let decrypt = |key: &EncryptedKey| {
+            Some((key.id, SigningKey { secret: keyring.decrypt(PURPOSE, &key.encrypted)?, created_at: key.created_at }))
         };
-        Self(stored.iter().filter_map(open).collect())
+        Self(stored.iter().filter_map(decrypt).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -83,7 +92,7 @@ impl SigningKeys {
         self.0.range(id..).nth(1).map(|(_, next)| next.created_at)
     }
 
-    /// `None` if no key is left that the secret file opens.
+    /// `None` if no key is left that the secret file decrypts.
     pub fn sign(&self, claims: &Claims) -> Option<String> {
         let (id, key) = self.0.last_key_value()?;
         let mut header = Header::new(ALGORITHM);
@@ -91,7 +100,7 @@ impl SigningKeys {
         jsonwebtoken::encode(&header, claims, &EncodingKey::from_secret(&key.secret).ok()?).ok()
     }
 
-    /// Checks the signature alone: the caller holds the claims against the clock.
+    /// Checks only the signature. The caller checks the expiry.
     pub fn verify(&self, id: i64, token: &str) -> Result<Claims, AuthError> {
         let key = self.0.get(&id).and_then(|key| DecodingKey::from_secret(&key.secret).ok());
         let mut validation = Validation::new(ALGORITHM);

@@ -1,7 +1,7 @@
 //! The secret file, and the keys that are derived from it.
 
 use std::{
-    fmt, fs,
+    fs,
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -14,13 +14,13 @@ use aws_lc_rs::{
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD as BASE64};
 
-use super::{AuthError, jwt::SigningKeys, store::Store};
-use crate::{config::ConfigError, db::Db};
+use crate::config::ConfigError;
 
 const MIN_FILE_BYTES: usize = 32;
 const SALT_BYTES: usize = 24;
 
-#[derive(Clone)]
+/// Its `Debug` output names the key's algorithm, and does not show the key.
+#[derive(Clone, Debug)]
 pub struct Keyring(Arc<(hmac::Key, PathBuf)>);
 
 impl Keyring {
@@ -40,20 +40,20 @@ impl Keyring {
         Ok(Self(Arc::new((hmac::Key::new(hmac::HMAC_SHA256, secret), path.to_owned()))))
     }
 
-    /// Encrypts `plain` so that only this secret file opens it, and only for the same `purpose`.
-    pub fn seal(&self, purpose: &str, plain: &[u8]) -> String {
+    /// Encrypts `plain` so that only this secret file can decrypt it, and only for the same `purpose`.
+    pub fn encrypt(&self, purpose: &str, plain: &[u8]) -> String {
         let salt = random_bytes::<SALT_BYTES>();
         let (key, nonce) = self.cipher(purpose, &salt);
-        let mut sealed = plain.to_vec();
-        key.seal_in_place_append_tag(nonce, Aad::empty(), &mut sealed).expect("AES-GCM takes up to 64 GiB");
-        BASE64.encode([&salt[..], &sealed].concat())
+        let mut encrypted = plain.to_vec();
+        key.seal_in_place_append_tag(nonce, Aad::empty(), &mut encrypted).expect("AES-GCM takes up to 64 GiB");
+        BASE64.encode([&salt[..], &encrypted].concat())
     }
 
-    pub fn unseal(&self, purpose: &str, sealed: &str) -> Option<Vec<u8>> {
-        let mut bytes = BASE64.decode(sealed).ok()?;
-        let (salt, sealed) = bytes.split_at_mut_checked(SALT_BYTES)?;
+    pub fn decrypt(&self, purpose: &str, encrypted: &str) -> Option<Vec<u8>> {
+        let mut bytes = BASE64.decode(encrypted).ok()?;
+        let (salt, encrypted) = bytes.split_at_mut_checked(SALT_BYTES)?;
         let (key, nonce) = self.cipher(purpose, salt);
-        key.open_in_place(nonce, Aad::empty(), sealed).ok().map(|plain| plain.to_vec())
+        key.open_in_place(nonce, Aad::empty(), encrypted).ok().map(|plain| plain.to_vec())
     }
 
     /// A keyed digest. Rotating the signing key does not change it.
@@ -61,23 +61,11 @@ impl Keyring {
         BASE64.encode(self.derive(b"digest\0", purpose, data))
     }
 
-    /// Checks that the database was set up with this secret file, and sets up a new one with it.
-    pub async fn verify(&self, db: &Db) -> Result<(), AuthError> {
-        let store = Store::new(db.clone());
-        if store.signing_keys().await?.is_empty() {
-            store.add_first_signing_key(&SigningKeys::generate(self)).await?;
-        }
-        if SigningKeys::open(self, &store.signing_keys().await?).is_empty() {
-            return Err(AuthError::Config(ConfigError(format!(
-                "--secret-file {} is not the one that this database was set up with: give every replica the same \
-                 file, or, if it is lost, run `saltgate secret reset`",
-                self.0.1.display()
-            ))));
-        }
-        Ok(())
+    pub fn path(&self) -> &Path {
+        &self.0.1
     }
 
-    /// Each message has a key of its own, so a fixed nonce never repeats under one key, however many are sealed.
+    /// Each message has a key of its own, so a fixed nonce never repeats under one key, however many are encrypted.
     fn cipher(&self, purpose: &str, salt: &[u8]) -> (LessSafeKey, Nonce) {
         let key = UnboundKey::new(&AES_256_GCM, self.derive(b"seal\0", purpose, salt).as_ref());
         (LessSafeKey::new(key.expect("a SHA-256 tag is an AES-256 key")), Nonce::assume_unique_for_key([0; NONCE_LEN]))
@@ -92,13 +80,7 @@ impl Keyring {
     }
 }
 
-impl fmt::Debug for Keyring {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Keyring").field(&self.0.1).finish()
-    }
-}
-
-/// The file appears whole or not at all, and of two replicas that start at once the first one's stands.
+/// Creates the file atomically. If two replicas start at once, the first one's file is kept.
 fn create(path: &Path) -> io::Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
@@ -112,7 +94,7 @@ fn create(path: &Path) -> io::Result<()> {
     linked.or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
 }
 
-pub(super) fn random_bytes<const N: usize>() -> [u8; N] {
+pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system gives random bytes");
     bytes
@@ -123,7 +105,7 @@ pub fn random_token() -> String {
     BASE64.encode(random_bytes::<32>())
 }
 
-/// SHA-256, for what is too random to be guessed.
+/// A plain SHA-256, which is safe only for secrets that are too random to guess.
 pub(super) fn fingerprint(secret: &str) -> String {
     BASE64.encode(digest::digest(&digest::SHA256, secret.as_bytes()))
 }
@@ -135,16 +117,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_is_sealed_opens_only_with_the_same_file_and_purpose() {
+    fn decrypting_works_only_with_the_same_file_and_purpose() {
         let folder = tempfile::tempdir().unwrap();
         let open = |name| Keyring::open(&folder.path().join(name)).unwrap();
-        let sealed = open("a").seal("one", b"plain");
-        assert_eq!(open("a").unseal("one", &sealed).as_deref(), Some(&b"plain"[..]));
-        assert_ne!(open("a").seal("one", b"plain"), sealed);
-        assert_eq!(open("a").unseal("two", &sealed), None);
-        assert_eq!(open("b").unseal("one", &sealed), None);
-        for cut in 0..sealed.len() {
-            assert_eq!(open("a").unseal("one", &sealed[..cut]), None);
+        let encrypted = open("a").encrypt("one", b"plain");
+        assert_eq!(open("a").decrypt("one", &encrypted).as_deref(), Some(&b"plain"[..]));
+        assert_ne!(open("a").encrypt("one", b"plain"), encrypted);
+        assert_eq!(open("a").decrypt("two", &encrypted), None);
+        assert_eq!(open("b").decrypt("one", &encrypted), None);
+        for cut in 0..encrypted.len() {
+            assert_eq!(open("a").decrypt("one", &encrypted[..cut]), None);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Passwords in, tokens out.
+//! Checks passwords, issues tokens, and logs out.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
@@ -6,19 +6,20 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::{
-    Auth, AuthError, LOCAL, Principal,
+    Auth, AuthError, LOCAL, OIDC, Principal,
     account::LiveAccount,
-    audit,
+    audit, is_own_eauth,
     jwt::{Claims, Proof},
     password,
     principal::{Basis, Grant},
     random_token,
+    remote::Request,
     tokens::SALT_TOKEN,
 };
 use crate::{
     config::ConfigError,
     engine::{Credential, EngineError, SaltToken},
-    model::{Secret, Timestamp, User},
+    model::{MasterAddress, MasterName, Secret, Timestamp, User},
 };
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -34,29 +35,56 @@ pub struct Session {
     pub salt: Option<SaltToken>,
 }
 
-/// Who vouched for a password.
-enum Witness {
+/// What a correct password leads to.
+enum Verified {
     Account(Arc<LiveAccount>),
     Master(SaltToken),
 }
 
 impl Auth {
-    /// Without an `eauth`, the password goes to one back end: a local user of that name, else the master's likeliest.
+    /// Without an `eauth`, the password goes to one back end: a local user of that name, else an eauth of the master.
+    /// That is this replica's, unless `master` names another.
     pub async fn login(
         &self,
         username: &str,
         password: &Secret,
         eauth: Option<&str>,
+        master: Option<&MasterName>,
         from: IpAddr,
     ) -> Result<Session, AuthError> {
-        let user = self.claimed_user(username, eauth).await;
+        let master = self.login_address(master);
+        let user = self.claimed_user(username, eauth, &master).await;
         let session = async {
-            let (grant, salt) = self.prove(&user, password, from).await?;
-            let token = self.sign(&grant)?;
-            let principal = self.recognise(&token, from).await?;
-            Ok(Session { token: token.into(), principal, salt })
+            let (grant, salt) = self.password_to_grant(&user, password, &master, from).await?;
+            self.open_session(grant, salt, from).await
         };
-        session.await.inspect(|session| audit::login(&session.principal)).inspect_err(refused(&user, from))
+        session.await.inspect_err(refused(&user, from))
+    }
+
+    pub(super) async fn open_session(
+        &self,
+        grant: Grant,
+        salt: Option<SaltToken>,
+        from: IpAddr,
+    ) -> Result<Session, AuthError> {
+        let token = self.sign(&self.require_permissions(grant).await?)?;
+        let principal = self.identify(&token, from).await?;
+        audit::login(&principal);
+        Ok(Session { token: token.into(), principal, salt })
+    }
+
+    /// Has a local user who is logged in show that they know their password. A token alone may be stolen.
+    pub async fn confirm_password(&self, caller: &Principal, password: &Secret, from: IpAddr) -> Result<(), AuthError> {
+        if caller.user().eauth != LOCAL {
+            return Err(AuthError::BadCall(format!("saltgate does not keep the password of {}", caller.user())));
+        }
+        match self.throttled_check(caller.user(), password, &self.0.masters.own_address(), from).await {
+            Err(AuthError::InvalidCredentials) => {
+                audit::denial(caller, "change password", "the present password is wrong");
+                Err(AuthError::Forbidden("the present password is wrong".into()))
+            }
+            other => other.map(drop),
+        }
     }
 
     /// As [`Auth::login`], for one request. Its credential works for as long as the principal is held.
@@ -67,106 +95,146 @@ impl Auth {
         eauth: Option<&str>,
         from: IpAddr,
     ) -> Result<Principal, AuthError> {
-        let user = self.claimed_user(username, eauth).await;
-        let principal = self.prove(&user, password, from).await.and_then(|(grant, _)| {
-            let grant = self.0.mirror.keep(random_token(), Grant { disposable: true, ..grant })?;
-            Ok(Principal { grant, address: Some(from) })
-        });
-        principal.inspect(audit::login).inspect_err(refused(&user, from))
+        let master = self.0.masters.own_address();
+        let user = self.claimed_user(username, eauth, &master).await;
+        let principal = async {
+            let (mut grant, salt) = self.password_to_grant(&user, password, &master, from).await?;
+            if let Some(by_password) =
+                salt.and_then(|salt| self.external().password_grant(&salt, &user, password, master.clone()))
+            {
+                self.forget(&std::mem::replace(&mut grant, by_password)).await;
+            }
+            let grant = Grant { single_use: true, ..self.require_permissions(grant).await? };
+            Ok(Principal::new(self.0.cache.keep(random_token(), grant)?, Some(from), &master.name))
+        };
+        principal.await.inspect(audit::login).inspect_err(refused(&user, from))
+    }
+
+    /// The user of a new session, with the rights that their password has in a call.
+    pub fn with_password(&self, session: &Session, password: &Secret) -> Principal {
+        let (salt, principal) = (session.salt.as_ref(), session.principal.clone());
+        let master = self.0.masters.own_address();
+        match salt.and_then(|salt| self.external().password_grant(salt, principal.user(), password, master)) {
+            Some(grant) => Principal::new(Arc::new(grant), principal.address, principal.master()),
+            None => principal,
+        }
     }
 
     /// Revokes the token on every replica.
     pub async fn logout(&self, principal: &Principal) -> Result<(), AuthError> {
         let grant = &principal.grant;
         let Some((session, expires_at)) = grant.session.as_ref().zip(grant.expires_at) else {
-            return Err(AuthError::BadCall("an API key has no session to end: use `saltgate key remove`".into()));
+            return Err(AuthError::BadCall("an API key has no session to end: remove the key".into()));
         };
-        self.0.mirror.log_out(session, expires_at).await?;
+        self.0.cache.log_out(session, expires_at).await?;
         audit::logout(principal);
-        if matches!(grant.credential, Credential::Token(_)) {
-            // A batch under way needs the Salt token for its later minions.
-            let (parts, holders, credential) = (self.0.clone(), Arc::downgrade(grant), grant.credential.clone());
+        if let (Credential::Token(token), Some(master)) = (grant.credential.clone(), grant.master.clone()) {
+            // A call under way needs the Salt token.
+            let (auth, holders) = (self.clone(), Arc::downgrade(grant));
             self.0.tasks.spawn(async move {
                 while holders.strong_count() > 0 {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
-                parts.forget(&credential).await;
+                auth.forget_token(&master, token).await;
             });
         }
         Ok(())
     }
 
-    async fn claimed_user(&self, name: &str, eauth: Option<&str>) -> User {
+    /// The very peer that will check the password, since only it will know the token.
+    fn login_address(&self, master: Option<&MasterName>) -> MasterAddress {
+        master.map_or_else(|| self.0.masters.own_address(), |name| self.0.masters.best_address(name))
+    }
+
+    /// The eauth stays empty where another master is to pick it.
+    async fn claimed_user(&self, name: &str, eauth: Option<&str>, master: &MasterAddress) -> User {
         if let Some(eauth) = eauth.filter(|eauth| !eauth.is_empty()) {
             return User::new(eauth, name);
         }
         let local = User::new(LOCAL, name);
-        match self.0.external.likeliest(name) {
-            Some(eauth) if self.0.mirror.find(|state| state.accounts.get(&local).map(drop)).await.is_none() => {
+        let external = self.external();
+        match if master.name == *self.0.masters.own() { external.default_eauth_for(name) } else { Some("") } {
+            Some(eauth) if self.0.cache.find(|state| state.accounts.get(&local).map(drop)).await.is_none() => {
                 User::new(eauth, name)
             }
             _ => local,
         }
     }
 
-    async fn prove(
+    async fn password_to_grant(
         &self,
         user: &User,
         password: &Secret,
+        master: &MasterAddress,
         from: IpAddr,
     ) -> Result<(Grant, Option<SaltToken>), AuthError> {
-        let (grant, salt) = match self.throttled_check(user, password, from).await? {
-            Witness::Master(token) => (self.0.external.grant(&token)?, Some(token)),
-            Witness::Account(account) => {
+        let (grant, salt) = match self.throttled_check(user, password, master, from).await? {
+            Verified::Master(token) => (self.salt_grant(master, &token).await?, Some(token)),
+            Verified::Account(account) => {
                 let now = Timestamp::now();
                 account.note_use(now);
                 let expires_at = Some(now + self.0.token_lifetime);
                 (Grant { issued_at: now, expires_at, ..Grant::of_account(account) }, None)
             }
         };
-        if grant.acl.is_empty() {
-            self.0.forget(&grant.credential).await;
-            return Err(AuthError::NoPermissions);
-        }
+        self.0.cache.note_login(&grant);
         Ok((grant, salt))
     }
 
-    async fn throttled_check(&self, user: &User, password: &Secret, from: IpAddr) -> Result<Witness, AuthError> {
+    async fn require_permissions(&self, grant: Grant) -> Result<Grant, AuthError> {
+        if grant.acl.is_empty() && !grant.master_decides {
+            self.forget(&grant).await;
+            return Err(AuthError::NoPermissions);
+        }
+        Ok(grant)
+    }
+
+    async fn throttled_check(
+        &self,
+        user: &User,
+        password: &Secret,
+        master: &MasterAddress,
+        from: IpAddr,
+    ) -> Result<Verified, AuthError> {
         if user.name.len().max(user.eauth.len()) > MAX_NAME_BYTES || password.expose().len() > MAX_PASSWORD_BYTES {
             return Err(AuthError::InvalidCredentials);
         }
-        let at_master = self.0.external.directory(&user.eauth).is_some();
+        let (master, is_here) = (master.clone(), master.name == *self.0.masters.own());
+        let at_master =
+            if is_here { self.external().directory(&user.eauth).is_some() } else { !is_own_eauth(&user.eauth) };
         let throttle = if at_master { &self.0.master_logins } else { &self.0.local_logins };
         let attempt = throttle.admit(Some(user), from).await?;
 
-        // In a task of its own, a check keeps its turn and counts even if the caller hangs up.
+        // In its own task, so that the check keeps its permit and is counted even if the caller disconnects.
         let (auth, user, password, (reply, outcome)) =
             (self.clone(), user.clone(), password.clone(), oneshot::channel());
         let check = async move {
-            let witness = if at_master {
-                auth.0.engine.login(&user.eauth, &user.name, &password).await.map(|token| token.map(Witness::Master))
+            let verified = if at_master {
+                auth.ask::<Option<SaltToken>>(&master, Request::Login { user: user.clone(), password })
+                    .await
+                    .map(|token| token.map(Verified::Master))
             } else {
-                Ok(auth.check_locally(&user, password).await.map(Witness::Account))
+                Ok(auth.check_locally(&user, password).await.map(Verified::Account))
             };
-            match witness {
+            match verified {
                 Ok(Some(_)) => attempt.succeeded(),
                 Ok(None) => attempt.failed(),
                 Err(_) => {}
             }
-            match reply.send(witness) {
-                Err(Ok(Some(Witness::Master(token)))) => auth.0.forget(&Credential::Token(token.token)).await,
+            match reply.send(verified) {
+                Err(Ok(Some(Verified::Master(token)))) => auth.forget_token(&master, token.token).await,
                 Err(Ok(None)) => refused(&user, from)(&AuthError::InvalidCredentials),
                 _ => {}
             }
         };
         self.0.tasks.spawn(check.in_current_span());
-        let witness = outcome.await.map_err(|_| EngineError::Unavailable("saltgate is stopping".into()))??;
-        witness.ok_or(AuthError::InvalidCredentials)
+        let verified = outcome.await.map_err(|_| EngineError::Unavailable("saltgate is stopping".into()))??;
+        verified.ok_or(AuthError::InvalidCredentials)
     }
 
     async fn check_locally(&self, user: &User, password: Secret) -> Option<Arc<LiveAccount>> {
-        self.0.mirror.catch_up().await;
-        let account = self.0.mirror.state().accounts.get(user).filter(|_| user.eauth == LOCAL).cloned();
+        self.0.cache.catch_up().await;
+        let account = self.0.cache.state().accounts.get(user).filter(|_| user.eauth == LOCAL).cloned();
         let hash = account.as_ref().map(|account| account.stored.secret_hash.clone());
         if password::verify(password, hash).await { account } else { None }
     }
@@ -182,13 +250,15 @@ impl Auth {
                     Basis::Groups(groups) if fit(groups) => Some(groups.clone()),
                     _ => None,
                 };
-                Proof::Salt { sealed: self.0.keyring.seal(SALT_TOKEN, token.expose().as_bytes()), groups }
+                let encrypted = self.0.keyring.encrypt(SALT_TOKEN, token.expose().as_bytes());
+                Proof::Salt { encrypted, groups, master: grant.master.clone() }
             }
+            (Basis::Groups(groups), _) if grant.user.eauth == OIDC => Proof::Groups(groups.clone()),
             _ => return Err(AuthError::InvalidCredentials),
         };
         let end = grant.expires_at.unwrap_or(grant.issued_at);
         let claims = Claims::new(grant.user.clone(), random_token(), grant.issued_at, end, proof);
-        self.0.mirror.state().signing_keys.sign(&claims).ok_or_else(|| {
+        self.0.cache.state().signing_keys.sign(&claims).ok_or_else(|| {
             ConfigError("the database was reset to another secret file: restart saltgate with that file".into()).into()
         })
     }

@@ -1,4 +1,4 @@
-//! Someone who has proved who they are.
+//! An authenticated caller.
 
 use std::{
     net::IpAddr,
@@ -10,34 +10,39 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::{Acl, AuthError, account::LiveAccount};
+use super::{Acl, AuthError, Right, account::LiveAccount};
 use crate::{
     engine::{Credential, EngineError},
-    model::{Timestamp, User},
+    model::{Call, MasterAddress, MasterName, Target, TargetType, Timestamp, User},
 };
 
-/// What one token stands for. All requests that carry the token share it.
+/// The identity and permissions behind one token. All requests that carry the token share it.
 #[derive(Debug)]
 pub(super) struct Grant {
     pub user: User,
     pub acl: Arc<Acl>,
     pub basis: Basis,
     pub credential: Credential,
+    /// Of a user of a master's eauth: the one master that they see and act on.
+    pub master: Option<MasterAddress>,
     pub issued_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     /// What a logout revokes.
     pub session: Option<String>,
     pub signer: Option<Signer>,
     /// When the master was last asked whether it knows the Salt token.
-    pub vouched_at: Mutex<Timestamp>,
-    /// It said no.
+    pub validated_at: Mutex<Timestamp>,
+    /// The master no longer knows the Salt token.
     pub forgotten: AtomicBool,
     /// Its Salt token was made for one request, and nobody else has it.
-    pub disposable: bool,
+    pub single_use: bool,
+    /// The master may permit more than `acl`, and tells only by taking or refusing a call.
+    pub master_decides: bool,
+    /// Of a stack's owner whose last login has expired: `acl` lacks what only a login can show.
+    pub login_expired: bool,
     pub ended: CancellationToken,
 }
 
@@ -59,20 +64,23 @@ pub(super) enum Signer {
 }
 
 impl Grant {
-    /// One that goes by the master's key, from now on and for ever.
+    /// A grant that uses the master's key, and does not expire.
     pub fn new(user: User, acl: Arc<Acl>, basis: Basis) -> Self {
         Self {
             credential: Credential::MasterKey { user: user.name.clone() },
             user,
             acl,
             basis,
+            master: None,
             issued_at: Timestamp::now(),
             expires_at: None,
             session: None,
             signer: None,
-            vouched_at: Mutex::new(Timestamp::now()),
+            validated_at: Mutex::new(Timestamp::now()),
             forgotten: AtomicBool::new(false),
-            disposable: false,
+            single_use: false,
+            master_decides: false,
+            login_expired: false,
             ended: CancellationToken::new(),
         }
     }
@@ -82,11 +90,16 @@ impl Grant {
         Self { expires_at, ..Self::new(account.stored.user.clone(), account.acl(), Basis::Account(account)) }
     }
 
+    /// Under this the user's logins are kept. One name on two masters is two users.
+    pub fn login_key(&self) -> User {
+        login_key(&self.user, self.master.as_ref().map(|master| &master.name))
+    }
+
     pub fn has_expired(&self, now: Timestamp) -> bool {
         self.expires_at.is_some_and(|end| end <= now)
     }
 
-    pub fn check_standing(&self, now: Timestamp) -> Result<(), AuthError> {
+    pub fn check_valid(&self, now: Timestamp) -> Result<(), AuthError> {
         if self.has_expired(now) {
             Err(AuthError::TokenExpired)
         } else if self.forgotten.load(Relaxed) {
@@ -97,13 +110,61 @@ impl Grant {
     }
 }
 
+pub(super) fn login_key(user: &User, master: Option<&MasterName>) -> User {
+    master.map_or_else(|| user.clone(), |master| User::new(master.qualify(&user.eauth), &user.name))
+}
+
+/// A caller on one master: at first their own, or else that of the replica that took the request.
 #[derive(Clone, Debug)]
 pub struct Principal {
     pub(super) grant: Arc<Grant>,
     pub(super) address: Option<IpAddr>,
+    /// Who has asked for an action that goes by these rights.
+    asker: Option<Arc<User>>,
+    master: MasterName,
+    /// What holds on that master.
+    pub(super) acl: Arc<Acl>,
 }
 
 impl Principal {
+    pub(super) fn new(grant: Arc<Grant>, address: Option<IpAddr>, default: &MasterName) -> Self {
+        let master = grant.master.as_ref().map_or(default, |own| &own.name).clone();
+        Self { acl: grant.acl.on(&master), master, grant, address, asker: None }
+    }
+
+    /// `None` for a user of another master.
+    pub fn on(&self, master: &MasterName) -> Option<Self> {
+        self.may_be_on(master)
+            .then(|| Self { asker: self.asker.clone(), ..Self::new(self.grant.clone(), self.address, master) })
+    }
+
+    /// Lends these rights to someone who runs an action.
+    pub fn on_behalf_of(self, asker: User, address: Option<IpAddr>) -> Self {
+        Self { asker: Some(asker.into()), address, ..self }
+    }
+
+    /// Whom a job belongs to, the rules judge, and the audit trail names.
+    pub fn requester(&self) -> &User {
+        self.asker.as_deref().unwrap_or(self.user())
+    }
+
+    pub fn master(&self) -> &MasterName {
+        &self.master
+    }
+
+    pub fn is_masters_user(&self) -> bool {
+        self.grant.master.is_some()
+    }
+
+    fn may_be_on(&self, master: &MasterName) -> bool {
+        self.grant.master.as_ref().is_none_or(|own| own.name == *master)
+    }
+
+    /// Those of [`Principal::perms`] that hold on this master.
+    pub fn perms_here(&self) -> &[Value] {
+        self.acl.perms()
+    }
+
     pub fn user(&self) -> &User {
         &self.grant.user
     }
@@ -125,21 +186,67 @@ impl Principal {
         self.address
     }
 
+    /// On this master.
     pub fn sees_everyone(&self) -> bool {
-        self.grant.acl.sees_everyone()
+        self.acl.sees_everyone()
     }
 
-    /// Whether a job, event or stack of this owner is visible.
-    pub fn sees(&self, owner: Option<&User>) -> bool {
-        self.sees_everyone() || owner == Some(self.user())
+    /// Whether a job, event or stack of this owner and master is visible. What the first release stored has no master.
+    pub fn sees(&self, owner: Option<&User>, master: Option<&MasterName>) -> bool {
+        let is_own = owner == Some(self.requester());
+        match master.filter(|master| **master != self.master) {
+            None => is_own || self.sees_everyone(),
+            Some(other) => self.may_be_on(other) && (is_own || self.grant.acl.on(other).sees_everyone()),
+        }
+    }
+
+    /// The targets whose minions they may know of, on this master. `None` for all minions.
+    pub fn reach(&self) -> Option<Vec<&Target>> {
+        self.acl.reach()
+    }
+
+    /// The targets on which they may run a function with no arguments, on this master. `None` for all minions.
+    pub fn reach_of(&self, fun: &str) -> Option<Vec<&Target>> {
+        match self.acl.check(&Call::local(Target::new("*", TargetType::Glob), fun, Vec::new())) {
+            Ok(pending) => Some(pending.targets()).filter(|targets| !targets.is_empty()),
+            Err(_) => Some(Vec::new()),
+        }
+    }
+
+    /// It covers all masters, so an entry under `@master` does not give it.
+    pub fn has(&self, right: Right) -> bool {
+        self.grant.acl.has(right)
+    }
+
+    pub fn rights(&self) -> Vec<String> {
+        self.grant.acl.rights().cloned().collect()
+    }
+
+    pub fn has_more_than_rights(&self) -> bool {
+        self.grant.acl.has_more_than_rights()
+    }
+
+    pub fn may_run(&self, action: &str) -> bool {
+        self.grant.acl.may_run(action)
+    }
+
+    /// Of an owner: whether they may see and do more than is known, since their last login has expired.
+    pub fn has_login_expired(&self) -> bool {
+        self.grant.login_expired
     }
 
     pub fn may_post_returns(&self) -> bool {
-        self.grant.acl.may_post_returns()
+        self.acl.may_post_returns()
     }
 
     pub fn may_fire_events(&self) -> bool {
-        self.grant.acl.may_fire_events()
+        self.acl.may_fire_events()
+    }
+
+    /// A principal may have been held for a while: through a slow body, or a list of calls.
+    pub fn check_live(&self) -> Result<(), AuthError> {
+        self.grant.check_valid(Timestamp::now())?;
+        if self.grant.ended.is_cancelled() { Err(AuthError::TokenRevoked) } else { Ok(()) }
     }
 
     /// Resolves when the token expires or is revoked, or when its user or key is changed or removed.
@@ -154,21 +261,4 @@ impl Principal {
             }
         }
     }
-}
-
-/// Enough to act for a user after their login has ended. It holds no secret, and its JSON form is stored.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Delegation {
-    pub(super) user: User,
-    #[serde(flatten)]
-    pub(super) basis: StoredBasis,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum StoredBasis {
-    /// The account's id.
-    Account(String),
-    Groups(Vec<String>),
-    Perms(Vec<Value>),
 }

@@ -1,4 +1,4 @@
-//! Keeps wrong passwords from costing more than a sliver of the master's workers or of the processor.
+//! Limits how much of the master's workers and of the CPU wrong passwords can use.
 //!
 //! Only failures are counted. Few checks run at a time, and each looks at the counts again when its turn comes, so a
 //! burst of right passwords all get through while a burst of wrong ones is cut off after the first few.
@@ -20,22 +20,22 @@ use tokio::{
 use super::AuthError;
 use crate::model::User;
 
-/// So many failures at once, and after those one in each `interval`.
+/// Allows `burst` failures at once, and after that one per `interval`.
 #[derive(Clone, Copy)]
-pub struct Allowance {
+pub struct Rate {
     burst: u32,
     interval: Duration,
 }
 
-const fn allow(burst: u32, interval_millis: u64) -> Allowance {
-    Allowance { burst, interval: Duration::from_millis(interval_millis) }
+const fn allow(burst: u32, interval_millis: u64) -> Rate {
+    Rate { burst, interval: Duration::from_millis(interval_millis) }
 }
 
 pub struct Limits {
-    user_at_address: Allowance,
-    user: Allowance,
-    address: Allowance,
-    all: Allowance,
+    user_at_address: Rate,
+    user: Rate,
+    address: Rate,
+    all: Rate,
 }
 
 impl Limits {
@@ -55,7 +55,7 @@ const MAX_WAITING: usize = 2048;
 const MAX_WAITING_PER_ADDRESS: usize = 256;
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const BUSY: AuthError = AuthError::Throttled { retry_after: Duration::from_secs(1) };
-const MAX_FAMILIAR: usize = 10_000;
+const MAX_KNOWN_LOGINS: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Subject {
@@ -70,17 +70,17 @@ pub struct Throttle(Arc<Shared>);
 
 struct Shared {
     limits: Limits,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     hasher: RandomState,
-    ledger: Mutex<Ledger>,
+    counters: Mutex<Counters>,
 }
 
 #[derive(Default)]
-struct Ledger {
-    /// When each subject's failures will all be forgiven. The limit on all failures bounds its size.
+struct Counters {
+    /// When each subject's failures will all have expired. The limit on all failures bounds its size.
     clear_at: HashMap<Subject, Instant>,
     /// Users who have logged in from an address, and when. Failures of others, or from elsewhere, do not lock them out.
-    familiar: HashMap<u64, Instant>,
+    known_logins: HashMap<u64, Instant>,
     waiting: HashMap<IpAddr, usize>,
     all_waiting: usize,
 }
@@ -89,55 +89,55 @@ struct Ledger {
 pub struct Attempt {
     shared: Arc<Shared>,
     address: IpAddr,
-    /// A hash of the user in lower case, since a directory may ignore case; and one of the very user and address.
+    /// A hash of the user in lower case, since a directory may ignore case; and one of the exact user and address.
     user: Option<(u64, u64)>,
-    _turn: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Throttle {
     pub fn new(limits: Limits, at_a_time: usize) -> Self {
-        let turns = Arc::new(Semaphore::new(at_a_time));
-        Self(Arc::new(Shared { limits, turns, hasher: RandomState::new(), ledger: Mutex::default() }))
+        let permits = Arc::new(Semaphore::new(at_a_time));
+        Self(Arc::new(Shared { limits, permits, hasher: RandomState::new(), counters: Mutex::default() }))
     }
 
-    /// Waits for a turn to check a credential.
+    /// Waits for a permit to check a credential.
     pub async fn admit(&self, user: Option<&User>, from: IpAddr) -> Result<Attempt, AuthError> {
         let (hasher, address) = (&self.0.hasher, network(from));
         let user = user.map(|user| {
             (hasher.hash_one((&user.eauth, user.name.trim().to_lowercase())), hasher.hash_one((user, address)))
         });
-        let mut attempt = Attempt { shared: self.0.clone(), address, user, _turn: None };
+        let mut attempt = Attempt { shared: self.0.clone(), address, user, _permit: None };
         attempt.join_queue()?;
         attempt.check()?;
-        let turn = tokio::time::timeout(MAX_WAIT, self.0.turns.clone().acquire_owned()).await;
-        attempt._turn = Some(turn.ok().and_then(Result::ok).ok_or(BUSY)?);
+        let turn = tokio::time::timeout(MAX_WAIT, self.0.permits.clone().acquire_owned()).await;
+        attempt._permit = Some(turn.ok().and_then(Result::ok).ok_or(BUSY)?);
         attempt.check()?;
         Ok(attempt)
     }
 
     pub fn sweep(&self) {
         let now = Instant::now();
-        self.0.ledger.lock().clear_at.retain(|_, clear_at| *clear_at > now);
+        self.0.counters.lock().clear_at.retain(|_, clear_at| *clear_at > now);
     }
 }
 
 impl Attempt {
     /// Counts it as waiting even where the queue is full, as dropping it undoes that.
     fn join_queue(&self) -> Result<(), AuthError> {
-        let ledger = &mut *self.shared.ledger.lock();
-        let here = ledger.waiting.entry(self.address).or_default();
+        let counters = &mut *self.shared.counters.lock();
+        let here = counters.waiting.entry(self.address).or_default();
         *here += 1;
-        ledger.all_waiting += 1;
-        if *here > MAX_WAITING_PER_ADDRESS || ledger.all_waiting > MAX_WAITING { Err(BUSY) } else { Ok(()) }
+        counters.all_waiting += 1;
+        if *here > MAX_WAITING_PER_ADDRESS || counters.all_waiting > MAX_WAITING { Err(BUSY) } else { Ok(()) }
     }
 
     /// The limits that apply, the narrowest first.
-    fn limits(&self, ledger: &Ledger) -> Vec<(Subject, Allowance)> {
+    fn limits(&self, counters: &Counters) -> Vec<(Subject, Rate)> {
         let limits = &self.shared.limits;
         let mut all = vec![(Subject::Address(self.address), limits.address), (Subject::All, limits.all)];
         if let Some((user, exact)) = self.user {
             let own = (Subject::UserAtAddress(user, self.address), limits.user_at_address);
-            if ledger.familiar.contains_key(&exact) {
+            if counters.known_logins.contains_key(&exact) {
                 return vec![own];
             }
             all.extend([own, (Subject::User(user), limits.user)]);
@@ -146,43 +146,43 @@ impl Attempt {
     }
 
     fn check(&self) -> Result<(), AuthError> {
-        let (now, ledger) = (Instant::now(), self.shared.ledger.lock());
-        let wait = |(subject, allowance): (Subject, Allowance)| {
-            let debt = ledger.clear_at.get(&subject)?.saturating_duration_since(now);
-            debt.checked_sub(allowance.interval * (allowance.burst - 1)).filter(|wait| !wait.is_zero())
+        let (now, counters) = (Instant::now(), self.shared.counters.lock());
+        let wait = |(subject, rate): (Subject, Rate)| {
+            let debt = counters.clear_at.get(&subject)?.saturating_duration_since(now);
+            debt.checked_sub(rate.interval * (rate.burst - 1)).filter(|wait| !wait.is_zero())
         };
-        match self.limits(&ledger).into_iter().filter_map(wait).max() {
+        match self.limits(&counters).into_iter().filter_map(wait).max() {
             Some(wait) => Err(AuthError::Throttled { retry_after: Duration::from_secs_f64(wait.as_secs_f64().ceil()) }),
             None => Ok(()),
         }
     }
 
     pub fn failed(self) {
-        let (now, mut ledger) = (Instant::now(), self.shared.ledger.lock());
-        for (subject, allowance) in self.limits(&ledger) {
-            let clear_at = ledger.clear_at.entry(subject).or_insert(now);
-            *clear_at = now.max(*clear_at) + allowance.interval;
+        let (now, mut counters) = (Instant::now(), self.shared.counters.lock());
+        for (subject, rate) in self.limits(&counters) {
+            let clear_at = counters.clear_at.entry(subject).or_insert(now);
+            *clear_at = now.max(*clear_at) + rate.interval;
         }
     }
 
-    /// It forgives no failure: a robot that logs in all day would otherwise shelter whoever guesses beside it.
+    /// A success resets no counter, or a script that logs in all day would let others at its address guess freely.
     pub fn succeeded(self) {
         let Some((_, exact)) = self.user else { return };
-        let familiar = &mut self.shared.ledger.lock().familiar;
-        familiar.insert(exact, Instant::now());
-        if familiar.len() > MAX_FAMILIAR {
-            let oldest = familiar.iter().min_by_key(|(_, at)| **at).map(|(pair, _)| *pair);
-            familiar.retain(|pair, _| Some(*pair) != oldest);
+        let known_logins = &mut self.shared.counters.lock().known_logins;
+        known_logins.insert(exact, Instant::now());
+        if known_logins.len() > MAX_KNOWN_LOGINS {
+            let oldest = known_logins.iter().min_by_key(|(_, at)| **at).map(|(pair, _)| *pair);
+            known_logins.retain(|pair, _| Some(*pair) != oldest);
         }
     }
 }
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        let mut ledger = self.shared.ledger.lock();
-        ledger.all_waiting -= 1;
-        if let Some(others @ 1..) = ledger.waiting.remove(&self.address).map(|here| here - 1) {
-            ledger.waiting.insert(self.address, others);
+        let mut counters = self.shared.counters.lock();
+        counters.all_waiting -= 1;
+        if let Some(others @ 1..) = counters.waiting.remove(&self.address).map(|here| here - 1) {
+            counters.waiting.insert(self.address, others);
         }
     }
 }
@@ -230,7 +230,7 @@ mod tests {
         let Err(AuthError::Throttled { retry_after }) = refused else { panic!("not throttled") };
         tokio::time::sleep(retry_after).await;
         assert!(try_login(&throttle, "ann", "192.0.2.1", true).await);
-        assert_eq!(throttle.0.ledger.lock().all_waiting, 0);
+        assert_eq!(throttle.0.counters.lock().all_waiting, 0);
     }
 
     #[tokio::test(start_paused = true)]
@@ -248,7 +248,7 @@ mod tests {
 
             tokio::time::sleep(Duration::from_secs(121)).await;
             throttle.sweep();
-            assert!(throttle.0.ledger.lock().clear_at.is_empty());
+            assert!(throttle.0.counters.lock().clear_at.is_empty());
         }
     }
 }

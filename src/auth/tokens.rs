@@ -9,24 +9,25 @@ use std::{
 use tokio::sync::oneshot;
 
 use super::{
-    Acl, Auth, AuthError, Delegation, KEY, OIDC, Principal,
+    Auth, AuthError, KEY, Principal,
     account::KEY_PREFIX,
     audit,
     jwt::{self, Proof},
     keyring::fingerprint,
-    principal::{Basis, Grant, Signer, StoredBasis},
+    principal::{Basis, Grant, Signer},
+    remote::Request,
 };
 use crate::{
     engine::{Credential, EngineError, SaltToken},
-    model::{Map, Secret, Timestamp, User},
+    model::{Map, MasterAddress, Secret, Timestamp, User},
 };
 
-/// The purpose for which a Salt token is sealed.
+/// The purpose for which a Salt token is encrypted.
 pub const SALT_TOKEN: &str = "salt token";
 const MAX_TOKEN_BYTES: usize = 32 * 1024;
-/// How long the master's word on a Salt token stands.
-const VOUCHED_FOR: Duration = Duration::from_secs(10);
-const VOUCH_PATIENCE: Duration = Duration::from_millis(250);
+/// How often the master is asked whether a Salt token is still valid.
+const REVALIDATE_AFTER: Duration = Duration::from_secs(10);
+const REVALIDATE_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long after a rotation a replica that is cut off from the database may still sign with the old key.
 const ROTATION_MARGIN: Duration = Duration::from_secs(600);
 
@@ -42,7 +43,7 @@ fn refused(from: IpAddr) -> impl Fn(&AuthError) {
 impl Auth {
     /// Takes a token of saltgate's own, an API key, or a token of the OIDC provider.
     pub async fn authenticate(&self, token: &str, from: IpAddr) -> Result<Principal, AuthError> {
-        self.recognise(token, from).await.inspect_err(refused(from))
+        self.identify(token, from).await.inspect_err(refused(from))
     }
 
     /// Takes a raw Salt token, and all that [`Auth::authenticate`] takes.
@@ -51,28 +52,33 @@ impl Auth {
             return self.authenticate(token, from).await;
         }
         let grant = Box::pin(self.raw_salt_grant(token, from)).await;
-        grant.and_then(|grant| admit(grant, Some(from))).inspect_err(refused(from))
+        grant.and_then(|grant| self.admit(grant, Some(from))).inspect_err(refused(from))
     }
 
-    pub(super) async fn recognise(&self, token: &str, from: IpAddr) -> Result<Principal, AuthError> {
+    pub(super) async fn identify(&self, token: &str, from: IpAddr) -> Result<Principal, AuthError> {
         if token.len() > MAX_TOKEN_BYTES || is_salt_token(token) {
             return Err(AuthError::TokenInvalid);
         }
         let fingerprint = fingerprint(token);
-        let grant = match self.0.mirror.grant(&fingerprint) {
+        let grant = match self.0.cache.grant(&fingerprint) {
             Some(grant) => grant,
             // Boxed, so that the future of every request is not as large as that of the first.
             None => Box::pin(self.verify(token, fingerprint)).await?,
         };
-        self.vouch(&grant).await;
-        admit(grant, Some(from))
+        self.revalidate(&grant).await;
+        // The check may just have found that its permissions have changed.
+        let grant = match grant.ended.is_cancelled() && !grant.forgotten.load(Relaxed) {
+            true => Box::pin(self.verify(token, super::keyring::fingerprint(token))).await?,
+            false => grant,
+        };
+        self.admit(grant, Some(from))
     }
 
     async fn verify(&self, token: &str, fingerprint: String) -> Result<Arc<Grant>, AuthError> {
-        // The account may be changed while the token is verified. It is not revoked by that.
-        match self.0.mirror.keep(fingerprint.clone(), self.read(token, &fingerprint).await?) {
+        // A change to the account during the first attempt looks like a revocation, so try once more.
+        match self.0.cache.keep(fingerprint.clone(), self.read(token, &fingerprint).await?) {
             Err(AuthError::TokenRevoked) => {
-                self.0.mirror.keep(fingerprint.clone(), self.read(token, &fingerprint).await?)
+                self.0.cache.keep(fingerprint.clone(), self.read(token, &fingerprint).await?)
             }
             kept => kept,
         }
@@ -80,228 +86,164 @@ impl Auth {
 
     async fn read(&self, token: &str, fingerprint: &str) -> Result<Grant, AuthError> {
         if token.starts_with(KEY_PREFIX) {
-            let key = self.0.mirror.find(|state| state.keys.get(fingerprint).cloned()).await;
+            let key = self.0.cache.find(|state| state.keys.get(fingerprint).cloned()).await;
             let key = key.ok_or(AuthError::TokenInvalid)?;
             return Ok(Grant { issued_at: key.stored.created_at, ..Grant::of_account(key) });
         }
-        let header = jsonwebtoken::decode_header(token).map_err(|_| AuthError::TokenInvalid)?;
-        if header.alg == jwt::ALGORITHM {
+        if let Some(header) = jsonwebtoken::decode_header(token).ok().filter(|header| header.alg == jwt::ALGORITHM) {
             let id = header.kid.and_then(|id| id.parse().ok()).ok_or(AuthError::TokenInvalid)?;
             return self.read_own(id, token).await;
         }
-        self.0.provider.as_ref().ok_or(AuthError::TokenInvalid)?.read(&header, token).await
+        self.0.provider.as_ref().ok_or(AuthError::TokenInvalid)?.read(token).await
     }
 
     async fn read_own(&self, key: i64, token: &str) -> Result<Grant, AuthError> {
-        let mirror = &self.0.mirror;
-        mirror.find(|state| state.signing_keys.has(key).then_some(())).await;
+        let cache = &self.0.cache;
+        cache.find(|state| state.signing_keys.has(key).then_some(())).await;
         let (claims, retired_at) = {
-            let keys = &mirror.state().signing_keys;
+            let keys = &cache.state().signing_keys;
             (keys.verify(key, token)?, keys.retired_at(key))
         };
         let (user, (start, mut end)) = (User::new(&claims.eauth, &claims.sub), claims.span());
         if let Some(retired_at) = retired_at {
-            end = end.min(retired_at + self.0.token_lifetime.max(self.0.external.token_expire) + ROTATION_MARGIN);
+            end = end.min(retired_at + self.0.token_lifetime.max(self.external().token_expire) + ROTATION_MARGIN);
         }
         if end <= Timestamp::now() {
             return Err(AuthError::TokenExpired);
         }
         let grant = match claims.proof {
             Proof::Stamp(stamp) => {
-                let account = mirror
+                let account = cache
                     .find(|state| state.accounts.get(&user).filter(|account| account.stored.stamp() == stamp).cloned());
                 Grant { session: Some(claims.jti), ..Grant::of_account(account.await.ok_or(AuthError::TokenRevoked)?) }
             }
-            Proof::Salt { sealed, groups } => {
-                let token = self.0.keyring.unseal(SALT_TOKEN, &sealed).and_then(|bytes| String::from_utf8(bytes).ok());
+            Proof::Groups(groups) => {
+                let provider = self.0.provider.as_ref().filter(|provider| provider.sign_on_host().is_some());
+                let acl = provider.ok_or(AuthError::TokenRevoked)?.directory().acl(&user.name, &groups);
+                Grant { session: Some(claims.jti), ..Grant::new(user, acl, Basis::Groups(groups)) }
+            }
+            Proof::Salt { encrypted, groups, master } => {
+                let master = master.unwrap_or_else(|| self.0.masters.own_address());
+                let token =
+                    self.0.keyring.decrypt(SALT_TOKEN, &encrypted).and_then(|bytes| String::from_utf8(bytes).ok());
                 let token = Secret::from(token.ok_or(AuthError::TokenInvalid)?);
                 let salt = match groups {
                     Some(groups) => {
                         let (User { eauth, name }, fields) = (user, Map::new());
                         SaltToken { token, name, eauth, start, expire: end, groups, auth_list: None, fields }
                     }
-                    None => self.0.engine.look_up(&token).await?.ok_or(EngineError::TokenUnknown)?,
+                    None => self.look_up(&master, token).await?.ok_or(EngineError::TokenUnknown)?,
                 };
-                self.salt_grant(&salt)?
+                self.salt_grant(&master, &salt).await?
             }
         };
         let signer = Some(Signer::Own(key));
-        Ok(Grant { issued_at: start, vouched_at: start.into(), expires_at: Some(end), signer, ..grant })
+        Ok(Grant { issued_at: start, validated_at: start.into(), expires_at: Some(end), signer, ..grant })
     }
 
     /// A Salt token and the token of saltgate's that holds it are one session: a logout ends both.
-    fn salt_grant(&self, salt: &SaltToken) -> Result<Grant, AuthError> {
-        let session = self.0.keyring.digest("session", salt.token.expose().as_bytes());
-        Ok(Grant { session: Some(session), ..self.0.external.grant(salt)? })
+    pub(super) async fn salt_grant(&self, master: &MasterAddress, salt: &SaltToken) -> Result<Grant, AuthError> {
+        let (acl, basis) = self.rights(master, salt).await?;
+        Ok(Grant {
+            session: Some(self.0.keyring.digest("session", salt.token.expose().as_bytes())),
+            credential: Credential::Token(salt.token.clone()),
+            master: Some(master.clone()),
+            issued_at: salt.start,
+            expires_at: Some(salt.expire),
+            ..Grant::new(User::new(&salt.eauth, &salt.name), acl, basis)
+        })
     }
 
-    /// Asks the master again, now and then, whether it knows a grant's Salt token. One request in many does, and waits
-    /// only briefly: a master that is away ends no session.
-    pub(super) async fn vouch(&self, grant: &Arc<Grant>) {
-        let Credential::Token(token) = &grant.credential else { return };
+    async fn look_up(&self, master: &MasterAddress, token: Secret) -> Result<Option<SaltToken>, EngineError> {
+        self.ask(master, Request::LookUp(token)).await
+    }
+
+    /// Deletes a Salt token from its master.
+    pub(super) async fn forget(&self, grant: &Grant) {
+        if let (Credential::Token(token), Some(master)) = (&grant.credential, &grant.master) {
+            self.forget_token(master, token.clone()).await;
+        }
+    }
+
+    pub(super) async fn forget_token(&self, master: &MasterAddress, token: Secret) {
+        if let Err(error) = self.ask::<()>(master, Request::Forget(token)).await {
+            tracing::warn!(%error, "a Salt token stays on the master until it expires");
+        }
+    }
+
+    /// Asks the master whether it still knows the Salt token, if that is due. The request waits only briefly, and the
+    /// session goes on if the master is down.
+    pub(super) async fn revalidate(&self, grant: &Arc<Grant>) {
+        let (Credential::Token(token), Some(master)) = (&grant.credential, &grant.master) else { return };
         {
-            let (now, mut vouched_at) = (Timestamp::now(), grant.vouched_at.lock());
-            if now.since(*vouched_at) < VOUCHED_FOR || grant.check_standing(now).is_err() {
+            let (now, mut validated_at) = (Timestamp::now(), grant.validated_at.lock());
+            if now.since(*validated_at) < REVALIDATE_AFTER || grant.check_valid(now).is_err() {
                 return;
             }
-            *vouched_at = now;
+            *validated_at = now;
         }
-        let (engine, grant, token) = (self.0.engine.clone(), grant.clone(), token.clone());
+        let (auth, grant, token, master) = (self.clone(), grant.clone(), token.clone(), master.clone());
         let (asking, asked) = oneshot::channel::<()>();
         self.0.tasks.spawn(async move {
-            if matches!(engine.look_up(&token).await, Ok(None)) {
-                grant.forgotten.store(true, Relaxed);
-                grant.ended.cancel();
+            match auth.look_up(&master, token).await {
+                // Another peer may have answered in the place of the token's own, and would not know it.
+                Ok(None) if !auth.0.masters.routes(&master).is_empty() => {
+                    grant.forgotten.store(true, Relaxed);
+                    grant.ended.cancel();
+                }
+                Ok(Some(salt)) if master.name != *auth.0.masters.own() => {
+                    auth.follow_remote_rights(&master, &grant, salt).await
+                }
+                _ => {}
             }
             drop(asking);
         });
-        let _ = tokio::time::timeout(VOUCH_PATIENCE, asked).await;
+        let _ = tokio::time::timeout(REVALIDATE_TIMEOUT, asked).await;
+    }
+
+    /// Another master's replica may have read its `external_auth` again.
+    async fn follow_remote_rights(&self, master: &MasterAddress, grant: &Grant, mut salt: SaltToken) {
+        if let Basis::Groups(groups) = &grant.basis {
+            salt.groups.clone_from(groups);
+        }
+        let has_changed = match self.rights(master, &salt).await {
+            Ok((acl, _)) => acl.perms() != grant.acl.perms(),
+            Err(error) => matches!(error, AuthError::NoPermissions),
+        };
+        if has_changed {
+            self.0.cache.revoke_where(|other| std::ptr::eq(other, grant));
+        }
     }
 
     async fn raw_salt_grant(&self, token: &str, from: IpAddr) -> Result<Arc<Grant>, AuthError> {
-        let (mirror, fingerprint) = (&self.0.mirror, fingerprint(token));
-        if let Some(grant) = mirror.grant(&fingerprint) {
-            self.vouch(&grant).await;
+        let (cache, fingerprint) = (&self.0.cache, fingerprint(token));
+        if let Some(grant) = cache.grant(&fingerprint) {
+            self.revalidate(&grant).await;
             return Ok(grant);
         }
         let attempt = self.0.salt_tokens.admit(None, from).await?;
-        if let Some(grant) = mirror.grant(&fingerprint) {
+        if let Some(grant) = cache.grant(&fingerprint) {
             return Ok(grant);
         }
         match self.0.engine.look_up(&token.into()).await? {
-            Some(salt) => mirror.keep(fingerprint, self.salt_grant(&salt)?),
+            Some(salt) => cache.keep(fingerprint, self.salt_grant(&self.0.masters.own_address(), &salt).await?),
             None => {
                 attempt.failed();
                 Err(AuthError::TokenInvalid)
             }
         }
     }
-
-    /// For work that outlives a login.
-    pub async fn delegate(&self, principal: &Principal) -> Delegation {
-        let basis = match &principal.grant.basis {
-            Basis::Account(account) => StoredBasis::Account(account.stored.id.clone()),
-            Basis::Groups(groups) => StoredBasis::Groups(groups.clone()),
-            Basis::Module => StoredBasis::Perms(principal.perms().to_vec()),
-        };
-        Delegation { user: principal.user().clone(), basis }
-    }
-
-    /// The owner of a delegation, with their permissions as they are now, going by the master's key.
-    pub async fn resume(&self, delegation: &Delegation) -> Result<Principal, AuthError> {
-        let (mirror, user) = (&self.0.mirror, &delegation.user);
-        // No fingerprint has a space in it.
-        let name = format!("delegation {}", serde_json::json!(delegation));
-        if let Some(grant) = mirror.grant(&name) {
-            return admit(grant, None);
+    pub(super) fn admit(&self, grant: Arc<Grant>, address: Option<IpAddr>) -> Result<Principal, AuthError> {
+        let now = Timestamp::now();
+        grant.check_valid(now)?;
+        if grant.acl.is_empty() {
+            return Err(AuthError::NoPermissions);
         }
-        let directory = match &self.0.provider {
-            Some(provider) if user.eauth == OIDC => Some(provider.directory()),
-            _ => self.0.external.directory(&user.eauth),
-        };
-        let grant = match (&delegation.basis, directory) {
-            (StoredBasis::Account(id), _) => {
-                let account =
-                    mirror.find(|state| state.accounts.get(user).filter(|account| account.stored.id == *id).cloned());
-                Grant::of_account(account.await.ok_or_else(|| AuthError::Forbidden(format!("{user} was removed")))?)
-            }
-            (StoredBasis::Groups(groups), Some(directory)) => {
-                Grant::new(user.clone(), directory.acl(&user.name, groups), Basis::Groups(groups.clone()))
-            }
-            (StoredBasis::Perms(perms), Some(_)) => {
-                Grant::new(user.clone(), Arc::new(Acl::new(perms.clone())), Basis::Module)
-            }
-            (_, None) => return Err(AuthError::NoPermissions),
-        };
-        admit(mirror.keep(name, grant)?, None)
-    }
-}
-
-fn admit(grant: Arc<Grant>, address: Option<IpAddr>) -> Result<Principal, AuthError> {
-    let now = Timestamp::now();
-    grant.check_standing(now)?;
-    if grant.acl.is_empty() {
-        return Err(AuthError::NoPermissions);
-    }
-    if let Basis::Account(account) = &grant.basis
-        && grant.user.eauth == KEY
-    {
-        account.note_use(now);
-    }
-    Ok(Principal { grant, address })
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::{
-        auth::{Admin, Change, Keyring, LOCAL},
-        bus::Inlet,
-        config::AuthSettings,
-        db::Db,
-        engine::salt::{MasterConfig, SaltEngine},
-        tasks::Tasks,
-    };
-
-    /// Beside the config of a master that is not running.
-    async fn start(folder: &std::path::Path, db: &Db, external_auth: serde_json::Value) -> Auth {
-        let config = json!({"root_dir": folder, "external_auth": external_auth});
-        std::fs::write(folder.join("master"), config.to_string()).unwrap();
-        let (master, stopped) = (Arc::new(MasterConfig::load(folder).unwrap()), Tasks::default());
-        stopped.stopping().cancel();
-        let engine = SaltEngine::start(master.clone(), Inlet::new().0, &stopped);
-        let settings = AuthSettings {
-            token_lifetime: Duration::from_secs(600),
-            oidc_issuer: None,
-            oidc_audience: None,
-            oidc_user_claim: String::new(),
-            oidc_groups_claim: String::new(),
-            oidc_acl: None,
-        };
-        let keyring = Keyring::open(&folder.join("secret")).unwrap();
-        Auth::start(&settings, Some(master), db.clone(), engine, keyring, &Tasks::default()).await.unwrap()
-    }
-
-    #[tokio::test]
-    async fn a_delegation_outlives_a_login_and_follows_its_owners_permissions() {
-        let folder = tempfile::tempdir().unwrap();
-        let db = Db::open(None, folder.path()).await.unwrap();
-        let (auth, admin) = (start(folder.path(), &db, json!({})).await, Admin::new(db));
-        let ann = User::new(LOCAL, "ann");
-        admin.add_user("ann", "one".into(), vec![json!("test.*")]).await.unwrap();
-        let session = auth.login("ann", &"one".into(), None, [127, 0, 0, 1].into()).await.unwrap();
-        let stored = json!(auth.delegate(&session.principal).await);
-        let delegation: Delegation = serde_json::from_value(stored).unwrap();
-        auth.logout(&session.principal).await.unwrap();
-        let before = auth.resume(&delegation).await.unwrap();
-
-        let change = Change { password: Some("two".into()), perms: Some(vec![json!("@jobs")]), expires_at: None };
-        admin.change(&ann, change).await.unwrap();
-        before.ended().await;
-        let after = auth.resume(&delegation).await.unwrap();
-        assert_eq!((after.user(), after.perms()), (&ann, &[json!("@jobs")][..]));
-
-        admin.remove(&ann).await.unwrap();
-        admin.add_user("ann", "two".into(), vec![json!("@jobs")]).await.unwrap();
-        after.ended().await;
-        assert!(matches!(auth.resume(&delegation).await, Err(AuthError::Forbidden(_))));
-    }
-
-    #[tokio::test]
-    async fn a_master_users_delegation_goes_by_the_present_external_auth_and_the_masters_key() {
-        let folder = tempfile::tempdir().unwrap();
-        let db = Db::open(None, folder.path()).await.unwrap();
-        let stored = json!({"user": {"eauth": "pam", "name": "kim"}, "groups": ["ops"]});
-        let delegation: Delegation = serde_json::from_value(stored).unwrap();
-        let resume = async |external_auth| start(folder.path(), &db, external_auth).await.resume(&delegation).await;
-
-        let kim = resume(json!({"pam": {"ops%": ["test.*"], "dba%": [".*"]}})).await.unwrap();
-        assert_eq!(kim.perms(), [json!("test.*")]);
-        assert!(matches!(&kim.grant.credential, Credential::MasterKey { user } if user == "kim"));
-        for external_auth in [json!({"pam": {"dba%": [".*"]}}), json!({"ldap": {"ops%": [".*"]}})] {
-            assert!(matches!(resume(external_auth).await, Err(AuthError::NoPermissions)));
+        if let Basis::Account(account) = &grant.basis
+            && grant.user.eauth == KEY
+        {
+            account.note_use(now);
         }
+        Ok(Principal::new(grant, address, self.0.masters.own()))
     }
 }

@@ -3,12 +3,12 @@
 mod peers;
 mod state;
 
-use std::{fmt::Display, io::Write};
+use std::fmt::Display;
 
 use super::Failure;
-use crate::{app::Plan, auth::check_oidc, config::Settings};
+use crate::{app::Plan, auth::check_oidc, config::Settings, engine::salt::SaltEngine};
 
-/// What works, or what to fix.
+/// The outcome of one check: what works, or what to fix.
 type Finding = Result<String, String>;
 
 #[derive(Default)]
@@ -18,8 +18,7 @@ struct Report {
 
 impl Report {
     fn line(verdict: &str, subject: &str, text: impl Display) {
-        // Not `println!`, which panics when nobody reads any more.
-        let _ = writeln!(std::io::stdout(), "{verdict:<8}{subject}: {text}");
+        output!("{verdict:<8}{subject}: {text}");
     }
 
     fn add(&mut self, subject: &str, finding: Finding) {
@@ -53,7 +52,7 @@ pub async fn run(settings: Settings) -> Result<(), Failure> {
     if let Some(master) = report.unless_failed("master's config", Plan::master(&settings)) {
         if let Some(http) = report.unless_failed("master's config", Plan::http(&settings, master.as_deref())) {
             edge(&mut report, &settings, &http.salt_api, is_running).await;
-            if master.is_some() && http.enabled_clients.is_none_or(|clients| clients.is_empty()) {
+            if http.enabled_clients.has_none() {
                 Report::line("note", "netapi_enable_clients", "is empty, so salt-api's routes run no call");
             }
         }
@@ -62,6 +61,8 @@ pub async fn run(settings: Settings) -> Result<(), Failure> {
             report.add("master's request port", requests);
             report.add("master's event socket", events);
             report.add("master's key", peers::master_key(&master));
+            master.caveats().into_iter().for_each(|(setting, follows)| Report::line("note", setting, follows));
+            SaltEngine::hindrances(master).into_iter().for_each(|(part, why)| Report::line("note", part, why));
         }
     }
     if let Some(finding) = check_oidc(&settings.auth).await.transpose() {

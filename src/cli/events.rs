@@ -5,8 +5,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use super::Failure;
 use crate::{
-    bus::ipc,
     config::{IpcAddress, Places},
+    events::ipc,
+    model::big_integers::{self, Syntax},
 };
 
 #[derive(clap::Args, Debug)]
@@ -20,7 +21,7 @@ pub struct Arguments {
     fire: Option<String>,
 
     /// The data of that event, as JSON
-    #[arg(long, value_name = "JSON", requires = "fire", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
+    #[arg(long, value_name = "JSON", requires = "fire", value_parser = |text: &str| serde_json::from_str::<Value>(&big_integers::mark(text, Syntax::Json)))]
     data: Option<Value>,
 
     /// End after this many events
@@ -49,7 +50,8 @@ pub async fn run(Arguments { tags, fire, data, count, places }: Arguments) -> Re
         Some(tag) => messages.extend([json!({"tag": tag, "data": data}), json!({"sync": true})]),
         None => messages.push(json!({"subscribe": tags})),
     }
-    socket.write_all(messages.iter().map(|message| format!("{message}\n")).collect::<String>().as_bytes()).await?;
+    let lines: String = messages.iter().map(|message| format!("{message}\n")).collect();
+    socket.write_all(big_integers::restore(&lines).as_bytes()).await?;
 
     let closed = || Failure::new("saltgate closed the connection");
     let mut lines = BufReader::new(socket).lines();
@@ -60,12 +62,10 @@ pub async fn run(Arguments { tags, fire, data, count, places }: Arguments) -> Re
     if fire.is_some() {
         return Ok(());
     }
-    eprintln!("following {address}");
-    let mut out = tokio::io::stdout();
+    note!("following {address}");
     for _ in 0..count.unwrap_or(u64::MAX) {
         let line = lines.next_line().await?.ok_or_else(closed)? + "\n";
-        // A reader that has had enough, such as `head`, is no failure.
-        if out.write_all(line.as_bytes()).await.and(out.flush().await).is_err() {
+        if !super::stdio::write(line.as_bytes()) {
             break;
         }
     }

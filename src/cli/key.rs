@@ -2,12 +2,12 @@
 
 use super::{
     Failure,
-    user::accounts::{Listing, Perms, database},
+    user::accounts::{Accounts, Listing, Perms, Remote},
 };
 use crate::{
-    auth::{Admin, Change, KEY},
-    config::{Places, parse_duration},
-    model::{Timestamp, User},
+    auth::{Change, Expiry, KEY},
+    config::Places,
+    model::User,
 };
 
 #[derive(clap::Args, Debug)]
@@ -16,6 +16,8 @@ pub struct Arguments {
     action: Action,
     #[command(flatten)]
     places: Places,
+    #[command(flatten)]
+    remote: Remote,
 }
 
 #[derive(clap::Subcommand, Debug)]
@@ -46,38 +48,27 @@ enum Action {
     Remove { name: String },
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Expiry(Option<Timestamp>);
-
 fn expiry(text: &str) -> Result<Expiry, &'static str> {
-    if text == "never" {
-        return Ok(Expiry(None));
-    }
-    let now = Timestamp::now();
-    match text.parse().ok().or_else(|| parse_duration(text).ok().map(|lifetime| now + lifetime)) {
-        Some(time) if time > now => Ok(Expiry(Some(time))),
-        Some(_) => Err("that time has passed"),
-        None => Err("write a time from now such as 90d, a date such as 2030-01-31, or never"),
-    }
+    text.to_owned().try_into()
 }
 
-pub async fn run(Arguments { action, places }: Arguments) -> Result<(), Failure> {
-    let admin = Admin::new(database(&places).await?);
+pub async fn run(Arguments { action, places, remote }: Arguments) -> Result<(), Failure> {
+    let admin = Accounts::open(&remote, &places).await?;
     match action {
         Action::Add { name, perms, expires } => {
-            let key = admin.add_key(&name, perms.parse()?.unwrap_or_default(), expires.0).await?;
-            eprintln!("Added the API key {name}. Keep it now: it cannot be shown again.");
-            println!("{}", key.expose());
+            let key = admin.add_key(&name, perms.parse()?.unwrap_or_default(), expires).await?;
+            note!("Added the API key {name}. Keep it now: it cannot be shown again.");
+            output!("{key}");
         }
-        Action::List(listing) => listing.print(&admin.list(KEY).await?)?,
+        Action::List(listing) => listing.print(admin.list(KEY).await?),
         Action::Change { name, perms, expires } => {
             let change = Change { password: None, perms: perms.parse()?, expires_at: expires.map(|expiry| expiry.0) };
-            admin.change(&User::new(KEY, &name), change).await?;
-            eprintln!("Changed the API key {name}.");
+            admin.change(&User::new(KEY, &name), Some(change)).await?;
+            note!("Changed the API key {name}.");
         }
         Action::Remove { name } => {
-            admin.remove(&User::new(KEY, &name)).await?;
-            eprintln!("Removed the API key {name}.");
+            admin.change(&User::new(KEY, &name), None).await?;
+            note!("Removed the API key {name}.");
         }
     }
     Ok(())

@@ -1,5 +1,9 @@
 //! The command line.
 
+// First, so that the other modules have its macros.
+#[macro_use]
+mod stdio;
+
 mod check;
 mod client;
 mod events;
@@ -13,7 +17,6 @@ mod user;
 use std::{
     cell::Cell,
     ffi::OsString,
-    io::Write,
     process::ExitCode,
     time::{Duration, Instant},
 };
@@ -59,7 +62,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         let outcome = runtime.block_on(execute(command));
         // A read of standard input that is under way must not hold up the exit.
         runtime.shutdown_background();
-        outcome
+        outcome.and(stdio::check())
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
@@ -82,10 +85,15 @@ fn parse(arguments: &[OsString]) -> Result<Command, Failure> {
             }
             let text = error.to_string();
             let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-            let words: Vec<_> = lines.map(str::trim).filter(|line| !line.is_empty()).collect();
+            let words: Vec<_> = lines.map(str::trim).filter(|line| !line.is_empty() && !is_bad_tip(line)).collect();
             Failure::usage(format!("{} (see --help)", words.join(" ").trim_start_matches("error: ")))
         },
     )
+}
+
+/// It would send a mistyped flag to the minions, as an argument.
+fn is_bad_tip(line: &str) -> bool {
+    line.starts_with("tip: to pass")
 }
 
 async fn execute(command: Command) -> Result<(), Failure> {
@@ -96,10 +104,14 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "saltgate", &mut script);
-            Ok(std::io::stdout().write_all(&script)?)
+            stdio::write(&script);
+            Ok(())
         }
         Command::Events(arguments) => events::run(arguments).await,
-        Command::Openapi => Ok(std::io::stdout().write_all(crate::http::openapi_yaml().as_bytes())?),
+        Command::Openapi => {
+            stdio::write(crate::http::openapi_yaml().as_bytes());
+            Ok(())
+        }
         Command::User(arguments) => user::run(arguments).await,
         Command::Key(arguments) => key::run(arguments).await,
         Command::Secret(arguments) => secret::run(arguments).await,

@@ -27,16 +27,16 @@ pub async fn run(Arguments { action, places }: Arguments) -> Result<(), Failure>
     if matches!(action, Action::Rotate) && !path.exists() {
         return Err(Failure::usage(format!("there is no {}: give the gateway's --secret-file", path.display())));
     }
-    let (db, keyring) = (database(&places).await?, Keyring::open(&path)?);
+    let (admin, keyring) = (Admin::new(database(&places).await?), Keyring::open(&path)?);
     match action {
         Action::Rotate => {
-            keyring.verify(&db).await?;
-            Admin::new(db).rotate(&keyring).await?;
-            eprintln!("New tokens are signed with a new key. Those given out before work until they expire.");
+            admin.check_secret_file(&keyring).await?;
+            admin.rotate(&keyring, false).await?;
+            note!("New tokens are signed with a new key. Those given out before work until they expire.");
         }
         Action::Reset => {
-            Admin::new(db).reset(&keyring).await?;
-            eprintln!("All sessions have ended. Restart every replica with {} as its secret file.", path.display());
+            admin.rotate(&keyring, true).await?;
+            note!("All sessions have ended. Restart every replica with {} as its secret file.", path.display());
         }
     }
     Ok(())

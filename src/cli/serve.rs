@@ -1,17 +1,16 @@
 //! `saltgate serve`: the gateway.
 
-use std::{io::IsTerminal, sync::Arc};
+mod log;
 
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
-use tracing_subscriber::EnvFilter;
 
 use super::Failure;
 use crate::{
     app::{App, Plan},
-    config::{LogFormat, Settings},
-    http::Tls,
+    auth::Auth,
+    config::Settings,
+    engine::salt::SaltEngine,
     model::Secret,
 };
 
@@ -19,9 +18,18 @@ const ADMIN_PASSWORD: &str = "SALTGATE_ADMIN_PASSWORD";
 
 pub async fn run(settings: Settings) -> Result<(), Failure> {
     let plan = Plan::new(&settings)?;
-    let _flushes_the_log = start_logging(settings.log_format);
+    let _flushes_the_log = log::start(settings.log_format)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let reloads = reload_on(signal(SignalKind::hangup())?, plan.tls.clone());
+    let hangup = signal(SignalKind::hangup())?;
+    if let Some(master) = &plan.master {
+        master
+            .caveats()
+            .into_iter()
+            .for_each(|(setting, follows)| tracing::warn!(setting, follows, "a setting of the master limits saltgate"));
+        SaltEngine::hindrances(master.clone())
+            .into_iter()
+            .for_each(|(part, why)| tracing::warn!(part, why, "saltgate is hindered on this host"));
+    }
     let mut stop = async || {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -45,13 +53,14 @@ pub async fn run(settings: Settings) -> Result<(), Failure> {
     );
     tracing::info!(url = app.url, version = env!("CARGO_PKG_VERSION"), "listening");
 
+    let reloads = reload_on(hangup, &plan, app.auth.clone());
     tokio::select! {
         outcome = app.run_until(stop()) => Ok(outcome?),
         () = reloads => Ok(()),
     }
 }
 
-/// Shown once. A password that was given is not shown: the line takes it from the environment.
+/// The text of the first start. It never shows a password that was given: its command reads that from the environment.
 fn welcome(url: &str, random_password: Option<&str>) -> String {
     let url = url.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]");
     let (told, login) = match random_password {
@@ -71,29 +80,21 @@ fn welcome(url: &str, random_password: Option<&str>) -> String {
     )
 }
 
-async fn reload_on(mut hangup: Signal, tls: Option<Arc<Tls>>) {
+async fn reload_on(mut hangup: Signal, plan: &Plan, auth: Auth) {
     while hangup.recv().await.is_some() {
-        let Some(tls) = tls.clone() else { continue };
+        let (auth, master) = (auth.clone(), plan.master.clone());
+        let mistakes = tokio::task::spawn_blocking(move || auth.reload(master.as_ref().map(|master| &*master.dir)))
+            .await
+            .unwrap_or_default();
+        mistakes.iter().for_each(|error| tracing::error!(%error, "keeping the permissions that are in use"));
+        if mistakes.is_empty() {
+            tracing::info!("read the permissions again");
+        }
+        let Some(tls) = plan.tls.clone() else { continue };
         match tokio::task::spawn_blocking(move || tls.reload()).await {
             Ok(Err(error)) => tracing::error!(%error, "keeping the TLS certificate that is in use"),
             _ => tracing::info!("read the TLS certificate again"),
         }
     }
     std::future::pending().await
-}
-
-/// Lines are written by a thread of their own. None is dropped, since the audit records are among them.
-fn start_logging(format: LogFormat) -> WorkerGuard {
-    let (writer, guard) =
-        NonBlockingBuilder::default().lossy(false).buffered_lines_limit(16_384).finish(std::io::stderr());
-    let filter = EnvFilter::try_from_env("SALTGATE_LOG").unwrap_or_else(|_| EnvFilter::new("info,sqlx=warn"));
-    let on_terminal = std::io::stderr().is_terminal();
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(writer).with_ansi(on_terminal);
-    // An embedder's own subscriber stays.
-    let _ = if format == LogFormat::Text || (format == LogFormat::Auto && on_terminal) {
-        logger.try_init()
-    } else {
-        logger.json().flatten_event(true).with_span_list(false).with_ansi(false).try_init()
-    };
-    guard
 }

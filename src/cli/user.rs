@@ -5,10 +5,10 @@ mod can;
 
 use std::io::{self, IsTerminal};
 
-use self::accounts::{Listing, Perms, database};
-use super::Failure;
+use self::accounts::{Accounts, Listing, Perms, Remote};
+use super::{Failure, client};
 use crate::{
-    auth::{Admin, Change, LOCAL},
+    auth::{Change, LOCAL},
     config::Places,
     model::{Secret, User},
 };
@@ -21,6 +21,8 @@ pub struct Arguments {
     action: Action,
     #[command(flatten)]
     places: Places,
+    #[command(flatten)]
+    remote: Remote,
 }
 
 #[derive(clap::Subcommand, Debug)]
@@ -46,34 +48,57 @@ enum Action {
     },
     /// Remove a user, and end their sessions
     Remove { name: String },
+    /// End all sessions of a user of any eauth. They can log in again
+    EndSessions {
+        name: String,
+        /// local, oidc or an eauth of the master
+        #[arg(long, default_value = LOCAL)]
+        eauth: String,
+    },
+    /// Change your own password, at the gateway that you are logged in to. The present one is read as by `login`
+    Password,
     /// Explain whether a user may make a call. The exit status is 0 for yes, and 1 for no
     Can(can::Arguments),
 }
 
-pub async fn run(Arguments { action, places }: Arguments) -> Result<(), Failure> {
-    let admin = async || database(&places).await.map(Admin::new);
+pub async fn run(Arguments { action, places, remote }: Arguments) -> Result<(), Failure> {
+    let admin = async || Accounts::open(&remote, &places).await;
     match action {
         Action::Add { name, perms } => {
             let perms = perms.parse()?.unwrap_or_default();
             admin().await?.add_user(&name, new_password().await?, perms).await?;
-            eprintln!("Added the user {name}.");
+            note!("Added the user {name}.");
         }
-        Action::List(listing) => listing.print(&admin().await?.list(LOCAL).await?)?,
+        Action::List(listing) => listing.print(admin().await?.list(LOCAL).await?),
         Action::Change { name, perms, new_password: wants_password } => {
             let (admin, user) = (admin().await?, User::new(LOCAL, &name));
             let mut change = Change { perms: perms.parse()?, ..Change::default() };
             if wants_password {
-                admin.find(&user).await?;
+                admin.check_exists(&user).await?;
                 change.password = Some(new_password().await?);
             }
-            admin.change(&user, change).await?;
-            eprintln!("Changed the user {name}.");
+            admin.change(&user, Some(change)).await?;
+            note!("Changed the user {name}.");
         }
         Action::Remove { name } => {
-            admin().await?.remove(&User::new(LOCAL, &name)).await?;
-            eprintln!("Removed the user {name}.");
+            admin().await?.change(&User::new(LOCAL, &name), None).await?;
+            note!("Removed the user {name}.");
         }
-        Action::Can(arguments) => can::run(arguments, &places).await?,
+        Action::EndSessions { name, eauth } => {
+            let user = User::new(eauth, name);
+            admin().await?.end_sessions(&user).await?;
+            note!("Ended the sessions of {user}.");
+        }
+        Action::Password => {
+            let (gateway, password) = (remote.connect()?, tokio::task::spawn_blocking(client::ask_password).await??);
+            let change = serde_json::json!({"password": password, "new_password": new_password().await?.expose()});
+            gateway.save(gateway.post(&["me", "password"], &change).await?["token"].as_str().map(str::to_owned))?;
+            note!("Changed your password. Your other sessions have ended.");
+        }
+        Action::Can(arguments) => match remote.gateway(&places)? {
+            Some(gateway) => can::ask(arguments, &gateway).await?,
+            None => can::run(arguments, &places).await?,
+        },
     }
     Ok(())
 }

@@ -62,6 +62,10 @@ pub struct Places {
     #[arg(value_parser = values::duration)]
     keep_jobs: Duration,
 
+    /// More names of fields and keywords whose values are masked, as globs
+    #[arg(long, env = "SALTGATE_REDACT", value_name = "NAME,...", value_delimiter = ',', global = true)]
+    pub redact: Vec<String>,
+
     /// The bus's socket: unix:PATH or tcp:127.0.0.1:PORT [default: unix:DATA_DIR/events.sock]
     #[arg(long, env = "SALTGATE_IPC", value_name = "ADDRESS", global = true)]
     ipc: Option<IpcAddress>,
@@ -77,10 +81,20 @@ pub struct Settings {
     #[arg(long, env = "SALTGATE_LISTEN", value_name = "ADDR", value_parser = values::address)]
     pub listen: Option<SocketAddr>,
 
+    /// The name of this replica's master; replicas with one name serve the same minions [default: the name that it
+    /// had, else the master's cluster_id, else the host's name]
+    #[arg(long, env = "SALTGATE_MASTER_NAME", value_name = "NAME")]
+    pub master_name: Option<crate::model::MasterName>,
+
     /// Run N embedded minions, minion1 to minionN [default: one, named after the host]
     #[arg(long, env = "SALTGATE_EMBEDDED_MINIONS", value_name = "N", conflicts_with = "salt_config")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub embedded_minions: Option<u32>,
+
+    /// Ping all minions this often, so that a quiet fleet's presence is known; 0 for never
+    #[arg(long, env = "SALTGATE_PING_EVERY", value_name = "DURATION", default_value = "0")]
+    #[arg(value_parser = values::duration)]
+    pub ping_every: Duration,
 
     /// The most that may wait on disk while the job store is down
     #[arg(long, env = "SALTGATE_SPOOL_SIZE", value_name = "SIZE", default_value = "1GiB", value_parser = values::size)]
@@ -95,8 +109,16 @@ pub struct Settings {
     #[arg(value_parser = values::duration)]
     pub drain_timeout: Duration,
 
+    /// How long the audit trail is kept; 0 for ever
+    #[arg(long, env = "SALTGATE_KEEP_AUDIT", value_name = "DURATION", default_value = "1y")]
+    #[arg(value_parser = values::duration)]
+    pub keep_audit: Duration,
+
     #[command(flatten)]
     pub edge: EdgeSettings,
+
+    #[command(flatten)]
+    pub webhooks: WebhookSettings,
 
     #[command(flatten)]
     pub auth: AuthSettings,
@@ -145,9 +167,27 @@ pub struct EdgeSettings {
 }
 
 #[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Webhooks")]
+pub struct WebhookSettings {
+    /// Private and loopback addresses or networks that webhooks may reach
+    #[arg(long, env = "SALTGATE_WEBHOOK_ALLOW", value_name = "CIDR,...", value_delimiter = ',')]
+    #[arg(value_parser = values::network)]
+    pub webhook_allow: Vec<IpNet>,
+
+    /// The most deliveries that may wait for one webhook
+    #[arg(long, env = "SALTGATE_WEBHOOK_BACKLOG", value_name = "N", default_value = "100000")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub webhook_backlog: u32,
+
+    /// The gateway's address as people reach it, for the links in messages [default: where it listens]
+    #[arg(long, env = "SALTGATE_PUBLIC_URL", value_name = "URL", value_parser = values::web_address)]
+    pub public_url: Option<url::Url>,
+}
+
+#[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Logins")]
 pub struct AuthSettings {
-    /// How long a local user's login lasts; the master's token_expire holds for its own users
+    /// How long a local user's login or a sign-on lasts; the master's token_expire holds for its own users
     #[arg(long, env = "SALTGATE_TOKEN_LIFETIME", value_name = "DURATION", default_value = "12h")]
     #[arg(value_parser = values::duration)]
     pub token_lifetime: Duration,
@@ -159,6 +199,28 @@ pub struct AuthSettings {
     /// The audience that those tokens must name
     #[arg(long, env = "SALTGATE_OIDC_AUDIENCE", value_name = "AUDIENCE")]
     pub oidc_audience: Option<String>,
+
+    /// saltgate's client at that provider. It turns on single sign-on, in the console and with `saltgate login --sso`
+    #[arg(long, env = "SALTGATE_OIDC_CLIENT_ID", value_name = "ID")]
+    pub oidc_client_id: Option<String>,
+
+    /// A file with that client's secret, if it has one
+    #[arg(long, env = "SALTGATE_OIDC_CLIENT_SECRET_FILE", value_name = "FILE")]
+    pub oidc_client_secret_file: Option<PathBuf>,
+
+    /// The scopes that a sign-on asks for, beside openid
+    #[arg(
+        long,
+        env = "SALTGATE_OIDC_SCOPES",
+        value_name = "SCOPE,...",
+        value_delimiter = ',',
+        default_value = "profile,email"
+    )]
+    pub oidc_scopes: Vec<String>,
+
+    /// The clients (azp) whose tokens are taken even if they name other audiences too
+    #[arg(long, env = "SALTGATE_OIDC_TRUSTED_CLIENTS", value_name = "CLIENT", value_delimiter = ',')]
+    pub oidc_trusted_clients: Vec<String>,
 
     /// The claim that holds the user's name
     #[arg(long, env = "SALTGATE_OIDC_USER_CLAIM", value_name = "CLAIM", default_value = "sub")]
@@ -188,6 +250,15 @@ impl Places {
             let own = from("XDG_DATA_HOME").or_else(|| Some(from("HOME")?.join(".local/share")));
             own.filter(|_| !rustix::process::geteuid().is_root()).unwrap_or_else(|| "/var/lib".into()).join("saltgate")
         })
+    }
+
+    /// Whether a setting says where a gateway's state is.
+    pub fn are_given(&self) -> bool {
+        self.data_dir.is_some() || self.database.is_some() || self.config.is_some() || self.salt_config.is_some()
+    }
+
+    pub fn is_data_dir_given(&self) -> bool {
+        self.data_dir.is_some()
     }
 
     /// Makes the data folder if it is missing, for its owner alone.

@@ -78,6 +78,11 @@ pub fn network(text: &str) -> Result<IpNet, String> {
         .map_err(|_| "write an address or a network, such as 192.0.2.0/24".into())
 }
 
+pub fn web_address(text: &str) -> Result<url::Url, String> {
+    let url = url::Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or_else(|| "write a URL, such as https://salt.example.com".into())
+}
+
 pub fn origin(text: &str) -> Result<String, String> {
     let origin = url::Url::parse(text.trim()).ok().filter(|url| url.path() == "/").map(|url| url.origin());
     let origin = origin.filter(url::Origin::is_tuple).map(|origin| origin.ascii_serialization());

@@ -1,6 +1,6 @@
-//! Reads what requests bring: bodies as people really send them, queries and path parameters.
+//! Extractors for bodies, queries and path parameters. They accept the types and encodings that real clients send.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
@@ -11,18 +11,28 @@ use mime::Mime;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Api, problem::Problem};
+use super::{Api, problem::Problem, shedder::RequestPermit};
 use crate::{
-    auth::Principal,
-    model::{Map, depth, yaml},
+    model::{
+        Map,
+        big_integers::{self, Syntax},
+        depth,
+        yaml::{self, Size},
+    },
+    salt::arguments::split_keyword,
+    tasks::Offload,
 };
 
 const MAX_NESTING: usize = 64;
-/// For a body that comes before any token has been checked.
-const MAX_ANONYMOUS_SIZE: usize = 1 << 20;
-const READ_WITHIN: Duration = Duration::from_secs(60);
+/// A parsed value takes tens to hundreds of bytes, however short its text. A body may have one for each so many bytes
+/// of its limit, and never needs to have fewer than [`MIN_VALUES`].
+const BYTES_PER_VALUE: usize = 32;
+const MIN_VALUES: usize = 32_768;
+/// A body up to this size takes nothing from the pool of bytes, so calls and logins get past uploads.
+const SMALL_BODY: usize = 4096;
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// Above this, parsing would hold up the other requests of its thread.
-const PARSE_IN_PLACE: usize = 64 << 10;
+const MAX_PARSED_ON_RUNTIME: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -37,56 +47,51 @@ pub enum Format {
 pub struct Text {
     pub format: Format,
     pub text: String,
+    /// The most bytes that it may have, also with its aliases expanded.
+    pub limit: usize,
 }
 
 impl FromRequest<Api> for Text {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, api: &Api) -> Result<Self, Problem> {
+    async fn from_request(request: Request, _: &Api) -> Result<Self, Problem> {
         let (format, charset) = content_type(request.headers())?;
-        let limit = match request.extensions().get::<Principal>() {
-            Some(_) => api.options.max_body_size,
-            None => api.options.max_body_size.min(MAX_ANONYMOUS_SIZE),
-        };
-        Ok(Self { format, text: decode(read(request, api, limit).await?, charset.as_deref())? })
+        let (bytes, limit) = read(request).await?;
+        Ok(Self { format, text: decode(bytes, charset.as_deref())?, limit })
     }
 }
 
-pub async fn read(request: Request, api: &Api, limit: usize) -> Result<Vec<u8>, Problem> {
-    let too_large = || {
-        Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "body_too_large",
-            format!("the body is over the limit of {limit} bytes"),
-        )
-    };
+fn too_large(detail: String) -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
+}
+
+/// The bytes, and the limit on them for this caller.
+pub async fn read(request: Request) -> Result<(Vec<u8>, usize), Problem> {
+    let permit = request.extensions().get::<Arc<RequestPermit>>().cloned();
+    let permit = permit.ok_or_else(|| Problem::malformed("this request takes no body"))?;
+    let limit = permit.max_body_size();
+    let too_large = || too_large(format!("the body is over the limit of {limit} bytes"));
     let mut body = request.into_body();
     if hyper::body::Body::size_hint(&body).lower() > limit as u64 {
         return Err(too_large());
     }
     let all = async {
-        let (mut bytes, mut budget) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|error| Problem::malformed(format!("the body broke off: {error}")))?;
             let Ok(data) = frame.into_data() else { continue };
             if bytes.len() + data.len() > limit {
                 return Err(too_large());
             }
-            if bytes.len() + data.len() > 4096 {
-                let share = api.0.load.body_bytes.try_acquire_many(u32::try_from(data.len()).unwrap_or(u32::MAX));
-                let share =
-                    share.map_err(|_| Problem::unavailable("overloaded", "too many large requests are under way"))?;
-                match budget.first_mut() {
-                    Some(held) => tokio::sync::SemaphorePermit::merge(held, share),
-                    None => budget.push(share),
-                }
+            if bytes.len() + data.len() > SMALL_BODY {
+                permit.take_bytes(data.len())?;
             }
             bytes.extend_from_slice(&data);
         }
-        Ok(bytes)
+        Ok((bytes, limit))
     };
-    tokio::time::timeout(READ_WITHIN, all).await.map_err(|_| {
-        let detail = format!("the body did not arrive within {} seconds", READ_WITHIN.as_secs());
+    tokio::time::timeout(READ_TIMEOUT, all).await.map_err(|_| {
+        let detail = format!("the body did not arrive within {} seconds", READ_TIMEOUT.as_secs());
         Problem::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", detail)
     })?
 }
@@ -113,7 +118,7 @@ pub fn content_type(headers: &HeaderMap) -> Result<(Format, Option<String>), Pro
     Ok((format, media.get_param(mime::CHARSET).map(|charset| charset.as_str().to_ascii_lowercase())))
 }
 
-/// A byte-order mark is believed before the header. Windows tools write UTF-16 with one.
+/// A byte-order mark overrides the header's charset. Windows tools write UTF-16 with one.
 pub fn decode(bytes: Vec<u8>, charset: Option<&str>) -> Result<String, Problem> {
     let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = units.as_chunks();
@@ -137,7 +142,7 @@ pub fn decode(bytes: Vec<u8>, charset: Option<&str>) -> Result<String, Problem> 
 }
 
 impl Text {
-    /// `curl -d` calls every body a form.
+    /// It goes by the text too, since `curl -d` labels every body as a form.
     pub fn is_json(&self) -> bool {
         self.format == Format::Json || (self.format != Format::Yaml && self.text.trim_start().starts_with(['{', '[']))
     }
@@ -160,18 +165,68 @@ impl Text {
         serde_path_to_error::deserialize(value).map_err(field_error)
     }
 
-    /// Runs a parser, off the runtime if the text is large.
+    /// Checks the body's size, and runs a parser: off the runtime, unless the body is sure to be small.
     pub async fn parse_with<T: Send + 'static>(
         self,
         parser: impl FnOnce(&Self) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
-        if self.text.len() <= PARSE_IN_PLACE {
-            return parser(&self);
+        // An alias begins with `*`, which a form may write as `%2A`.
+        if self.text.len() > MAX_PARSED_ON_RUNTIME || (!self.is_json() && self.text.contains(['*', '%'])) {
+            return self.parse_off_runtime(parser).await;
         }
-        static AT_ONCE: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
-        let _turn = AT_ONCE.acquire().await;
-        tokio::task::spawn_blocking(move || parser(&self)).await.map_err(Problem::malformed)?
+        self.check_expanded_size().and_then(|()| parser(&self))
     }
+
+    /// For a parser that may have much to do even for a short text. Short texts do not wait for long ones.
+    pub async fn parse_off_runtime<T: Send + 'static>(
+        self,
+        parser: impl FnOnce(&Self) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<T, Problem> {
+        static SHORT: Offload = Offload::new(4);
+        static LONG: Offload = Offload::new(4);
+        let threads = if self.text.len() > MAX_PARSED_ON_RUNTIME { &LONG } else { &SHORT };
+        threads.run(move || self.check_expanded_size().and_then(|()| parser(&self))).await
+    }
+
+    /// Measures the body without building its values, in each way that a route may read it.
+    fn check_expanded_size(&self) -> Result<(), Problem> {
+        if self.format == Format::Form {
+            self.check_size(Size { values: self.text.split('&').count(), bytes: 0 })?;
+        }
+        self.check_size(match self.is_json() {
+            true => Size { values: measure_json(&self.text).values, bytes: 0 },
+            false => yaml::measure(&self.text).map_err(bad_yaml)?,
+        })
+    }
+
+    /// Salt reads an argument such as `x=[0,0]` as YAML, and so does saltgate later on.
+    pub fn check_arguments<'a>(&self, arguments: impl IntoIterator<Item = &'a Value>) -> Result<(), Problem> {
+        let (mut size, mut open) = (Size::default(), Vec::from_iter(arguments));
+        while let Some(argument) = open.pop() {
+            open.extend(argument.as_array().into_iter().flatten());
+            let text = argument.as_str().filter(|text| text.contains(['[', '{']) && !text.contains('\n'));
+            if let Some(text) = text.map(|text| split_keyword(text).map_or(text, |(_, value)| value)) {
+                size += yaml::measure(text).map_err(|error| Problem::malformed(format!("arg: {error}")))?;
+                self.check_size(size)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_size(&self, Size { values, bytes }: Size) -> Result<(), Problem> {
+        let (limit, max_values) = (self.limit, (self.limit / BYTES_PER_VALUE).max(MIN_VALUES));
+        if values > max_values {
+            return Err(too_large(format!("the body is over the limit of {max_values} values")));
+        }
+        if bytes > limit {
+            return Err(too_large(format!("with its aliases expanded, the body is over the limit of {limit} bytes")));
+        }
+        Ok(())
+    }
+}
+
+fn bad_yaml(error: yaml::BadYaml) -> Problem {
+    Problem::malformed(format!("the body is not valid YAML: {error}"))
 }
 
 fn too_deep() -> Problem {
@@ -179,34 +234,45 @@ fn too_deep() -> Problem {
 }
 
 pub fn from_yaml(text: &str) -> Result<Value, Problem> {
-    let value =
-        yaml::parse(text).map_err(|error| Problem::malformed(format!("the body is not valid YAML: {error}")))?;
+    let value = yaml::parse(text).map_err(bad_yaml)?;
     if depth(&value) > MAX_NESTING { Err(too_deep()) } else { Ok(value) }
 }
 
 pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, Problem> {
-    if json_nesting(text) > MAX_NESTING {
+    if measure_json(text).nesting > MAX_NESTING {
         return Err(too_deep());
     }
     let broken = |error: &serde_json::Error| Problem::malformed(format!("the body is not valid JSON: {error}"));
-    let mut parser = serde_json::Deserializer::from_str(text);
+    let text = big_integers::quote(text, Syntax::Json);
+    let mut parser = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut parser)
         .map_err(|error| if error.inner().is_data() { field_error(error) } else { broken(error.inner()) })?;
     parser.end().map(|()| value).map_err(|error| broken(&error))
 }
 
-fn json_nesting(text: &str) -> usize {
-    let (mut level, mut deepest, mut in_string, mut bytes) = (0_usize, 0, false, text.bytes());
+struct JsonShape {
+    nesting: usize,
+    /// An empty list or map counts twice.
+    values: usize,
+}
+
+fn measure_json(text: &str) -> JsonShape {
+    let (mut shape, mut level, mut in_string, mut bytes) =
+        (JsonShape { nesting: 0, values: 1 }, 0_usize, false, text.bytes());
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,
             (b'\\', true) => drop(bytes.next()),
-            (b'[' | b'{', false) => (level, deepest) = (level + 1, deepest.max(level + 1)),
+            (b'[' | b'{', false) => {
+                level += 1;
+                shape = JsonShape { nesting: shape.nesting.max(level), values: shape.values + 1 };
+            }
             (b']' | b'}', false) => level = level.saturating_sub(1),
+            (b',', false) => shape.values += 1,
             _ => {}
         }
     }
-    deepest
+    shape
 }
 
 fn field_error<E: std::fmt::Display>(error: serde_path_to_error::Error<E>) -> Problem {
@@ -236,6 +302,21 @@ impl Text {
         }
         self.parse()
     }
+
+    /// As [`Text::fields`], where one field is data to store, and keeps its integers of any size.
+    pub fn fields_with_data<T: DeserializeOwned>(&self, field: &str) -> Result<T, Problem> {
+        let syntax = if self.is_json() { Syntax::Json } else { Syntax::Yaml };
+        let std::borrow::Cow::Owned(text) = big_integers::mark(&self.text, syntax) else { return self.fields() };
+        let mut fields = Self { text, ..*self }.fields()?;
+        big_integers::keep_only_in(field, &mut fields);
+        serde_path_to_error::deserialize(fields).map_err(field_error)
+    }
+}
+
+/// Whether `Accept` names this media type.
+pub fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
+    let accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    accepted.flat_map(|value| value.split([',', ';'])).any(|media| media.trim().eq_ignore_ascii_case(media_type))
 }
 
 pub struct Query<T>(pub T);

@@ -1,8 +1,7 @@
-//! What every request gets on its way in and out: an id, its client's address, a place, a count and safe headers.
+//! Middleware for every request: its id, its client's address, its log line and metrics, and the reply's safety headers.
 
 use std::{
     net::{IpAddr, SocketAddr},
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -10,34 +9,16 @@ use axum::{
     extract::{FromRequestParts, MatchedPath, Request, State},
     http::{HeaderMap, HeaderName, HeaderValue, Method, header, request::Parts},
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use ipnet::IpNet;
-use tokio::sync::Semaphore;
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use tracing::Instrument;
 
-use super::{Api, Options, leftover::Leftover, problem::Problem};
+use super::{Api, Options, problem::Problem, unread_body::UnreadBody};
 use crate::metrics::METRICS;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-/// Requests that have no reply yet. An open stream is not one.
-const MAX_REQUESTS: usize = 8192;
-/// How much all request bodies may take together while they are read, unless one alone may be more.
-const BODY_BUDGET: usize = 256 << 20;
-
-/// What is shed beyond, so that memory stays flat under overload.
-pub struct Load {
-    requests: Semaphore,
-    pub body_bytes: Arc<Semaphore>,
-}
-
-impl Load {
-    pub fn new(options: &Options) -> Self {
-        let budget = BODY_BUDGET.max(options.max_body_size).min(Semaphore::MAX_PERMITS);
-        Self { requests: Semaphore::new(MAX_REQUESTS), body_bytes: Arc::new(Semaphore::new(budget)) }
-    }
-}
 
 /// The other end of the connection.
 #[derive(Clone, Copy)]
@@ -46,7 +27,7 @@ pub struct Peer {
     pub is_tls: bool,
 }
 
-/// Where the request is from, behind any trusted proxies.
+/// The address that the request came from, behind any trusted proxies.
 #[derive(Clone, Copy)]
 pub struct ClientAddress(pub IpAddr);
 
@@ -60,8 +41,8 @@ impl FromRequestParts<Api> for ClientAddress {
     }
 }
 
-/// Each proxy adds the address that it was called from, so the list is believed from its end, and only as far as it
-/// was written by trusted proxies.
+/// Each proxy appends the address that called it to `X-Forwarded-For`. So the list is read from its end, and only as
+/// far as trusted proxies wrote it.
 fn client_address(peer: IpAddr, headers: &HeaderMap, proxies: &[IpNet]) -> IpAddr {
     let lines = headers.get_all("x-forwarded-for").iter().rev();
     let mut hops = lines.flat_map(|line| line.to_str().unwrap_or_default().rsplit(',')).map(str::trim);
@@ -81,17 +62,15 @@ pub async fn edge(State(api): State<Api>, mut request: Request, next: Next) -> R
     // The route's pattern, and never its path or query: those can hold a token.
     let route = request.extensions().get::<MatchedPath>().map_or("none", MatchedPath::as_str).to_owned();
     let method = match *request.method() {
-        ref known @ (Method::GET | Method::HEAD | Method::POST | Method::DELETE | Method::OPTIONS) => known.to_string(),
+        ref known @ (Method::GET | Method::HEAD | Method::POST | Method::PUT | Method::DELETE | Method::OPTIONS) => {
+            known.to_string()
+        }
         _ => "other".to_owned(),
     };
-    let span = tracing::info_span!("request", request_id = id.to_str().unwrap_or_default());
-    let leftover = Leftover::of(&mut request);
-    let mut response = match api.0.load.requests.try_acquire() {
-        Err(_) if route != "/healthz" => {
-            Problem::unavailable("overloaded", "too many requests are under way").into_response()
-        }
-        _place => next.run(request).instrument(span.clone()).await,
-    };
+    // With the target of audit records, so that they have the id whatever the log level.
+    let span = tracing::info_span!(target: "audit", "request", request_id = id.to_str().unwrap_or_default());
+    let unread_body = UnreadBody::of(&mut request);
+    let mut response = next.run(request).instrument(span.clone()).await;
 
     let (status, seconds) = (response.status().as_u16(), began.elapsed().as_secs_f64());
     span.in_scope(|| match response.extensions().get::<Problem>() {
@@ -105,10 +84,12 @@ pub async fn edge(State(api): State<Api>, mut request: Request, next: Next) -> R
 
     let headers = response.headers_mut();
     headers.insert(REQUEST_ID, id);
+    // Jenkins's plugin cannot log in without one.
+    headers.insert(header::SERVER, HeaderValue::from_static("saltgate"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    let is_reusable = match leftover {
-        Some(leftover) => leftover.skip().await,
+    let is_reusable = match unread_body {
+        Some(unread_body) => unread_body.skip().await,
         None => true,
     };
     if !is_reusable || (api.shutdown.draining.is_cancelled() && status != 101) {
@@ -127,7 +108,7 @@ fn request_id(headers: &HeaderMap) -> HeaderValue {
     headers.get(REQUEST_ID).filter(is_plain).cloned().unwrap_or_else(fresh)
 }
 
-/// Never with credentials: a page from elsewhere has to bring a token.
+/// It never allows credentials, so a page from another origin must send a token.
 pub fn cors(options: &Options) -> Option<CorsLayer> {
     let origins = options.cors_origins.iter().filter_map(|origin| origin.parse().ok());
     let own_headers =
@@ -135,14 +116,14 @@ pub fn cors(options: &Options) -> Option<CorsLayer> {
     (!options.cors_origins.is_empty()).then(|| {
         CorsLayer::new()
             .allow_origin(AllowOrigin::list(origins))
-            .allow_methods([Method::GET, Method::POST, Method::DELETE])
+            .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
             .allow_headers(
-                [header::AUTHORIZATION, header::CONTENT_TYPE, REQUEST_ID]
+                [header::AUTHORIZATION, header::CONTENT_TYPE, header::IF_MATCH, REQUEST_ID]
                     .into_iter()
                     .chain(own_headers)
                     .collect::<Vec<_>>(),
             )
-            .expose_headers([header::LOCATION, header::RETRY_AFTER, REQUEST_ID])
+            .expose_headers([header::ETAG, header::LOCATION, header::RETRY_AFTER, REQUEST_ID])
             .max_age(Duration::from_secs(600))
     })
 }

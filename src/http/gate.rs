@@ -1,25 +1,45 @@
-//! The one gate. Every route is behind it, and is closed unless it is named here.
+//! Authenticates each request, and admits it to the [shedder](super::shedder). A route needs a token unless it is
+//! listed here as public.
 
-use std::{borrow::Cow, net::IpAddr};
+use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
 use axum::{
+    body::HttpBody,
     extract::{FromRequestParts, MatchedPath, Request, State},
     http::{HeaderMap, Method, StatusCode, header, request::Parts},
     middleware::Next,
     response::Response,
 };
 
-use super::{Api, edge::ClientAddress, problem::Problem};
+use super::{
+    Api,
+    compat::ApiAcl,
+    edge::ClientAddress,
+    problem::Problem,
+    shedder::{Client, MAX_ANONYMOUS_BODY},
+};
 use crate::{
-    auth::{AuthError, Principal, Session, audit},
-    model::{Secret, User},
+    auth::{AuthError, Principal, Session, audit, is_own_eauth},
+    model::{MasterName, Secret, User},
 };
 
 /// The routes that take no token: logging in, health, and files that are the same for everyone.
-pub const PUBLIC: &[&str] =
-    &["/v1/login", "/healthz", "/readyz", "/openapi.yaml", "/docs", "/docs/{file}", "/ui", "/ui/", "/ui/{*path}"];
+pub const PUBLIC: &[&str] = &[
+    "/v1/login",
+    "/v1/sso",
+    "/v1/sso/begin",
+    "/v1/sso/finish",
+    "/healthz",
+    "/readyz",
+    "/openapi.yaml",
+    "/docs",
+    "/docs/{file}",
+    "/ui",
+    "/ui/",
+    "/ui/{*path}",
+];
 
-/// The same among salt-api's routes. Each `POST` here has its credentials in its body.
+/// The public routes of salt-api. Each `POST` here has its credentials in its body.
 const PUBLIC_IN_SALT_API: &[(Method, &str)] = &[
     (Method::GET, "/"),
     (Method::GET, "/login"),
@@ -35,7 +55,7 @@ pub const SESSION_COOKIE: &str = "session_id";
 /// The code of a refusal by the master's `authorized_ips`.
 pub const ADDRESS_REFUSED: &str = "address_refused";
 
-/// Whose routes these are. Only salt-api's take a raw Salt token, or a token from elsewhere than a header.
+/// The two sets of routes. Only salt-api's take a raw Salt token, or a token from elsewhere than a header.
 #[derive(Clone, Copy)]
 pub enum Side {
     Native,
@@ -55,34 +75,58 @@ pub async fn gate(
         audit::refusal(None, Some(from), route, &why);
         return Err(Problem::new(StatusCode::FORBIDDEN, ADDRESS_REFUSED, why));
     }
-    if !api.is_public(side, &head.method, route) {
+    let client = if !api.is_public(side, &head.method, route) {
         let token = match side {
             Side::Native => header_token(&head.headers).map(Cow::from).ok_or_else(token_missing),
             Side::SaltApi => api.salt_api_token(route, &head),
         };
         let token = token.inspect_err(|problem| audit::refusal(None, Some(from), route, problem.code))?;
         let principal = api.admit_token(side, &token, from).await?;
+        let user = principal.user().clone();
         head.extensions.insert(principal);
-    }
+        Client::User(user)
+    } else if head.method.is_safe() {
+        // Health and files read no body, and must answer under any load.
+        return Ok(next.run(Request::from_parts(head, body)).await);
+    } else if let Some(token) = header_token(&head.headers)
+        && body.size_hint().upper().is_none_or(|size| size > MAX_ANONYMOUS_BODY as u64)
+        && let Ok(principal) = api.admit_token(side, token, from).await
+    {
+        // On a public route a token raises the limit on the body, and grants nothing.
+        Client::User(principal.user().clone())
+    } else {
+        Client::at(from)
+    };
+    let permit = Arc::new(api.0.shedder.admit(client)?);
+    head.extensions.insert(permit.clone());
     Ok(next.run(Request::from_parts(head, body)).await)
 }
 
-/// The ways from credentials to a principal. Each holds its user to the master's `api_acl`.
+/// The ways to turn credentials into a principal. Each also checks the master's `api_acl`.
 impl Api {
     pub async fn admit_token(&self, side: Side, token: &str, from: IpAddr) -> Result<Principal, AuthError> {
         let principal = match side {
             Side::Native => self.auth.authenticate(token, from).await,
             Side::SaltApi => self.auth.authenticate_salt_token(token, from).await,
         }?;
-        self.check_api_acl(principal.user(), from).map_err(AuthError::Forbidden)?;
+        if matches!(side, Side::SaltApi) && principal.master() != self.jobs.masters().own() {
+            let why = format!(
+                "salt-api's routes here are the master {}'s, and you are a user of {}",
+                self.jobs.masters().own(),
+                principal.master()
+            );
+            audit::denial(&principal, "salt-api", &why);
+            return Err(AuthError::Forbidden(why));
+        }
+        self.check_api_acl(principal.user(), Some(principal.master()), from).map_err(AuthError::Forbidden)?;
         Ok(principal)
     }
 
-    /// For one request.
+    /// Checks a password for one request, and opens no session.
     pub async fn admit_password(&self, user: &User, password: &Secret, from: IpAddr) -> Result<Principal, AuthError> {
-        self.check_api_acl(user, from).map_err(|_| AuthError::InvalidCredentials)?;
+        self.check_api_acl(user, None, from).map_err(|_| AuthError::InvalidCredentials)?;
         let principal = self.auth.check_password(&user.name, password, Some(&user.eauth), from).await?;
-        self.check_api_acl(principal.user(), from).map_err(|_| AuthError::InvalidCredentials)?;
+        self.check_api_acl(principal.user(), None, from).map_err(|_| AuthError::InvalidCredentials)?;
         Ok(principal)
     }
 
@@ -92,21 +136,36 @@ impl Api {
         name: &str,
         password: &Secret,
         eauth: Option<&str>,
+        master: Option<&MasterName>,
         from: IpAddr,
     ) -> Result<Session, AuthError> {
-        if let Some(eauth) = eauth.filter(|eauth| !eauth.is_empty()) {
-            self.check_api_acl(&User::new(eauth, name), from).map_err(|_| AuthError::InvalidCredentials)?;
+        // A stranger is not told which masters there are.
+        if master.is_some_and(|master| self.jobs.masters().profile(master).is_none()) {
+            return Err(AuthError::InvalidCredentials);
         }
-        let session = self.auth.login(name, password, eauth, from).await?;
-        if self.check_api_acl(session.principal.user(), from).is_err() {
+        if let Some(eauth) = eauth.filter(|eauth| !eauth.is_empty()) {
+            self.check_api_acl(&User::new(eauth, name), master, from).map_err(|_| AuthError::InvalidCredentials)?;
+        }
+        let session = self.auth.login(name, password, eauth, master, from).await?;
+        if self.check_api_acl(session.principal.user(), master, from).is_err() {
             let _ = self.auth.logout(&session.principal).await;
             return Err(AuthError::InvalidCredentials);
         }
         Ok(session)
     }
 
-    fn check_api_acl(&self, user: &User, from: IpAddr) -> Result<(), String> {
-        if self.options.salt_api.admits_user(user, from) {
+    /// That of the user's own master, which is this replica's unless `master` names another.
+    fn check_api_acl(&self, user: &User, master: Option<&MasterName>, from: IpAddr) -> Result<(), String> {
+        let masters = self.jobs.masters();
+        let is_admitted = is_own_eauth(&user.eauth)
+            || match master.filter(|master| *master != masters.own()) {
+                None => self.options.salt_api.api_acl.admits(&user.name, from),
+                Some(other) => masters.profile(other).is_some_and(|profile| {
+                    let written = profile.settings.as_ref().and_then(|settings| settings.get("api_acl"));
+                    ApiAcl::read(written).is_some_and(|acl| acl.admits(&user.name, from))
+                }),
+            };
+        if is_admitted {
             return Ok(());
         }
         let why = format!("the master's api_acl does not let {} in from {from}", user.name);
@@ -167,7 +226,7 @@ fn cookie_token(headers: &HeaderMap) -> Option<&str> {
     })
 }
 
-/// By what a browser says and no page can change. `SameSite` alone would trust other ports and sibling hosts.
+/// Judged by headers that the browser sets and no page can change. `SameSite` alone would trust other ports and sibling hosts.
 pub fn is_from_another_site(headers: &HeaderMap) -> bool {
     if let Some(site) = text(headers, "sec-fetch-site") {
         return !["same-origin", "none"].contains(&site);
@@ -182,7 +241,7 @@ fn token_missing() -> Problem {
     Problem::unauthorized("token_missing", "log in at /v1/login, and send the token as `Authorization: Bearer TOKEN`")
 }
 
-/// Only the gate puts one into a request.
+/// Only the gate adds a principal to a request.
 impl<S: Sync> FromRequestParts<S> for Principal {
     type Rejection = Problem;
 

@@ -4,14 +4,16 @@ mod body;
 mod compat;
 mod edge;
 mod gate;
-mod leftover;
 mod operations;
 mod problem;
 mod reference;
 mod server;
+mod shedder;
 mod sse;
+mod streamed;
 mod tls;
 mod ui;
+mod unread_body;
 mod v1;
 
 use std::sync::Arc;
@@ -28,7 +30,7 @@ use utoipa_axum::router::OpenApiRouter;
 #[cfg(fuzzing)]
 pub use self::{
     body::{Format, Text, decode as decode_body},
-    compat::{lowstate, sent},
+    compat::{body as compat_body, lowstate},
 };
 pub use self::{
     compat::SaltApi,
@@ -36,10 +38,20 @@ pub use self::{
     server::Server,
     tls::{Tls, TlsFiles},
 };
-use self::{edge::Load, gate::Side, problem::Problem, sse::Streams};
-use crate::{auth::Auth, db::Db, engine::Engine, jobs::Jobs, returner::Spooled, stacks::Stacks};
+use self::{gate::Side, problem::Problem, shedder::Shedder, sse::Streams};
+use crate::{
+    actions::Actions,
+    auth::{Auth, EnabledClients},
+    db::Db,
+    engine::Engine,
+    fleet::Fleet,
+    jobs::Jobs,
+    returner::Spooled,
+    stacks::Stacks,
+    webhooks::Webhooks,
+};
 
-/// What the edge is told, from saltgate's settings and the master's.
+/// The HTTP settings, from saltgate's own and the master's.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub trusted_proxies: Vec<IpNet>,
@@ -47,8 +59,7 @@ pub struct Options {
     pub max_body_size: usize,
     pub max_streams_per_user: usize,
     pub public_metrics: bool,
-    /// The master's `netapi_enable_clients`, where it is set.
-    pub enabled_clients: Option<Vec<String>>,
+    pub enabled_clients: EnabledClients,
     pub salt_api: SaltApi,
 }
 
@@ -57,14 +68,18 @@ pub struct Options {
 pub struct Shutdown {
     /// No new work is wanted: endless streams end, and `/readyz` fails.
     pub draining: CancellationToken,
-    /// Time is up: whoever still waits for a job gets it as it is.
+    /// The drain has timed out: a caller who still waits gets the job so far.
     pub closing: CancellationToken,
 }
 
 /// What the routes work with.
 pub struct Services {
     pub jobs: Jobs,
+    pub fleet: Arc<Fleet>,
     pub stacks: Stacks,
+    pub actions: Arc<Actions>,
+    pub webhooks: Arc<Webhooks>,
+    pub audit: Arc<crate::auth::audit::Trail>,
     pub auth: Auth,
     pub db: Db,
     pub store: Arc<Spooled>,
@@ -80,7 +95,8 @@ struct Api(Arc<Shared>);
 struct Shared {
     services: Services,
     streams: Streams,
-    load: Load,
+    shedder: Shedder,
+    readiness: operations::ReadinessCheck,
 }
 
 impl std::ops::Deref for Api {
@@ -100,9 +116,14 @@ fn routes() -> OpenApiRouter<Api> {
     native_routes().merge(compat::routes())
 }
 
-/// What is not a native route may be one of salt-api's, whose places the master's settings decide.
+/// A request that matches no native route is tried on salt-api's, whose paths depend on the master's settings.
 pub fn router(services: Services) -> Router {
-    let api = Api(Arc::new(Shared { load: Load::new(&services.options), services, streams: Streams::default() }));
+    let api = Api(Arc::new(Shared {
+        shedder: Shedder::new(services.options.max_body_size),
+        services,
+        streams: Streams::default(),
+        readiness: Default::default(),
+    }));
     let salt_api = behind_gate(compat::routes(), &api, Side::SaltApi)
         .route_layer(map_response(compat::restate_problem))
         .fallback(async || Problem::not_found("there is no such route; /docs lists them"));

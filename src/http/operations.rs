@@ -1,4 +1,4 @@
-//! Routes for whatever watches saltgate.
+//! The routes for monitoring: health, readiness and metrics.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -8,6 +8,11 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, WeakShared},
+};
+use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -15,15 +20,21 @@ use super::{
     Api,
     problem::{Fault, Problem},
 };
-use crate::{engine::Link, metrics::METRICS, returner::Returner};
+use crate::{engine::Link, metrics::METRICS, returner::Returner, tasks};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(healthz)).routes(routes!(readyz)).routes(routes!(metrics))
 }
 
-#[derive(Serialize, utoipa::ToSchema)]
+/// The check that is under way. `/readyz` is public, so all who ask at one time share one check.
+#[derive(Default)]
+pub struct ReadinessCheck(Mutex<Option<WeakShared<Check>>>);
+
+type Check = BoxFuture<'static, Result<Health, Problem>>;
+
+#[derive(Clone, Serialize, utoipa::ToSchema)]
 struct Health {
     #[schema(value_type = String, example = "ok")]
     status: &'static str,
@@ -34,10 +45,18 @@ struct Health {
 }
 
 /// Whether the process is alive
+///
+/// It is 503 once a background task has panicked. Restart saltgate then.
 #[utoipa::path(get, path = "/healthz", tag = "operations",
     responses((status = 200, description = "It is.", body = Health, example = json!({"status": "ok"}))))]
-async fn healthz() -> Json<Health> {
-    Json(Health { status: "ok", parts: BTreeMap::new() })
+async fn healthz() -> Result<Json<Health>, Problem> {
+    check_tasks()?;
+    Ok(Json(Health { status: "ok", parts: BTreeMap::new() }))
+}
+
+fn check_tasks() -> Result<(), Problem> {
+    let fault = || Fault { path: "saltgate".into(), detail: "has lost a background task, and needs a restart".into() };
+    if tasks::any_has_panicked() { Err(not_ready(vec![fault()])) } else { Ok(()) }
 }
 
 /// Whether every part works
@@ -50,8 +69,20 @@ async fn readyz(State(api): State<Api>) -> Result<Json<Health>, Problem> {
     if api.shutdown.draining.is_cancelled() {
         return Err(not_ready(vec![Fault { path: "saltgate".into(), detail: "is stopping".into() }]));
     }
+    check_tasks()?;
+    let check = {
+        let mut current = api.0.readiness.0.lock();
+        let under_way = current.as_ref().and_then(WeakShared::upgrade).filter(|check| check.peek().is_none());
+        let check = under_way.unwrap_or_else(|| check_parts(api.clone()).boxed().shared());
+        *current = check.downgrade();
+        check
+    };
+    check.await.map(Json)
+}
+
+async fn check_parts(api: Api) -> Result<Health, Problem> {
     let (database, store, master) =
-        tokio::join!(answers(api.db.ping()), answers(api.store.ping()), answers(api.engine.ping()));
+        tokio::join!(failure_of(api.db.ping()), failure_of(api.store.ping()), failure_of(api.engine.ping()));
     let spool = api.store.health();
     let behind = (spool.backlog_bytes > 0).then(|| format!("{} bytes wait for the store", spool.backlog_bytes));
     let link = match &*api.engine.link().borrow() {
@@ -80,12 +111,12 @@ async fn readyz(State(api): State<Api>) -> Result<Json<Health>, Problem> {
     if !faults.is_empty() {
         return Err(not_ready(faults));
     }
-    Ok(Json(Health { status: "ok", parts: parts.iter().map(|(part, _)| (*part, "ok")).collect() }))
+    Ok(Health { status: "ok", parts: parts.iter().map(|(part, _)| (*part, "ok")).collect() })
 }
 
-/// Why not, if not.
-async fn answers<E: std::fmt::Display>(ping: impl Future<Output = Result<(), E>>) -> Option<String> {
-    match tokio::time::timeout(ANSWER_WITHIN, ping).await {
+/// `None` if the ping succeeds in time.
+async fn failure_of<E: std::fmt::Display>(ping: impl Future<Output = Result<(), E>>) -> Option<String> {
+    match tokio::time::timeout(PING_TIMEOUT, ping).await {
         Ok(answer) => answer.err().map(|error| error.to_string()),
         Err(_) => Some("it does not answer".into()),
     }
@@ -102,7 +133,22 @@ fn not_ready(faults: Vec<Fault>) -> Problem {
 #[utoipa::path(get, path = "/metrics", tag = "operations",
     responses((status = 200, description = "In the OpenMetrics text format.", body = String,
         content_type = "application/openmetrics-text", example = "saltgate_streams 3\n# EOF\n")))]
-async fn metrics() -> Response {
+async fn metrics(State(api): State<Api>) -> Response {
+    api.fleet.update_gauges().await;
     let media = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     (StatusCode::OK, [(header::CONTENT_TYPE, media)], METRICS.render()).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn healthz_fails_once_a_background_task_has_panicked() {
+        assert!(healthz().await.is_ok());
+        let group = tasks::Tasks::default();
+        group.spawn_draining(async { panic!("a fault in a background task") });
+        assert!(group.stop(Duration::from_secs(60)).await);
+        assert_eq!(healthz().await.err().map(|problem| problem.status), Some(503));
+    }
 }

@@ -8,9 +8,17 @@ use axum::{
 };
 use serde::Serialize;
 
-use crate::{auth::AuthError, db::DbError, engine::EngineError, jobs::JobError, model::Jid, returner::StoreError};
+use crate::{
+    auth::AuthError,
+    db::DbError,
+    engine::EngineError,
+    jobs::JobError,
+    model::{Jid, document},
+    returner::StoreError,
+};
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
+pub const DENIED_BY_RULE: &str = "denied_by_rule";
 const RETRY_SOON: Duration = Duration::from_secs(2);
 
 /// An error, as RFC 9457 has it.
@@ -69,6 +77,12 @@ impl Problem {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_request", detail)
     }
 
+    /// A document has mistakes.
+    pub fn of_faults(faults: &[document::Fault]) -> Self {
+        let each = faults.iter().map(|fault| Fault { path: fault.path.clone(), detail: fault.detail.clone() });
+        Self::invalid(document::summary(faults)).with_errors(each.collect())
+    }
+
     pub fn unauthorized(code: &'static str, detail: impl Display) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, code, detail)
     }
@@ -94,8 +108,18 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, code, detail).retry_after(RETRY_SOON)
     }
 
+    /// For a reply to a call. The store's own error would invite a retry, which would run the call twice.
+    pub fn unread(cause: StoreError) -> Self {
+        let detail = format!("the call has run, but its returns cannot be read now; look its job up later: {cause}");
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "outcome_unknown", detail)
+    }
+
     pub fn retry_after(self, wait: Duration) -> Self {
         Self { retry_after: Some((wait.as_secs_f64().ceil() as u32).max(1)), ..self }
+    }
+
+    pub fn with_jid(self, jid: &Jid) -> Self {
+        Self { jid: Some(jid.clone()), ..self }
     }
 
     pub fn with_errors(self, errors: Vec<Fault>) -> Self {
@@ -130,9 +154,12 @@ impl From<AuthError> for Problem {
             AuthError::TokenRevoked => Self::unauthorized("token_revoked", error),
             AuthError::NoPermissions => Self::new(StatusCode::FORBIDDEN, "no_permissions", error),
             AuthError::Forbidden(_) => Self::forbidden(error),
+            AuthError::Denied(_) => Self::new(StatusCode::FORBIDDEN, DENIED_BY_RULE, error),
             AuthError::BadCall(_) => Self::invalid(error),
             AuthError::Throttled { retry_after } => Self::too_many("too_many_logins", error).retry_after(retry_after),
             AuthError::Provider(_) => Self::unavailable("provider_unavailable", error),
+            AuthError::NoSignOn => Self::not_found(error),
+            AuthError::SignOn(_) => Self::unauthorized("sign_on_failed", error),
             AuthError::Engine(error) => error.into(),
             AuthError::Db(error) => error.into(),
             AuthError::Config(_) => Self::unavailable("misconfigured", error),
@@ -187,7 +214,6 @@ impl From<JobError> for Problem {
                 Self::new(StatusCode::GATEWAY_TIMEOUT, "outcome_unknown", error)
             }
             JobError::NotStored { .. } => Self::new(StatusCode::INSUFFICIENT_STORAGE, "not_stored", error),
-            JobError::Config(_) => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "misconfigured", error),
             JobError::Auth(error) => error.into(),
             JobError::Engine(error) => error.into(),
             JobError::Store(error) => error.into(),

@@ -28,7 +28,12 @@ use super::{
         (name = "jobs", description = "Look up, follow and cancel jobs."),
         (name = "minions", description = "The fleet."),
         (name = "events", description = "Follow and fire events."),
-        (name = "stacks", description = "Create and delete sets of dependent resources."),
+        (name = "stacks", description = "Create, update and delete sets of dependent resources."),
+        (name = "rollouts", description = "Calls that go out in waves, or wait for an approval."),
+        (name = "rules", description = "Limits that hold for every call."),
+        (name = "actions", description = "Saved calls with parameters, and their schedules."),
+        (name = "webhooks", description = "Tell other systems of events. Each route takes the right `admin`."),
+        (name = "administration", description = "Users, API keys, sessions and the audit trail."),
         (name = "salt-api", description = "The routes of salt-api's `rest_cherrypy`."),
         (name = "operations", description = "Health, metrics, this reference and the console."),
     )
@@ -36,84 +41,60 @@ use super::{
 struct Outline;
 
 /// What each error status means, with a sample of its code and detail.
-const ERRORS: &[(StatusCode, &str, &str, &str)] = &[
+const ERRORS: &[(u16, &str, &str, &str)] = &[
     (
-        StatusCode::BAD_REQUEST,
+        400,
         "The request cannot be read.",
         "malformed_request",
         "the body is not valid JSON: EOF while parsing a value at line 1 column 7",
     ),
+    (401, "The credentials are missing, wrong, expired or revoked.", "token_expired", "the token has expired"),
+    (403, "The caller may not do this.", "forbidden", "file:webops may not run cmd.run on web1"),
+    (404, "There is no such thing, or it is someone else's.", "not_found", "there is no job 20261225040856123456"),
+    (408, "The body took too long to arrive.", "request_timeout", "the body did not arrive within 60 seconds"),
+    (409, "The request is at odds with what is stored.", "conflict", "job 20261225040856123456 has its return already"),
+    (412, "It has changed since you read it.", "changed_since", "If-Match: the rules have changed since you read them"),
+    (413, "The body is over the limit.", "body_too_large", "the body is over the limit of 16777216 bytes"),
     (
-        StatusCode::UNAUTHORIZED,
-        "The credentials are missing, wrong, expired or revoked.",
-        "token_expired",
-        "the token has expired",
-    ),
-    (StatusCode::FORBIDDEN, "The caller may not do this.", "forbidden", "file:webops may not run cmd.run on web1"),
-    (
-        StatusCode::NOT_FOUND,
-        "There is no such thing, or it is someone else's.",
-        "not_found",
-        "there is no job 20261225040856123456",
-    ),
-    (
-        StatusCode::REQUEST_TIMEOUT,
-        "The body took too long to arrive.",
-        "request_timeout",
-        "the body did not arrive within 60 seconds",
-    ),
-    (
-        StatusCode::CONFLICT,
-        "The request is at odds with what is stored.",
-        "conflict",
-        "job 20261225040856123456 has its return already",
-    ),
-    (
-        StatusCode::PAYLOAD_TOO_LARGE,
-        "The body is over the limit.",
-        "body_too_large",
-        "the body is over the limit of 16777216 bytes",
-    ),
-    (
-        StatusCode::UNSUPPORTED_MEDIA_TYPE,
+        415,
         "The body is not JSON, YAML or a form.",
         "unsupported_media_type",
         "Content-Type: \"text/xml\" is not JSON, YAML or a form",
     ),
     (
-        StatusCode::UNPROCESSABLE_ENTITY,
+        422,
         "A field or parameter is wrong, or no minion matches.",
         "invalid_request",
         "tgt: a string or a list of strings",
     ),
     (
-        StatusCode::TOO_MANY_REQUESTS,
+        429,
         "A limit is reached. See `Retry-After`.",
         "too_many_calls",
         "you have 2000 calls running, which is the most for one user",
     ),
     (
-        StatusCode::SERVICE_UNAVAILABLE,
+        503,
         "A part is down or overloaded, and nothing was done. See `Retry-After`.",
         "master_unavailable",
         "the master is unavailable: connection refused",
     ),
     (
-        StatusCode::GATEWAY_TIMEOUT,
+        504,
         "The master did not answer: the call may have run.",
         "outcome_unknown",
         "job 20261225040856123456 may or may not have started",
     ),
     (
-        StatusCode::INSUFFICIENT_STORAGE,
+        507,
         "The job has started, and neither the store nor the spool took it.",
         "not_stored",
         "job 20261225040856123456 has started, and is not stored yet",
     ),
 ];
 
-/// A route names only the statuses of its own errors. This adds those that all routes have, and each one's body.
-fn complete(path: &str, operation: &mut Value) {
+/// A route declares only the error statuses that are its own. This adds the common ones, and the body of each.
+fn add_errors(path: &str, operation: &mut Value) {
     let mut statuses = vec![503];
     if PUBLIC.contains(&path) {
         operation["security"] = json!([]);
@@ -127,10 +108,10 @@ fn complete(path: &str, operation: &mut Value) {
         statuses.push(if parameter["in"] == "path" { 404 } else { 422 });
     }
     for (status, ..) in ERRORS {
-        let stated = operation["responses"].get(status.as_str());
-        if stated.map_or(statuses.contains(&status.as_u16()), |response| response.get("content").is_none()) {
-            operation["responses"][status.as_str()] =
-                json!({"$ref": format!("#/components/responses/Error{}", status.as_u16())});
+        let stated = operation["responses"].get(status.to_string());
+        if stated.map_or(statuses.contains(status), |response| response.get("content").is_none()) {
+            operation["responses"][status.to_string()] =
+                json!({"$ref": format!("#/components/responses/Error{status}")});
         }
     }
     if let Some(responses) = operation["responses"].as_object_mut() {
@@ -142,14 +123,14 @@ fn document() -> Value {
     let mut document = json!(Outline::openapi().merge_from(super::routes().into_openapi()));
     let paths = document["paths"].as_object_mut().map(std::mem::take).unwrap_or_default();
     for (path, mut item) in paths {
-        item.as_object_mut().into_iter().flatten().for_each(|(_, operation)| complete(&path, operation));
+        item.as_object_mut().into_iter().flatten().for_each(|(_, operation)| add_errors(&path, operation));
         // OpenAPI has no parameter that takes the rest of a path.
         document["paths"][path.replace("{*", "{")] = item;
     }
     for (status, description, code, detail) in ERRORS {
-        let content =
-            json!({"schema": {"$ref": "#/components/schemas/Problem"}, "example": Problem::new(*status, code, detail)});
-        document["components"]["responses"][format!("Error{}", status.as_u16())] =
+        let example = Problem::new(StatusCode::from_u16(*status).unwrap_or_default(), code, detail);
+        let content = json!({"schema": {"$ref": "#/components/schemas/Problem"}, "example": example});
+        document["components"]["responses"][format!("Error{status}")] =
             json!({"description": description, "content": {problem::MEDIA_TYPE: content}});
     }
     document["components"]["securitySchemes"] = json!({
@@ -190,7 +171,7 @@ async fn viewer() -> Response {
 #[utoipa::path(get, path = "/docs/{file}", tag = "operations", params(("file" = String, Path, example = "swagger-ui.css")),
     responses((status = 200, description = "The file.", body = String, content_type = "*/*", example = ".swagger-ui{}")))]
 async fn viewer_file(Path(name): Path<String>) -> Result<Response, Problem> {
-    // The validator is a badge from another host.
+    // Swagger UI's validator would load a badge from another host.
     let config = Config::from("openapi.yaml").validator_url("none").use_base_layout();
     match utoipa_swagger_ui::serve(&name, Arc::new(config)) {
         Ok(Some(file)) if !name.ends_with(".html") => {
@@ -210,7 +191,7 @@ mod tests {
     /// The test of the gate walks the document, so a route that is not in it would escape that test.
     #[test]
     fn the_document_has_every_route_of_the_router() {
-        // axum lists its routes nowhere but here.
+        // axum lists its routes only in its debug output.
         let router = format!("{:?}", axum::Router::from(crate::http::routes()));
         let routed =
             router.split('"').skip(1).step_by(2).filter(|text| text.starts_with('/') && !text.contains("__private__"));

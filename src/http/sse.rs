@@ -4,7 +4,7 @@ use std::{collections::HashMap, convert::Infallible, ops::ControlFlow, pin::pin,
 
 use axum::{
     body::Body,
-    http::{HeaderMap, header},
+    http::HeaderMap,
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep};
 use super::{Api, problem::Problem};
 use crate::{
     auth::Principal,
-    bus::Published,
-    jobs::{Feed, Watch},
+    events::Published,
+    jobs::{EventStream, Watch},
     metrics::METRICS,
     model::{Event, User},
 };
@@ -30,14 +30,14 @@ const CHUNK: usize = 32 << 10;
 #[derive(Default)]
 pub struct Streams(Mutex<HashMap<User, usize>>);
 
-/// One of a user's streams, for as long as it is open.
-pub struct Seat {
+/// Counts as one of a user's open streams until it is dropped.
+pub struct StreamPermit {
     api: Api,
     pub viewer: Principal,
 }
 
 impl Api {
-    pub fn take_seat(&self, viewer: &Principal) -> Result<Seat, Problem> {
+    pub fn stream_permit(&self, viewer: &Principal) -> Result<StreamPermit, Problem> {
         let (mut open, most) = (self.0.streams.0.lock(), self.options.max_streams_per_user);
         let count = open.entry(viewer.user().clone()).or_default();
         if *count >= most {
@@ -48,11 +48,11 @@ impl Api {
         }
         *count += 1;
         METRICS.streams.inc();
-        Ok(Seat { api: self.clone(), viewer: viewer.clone() })
+        Ok(StreamPermit { api: self.clone(), viewer: viewer.clone() })
     }
 }
 
-impl Drop for Seat {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         METRICS.streams.dec();
         let mut open = self.api.0.streams.0.lock();
@@ -64,10 +64,7 @@ impl Drop for Seat {
 }
 
 pub fn is_wanted(headers: &HeaderMap) -> bool {
-    let accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    accepted
-        .flat_map(|value| value.split([',', ';']))
-        .any(|media| media.trim().eq_ignore_ascii_case("text/event-stream"))
+    super::body::accepts(headers, "text/event-stream")
 }
 
 pub fn last_event_id(headers: &HeaderMap) -> Option<String> {
@@ -86,13 +83,19 @@ pub fn native_frame(published: &Published, out: &mut Vec<u8>) {
         out.push(b'\n');
     }
     out.extend_from_slice(b"data: ");
-    published.write_json(out);
+    published.write_json_with_master(out);
     out.extend_from_slice(b"\n\n");
 }
 
-impl Seat {
-    /// Streams a feed until the viewer's token ends or saltgate stops; with a job, until that has ended.
-    pub fn stream(self, greeting: &'static str, framing: Framing, mut feed: Feed, job: Option<Watch>) -> Response {
+impl StreamPermit {
+    /// Sends events until the viewer's token ends or saltgate stops; with a job, until that has ended.
+    pub fn stream(
+        self,
+        greeting: &'static str,
+        framing: Framing,
+        mut source: EventStream,
+        job: Option<Watch>,
+    ) -> Response {
         respond(async_stream::stream! {
             let stop = if job.is_some() { &self.api.shutdown.closing } else { &self.api.shutdown.draining }.child_token();
             let mut over = pin!(stop.run_until_cancelled(self.viewer.ended()));
@@ -103,7 +106,7 @@ impl Seat {
                 tokio::select! {
                     biased;
                     _ = &mut over => return,
-                    () = feed.ready() => {}
+                    () = source.ready() => {}
                     () = &mut heartbeat => {
                         heartbeat.as_mut().reset(Instant::now() + HEARTBEAT);
                         // No blank line: the client in salt-api's manual would take that for an empty event.
@@ -111,10 +114,10 @@ impl Seat {
                     }
                     Some(()) = async { job.as_ref()?.ended().await; Some(()) }, if job.is_some() => {}
                 }
-                // Before the read, so that the read has all that came before the end.
+                // Checked before the read, so that the read includes every event from before the job's end.
                 job_has_ended |= job.as_ref().is_some_and(|job| job.peek().end().is_some());
                 let mut chunk = Vec::new();
-                let is_behind = feed.read(|published| {
+                let is_behind = source.read(|published| {
                     framing(published, &mut chunk);
                     if chunk.len() < CHUNK { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
                 });
@@ -133,7 +136,7 @@ impl Seat {
     }
 }
 
-/// What redaction took out of the returns, for the job's caller alone.
+/// The secrets that redaction removed from the returns. Only the job's caller gets them.
 fn private_frames(job: &Watch, out: &mut Vec<u8>) {
     for (minion, value) in job.take_private() {
         let event =
@@ -149,5 +152,5 @@ pub fn respond(frames: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     (headers, Body::from_stream(frames.map(Ok::<_, Infallible>))).into_response()
 }
 
-/// Makes the head of the reply leave at once, so that a client knows that it is subscribed.
+/// Sent first, which flushes the headers and tells the client that it is subscribed.
 pub const GREETING: &str = ": connected\n\n";

@@ -17,7 +17,7 @@ use crate::config::ConfigError;
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
     pub certificate: PathBuf,
-    /// More of the certificate's chain than its own file has.
+    /// Intermediate certificates, where they are in a separate file.
     pub chain: Option<PathBuf>,
     pub key: PathBuf,
 }

@@ -1,6 +1,5 @@
 use crate::{
     auth::{AuthError, Principal, audit},
-    config::ConfigError,
     db::DbError,
     engine::EngineError,
     model::Jid,
@@ -39,13 +38,11 @@ pub enum JobError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Db(#[from] DbError),
-    #[error("{0}")]
-    Config(#[from] ConfigError),
 }
 
 impl JobError {
     /// Also writes the audit record.
-    pub(super) fn denied(caller: &Principal, what: &str, why: &str) -> Self {
+    pub fn denied(caller: &Principal, what: &str, why: &str) -> Self {
         audit::denial(caller, what, why);
         Self::Forbidden(format!("you may not {what}: {why}"))
     }
@@ -60,6 +57,18 @@ impl JobError {
                 | Self::Stopping
                 | Self::Engine(EngineError::Unanswered(_))
         )
+    }
+
+    /// Whether nothing has run, and trying again soon may work.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Engine(error) | Self::Auth(AuthError::Engine(error)) => {
+                matches!(error, EngineError::Unavailable(_) | EngineError::Busy)
+            }
+            // A principal is revoked when its user's permissions change; the next one has the new ones.
+            Self::Auth(error) => matches!(error, AuthError::Db(_) | AuthError::TokenRevoked | AuthError::TokenExpired),
+            _ => matches!(self, Self::TooManyCalls(_) | Self::Store(_) | Self::Db(_)),
+        }
     }
 
     /// The job that the failed call left behind.

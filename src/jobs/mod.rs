@@ -1,47 +1,58 @@
-//! Starts jobs, follows them to their end, and feeds the returner.
+//! Starts jobs, follows them to their end, and stores them.
 //!
-//! Every call goes through [`Jobs::submit`], and waiting for one is a [`Watch`]. Every event goes through `intake`.
+//! `state` decides what may follow what in a job's life. `tracker` does the I/O for it. Every call goes through
+//! [`Calls::submit`], and waiting for one is a [`Watch`].
 
-mod cancel;
+mod calls;
 mod error;
-mod feed;
-mod idempotency;
-mod intake;
-mod live;
-mod posted;
-mod probe;
-mod query;
+mod events;
+mod history;
+mod journal;
+mod last_jobs;
+mod masters;
+mod netapi;
+mod open;
 mod recorder;
-mod recover;
-mod relay;
-mod replica;
-mod submit;
-mod supervise;
-mod unclaimed;
+mod rollout;
+mod search;
+mod sightings;
+mod state;
+mod takeover;
+mod tracker;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::sync::mpsc;
 
+use self::{
+    calls::{Calls, Idempotency},
+    events::Events,
+    history::History,
+    journal::Journal,
+    tracker::{Masking, PING, Request, Tracker},
+};
 pub use self::{
+    calls::{IdempotencyKey, PostedLoad},
     error::JobError,
-    feed::{Feed, Start},
-    idempotency::IdempotencyKey,
-    posted::PostedLoad,
-    query::{MinionReport, Process},
-    replica::Replica,
-    submit::Submission,
+    events::{EventStream, Sender, Start},
+    history::Process,
+    last_jobs::LastJob,
+    masters::MasterReport,
+    netapi::Netapi,
+    open::Submission,
+    rollout::{PlanGroup, Progress, Rollouts, check_options},
+    sightings::{Channel, Seen, Sighting, Sightings, StateRun},
     watch::Watch,
 };
-use self::{live::Table, probe::Probes, recorder::Recorder, relay::Relay, submit::CallLimit, unclaimed::Starts};
 use crate::{
-    auth::{Auth, Keyring},
-    bus::Bus,
-    db::Db,
-    engine::Engine,
-    model::{Jid, RawEvent},
-    returner::Spooled,
+    auth::{Auth, Keyring, audit},
+    cluster::{Masters, Replica},
+    config::Settings,
+    engine::{Engine, EngineError},
+    events::{Bus, Redactor, ipc},
+    model::{Call, Jid, MasterName, RawEvent, Target, TargetType},
+    returner::{Record, Spooled, StoreError},
     tasks::Tasks,
 };
 
@@ -50,125 +61,85 @@ pub struct Parts {
     pub engine: Arc<dyn Engine>,
     pub engine_events: mpsc::Receiver<RawEvent>,
     pub store: Arc<Spooled>,
-    pub db: Db,
     pub bus: Bus,
     pub auth: Auth,
     pub keyring: Keyring,
-    pub replica: Replica,
-    pub keep_jobs: Option<Duration>,
-    pub max_calls_per_user: usize,
+    pub masters: Arc<Masters>,
 }
 
 #[derive(Clone)]
-pub struct Jobs(Arc<Shared>);
-
-pub struct Shared {
-    engine: Arc<dyn Engine>,
-    store: Arc<Spooled>,
-    db: Db,
-    bus: Bus,
-    auth: Auth,
-    keyring: Keyring,
-    keep_jobs: Option<Duration>,
-    replica: Replica,
-    table: Table,
-    recorder: Recorder,
-    relay: Relay,
-    probes: Probes,
-    starts: Starts,
-    limit: CallLimit,
-    /// After a restart every stream resumes at once, and must leave the database's connections to the recorder.
-    replays: Semaphore,
-    /// A job has become known, or may no longer become so: held events are worth another look.
-    claimed: Notify,
-    /// Work that would be lost if saltgate stopped: a submit under way, a batch, a job of the embedded engine.
-    unfinished: tokio_util::task::TaskTracker,
-    tasks: Tasks,
-}
-
-impl std::ops::Deref for Jobs {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
+pub struct Jobs {
+    pub calls: Arc<Calls>,
+    pub history: Arc<History>,
+    pub events: Arc<Events>,
+    pub rollouts: Arc<Rollouts>,
+    tracker: Arc<Tracker>,
 }
 
 impl Jobs {
     /// Its background work runs in `tasks`, which must outlast [`Jobs::drain`].
-    pub async fn start(parts: Parts, tasks: &Tasks) -> Self {
-        let Parts { engine, engine_events, store, db, bus, auth, keyring, replica, keep_jobs, max_calls_per_user } =
-            parts;
-        let jobs = Self(Arc::new(Shared {
-            replica,
-            engine,
-            store,
-            db,
-            bus,
-            auth,
-            keyring,
-            keep_jobs,
-            table: Table::default(),
-            recorder: Recorder::default(),
-            relay: Relay::default(),
-            probes: Probes::default(),
-            starts: Starts::default(),
-            limit: CallLimit::new(max_calls_per_user),
-            replays: Semaphore::new(2),
-            claimed: Notify::new(),
-            unfinished: Default::default(),
-            tasks: tasks.clone(),
-        }));
-        jobs.background(|jobs| async move { jobs.recorder.write_to(&*jobs.store).await });
-        jobs.background(|jobs| async move { jobs.replica.keep_beating().await });
-        jobs.start_relay().await;
-        jobs.background(|jobs| jobs.take_in(engine_events));
-        jobs.background(Self::fill_holes);
-        jobs.background(Self::adopt_orphans);
-        jobs.background(Self::tidy);
-        jobs
+    pub async fn start(parts: Parts, settings: &Settings, tasks: &Tasks) -> Self {
+        let Parts { engine, engine_events, store, bus, auth, keyring, masters } = parts;
+        let (keep_jobs, most_calls) = (settings.places.keep_jobs(), settings.edge.max_calls_per_user);
+        let idempotency = Idempotency::start(masters.clone(), keyring.clone(), tasks);
+        let masking = Masking::new(Redactor::new(&settings.places.redact), keyring.clone());
+        let (relay, replica) = (masters.relay.clone(), masters.replica.clone());
+        let journal = Arc::new(Journal { bus, store, recorder: Default::default(), relay, replica });
+        let records = journal.clone();
+        audit::send_to(move |record| {
+            records.recorder.push([Record::Audit(record.into())]);
+        });
+        let tracker = Tracker::start(engine, engine_events, journal, masters, masking, keep_jobs, tasks).await;
+        let history = Arc::new(History::new(tracker.clone(), auth.clone()));
+        let rollouts = Rollouts::start(tracker.clone(), auth.clone(), keyring.clone(), keep_jobs);
+        tasks.spawn(takeover::run(tracker.clone(), rollouts.clone()));
+        let calls = Arc::new(Calls::new(history.clone(), rollouts.clone(), idempotency, most_calls));
+        Self { calls, history, rollouts, events: Arc::new(Events::new(tracker.clone(), keyring, keep_jobs)), tracker }
     }
 
-    fn background<F: Future<Output = ()> + Send + 'static>(&self, work: impl FnOnce(Self) -> F) {
-        self.tasks.spawn(work(self.clone()));
+    pub fn replica(&self) -> &Arc<Replica> {
+        &self.tracker.journal.replica
+    }
+
+    pub fn masters(&self) -> &Masters {
+        &self.tracker.masters
     }
 
     /// A jid for a later [`Submission`], for a caller who must store it before the job can start.
     pub fn next_jid(&self) -> Jid {
-        self.replica.clock().next()
+        self.replica().clock().next()
     }
 
-    pub fn replica(&self) -> &Replica {
-        &self.replica
+    pub fn redactor(&self) -> &Redactor {
+        &self.tracker.masking.redactor
     }
 
-    /// Lets unfinished work end, for `patience` at most, and then stores all that is still in memory.
-    pub async fn drain(&self, patience: Duration) {
-        self.unfinished.close();
-        if tokio::time::timeout(patience, self.unfinished.wait()).await.is_err() {
-            tracing::warn!(jobs = self.unfinished.len(), "stopping before all jobs have ended");
-        }
-        let last_words = async { tokio::join!(self.recorder.settled(), self.relay.sent()).0 };
-        if !matches!(tokio::time::timeout(2 * crate::db::PATIENCE, last_words).await, Ok(Ok(()))) {
-            tracing::error!("stopping with records that neither the store nor the spool took");
-        }
+    pub fn sightings(&self) -> &Sightings {
+        &self.tracker.sightings
     }
 
-    async fn tidy(self) {
-        let mut ticks = tokio::time::interval(Duration::from_millis(500));
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        loop {
-            ticks.tick().await;
-            self.bus.expire();
-            // While the store is behind, memory is the only place where a job can be read.
-            let linger = Duration::from_secs(if self.store_is_current() { 5 } else { 3600 });
-            self.table.sweep(linger.min(self.keep_jobs.unwrap_or(Duration::MAX)), self.recorder.stored());
-        }
+    /// Pings every minion of this replica's master. It makes no job: only [sightings](Self::sightings) come of it.
+    pub async fn ping_all(&self) -> Result<(), EngineError> {
+        let (limits, all) = (self.tracker.engine.capabilities(), Target::new("*", TargetType::Glob));
+        let patience = limits.timeout + limits.gather_job_timeout;
+        self.tracker.probes.ask(Call::local(all, PING, Vec::new()), patience).await.map(drop)
     }
 
-    /// Whether a read of the store shows all that was written to it.
-    fn store_is_current(&self) -> bool {
-        let health = self.store.health();
-        health.backlog_bytes == 0 && health.store_down.is_none()
+    /// A target with that master's nodegroups written out.
+    pub async fn expand(&self, master: &MasterName, target: Target) -> Result<Target, EngineError> {
+        self.tracker.ask(&master.clone().into(), Request::Expand(target)).await.map_err(EngineError::harmless)
+    }
+
+    /// Where the bus's socket puts its events.
+    pub fn sink(&self) -> Arc<dyn ipc::Sink> {
+        self.tracker.clone()
+    }
+
+    /// Lets unfinished calls end, for `patience` at most, and then stores all that is still in memory.
+    pub async fn drain(&self, patience: Duration) -> Result<(), StoreError> {
+        self.calls.drain(patience).await;
+        audit::count_strangers();
+        let (journal, patience) = (&self.tracker.journal, 2 * crate::db::PATIENCE);
+        tokio::join!(journal.recorder.flush(patience), tokio::time::timeout(patience, journal.relay.sent())).0
     }
 }

@@ -11,14 +11,17 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     metrics::METRICS,
+    model::Authority,
     returner::{Record, Returner, StoreError},
 };
 
 const BATCH_RECORDS: usize = 5_000;
-const BATCH_BYTES: usize = 8 << 20;
-/// Above this, sources wait; or, while nothing at all can be written, records are dropped.
+const BATCH_BYTES: usize = 4 << 20;
+/// Above this, sources wait for a store that works.
+const BACKLOG_BYTES: usize = 16 << 20;
+/// Above this, while nothing at all can be written, records are dropped.
 const QUEUE_BYTES: usize = 64 << 20;
-/// Events that nobody waits for gather this long, or until they are this many, so that a burst takes few commits.
+/// Events and audit records that nobody waits for gather this long, or until they are this many, so that a burst takes few commits.
 const LINGER: Duration = Duration::from_millis(50);
 const LINGERING_RECORDS: usize = 1_000;
 const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -54,8 +57,12 @@ impl Recorder {
     pub fn push(&self, records: impl IntoIterator<Item = Record>) -> Ticket {
         let failing = self.check().is_err();
         let mut queue = self.queue.lock();
-        for record in records {
-            if failing && queue.bytes > QUEUE_BYTES {
+        // An unloaded return is stored already, and has no value to write.
+        for record in records.into_iter().filter(|record| !matches!(record, Record::Return(answer) if answer.unloaded))
+        {
+            // Only saltgate's own load has a job's owner and hidden values. The job cache has the rest.
+            let is_irreplaceable = matches!(&record, Record::Load(load) if load.authority == Authority::Submitted);
+            if failing && queue.bytes > QUEUE_BYTES && !is_irreplaceable {
                 METRICS.records_dropped.inc();
                 if !self.dropped.swap(true, Ordering::Relaxed) {
                     tracing::error!(
@@ -67,7 +74,7 @@ impl Recorder {
             let weight = record.weight();
             queue.bytes += weight;
             queue.last.0 += 1;
-            if !matches!(record, Record::Event(_))
+            if !matches!(record, Record::Event(_) | Record::Audit(_))
                 || queue.records.len() >= LINGERING_RECORDS
                 || queue.bytes > BATCH_BYTES
             {
@@ -89,14 +96,34 @@ impl Recorder {
         self.dropped.swap(false, Ordering::Relaxed)
     }
 
+    pub fn has_dropped(&self) -> bool {
+        self.dropped.load(Ordering::Relaxed)
+    }
+
     pub fn stored(&self) -> Ticket {
         self.progress.borrow().stored
+    }
+
+    /// Up to where jobs need not stay in memory for the store's sake: while records are dropped, that is all of them.
+    pub fn handled(&self) -> Ticket {
+        let is_dropping = self.check().is_err() && self.queue.lock().bytes > QUEUE_BYTES;
+        if is_dropping { Ticket(u64::MAX) } else { self.stored() }
+    }
+
+    /// As [`Recorder::settled`], for a process that is about to end: a write that fails is tried for `patience`.
+    pub async fn flush(&self, patience: Duration) -> Result<(), StoreError> {
+        let (last, mut progress) = (self.queue.lock().last, self.progress.subscribe());
+        self.hurry(last);
+        if tokio::time::timeout(patience, progress.wait_for(|now| now.stored >= last)).await.is_err() {
+            return self.check().and(Err(StoreError::Unavailable("it did not take the last records in time".into())));
+        }
+        Ok(())
     }
 
     /// Waits while a store that works is too far behind.
     pub async fn room(&self) {
         let mut progress = self.progress.subscribe();
-        while self.queue.lock().bytes > QUEUE_BYTES && progress.borrow_and_update().failure.is_none() {
+        while self.queue.lock().bytes > BACKLOG_BYTES && progress.borrow_and_update().failure.is_none() {
             let _ = progress.changed().await;
         }
     }

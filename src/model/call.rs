@@ -3,7 +3,10 @@ use std::{fmt, num::NonZeroUsize, slice, str::FromStr, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Map, Target, arguments};
+use super::{
+    Map, MasterChoice, Target,
+    rollout::{Batches, RolloutOptions},
+};
 
 /// Where a function runs: on minions (`local`), or on the master (`runner`, `wheel`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema, clap::ValueEnum)]
@@ -58,8 +61,10 @@ impl fmt::Display for Functions {
 }
 
 /// What someone asks to have run.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
+    /// `None` for the caller's own master.
+    pub master: Option<MasterChoice>,
     pub client: Client,
     pub fun: Functions,
     pub arg: Vec<Value>,
@@ -71,13 +76,16 @@ pub struct Call {
 }
 
 /// How a `local` call is published and waited for.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct LocalOptions {
     /// How long until silent minions are asked whether they still work; the engine's own by default.
     pub timeout: Option<Duration>,
     /// How long they have to answer that.
     pub gather_job_timeout: Option<Duration>,
+    /// How many minions run it at a time.
     pub batch: Option<Batch>,
+    pub rollout: RolloutOptions,
     /// How long a batch's free place stays empty.
     pub batch_wait: Duration,
     /// A batch starts no more minions once one has failed.
@@ -89,33 +97,69 @@ pub struct LocalOptions {
     pub extras: Map,
     /// Minions take each string of `arg` as it is, and not as YAML or as `name=value`.
     pub literal_arguments: bool,
+    /// How long the ping before a batch or a subset waits; `timeout` by default.
+    pub ping_timeout: Option<Duration>,
+    /// A batch fires `salt/batch/JID/start` and `/done`, as on SUSE's masters.
+    pub batch_events: bool,
+    /// The target means hosts of a roster, which `salt-ssh` reaches.
+    pub ssh: Option<SshOptions>,
+}
+
+impl LocalOptions {
+    pub fn set_batch(&mut self, batch: Option<Batches>) {
+        match batch {
+            Some(Batches::Window(size)) => self.batch = Some(size),
+            Some(Batches::Waves(sizes)) => self.rollout.waves = sizes,
+            None => {}
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SshOptions {
+    /// A file in one of the master's `rosters` folders.
+    pub roster_file: Option<String>,
+    /// The function is a shell command.
+    pub raw_shell: bool,
+    /// More options of Salt's `SSHClient`. The engine decides which may be here.
+    pub others: Map,
 }
 
 impl Call {
     pub fn new(client: Client, fun: impl Into<String>, arg: Vec<Value>) -> Self {
         let (kwarg, metadata, options) = Default::default();
-        Self { client, fun: Functions::One(fun.into()), arg, kwarg, metadata, target: None, options }
+        Self { master: None, client, fun: Functions::One(fun.into()), arg, kwarg, metadata, target: None, options }
     }
 
     pub fn local(target: Target, fun: impl Into<String>, arg: Vec<Value>) -> Self {
         Self { target: Some(target), ..Self::new(Client::Local, fun, arg) }
     }
 
+    /// A subset of several masters' minions is one too, since it is sent through each master on its own.
+    pub fn is_rollout(&self) -> bool {
+        let is_fan_out = self.master.as_ref().is_some_and(MasterChoice::is_fan_out);
+        self.options.batch.is_some()
+            || self.options.rollout != RolloutOptions::default()
+            || (is_fan_out && self.options.subset.is_some())
+    }
+
+    /// A runner, a wheel function and an ssh call cannot be sent to a part of their results.
+    pub fn is_indivisible(&self) -> bool {
+        self.client != Client::Local || self.options.ssh.is_some()
+    }
+
+    /// The call of its `check`, on the same minions.
+    pub fn of_check(&self) -> Option<Self> {
+        let check = self.options.rollout.check.as_ref()?;
+        let mut call = Self::new(self.client, &check.fun, check.arg.clone());
+        (call.master, call.target, call.kwarg) = (self.master.clone(), self.target.clone(), check.kwarg.clone());
+        call.options.subset = self.options.subset;
+        Some(call)
+    }
+
     /// `arg` as Salt sends it: with the keywords last, in a map marked `__kwarg__`.
     pub fn wire_arg(&self) -> Vec<Value> {
         wire_arg(&self.arg, &self.kwarg)
-    }
-
-    /// The positional and the keyword arguments that a runner or a wheel function gets. The master leaves it to its
-    /// clients to read `arg`, and Salt's own read all of a runner's strings as YAML.
-    pub fn arguments_on_master(&self) -> (Vec<Value>, Map) {
-        let (positional, mut keywords) = match self.client {
-            _ if self.options.literal_arguments => (self.arg.clone(), Map::new()),
-            Client::Runner => arguments::parse(&self.arg),
-            Client::Wheel | Client::Local => arguments::parse_as_minion(&self.arg),
-        };
-        keywords.extend(self.kwarg.clone());
-        (positional, keywords)
     }
 }
 
@@ -129,8 +173,8 @@ pub(super) fn wire_arg(arg: &[Value], kwarg: &Map) -> Vec<Value> {
 }
 
 /// How many minions run a call at a time.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Value")]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
 pub enum Batch {
     Count(NonZeroUsize),
     Percent(f64),
@@ -159,6 +203,15 @@ impl FromStr for Batch {
             None => text.trim().parse().ok().map(Self::Count),
         }
         .ok_or(BadBatch)
+    }
+}
+
+impl From<Batch> for Value {
+    fn from(batch: Batch) -> Self {
+        match batch {
+            Batch::Count(count) => count.get().into(),
+            Batch::Percent(percent) => format!("{percent}%").into(),
+        }
     }
 }
 

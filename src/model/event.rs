@@ -3,9 +3,9 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::{Jid, Json, Timestamp, User};
+use super::{Jid, Json, Load, MasterName, Timestamp, User};
 
-/// An event as its source gives it: not yet redacted, so it goes nowhere but into the bus's inlet.
+/// An event as its source gives it: not yet redacted, so it goes nowhere but to an `EventSender`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct RawEvent {
     pub tag: String,
@@ -94,6 +94,9 @@ pub struct Event {
     /// Who may see it, beside those who see everyone's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<User>,
+    /// Where it happened, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub master: Option<MasterName>,
 }
 
 impl Event {
@@ -103,7 +106,22 @@ impl Event {
     pub fn new(time: Timestamp, tag: String, data: Json, jid: Option<Jid>, owner: Option<User>) -> Self {
         use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
         let digest = xxh3_64_with_seed(data.text().as_bytes(), xxh3_64(tag.as_bytes()));
-        Self { id: EventId { time, digest }, tag, data, jid, owner }
+        Self { id: EventId { time, digest }, tag, data, jid, owner, master: None }
+    }
+
+    /// Serialises an event that has been redacted.
+    pub fn from_raw(
+        raw: RawEvent,
+        time: Timestamp,
+        jid: Option<Jid>,
+        owner: Option<User>,
+        master: Option<MasterName>,
+    ) -> Self {
+        Self { master, ..Self::new(time, raw.tag, Json::from(&raw.data), jid, owner) }
+    }
+
+    pub fn of_job(raw: RawEvent, time: Timestamp, load: &Load) -> Self {
+        Self::from_raw(raw, time, Some(load.jid.clone()), load.owner(), load.master.clone())
     }
 
     /// About how much memory it takes.

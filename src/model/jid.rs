@@ -1,16 +1,9 @@
-use std::{
-    fmt,
-    str::FromStr,
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering},
-    },
-};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use chrono::{Datelike, NaiveDate, Timelike};
 use serde::{Deserialize, Serialize};
 
-use super::Timestamp;
+use super::{JidClock, Timestamp};
 
 /// A job's id: 20 digits of UTC time, followed by `_PID` on a master with `unique_jid`. Jids sort by time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -79,65 +72,9 @@ impl fmt::Display for Jid {
     }
 }
 
-/// The one source of new jids. It never goes back, whatever the wall clock does, and each replica draws from its own
-/// slot of the microseconds, so replicas need not ask each other.
-#[derive(Debug)]
-pub struct JidClock {
-    slot: u8,
-    last: AtomicI64,
-}
-
-impl JidClock {
-    /// The most replicas that can share a database.
-    pub const SLOTS: u8 = 32;
-
-    /// Every jid will be later than `floor`.
-    pub fn new(slot: u8, floor: Timestamp) -> Self {
-        Self { slot, last: AtomicI64::new(floor.micros()) }
-    }
-
-    pub fn next(&self) -> Jid {
-        Jid::at(self.tick(Timestamp::now()))
-    }
-
-    /// The time of the latest jid.
-    pub fn latest(&self) -> Timestamp {
-        Timestamp::from_micros(self.last.load(Ordering::Relaxed))
-    }
-
-    /// A moment near `now` that no other call, here or on another replica, is given.
-    pub fn tick(&self, now: Timestamp) -> Timestamp {
-        let slots = i64::from(Self::SLOTS);
-        let after = |last: i64| {
-            let earliest = now.micros().max(last + 1);
-            earliest + (i64::from(self.slot) - earliest).rem_euclid(slots)
-        };
-        let (Ok(last) | Err(last)) =
-            self.last.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| Some(after(last)));
-        Timestamp::from_micros(after(last))
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
-
     use super::*;
-
-    #[test]
-    fn jids_never_repeat_across_replicas_or_when_the_clock_steps_back() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let clocks = [0, 1, 31].map(|slot| JidClock::new(slot, Timestamp::default()));
-        let mut seen = HashSet::new();
-        for _ in 0..10_000 {
-            let clock = &clocks[random.usize(..clocks.len())];
-            let before = clock.latest();
-            let jid = Jid::at(clock.tick(Timestamp::from_micros(1_798_178_009_000_000 + random.i64(-500..500))));
-            assert!(jid.time() > before);
-            assert_eq!(jid.slot(), clock.slot);
-            assert!(seen.insert(jid));
-        }
-    }
 
     #[test]
     fn only_a_time_is_a_jid() {

@@ -1,13 +1,17 @@
-use std::{fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Jid, Json, Load, Timestamp};
+use super::{Jid, Json, Load, MasterName, Notes, Reason, Timestamp, rollout::Phase};
 
 /// The name that a runner's or a wheel's result stands under.
 pub const MASTER: &str = "master";
+/// In `*@NAME`, the name of a result that stands for all minions behind a master or a syndic that did not answer.
+pub const UNKNOWN_MINIONS: &str = "*";
+/// What Salt puts in the place of a value that is above `max_event_size`.
+pub const TRIMMED: &str = "VALUE_TRIMMED";
 
 /// What one minion, or the master, answered. Its JSON form is stored, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,15 +28,68 @@ pub struct Return {
     /// What salt-api's clients also see of a return: `out`, and the `retcode` of each of several functions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<Json>,
-    /// Not the minion's whole answer, but the master's trimmed copy or saltgate's word on a silent runner.
+    /// Not the last word: the master's trimmed copy, saltgate's word in the place of an answer, or an answer before
+    /// its check.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub provisional: bool,
+    /// `value` is `null` here, and the real one is in the store alone. Such a return is never written anywhere.
+    #[serde(skip)]
+    pub unloaded: bool,
+}
+
+/// A rollout's word on a minion, which has set its return's `success`. It is stored in the return's `extra`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub reason: Option<Reason>,
+    /// The check or the preview that decided.
+    pub job: Option<Jid>,
+}
+
+/// How far a minion is through a run of states.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+pub struct Progress {
+    pub done: u32,
+    pub total: u32,
 }
 
 impl Return {
     /// The first return of a minion stands, unless it is provisional and the later one is not.
     pub fn replaces(&self, stored: &Self) -> bool {
         stored.provisional && !self.provisional
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        #[derive(Deserialize)]
+        struct Extra {
+            verdict: Verdict,
+        }
+        let text = self.extra.as_ref().map(Json::text).filter(|text| text.contains("\"verdict\""))?;
+        serde_json::from_str(text).ok().map(|Extra { verdict }| verdict)
+    }
+
+    /// The retcode follows, since salt-api's clients go by it.
+    pub fn with_verdict(&self, success: bool, verdict: Verdict) -> Self {
+        let mut extra = self.extra.as_ref().map_or_else(|| serde_json::json!({}), Json::parse);
+        extra["verdict"] = serde_json::json!(verdict);
+        Self { success, retcode: i64::from(!success), extra: Some(Json::from(&extra)), ..self.clone() }
+    }
+
+    /// A success that counts as none until its check has passed.
+    pub fn is_unchecked(&self) -> bool {
+        self.provisional && self.verdict().is_some_and(|verdict| verdict.reason == Some(Reason::Unchecked))
+    }
+
+    /// Whether a rollout wrote it for a minion that gave no return.
+    pub fn is_stand_in(&self) -> bool {
+        self.provisional && self.verdict().is_some_and(|verdict| verdict.reason != Some(Reason::Unchecked))
+    }
+
+    pub fn is_trimmed(&self) -> bool {
+        self.provisional && self.value.text().contains(TRIMMED)
+    }
+
+    pub fn without_value(&self) -> Self {
+        Self { value: Json::from(&serde_json::Value::Null), unloaded: true, ..self.clone() }
     }
 }
 
@@ -76,8 +133,9 @@ impl fmt::Display for JobStatus {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
 pub enum ResultStatus {
     Pending,
     Succeeded,
@@ -87,13 +145,12 @@ pub enum ResultStatus {
 }
 
 impl ResultStatus {
-    pub fn of(answer: Option<&Return>, end: Option<End>) -> Self {
-        match (answer, end) {
-            (Some(answer), _) if answer.success => Self::Succeeded,
-            (Some(_), _) => Self::Failed,
-            (None, None) => Self::Pending,
-            (None, Some(End { cancelled: true, .. })) => Self::Cancelled,
-            (None, Some(_)) => Self::NoResponse,
+    /// Of a minion that has no return.
+    pub fn of_silent(end: Option<End>) -> Self {
+        match end {
+            None => Self::Pending,
+            Some(End { cancelled: true, .. }) => Self::Cancelled,
+            Some(_) => Self::NoResponse,
         }
     }
 }
@@ -110,6 +167,16 @@ impl Counts {
     pub fn silent(self) -> usize {
         self.total.saturating_sub(self.succeeded + self.failed)
     }
+}
+
+/// What a list shows of a rollout, and no store of jobs can tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RolloutCounts {
+    pub phase: Option<Phase>,
+    /// They count as failed in the store, and are pending while the job runs.
+    pub checking: usize,
+    /// They count as silent in the store, and are cancelled once the job has ended.
+    pub withheld: usize,
 }
 
 /// A job without its results.
@@ -131,6 +198,10 @@ impl JobSummary {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub load: Arc<Load>,
+    /// No store gives these with the job: they come from its events.
+    pub notes: Notes,
+    /// Of the minions that have not answered. It is not stored.
+    pub progress: HashMap<String, Progress>,
     end: Option<End>,
     /// In the order of their arrival.
     returns: IndexMap<String, Arc<Return>>,
@@ -139,7 +210,8 @@ pub struct Job {
 
 impl Job {
     pub fn new(load: Arc<Load>) -> Self {
-        Self { load, end: None, returns: IndexMap::new(), silent: IndexSet::new() }
+        let (notes, progress, returns, silent) = Default::default();
+        Self { load, notes, progress, end: None, returns, silent }
     }
 
     pub fn jid(&self) -> &Jid {
@@ -162,8 +234,18 @@ impl Job {
             return false;
         }
         self.silent.swap_remove(&answer.minion);
-        self.returns.insert(answer.minion.clone(), answer);
+        self.progress.remove(&answer.minion);
+        self.replace(answer);
         true
+    }
+
+    /// Puts another form of a return in its place: with its value, or without.
+    pub fn replace(&mut self, answer: Arc<Return>) {
+        self.returns.insert(answer.minion.clone(), answer);
+    }
+
+    pub fn unloaded(&self) -> Vec<Arc<Return>> {
+        self.returns.values().filter(|answer| answer.unloaded).cloned().collect()
     }
 
     pub fn finish(&mut self, end: End) {
@@ -172,6 +254,11 @@ impl Job {
 
     pub fn end(&self) -> Option<End> {
         self.end
+    }
+
+    /// Whether the minion is expected, or has answered.
+    pub fn knows(&self, minion: &str) -> bool {
+        self.silent.contains(minion) || self.returns.contains_key(minion)
     }
 
     pub fn returns(&self) -> &IndexMap<String, Arc<Return>> {
@@ -189,6 +276,102 @@ impl Job {
         let mut results: Vec<_> = answered.chain(self.silent.iter().map(|minion| (minion.as_str(), None))).collect();
         results.sort_unstable_by_key(|(minion, _)| *minion);
         results
+    }
+
+    /// The name under which the result of a master's minion stands.
+    pub fn name_of(&self, id: &str, master: &MasterName) -> String {
+        if !self.load.is_fan_out() {
+            return id.to_owned();
+        }
+        let (parts, qualified) = (&self.notes.parts, master.qualify(id));
+        let is_bare = parts.get(master).is_some_and(|own| {
+            let is_the_rest = || own.has_the_rest && !parts.values().any(|part| part.results.contains(id));
+            !own.results.contains(&qualified) && (own.results.contains(id) || is_the_rest())
+        });
+        if is_bare { id.to_owned() } else { qualified }
+    }
+
+    /// A master's own result in a call to several is stored as `master@NAME`, so that it is not taken for a minion's.
+    pub fn shown_name<'a>(&self, name: &'a str) -> &'a str {
+        name.strip_prefix(MASTER)
+            .and_then(|rest| rest.strip_prefix('@'))
+            .filter(|_| self.load.client != super::Client::Local)
+            .unwrap_or(name)
+    }
+
+    /// The master and the minion's id behind a result's name, if the master is known.
+    pub fn place_of<'a>(&'a self, name: &'a str) -> Option<(&'a MasterName, &'a str)> {
+        if !self.load.is_fan_out() {
+            return self.load.master.as_ref().map(|master| (master, name));
+        }
+        let id_at = |master: &MasterName| name.strip_suffix(&**master)?.strip_suffix('@');
+        let listing = self.notes.parts.iter().find(|(_, part)| part.results.contains(name)).map(|(master, _)| master);
+        let named = || self.load.masters.iter().find(|master| id_at(master).is_some());
+        let rest = || self.notes.parts.iter().find(|(_, part)| part.has_the_rest).map(|(master, _)| master);
+        let master = listing.or_else(named).or_else(rest)?;
+        Some((master, id_at(master).unwrap_or(name)))
+    }
+
+    pub fn status_of(&self, minion: &str) -> ResultStatus {
+        match self.returns.get(minion) {
+            Some(answer) if answer.success => ResultStatus::Succeeded,
+            Some(answer) if self.end.is_none() && answer.is_unchecked() => ResultStatus::Pending,
+            Some(_) => ResultStatus::Failed,
+            None if self.why_silent(minion).is_some_and(Reason::is_withheld) => ResultStatus::Cancelled,
+            None => ResultStatus::of_silent(self.end),
+        }
+    }
+
+    pub fn rollout_counts(&self) -> RolloutCounts {
+        if !self.load.is_rollout {
+            return RolloutCounts::default();
+        }
+        let withheld = self.notes.reasons.iter().filter(|(name, why)| why.is_withheld() && self.silent.contains(*name));
+        RolloutCounts {
+            phase: self.phase(),
+            checking: self.returns.values().filter(|answer| answer.is_unchecked()).count(),
+            withheld: withheld.count(),
+        }
+    }
+
+    pub fn phase(&self) -> Option<Phase> {
+        (self.load.is_rollout && self.end.is_none()).then(|| self.load.gates().phase(&self.notes.steps))
+    }
+
+    /// Why a minion has no return, once the job has ended.
+    pub fn why_silent(&self, minion: &str) -> Option<Reason> {
+        let unnoted = if self.end?.cancelled { Reason::CancelUnconfirmed } else { Reason::NoAnswer };
+        self.silent.contains(minion).then(|| self.notes.reasons.get(minion).copied().unwrap_or(unnoted))
+    }
+
+    /// Words for a minion's result, where its status alone would mislead.
+    pub fn reason_of(&self, minion: &str) -> Option<&'static str> {
+        match self.returns.get(minion) {
+            None => self.why_silent(minion).map(Reason::words),
+            Some(answer) if let Some(verdict) = answer.verdict() => verdict.reason.map(Reason::words),
+            Some(answer) if answer.provisional && (answer.unloaded || answer.value.text().contains(TRIMMED)) => {
+                Some("Salt trimmed this return to fit its max_event_size.")
+            }
+            Some(answer) if self.end.is_some_and(|end| end.cancelled && answer.ended_at > end.at) => {
+                Some("The cancel did not stop the job here: it ran to its end.")
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// Words for the job, where its status alone would mislead.
+    pub fn reason(&self) -> Option<String> {
+        let end = self.end?;
+        let unconfirmed =
+            self.silent.iter().filter(|minion| self.why_silent(minion) == Some(Reason::CancelUnconfirmed));
+        self.notes.reason.clone().or_else(|| match (unconfirmed.count(), self.silent.len(), self.returns.len()) {
+            (_, 0, 0) => Some("No minion is known to have got the job.".into()),
+            (_, 0, _) if end.cancelled => Some("The job was cancelled, but it ran to its end on every minion.".into()),
+            (0, ..) => None,
+            (count, ..) => {
+                Some(format!("{count} of its minions did not answer the cancel, and may still run the job."))
+            }
+        })
     }
 
     pub fn summary(&self) -> JobSummary {

@@ -1,7 +1,9 @@
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, value::RawValue};
+
+use super::big_integers::{self, Syntax};
 
 pub type Map = serde_json::Map<String, Value>;
 
@@ -18,8 +20,9 @@ impl Json {
         self.0.get()
     }
 
+    /// An integer beyond 64 bits becomes a string of its digits.
     pub fn parse(&self) -> Value {
-        serde_json::from_str(self.text()).unwrap_or_default()
+        serde_json::from_str(&big_integers::quote(self.text(), Syntax::Json)).unwrap_or_default()
     }
 
     /// Checks that `text` is JSON, without building a tree.
@@ -30,7 +33,11 @@ impl Json {
 
 impl From<&Value> for Json {
     fn from(value: &Value) -> Self {
-        Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
+        let raw = serde_json::value::to_raw_value(value).unwrap_or_default();
+        match big_integers::restore(raw.get()) {
+            Cow::Owned(exact) => Self(RawValue::from_string(exact).unwrap_or_default().into()),
+            Cow::Borrowed(_) => Self(raw.into()),
+        }
     }
 }
 

@@ -3,7 +3,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Client, Functions, Jid, Map, Target, Timestamp, User};
+use super::{
+    Client, Functions, Jid, LocalOptions, Map, MasterName, Target, Timestamp, User,
+    rollout::{Gates, RolloutOptions},
+};
 
 /// Where a job was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema, clap::ValueEnum)]
@@ -54,7 +57,25 @@ pub struct Load {
     /// The stack that the job is a part of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stack: Option<String>,
-    /// The slot of the replica that sees to it that the job ends.
+    /// The action that it is a run of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
+    /// Not known of a job that the first release stored, or that was imported. `*` where there are `masters`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub master: Option<MasterName>,
+    /// Of a call to several masters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub masters: Vec<MasterName>,
+    /// The peer of a Salt cluster that has the job's process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<String>,
+    /// `salt-ssh` runs it, on the hosts of a roster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ssh: bool,
+    /// Its driver fires `salt/batch/JID/done`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub batch_events: bool,
+    /// The slot of the replica that holds the job's first lease.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<u8>,
     /// Values to keep out of the job's events and returns, encrypted.
@@ -63,6 +84,84 @@ pub struct Load {
     /// Opened by a posted load with no `return`: no engine can be asked about it, and a later post ends it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub posted: bool,
+    #[serde(default, skip_serializing_if = "LoadOptions::is_empty")]
+    pub options: LoadOptions,
+    /// Of an orchestration: the jid under which Salt announces its steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub orchestration: Option<Jid>,
+    /// The orchestration, the rollout or the call to several masters that started the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Jid>,
+    /// What the job is to its parent, where that is a rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<Purpose>,
+    /// It has a ledger. A batch of the first release had none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollout: bool,
+    /// The job whose minions this one tries again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<Jid>,
+    /// As in [`LocalOptions`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub literal_arguments: bool,
+    /// The call had options that change how it runs and are not kept here, such as `module_executors`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_other_options: bool,
+}
+
+/// Why a rollout has started a job.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Preview,
+    Check,
+    /// It is the runner, the wheel function or the ssh call that was approved.
+    Approved,
+}
+
+/// The options that a `local` call was given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = JobOptions)]
+pub struct LoadOptions {
+    /// A count, a percentage such as `"25%"`, or a list of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Value>,
+    /// Beside a list: the most at a time that a rule allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_batch: Option<Value>,
+    #[serde(flatten)]
+    pub rollout: RolloutOptions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subset: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batch_wait: Option<f64>,
+    /// Only salt-api's routes take this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failhard: Option<bool>,
+}
+
+impl LoadOptions {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl From<&LocalOptions> for LoadOptions {
+    fn from(given: &LocalOptions) -> Self {
+        let (window, mut rollout) = (given.batch.map(Value::from), given.rollout.clone());
+        let waves = Some(std::mem::take(&mut rollout.waves)).filter(|waves| !waves.is_empty());
+        Self {
+            max_batch: window.clone().filter(|_| waves.is_some()),
+            batch: waves.map(Value::from).or(window),
+            rollout,
+            subset: given.subset.map(usize::from),
+            timeout: given.timeout.map(|timeout| timeout.as_secs_f64()),
+            batch_wait: Some(given.batch_wait.as_secs_f64()).filter(|seconds| *seconds > 0.0),
+            failhard: given.failhard.then_some(true),
+        }
+    }
 }
 
 impl Load {
@@ -82,15 +181,53 @@ impl Load {
             target: None,
             metadata: Map::new(),
             stack: None,
+            action: None,
+            master: None,
+            masters: Vec::new(),
+            peer: None,
+            ssh: false,
+            batch_events: false,
             replica: None,
             hidden: None,
             posted: false,
+            options: LoadOptions::default(),
+            orchestration: None,
+            parent: None,
+            purpose: None,
+            is_rollout: false,
+            retry_of: None,
+            literal_arguments: false,
+            has_other_options: false,
         }
+    }
+
+    pub fn is_fan_out(&self) -> bool {
+        !self.masters.is_empty()
+    }
+
+    /// Whether its minions were found by a ping, and not by its publish.
+    pub fn was_pinged(&self) -> bool {
+        self.is_rollout || self.options.batch.is_some() || self.options.subset.is_some()
+    }
+
+    pub fn gates(&self) -> Gates {
+        Gates::of(&self.options.rollout, self.started_at)
+    }
+
+    /// Whether the job is of that master, or may be.
+    pub fn is_on(&self, master: &MasterName) -> bool {
+        self.master.as_ref().is_none_or(|own| own == master) || self.masters.contains(master)
     }
 
     /// The user whose own job this is.
     pub fn owner(&self) -> Option<User> {
         Some(User::new(self.eauth.as_ref()?, self.user.as_ref()?))
+    }
+
+    /// Whether each replica must have the job in memory while it runs, also with the store away: other events may repeat
+    /// its hidden values or tell of a job that it started, or its returns are no success before their check.
+    pub fn is_pinned(&self) -> bool {
+        self.hidden.is_some() || self.orchestration.is_some() || self.options.rollout.check.is_some()
     }
 
     /// `arg` as Salt shows it, with the keywords last.

@@ -1,31 +1,36 @@
-//! Plain types that every other part shares, and the pure rules that go with them.
+//! Plain types that every other part shares.
 
+mod audit;
+pub mod big_integers;
 mod call;
+mod clock;
+pub mod document;
 mod event;
-mod glob;
 mod jid;
 mod job;
 mod json;
 mod load;
-mod salt_event;
+mod master;
+mod reason;
+pub mod rollout;
 mod target;
 mod time;
 mod user;
 pub mod yaml;
 
-pub use call::{Batch, Call, Client, Functions, LocalOptions};
+pub use audit::AuditRecord;
+pub use call::{Batch, Call, Client, Functions, LocalOptions, SshOptions};
+pub use clock::{JidClock, Span};
 pub use event::{Event, EventId, RawEvent};
-pub use glob::Glob;
-pub use jid::{Jid, JidClock};
-pub use job::{Counts, End, Job, JobStatus, JobSummary, MASTER, ResultStatus, Return};
+pub use jid::Jid;
+pub use job::{
+    Counts, End, Job, JobStatus, JobSummary, MASTER, Progress, ResultStatus, Return, RolloutCounts, TRIMMED,
+    UNKNOWN_MINIONS, Verdict,
+};
 pub use json::{Json, MAX_DEPTH, Map, depth};
-pub use load::{Authority, Load, Origin};
-pub use salt_event::{JobTag, Stage};
+pub use load::{Authority, Load, LoadOptions, Origin, Purpose};
+pub use master::{MasterAddress, MasterChoice, MasterName, Part, PartStatus};
+pub use reason::{Note, Notes, Reason};
 pub use target::{Expression, Target, TargetType};
 pub use time::Timestamp;
 pub use user::{Secret, User};
-
-pub mod arguments;
-pub mod matcher;
-pub mod python;
-pub mod salt_view;

@@ -51,7 +51,7 @@ impl Target {
     }
 
     /// From a load of Salt's. A type that saltgate does not know (a custom matcher) reads as a glob.
-    pub(super) fn from_load(load: &Value) -> Option<Self> {
+    pub fn from_load(load: &Value) -> Option<Self> {
         let tgt = Expression::deserialize(load.get("tgt")?).ok()?;
         Some(Self { tgt, tgt_type: TargetType::deserialize(&load["tgt_type"]).unwrap_or_default(), delimiter: None })
     }

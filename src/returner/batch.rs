@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::model::{Client, Counts, End, Event, EventId, Jid, JobTag, Load, MASTER, Return};
+use crate::{
+    model::{Client, Counts, End, Event, EventId, Jid, Load, MASTER, Return},
+    salt::JobTag,
+};
 
 /// Sorted, so that all writers lock in one order.
 #[derive(Default)]
@@ -51,6 +54,7 @@ impl<'a> Batch<'a> {
                     let change = batch.jobs.entry(jid).or_default();
                     change.end = merge_ends(change.end, Some(*end));
                 }
+                Record::Audit(_) => {}
                 Record::Event(event) => {
                     batch.events.entry(event.id).or_insert(event);
                 }
@@ -72,19 +76,19 @@ pub fn merge_ends(one: Option<End>, other: Option<End>) -> Option<End> {
 /// As much of a minion's result as it takes to count it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum ResultState {
     Silent,
     Answered { success: bool, provisional: bool },
 }
 
-impl Standing {
+impl ResultState {
     pub fn of(answer: Option<&Return>) -> Self {
         answer
             .map_or(Self::Silent, |answer| Self::Answered { success: answer.success, provisional: answer.provisional })
     }
 
-    /// Whether this takes the place of what is stored. If so, it is counted in its place too.
-    pub fn count_over(self, stored: Option<Self>, counts: &mut Counts) -> bool {
+    /// Whether this replaces what is stored. If so, it also updates `counts`.
+    pub fn merge_over(self, stored: Option<Self>, counts: &mut Counts) -> bool {
         match (stored, self) {
             (None, _) => counts.total += 1,
             (Some(Self::Silent), Self::Answered { .. }) => {}
@@ -105,14 +109,16 @@ impl Standing {
 
 /// A minion may well be named `master`: only the job's client tells it from the master itself.
 pub fn is_minion(name: &str, client: Option<Client>) -> bool {
-    name != MASTER || client == Some(Client::Local)
+    // In a call to several masters, each one's result is `master@NAME`.
+    let is_masters = name.strip_prefix(MASTER).is_some_and(|rest| rest.is_empty() || rest.starts_with('@'));
+    !is_masters || (name == MASTER && client == Some(Client::Local))
 }
 
 /// The job under which events with this tag are usually found. Those need no entry in the index of tags.
-pub fn job_named_by(tag: &str) -> Option<Jid> {
+pub fn job_in_tag(tag: &str) -> Option<Jid> {
     JobTag::parse(tag).map(|tag| tag.jid)
 }
 
 pub fn needs_tag_index(event: &Event) -> bool {
-    event.jid.is_none() || event.jid != job_named_by(&event.tag)
+    event.jid.is_none() || event.jid != job_in_tag(&event.tag)
 }

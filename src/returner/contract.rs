@@ -1,13 +1,15 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Client, End, Event, EventId, Jid, Job, JobStatus, JobSummary, Load, Origin, Return, Timestamp, User,
+    AuditRecord, Client, End, Event, EventId, Jid, Job, JobStatus, JobSummary, Json, Load, MasterName, Origin, Return,
+    Timestamp, User,
 };
 
-/// A store of job history. Every method is required, and one conformance suite holds each store to this text.
+/// A store of job history. One conformance suite holds each store to this text.
 ///
 /// Writes are idempotent and order-free: a return may come before its load, or twice. What they add up to is what
 /// [`Job`] makes of them. A job can be read once it has a load.
@@ -19,8 +21,23 @@ pub trait Returner: Send + Sync {
     /// Stores the records durably. After an error some may be stored: write them all again.
     async fn write(&self, records: &[Record]) -> Result<(), StoreError>;
 
-    /// A job with every result.
-    async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError>;
+    /// A job with every result. Where their values are large together, the returns are [unloaded](Return::unloaded).
+    /// The store sets its own time limits here.
+    async fn outline(&self, jid: &Jid) -> Result<Option<Job>, StoreError>;
+
+    /// The values of those of the minions' returns that are stored, in any order.
+    async fn values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError>;
+
+    /// Those of the minions whose stored return is not provisional, in any order.
+    async fn answered(&self, jid: &Jid, minions: &[String]) -> Result<Vec<String>, StoreError>;
+
+    /// A job with every value, however large.
+    async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+        let Some(mut job) = self.outline(jid).await? else { return Ok(None) };
+        let loaded: Vec<_> = super::loaded(self, job.unloaded()).try_collect().await?;
+        loaded.into_iter().for_each(|answer| job.replace(answer));
+        Ok(Some(job))
+    }
 
     /// Those of the jobs that are stored, in any order.
     async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError>;
@@ -32,10 +49,10 @@ pub trait Returner: Send + Sync {
     /// The `master` of a runner or wheel job is no minion.
     async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError>;
 
-    /// The highest jid of each minion and function, ordered by minion and then function. Each is of a stored return.
-    async fn last_jobs(&self, of: LastJobsOf<'_>) -> Result<Vec<LastJob>, StoreError>;
+    /// The minion's highest jid of each function, ordered by function. Each is of a stored return.
+    async fn last_jobs(&self, minion: &str) -> Result<Vec<LastJob>, StoreError>;
 
-    /// Up to `limit` events that pass the filter, in the order of their ids.
+    /// Up to `limit` events that pass the filter, in the order of their ids. A large page waits, as a large job does.
     async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError>;
 
     /// Removes a little of what is older than `before`: ended jobs with their returns and events, records whose load
@@ -44,6 +61,23 @@ pub trait Returner: Send + Sync {
 
     /// Whether the store takes writes now, and if not, why.
     async fn ping(&self) -> Result<(), StoreError>;
+}
+
+/// Keeps what follows from records, apart from the job history. It gets each record that goes to the store, and gets
+/// it again until both have taken it.
+#[async_trait]
+pub trait Tap: Send + Sync {
+    async fn write(&self, records: &[Record]) -> Result<(), StoreError>;
+
+    /// Whether the store must wait for it, so that after a crash the store has nothing that it has not seen.
+    fn precedes_store(&self) -> bool {
+        true
+    }
+
+    /// Whether anything may follow from an event with this tag.
+    fn wants(&self, _tag: &str) -> bool {
+        false
+    }
 }
 
 /// One fact to store. Its JSON form is the spool's format.
@@ -63,6 +97,8 @@ pub enum Record {
     },
     /// An id is stored once.
     Event(Arc<Event>),
+    /// For a [`Tap`]. A store leaves it out.
+    Audit(Arc<AuditRecord>),
 }
 
 impl Record {
@@ -74,6 +110,7 @@ impl Record {
             Self::Return(answer) => 256 + answer.value.text().len(),
             Self::End { .. } => 64,
             Self::Event(event) => event.weight(),
+            Self::Audit(record) => 512 + record.minions.iter().map(|minion| 32 + minion.len()).sum::<usize>(),
         }
     }
 }
@@ -93,10 +130,31 @@ pub struct JobFilter {
     pub owner: Option<User>,
     pub client: Option<Client>,
     pub origin: Option<Origin>,
+    /// Of this master, alone or among several.
+    pub master: Option<MasterName>,
+    pub scope: Option<Scope>,
     /// The time in the jid is this or later.
     pub since: Option<Timestamp>,
     /// The time in the jid is earlier.
     pub until: Option<Timestamp>,
+}
+
+/// The jobs whose load has one of these as its `master`, and those of `or_owner`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scope {
+    pub masters: Vec<Option<MasterName>>,
+    pub or_owner: Option<User>,
+}
+
+impl JobFilter {
+    /// Whether `master` and `scope` hold.
+    pub fn is_of_its_masters(&self, load: &Load) -> bool {
+        let is_within = |scope: &Scope| {
+            scope.masters.contains(&load.master) || (scope.or_owner.is_some() && scope.or_owner == load.owner())
+        };
+        self.master.as_ref().is_none_or(|master| load.master.is_some() && load.is_on(master))
+            && self.scope.as_ref().is_none_or(is_within)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -113,12 +171,6 @@ pub struct Minion {
     pub id: String,
     /// The latest `ended_at` of its last jobs.
     pub last_seen: Timestamp,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum LastJobsOf<'a> {
-    Minion(&'a str),
-    Function(&'a str),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -140,4 +192,12 @@ pub enum StoreError {
     Refused(String),
     #[error("the job store is unavailable and the spool cannot take more: {0}")]
     SpoolFull(String),
+}
+
+impl StoreError {
+    /// The cause, without the words that say which kind of error it is.
+    pub fn reason(self) -> String {
+        let (Self::Unavailable(reason) | Self::Refused(reason) | Self::SpoolFull(reason)) = self;
+        reason
+    }
 }

@@ -6,6 +6,8 @@ mod batch;
 mod conformance;
 mod contract;
 mod etcd;
+mod large_reads;
+mod paging;
 mod retention;
 mod spool;
 mod sql;
@@ -13,7 +15,12 @@ mod text;
 
 use std::{sync::Arc, time::Duration};
 
-pub use self::{contract::*, retention::retain, spool::Spooled};
+pub use self::{
+    contract::*,
+    paging::{PageSize, loaded},
+    retention::retain,
+    spool::Spooled,
+};
 use crate::{config::ConfigError, db::Db};
 
 /// The store that `--returner` names, or else the SQL database. It need not be up yet.
@@ -22,4 +29,9 @@ pub async fn open(url: Option<&str>, db: &Db, keep_jobs: Option<Duration>) -> Re
         Some(url) => Arc::new(etcd::EtcdStore::open(url, keep_jobs).await?),
         None => Arc::new(sql::SqlStore::new(db.clone())),
     })
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+    let silent = |_| StoreError::Unavailable(format!("no answer within {} seconds", limit.as_secs()));
+    tokio::time::timeout(limit, work).await.map_err(silent)?
 }

@@ -2,11 +2,7 @@
 //!
 //! NUL becomes U+0001 U+0001, and U+0001 becomes U+0001 U+0002. That keeps the byte order of names.
 
-use std::{
-    borrow::Cow,
-    fmt::{Display, Write},
-    str::FromStr,
-};
+use std::{borrow::Cow, fmt::Display, str::FromStr};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Serialize, de::DeserializeOwned};
@@ -31,7 +27,7 @@ pub fn unescape(stored: String) -> String {
     if stored.contains('\u{1}') { stored.replace("\u{1}\u{1}", "\0").replace("\u{1}\u{2}", "\u{1}") } else { stored }
 }
 
-/// What stands for a name in an index.
+/// A name as an index holds it: escaped, and shortened if it is too long.
 pub fn key(name: &str) -> Cow<'_, str> {
     let escaped = escape(name);
     if escaped.len() <= LONGEST_NAME {
@@ -46,17 +42,13 @@ pub fn is_cut(key: &str) -> bool {
     key.len() > LONGEST_NAME
 }
 
-/// The whole name, where its [`key`] is not.
-pub fn overflow(name: &str) -> Option<Cow<'_, str>> {
+/// The whole escaped name, if [`key`] shortens it.
+pub fn full_name(name: &str) -> Option<Cow<'_, str>> {
     Some(escape(name)).filter(|escaped| is_cut(escaped))
 }
 
 pub fn fingerprint(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().fold(String::new(), |mut hex, byte| {
-        // Writing to a string cannot fail.
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// [`escape`], for every string and key in a JSON text.

@@ -1,5 +1,9 @@
-use super::template::Fault;
-use crate::{auth::AuthError, db::DbError};
+use crate::{
+    auth::AuthError,
+    db::DbError,
+    jobs::JobError,
+    model::document::{Fault, summary},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StackError {
@@ -8,7 +12,7 @@ pub enum StackError {
     Unreadable(String),
     #[error("{}", summary(.0))]
     Invalid(Vec<Fault>),
-    /// Also what someone else's stack is.
+    /// Also for a stack that the caller may not see.
     #[error("there is no stack {0:?}")]
     NotFound(String),
     #[error("{0}")]
@@ -19,12 +23,6 @@ pub enum StackError {
     Auth(#[from] AuthError),
     #[error(transparent)]
     Db(#[from] DbError),
-}
-
-fn summary(faults: &[Fault]) -> String {
-    match faults {
-        [] => "the stack is not valid".into(),
-        [only] => only.to_string(),
-        [first, rest @ ..] => format!("{first} (and {} more)", rest.len()),
-    }
+    #[error(transparent)]
+    Job(#[from] JobError),
 }

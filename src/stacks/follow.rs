@@ -1,17 +1,18 @@
 //! A stack's events, and waiting for its end. Both read the database, which has every change of every replica; the
-//! bus only tells them when to look.
+//! event bus only tells them when to read it.
 
-use std::{ops::ControlFlow, time::Duration};
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
 
 use super::{StackError, Stacks, Summary};
 use crate::{
     auth::Principal,
-    jobs::{Feed, Start},
-    model::{Event, EventId, Glob, Json, Timestamp},
+    jobs::{EventStream, Start},
+    model::{Event, EventId, Timestamp},
+    salt::Glob,
 };
 
-/// For a change whose event is lost on its way from another replica.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// An event from another replica can be lost, so the database is polled too.
+const POLL_EVERY: Duration = Duration::from_secs(1);
 const PAGE: usize = 500;
 
 /// Reads a stack's events, in their order, until it is no longer in progress.
@@ -19,7 +20,7 @@ pub struct Follower {
     stacks: Stacks,
     summary: Summary,
     after: Option<EventId>,
-    feed: Feed,
+    stream: EventStream,
 }
 
 impl Stacks {
@@ -32,28 +33,28 @@ impl Stacks {
         let after = after.map_or(Timestamp::default(), |id| id.time);
         let events = self.store.log(stack.created_at, after, limit).await?.into_iter().map(|entry| {
             let event = entry.event(&stack.name);
-            Event::new(entry.at, event.tag, Json::from(&event.data), None, Some(stack.owner.clone()))
+            Event::from_raw(event, entry.at, None, Some(stack.owner.clone()), stack.master.clone())
         });
         Ok(events.collect())
     }
 
     pub fn follow(&self, viewer: &Principal, summary: Summary, after: Option<EventId>) -> Follower {
-        let feed = self.feed(viewer, &summary, &["", "/resource/*"]);
-        Follower { stacks: self.clone(), summary, after, feed }
+        let stream = self.stream(viewer, &summary, &["", "/resource/*"]);
+        Follower { stacks: self.clone(), summary, after, stream }
     }
 
     /// Waits until the stack is no longer in progress.
-    pub async fn wait_for_rest(&self, viewer: &Principal, stack: &Summary) {
-        let mut feed = self.feed(viewer, stack, &[""]);
-        let is_at_rest = |now: Option<Summary>| now.is_none_or(|now| !now.head.status.is_in_progress());
-        while !self.store.summary(stack.created_at).await.is_ok_and(is_at_rest) {
-            news(&mut feed).await;
+    pub async fn wait_for_end(&self, viewer: &Principal, stack: &Summary) {
+        let mut stream = self.stream(viewer, stack, &[""]);
+        let has_ended = |now: Option<Summary>| now.is_none_or(|now| !now.head.status.is_in_progress());
+        while !self.store.summary(stack.created_at).await.is_ok_and(has_ended) {
+            next_event(&mut stream, POLL_EVERY, |_| true).await;
         }
     }
 
-    fn feed(&self, viewer: &Principal, stack: &Summary, tag_ends: &[&str]) -> Feed {
+    fn stream(&self, viewer: &Principal, stack: &Summary, tag_ends: &[&str]) -> EventStream {
         let tags = tag_ends.iter().map(|end| Glob::new(&format!("saltgate/stack/{}{end}", stack.name)));
-        self.jobs.feed(viewer, tags.collect(), Start::Now)
+        self.jobs.events.stream(viewer, tags.collect(), None, Start::Now)
     }
 }
 
@@ -61,12 +62,12 @@ impl Follower {
     /// The next events, or `None` after the last. Safe to cancel.
     pub async fn next(&mut self) -> Option<Vec<Event>> {
         loop {
-            let is_at_rest = !self.summary.head.status.is_in_progress();
+            let has_ended = !self.summary.head.status.is_in_progress();
             if let Ok(events) = self.stacks.events(&self.summary, self.after, PAGE).await {
                 if let Some(last) = events.last() {
                     self.after = Some(last.id);
                     return Some(events);
-                } else if is_at_rest {
+                } else if has_ended {
                     return None;
                 } else if let Ok(fresh) = self.stacks.store.summary(self.summary.created_at).await {
                     self.summary = fresh?;
@@ -75,21 +76,27 @@ impl Follower {
                     }
                 }
             }
-            news(&mut self.feed).await;
+            next_event(&mut self.stream, POLL_EVERY, |_| true).await;
         }
     }
 }
 
-async fn news(feed: &mut Feed) {
-    let mut heard = false;
-    let listen = async {
-        while !heard {
-            feed.ready().await;
-            feed.read(|_| {
-                heard = true;
+/// The stream's next event that is `wanted`, if one comes within `limit`.
+pub async fn next_event(
+    stream: &mut EventStream,
+    limit: Duration,
+    wanted: impl Fn(&Event) -> bool,
+) -> Option<Arc<Event>> {
+    let mut found = None;
+    let read = async {
+        while found.is_none() {
+            stream.ready().await;
+            stream.read(|next| {
+                found = found.take().or_else(|| wanted(&next.event).then(|| next.event.clone()));
                 ControlFlow::Continue(())
             });
         }
     };
-    let _ = tokio::time::timeout(LOOK_EVERY, listen).await;
+    let _ = tokio::time::timeout(limit, read).await;
+    found
 }

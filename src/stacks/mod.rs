@@ -9,10 +9,12 @@ mod follow;
 mod graph;
 mod lifecycle;
 mod permission;
+mod prepare;
 mod step;
 mod store;
 mod supervise;
 mod template;
+mod update;
 mod verdict;
 
 use std::{collections::HashMap, sync::Arc};
@@ -20,28 +22,32 @@ use std::{collections::HashMap, sync::Arc};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
+#[cfg(fuzzing)]
+pub use self::lifecycle::Verb;
 use self::{
     driver::Term,
-    lifecycle::{Input, Lifecycle, MOMENT},
+    lifecycle::{EARLY_EVENT_WINDOW, Input, Lifecycle},
+    prepare::Preparer,
     store::{Definition, Store, Write},
     supervise::Drivers,
-    template::is_name,
 };
 pub use self::{
     error::StackError,
-    lifecycle::Status,
+    lifecycle::{Plan, Status, Waiting},
     store::{Stack, Summary},
     template::Request,
 };
 use crate::{
-    auth::{Auth, Keyring, Principal, audit},
-    db::Db,
+    auth::{Auth, AuthError, Keyring, Principal, Right, audit},
+    cluster::Route,
+    db::{Db, DbError},
     jobs::Jobs,
-    model::Timestamp,
+    model::{MasterName, Timestamp},
     tasks::Tasks,
+    template::{Task, is_name, shown},
 };
 
-/// What the keyring seals a stack's request, and what its resources gave, as.
+/// The keyring's purposes for encrypting a stack's request and its resources' attributes.
 const REQUEST: &str = "stack request";
 const ATTRIBUTES: &str = "stack attributes";
 
@@ -53,11 +59,9 @@ pub struct Shared {
     jobs: Jobs,
     auth: Auth,
     keyring: Keyring,
-    /// The master's `netapi_enable_clients`, where it is set.
-    enabled_clients: Option<Vec<String>>,
     drivers: Drivers,
-    /// However many resources wait for events, they leave the database to others too.
-    event_look_ups: Semaphore,
+    /// Limits the database connections that waiting resources use to poll for events.
+    event_polls: Semaphore,
     tasks: Tasks,
 }
 
@@ -71,27 +75,27 @@ impl std::ops::Deref for Stacks {
 
 impl Stacks {
     /// Goes on with the stacks that are in progress. `tasks` must stop before jobs are drained.
-    pub fn start(
-        db: Db,
-        jobs: Jobs,
-        auth: Auth,
-        keyring: Keyring,
-        enabled_clients: Option<Vec<String>>,
-        tasks: &Tasks,
-    ) -> Self {
-        let (store, drivers, event_look_ups) = (Store(db), Drivers::default(), Semaphore::new(2));
-        let stacks = Self(Arc::new(Shared {
-            store,
-            jobs,
-            auth,
-            keyring,
-            enabled_clients,
-            drivers,
-            event_look_ups,
-            tasks: tasks.clone(),
-        }));
+    pub async fn start(db: Db, jobs: Jobs, auth: Auth, keyring: Keyring, tasks: &Tasks) -> Result<Self, DbError> {
+        let (store, drivers, event_polls) = (Store(db), Drivers::default(), Semaphore::new(2));
+        store.adopt(jobs.replica().slot(), jobs.masters().own()).await?;
+        let shared = Shared { store, jobs, auth, keyring, drivers, event_polls, tasks: tasks.clone() };
+        let stacks = Self(Arc::new(shared));
         tasks.spawn(stacks.clone().supervise());
-        stacks
+        Ok(stacks)
+    }
+
+    /// The slot of a replica beside a stack's master. Any other than this one finds the stack in the database.
+    fn driver_for(&self, master: &MasterName) -> Result<u8, StackError> {
+        Ok(match self.jobs.masters().route(&master.clone().into()).map_err(AuthError::from)? {
+            Route::Here => self.jobs.replica().slot(),
+            Route::Via(slot) => slot,
+        })
+    }
+
+    /// Whether a create under this name would be refused.
+    pub async fn is_in_use(&self, name: &str) -> Result<bool, StackError> {
+        Ok(is_name(name)
+            && self.store.named(name).await?.is_some_and(|stack| stack.head.status != Status::DeleteComplete))
     }
 
     /// Gives the order of work: the resources of each list can run side by side.
@@ -111,54 +115,129 @@ impl Stacks {
         }
         let Request { name, rollback, template, source, .. } = self.check(owner, request).await?;
         let (name, replica) = (name.unwrap_or_default(), self.jobs.replica());
+        let driver = self.driver_for(owner.master())?;
         let created_at = replica.clock().tick(Timestamp::now());
         // What was fired for an earlier stack of this name is not for this one.
         let earlier = self.store.named(&name).await?.map(|earlier| earlier.updated_at).unwrap_or_default();
-        let lifecycle = Lifecycle::create(template.graph.clone(), rollback, earlier.max(created_at - MOMENT));
+        let lifecycle =
+            Lifecycle::create(template.graph.clone(), rollback, earlier.max(created_at - EARLY_EVENT_WINDOW));
         let (head, counts, epoch, version) = Default::default();
         let (user, parameters) = (owner.user().clone(), template.shown_parameters());
-        let summary =
-            Summary { created_at, name, owner: user, parameters, updated_at: created_at, head, counts, epoch, version };
+        let summary = Summary {
+            created_at,
+            name,
+            owner: user,
+            master: Some(owner.master().clone()),
+            parameters,
+            updated_at: created_at,
+            head,
+            counts,
+            epoch,
+            version,
+        };
         let mut stack = Stack { summary, lifecycle };
 
-        let delegation = self.auth.delegate(owner).await;
-        let definition = Definition { delegation, sealed_request: self.keyring.seal(REQUEST, source.as_bytes()) };
+        let delegation = self.auth.delegate(owner).await?;
+        let definition =
+            Definition { delegation, ciphertext: self.keyring.encrypt(REQUEST, source.as_bytes()), secrets: None };
         match stack.next_write(replica.clock()) {
-            Some(first) if self.store.insert(&stack, &definition, &first, replica.slot()).await? => {
+            Some(first) if self.store.insert(&stack, &definition, &first, driver).await? => {
                 self.announce(&stack.summary, &first);
             }
             _ => return Err(StackError::Conflict(format!("the name {} is in use", stack.summary.name))),
         }
         audit::act(owner, "create stack", &stack.summary.name);
-        self.ensure_driver(Term { id: created_at, epoch }, stack.summary.version, Some(template));
+        if driver == replica.slot() {
+            self.ensure_driver(Term { id: created_at, epoch }, stack.summary.version, Some(template));
+        }
         Ok(stack)
     }
 
-    /// Someone else's stack is not found.
-    pub async fn find(&self, viewer: &Principal, name: &str) -> Result<Summary, StackError> {
+    /// Someone else's stack is not found. With an `id`, a stack that has taken the name since is a conflict.
+    pub async fn find(&self, viewer: &Principal, name: &str, id: Option<&str>) -> Result<Summary, StackError> {
         let found = if is_name(name) { self.store.named(name).await? } else { None };
-        found.filter(|stack| viewer.sees(Some(&stack.owner))).ok_or_else(|| StackError::NotFound(name.to_owned()))
+        let visible = found.filter(|stack| viewer.sees(Some(&stack.owner), stack.master.as_ref()));
+        let stack = visible.ok_or_else(|| StackError::NotFound(name.to_owned()))?;
+        if id.is_some_and(|id| id != stack.id()) {
+            let why = format!("the name {name} now belongs to another stack, whose id is {}", stack.id());
+            return Err(StackError::Conflict(why));
+        }
+        Ok(stack)
     }
 
     /// The stack as it is now, with its resources.
     pub async fn read(&self, found: Summary) -> Result<Stack, StackError> {
         let now = self.store.summary(found.created_at).await?;
-        self.store.complete(now.as_ref().unwrap_or(&found)).await?.ok_or(StackError::NotFound(found.name))
+        self.store.load_resources(now.as_ref().unwrap_or(&found)).await?.ok_or(StackError::NotFound(found.name))
     }
 
     /// Those that are not deleted, newest first.
     pub async fn list(
         &self,
         viewer: &Principal,
+        master: Option<&MasterName>,
         before: Option<Timestamp>,
         limit: usize,
     ) -> Result<Vec<Summary>, StackError> {
-        let owner = (!viewer.sees_everyone()).then(|| viewer.user());
-        Ok(self.store.list(owner, before.map_or(i64::MAX, Timestamp::micros), limit).await?)
+        let sees_others = self.jobs.masters().names().iter().any(|master| viewer.sees(None, Some(master)));
+        let (mut before, mut found) = (before.map_or(i64::MAX, Timestamp::micros), Vec::new());
+        loop {
+            let page = self.store.list((!sees_others).then(|| viewer.user()), before, limit).await?;
+            let last = page.last().filter(|_| page.len() == limit).map(|last| last.created_at.micros());
+            let is_wanted = |stack: &Summary| master.is_none_or(|master| stack.master.as_ref() == Some(master));
+            found.extend(
+                page.into_iter()
+                    .filter(|stack| is_wanted(stack) && viewer.sees(Some(&stack.owner), stack.master.as_ref())),
+            );
+            match last {
+                Some(last) if found.len() < limit => before = last,
+                _ => return Ok(found.into_iter().take(limit).collect()),
+            }
+        }
     }
 
     pub async fn delete(&self, caller: &Principal, stack: Summary) -> Result<Stack, StackError> {
         self.command(caller, stack, "delete", Input::Delete).await
+    }
+
+    /// Counts a stack as deleted, and runs nothing.
+    pub async fn abandon(&self, admin: &Principal, found: Summary) -> Result<Stack, StackError> {
+        self.auth.check_right(admin, Right::Admin, "force the delete of a stack")?;
+        let (replica, mut is_accepted) = (self.jobs.replica(), false);
+        let change = |stack: &mut Stack| {
+            let left = stack.lifecycle.resources().iter().filter(|resource| resource.exists).count();
+            let why = format!("forced by {}: {left} of its resources were left as they are", admin.user());
+            is_accepted = stack.lifecycle.apply(Input::Abandon(why), Timestamp::now());
+            stack.next_write(replica.clock())
+        };
+        let changed = self.store.change(found.created_at, replica.slot(), change).await?;
+        let (stack, write) = changed.filter(|_| is_accepted).ok_or_else(|| still_in_progress(&found))?;
+        if let Some(write) = write {
+            self.announce(&stack.summary, &write);
+            audit::act(admin, "force delete stack", &found.name);
+        }
+        Ok(stack)
+    }
+
+    /// Makes an admin the owner of a stack.
+    pub async fn take_over(&self, admin: &Principal, found: Summary) -> Result<Stack, StackError> {
+        self.auth.check_right(admin, Right::Admin, "take a stack over")?;
+        let admin = &self.auth.on_master(admin, found.master.as_ref().unwrap_or(admin.master()))?;
+        if !self.store.set_owner(found.created_at, &self.auth.delegate(admin).await?).await? {
+            return Err(still_in_progress(&found));
+        }
+        audit::act(admin, "take over stack", &found.name);
+        self.read(found).await
+    }
+
+    /// With the hidden values masked. `None` if it cannot be decrypted.
+    pub async fn shown_template(&self, stack: &Summary) -> Result<Option<Value>, StackError> {
+        let (Some(request), stacks) = (self.request_of(stack).await?, self.clone()) else { return Ok(None) };
+        let show = move || {
+            let written: Value = serde_json::from_str(&request.source).ok()?;
+            Some(shown(&written["template"], &request.template.secrets, stacks.jobs.redactor()))
+        };
+        Ok(tokio::task::spawn_blocking(show).await.ok().flatten())
     }
 
     pub async fn retry(&self, caller: &Principal, stack: Summary) -> Result<Stack, StackError> {
@@ -168,28 +247,35 @@ impl Stacks {
     async fn command(&self, caller: &Principal, found: Summary, verb: &str, input: Input) -> Result<Stack, StackError> {
         let (id, replica) = (found.created_at, self.jobs.replica());
         let gone = || StackError::NotFound(found.name.clone());
-        if found.owner != *caller.user() {
-            let request = self.open_request(self.store.definition(id).await?.ok_or_else(gone)?.sealed_request).await;
-            self.check_stranger(caller, request.as_ref(), &found.name).await?;
+        let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
+        let (driver, is_sponsored) = (self.driver_for(caller.master())?, found.owner != *caller.user());
+        if is_sponsored {
+            let mut request = self.request_of(&found).await?;
+            if let Some(request) = &mut request {
+                self.add_kept_deletes(request, &self.read(found.clone()).await?.lifecycle);
+            }
+            self.check_non_owner(caller, request.as_ref(), &found.name).await?;
+        } else {
+            // This login shows the owner's present groups.
+            self.auth.delegate(caller).await?;
         }
-        let (mut was, mut is_taken) = (Status::default(), false);
+        self.store.set_sponsored(id, is_sponsored).await?;
+        let (mut was, mut is_accepted) = (Status::default(), false);
         let change = |stack: &mut Stack| {
             was = stack.summary.head.status;
-            is_taken = stack.lifecycle.apply(input, Timestamp::now());
+            is_accepted = stack.lifecycle.apply(input, Timestamp::now());
             stack.next_write(replica.clock())
         };
-        let (stack, write) = self.store.change(id, replica.slot(), change).await?.ok_or_else(gone)?;
-        if !is_taken {
-            return Err(StackError::Conflict(format!(
-                "stack {} is {was}, and only one that has failed takes a {verb}",
-                found.name
-            )));
+        let (stack, write) = self.store.change(id, driver, change).await?.ok_or_else(gone)?;
+        if !is_accepted {
+            let why = format!("stack {} is {was}, and only one that has failed takes a {verb}", found.name);
+            return Err(StackError::Conflict(why));
         }
         if let Some(write) = write {
             self.announce(&stack.summary, &write);
             audit::act(caller, &format!("{verb} stack"), &found.name);
             let term = Term { id, epoch: stack.summary.epoch };
-            if !was.is_in_progress() || self.drivers.has(term) {
+            if (!was.is_in_progress() && driver == replica.slot()) || self.drivers.has(term) {
                 self.ensure_driver(term, stack.summary.version, None);
             }
         }
@@ -199,24 +285,61 @@ impl Stacks {
     /// Fires the events of changes that are stored.
     fn announce(&self, stack: &Summary, write: &Write) {
         for entry in &write.entries {
-            self.jobs.announce(entry.event(&stack.name), entry.at, Some(stack.owner.clone()));
+            self.jobs.events.announce(
+                entry.event(&stack.name),
+                entry.at,
+                Some(stack.owner.clone()),
+                stack.master.clone(),
+            );
         }
     }
 
-    async fn open_request(&self, sealed: String) -> Option<Request> {
-        let keyring = self.keyring.clone();
-        let open = move || Request::parse(str::from_utf8(&keyring.unseal(REQUEST, &sealed)?).ok()?, true).ok();
+    /// The deletes that earlier templates have left behind are among a stack's calls.
+    fn add_kept_deletes(&self, request: &mut Request, stack: &Lifecycle) {
+        let (preparer, resources) = (Preparer { stacks: self, template: None }, stack.resources());
+        for (index, node) in
+            stack.graph.nodes.iter().enumerate().filter(|(index, _)| resources[*index].earlier.is_some())
+        {
+            let delete = preparer.fill_among(index, lifecycle::Verb::Delete, resources).ok();
+            let call = delete.filter(|delete| matches!(delete.task, Task::Call(_)));
+            request.calls.extend(call.map(|call| (format!("the delete of {}", node.name), call)));
+        }
+    }
+
+    /// `None` if it cannot be decrypted.
+    async fn request_of(&self, stack: &Summary) -> Result<Option<Request>, StackError> {
+        let definition = self.store.definition(stack.created_at).await?;
+        Ok(self.decrypt_request(&definition.ok_or_else(|| StackError::NotFound(stack.name.clone()))?).await)
+    }
+
+    async fn decrypt_request(&self, definition: &Definition) -> Option<Request> {
+        let (keyring, encrypted, secrets) =
+            (self.keyring.clone(), definition.ciphertext.clone(), definition.secrets.clone());
+        let open = move || {
+            let mut request =
+                Request::parse(str::from_utf8(&keyring.decrypt(REQUEST, &encrypted)?).ok()?, true, |_| Ok(())).ok()?;
+            if let Some(secrets) = secrets {
+                request
+                    .template
+                    .hide(serde_json::from_slice::<Vec<String>>(&keyring.decrypt(REQUEST, &secrets)?).ok()?);
+            }
+            Some(request)
+        };
         tokio::task::spawn_blocking(open).await.ok()?
     }
 
-    fn seal_attributes(&self, attributes: &Value) -> Arc<str> {
-        self.keyring.seal(ATTRIBUTES, attributes.to_string().as_bytes()).into()
+    fn encrypt_attributes(&self, attributes: &Value) -> Arc<str> {
+        self.keyring.encrypt(ATTRIBUTES, attributes.to_string().as_bytes()).into()
     }
 
-    fn open_attributes(&self, sealed: impl IntoIterator<Item = (usize, Arc<str>)>) -> HashMap<usize, Value> {
-        let open = |(place, sealed): (_, Arc<str>)| {
-            Some((place, serde_json::from_slice(&self.keyring.unseal(ATTRIBUTES, &sealed)?).ok()?))
+    fn decrypt_attributes(&self, encrypted: impl IntoIterator<Item = (usize, Arc<str>)>) -> HashMap<usize, Value> {
+        let open = |(index, encrypted): (_, Arc<str>)| {
+            Some((index, serde_json::from_slice(&self.keyring.decrypt(ATTRIBUTES, &encrypted)?).ok()?))
         };
-        sealed.into_iter().filter_map(open).collect()
+        encrypted.into_iter().filter_map(open).collect()
     }
+}
+
+fn still_in_progress(stack: &Summary) -> StackError {
+    StackError::Conflict(format!("stack {} is in progress; wait for its end", stack.name))
 }

@@ -1,49 +1,63 @@
-//! Runs one create or delete of one resource. A call is sent only while its intent is stored, and once at most.
+//! Runs one create, update or delete of one resource.
+//!
+//! A call's *intent* is the stored record that it is about to be sent. A call is sent only after that, and only once.
 
-use std::{collections::HashMap, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Stacks,
-    lifecycle::{Outcome, Progress, Resource, Status, StepId, Verdict},
-    template::{Filled, Task, Template, Unfilled},
+    follow::next_event,
+    lifecycle::{Outcome, Progress, Resource, StepId, Verb, Verdict},
+    prepare::{Attributes, DEFAULT_WAIT, Preparer, Unfilled},
+    template::Template,
     verdict::{self, UNKNOWN},
 };
 use crate::{
-    auth::{AuthError, Delegation, Principal},
-    engine::EngineError,
-    jobs::{JobError, Start, Submission, Watch},
-    model::{Call, Client, Event, Glob, Jid, Map, Timestamp},
+    auth::{Delegation, Principal, is_own_eauth},
+    jobs::{JobError, Sender, Start, Submission, Watch},
+    model::{Call, Client, Event, EventId, Jid, Timestamp},
+    returner::StoreError,
+    salt::Glob,
+    template::{Filled, Task, Wait},
 };
 
 /// How old the write of an intent may be when its call is sent. A driver that was frozen for longer writes it again,
-/// and so finds out if it has been replaced.
-const INTENT_HOLDS: Duration = Duration::from_secs(4);
-/// How long a job that may have been sent has to show up. Well above [`INTENT_HOLDS`].
-const SHOWS_UP_WITHIN: Duration = Duration::from_secs(10);
+/// which fails if another replica has taken the stack over.
+const INTENT_VALID_FOR: Duration = Duration::from_secs(4);
+/// How long to look for a job that may have been sent. Well above [`INTENT_VALID_FOR`].
+const FIND_JOB_WITHIN: Duration = Duration::from_secs(10);
 /// How long a call that surely did not start is tried again.
 const START_WITHIN: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-/// How long a create's job may go on after a delete was asked for. One that ends tells the delete what it made.
-const GRACE: Duration = Duration::from_secs(5);
-const DEFAULT_WAIT: Duration = Duration::from_secs(3600);
+/// How long a create's job may go on after a delete was asked for. If it ends in time, the delete can use its return.
+const CANCEL_AFTER: Duration = Duration::from_secs(5);
+
+const EVENT_PAGE: usize = 100;
 const STOPPED: &str = "stopped, because the stack is being deleted";
 
 /// What the steps of one stack share.
-pub struct Setting {
+pub struct StepContext {
     pub stacks: Stacks,
+    pub id: Timestamp,
     pub name: String,
     pub delegation: Delegation,
-    /// `None` if the secret file does not open it.
+    /// `None` if it cannot be decrypted.
     pub template: Option<Template>,
     pub reports: mpsc::Sender<Report>,
+}
+
+impl StepContext {
+    pub fn preparer(&self) -> Preparer<'_> {
+        Preparer { stacks: &self.stacks, template: self.template.as_ref() }
+    }
 }
 
 pub struct Report {
@@ -54,127 +68,124 @@ pub struct Report {
 }
 
 pub struct Step {
-    pub setting: Arc<Setting>,
+    pub context: Arc<StepContext>,
     pub id: StepId,
+    pub verb: Verb,
+    /// Its resource's.
+    pub name: String,
     pub resource: Resource,
-    /// The sealed attributes that its action reads, by place.
-    pub attributes: Vec<(usize, Arc<str>)>,
+    pub attributes: Attributes,
     pub listens_since: Timestamp,
     /// When its intent was written. `None` for a step that an earlier driver began.
     pub intended_at: Option<Instant>,
-    /// The stack is being deleted, and this is a create.
-    pub unwanted: CancellationToken,
+    /// The stack is being deleted, and this step is no delete.
+    pub deleting: CancellationToken,
 }
 
 /// Why a step ends early.
 enum Exit {
     Ended(Outcome),
     /// saltgate is stopping, and what is stored tells the next driver how to go on.
-    Left,
+    HandedOver,
 }
 
 fn exit(verdict: Verdict, reason: impl ToString) -> Exit {
     Exit::Ended(Outcome::because(verdict, reason))
 }
 
+fn unknown(why: impl std::fmt::Display) -> Exit {
+    exit(Verdict::Failed, format!("{UNKNOWN}: {why}"))
+}
+
 impl Step {
     /// `None` if the step is left to the next driver.
     pub async fn run(self) -> Option<Outcome> {
-        let Some(template) = &self.setting.template else {
-            return Some(Outcome::because(
-                Verdict::Failed,
-                "the stack's template was encrypted with another --secret-file",
-            ));
+        let Some(template) = &self.context.template else {
+            let why = "the stack's template was encrypted with another --secret-file";
+            return Some(Outcome::because(Verdict::Failed, why));
         };
         match self.act(template).await {
             Ok(outcome) | Err(Exit::Ended(outcome)) => {
                 Some(Outcome { reason: outcome.reason.map(|reason| template.hidden.mask_text(&reason)), ..outcome })
             }
-            Err(Exit::Left) => None,
+            Err(Exit::HandedOver) => None,
         }
     }
 
     async fn act(&self, template: &Template) -> Result<Outcome, Exit> {
-        let Filled { task, timeout, .. } = self.fill(template)?;
-        let wants_attributes = self.is_create() && template.all_read.contains(&self.id.place);
-        let seal = |attributes: Option<Value>| Some(self.stacks().seal_attributes(&attributes?));
+        let Filled { task, expect, timeout, .. } = self.fill()?;
+        let wants_attributes = self.verb != Verb::Delete && template.all_read.contains(&self.id.index);
+        let encrypt = |attributes: Option<Value>| Some(self.stacks().encrypt_attributes(&attributes?));
         let mut call = match task {
             Task::Call(call) => *call,
-            Task::WaitFor(tag) => {
-                let data = self.wait_for(&tag, timeout.unwrap_or(DEFAULT_WAIT)).await?;
-                return Ok(Outcome {
-                    verdict: Verdict::Done,
-                    reason: None,
-                    attributes: seal(data.filter(|_| wants_attributes)),
-                });
+            Task::WaitFor(wait) => {
+                let data = self.wait_for(&wait, timeout.unwrap_or(DEFAULT_WAIT)).await?;
+                let attributes = encrypt(data.filter(|_| wants_attributes));
+                return Ok(Outcome { verdict: Verdict::Done, reason: None, attributes });
             }
         };
-        call.metadata.insert("stack".into(), self.setting.name.as_str().into());
-        call.metadata.insert("resource".into(), template.graph.nodes[self.id.place].name.as_str().into());
+        call.metadata.insert("stack".into(), self.context.name.as_str().into());
+        call.metadata.insert("resource".into(), self.name.as_str().into());
 
         let (owner, watch) = match (self.intended_at, &self.resource.jid) {
-            (None, Some(jid)) => self.pick_up(jid).await?,
+            (None, Some(jid)) => self.find_sent_job(jid).await?,
             (None, None) if !self.resource.postponed => {
-                return Err(exit(
-                    Verdict::Failed,
-                    format!("{UNKNOWN}: saltgate stopped before the master named the job"),
-                ));
+                return Err(unknown("saltgate stopped before the master named the job"));
             }
             _ => self.send(call, template, timeout).await?,
         };
-        let cut_short = self.follow(&owner, &watch, timeout).await?;
+        let cancelled = self.follow(&owner, &watch, timeout).await?;
         let job = watch.peek();
-        // What a minion says when it fails is no attribute: a delete would take the message for a path.
-        let attributes = wants_attributes.then(|| {
-            let good = job.returns().values().filter(|answer| verdict::fault_in(answer).is_none());
-            good.map(|answer| (answer.minion.clone(), self.stacks().jobs.unmasked(answer))).collect::<Map>()
-        });
-        let reason = verdict::failure(&job).map(|failure| cut_short.unwrap_or(failure));
+        let (faults, attributes) = loop {
+            match self.stacks().read_returns(&job, expect.as_ref(), wants_attributes).await {
+                Ok(read) => break read,
+                Err(StoreError::Refused(why)) => return Err(unknown(why)),
+                Err(_) => sleep(PAUSE).await,
+            }
+        };
+        let reason = verdict::failure(&job, &faults).map(|failure| cancelled.unwrap_or(failure));
         let verdict = if reason.is_some() { Verdict::Failed } else { Verdict::Done };
-        Ok(Outcome { verdict, reason, attributes: seal(attributes.filter(|good| !good.is_empty()).map(Value::Object)) })
+        let attributes = encrypt((!attributes.is_empty()).then_some(Value::Object(attributes)));
+        Ok(Outcome { verdict, reason, attributes })
     }
 
     fn stacks(&self) -> &Stacks {
-        &self.setting.stacks
+        &self.context.stacks
     }
 
-    fn is_create(&self) -> bool {
-        self.resource.status == Status::CreateInProgress
+    /// Someone else's delete goes on even if the owner's present permissions cannot be known.
+    async fn owner(&self) -> Result<Principal, JobError> {
+        let sponsored = self.verb == Verb::Delete && self.stacks().store.is_sponsored(self.context.id).await?;
+        Ok(self.stacks().auth.resume(&self.context.delegation, sponsored).await?)
     }
 
-    fn fill(&self, template: &Template) -> Result<Filled, Exit> {
-        let action = template
-            .action(self.id.place, self.is_create())
-            .ok_or_else(|| exit(Verdict::NotRun, "it has no action"))?;
-        let attributes: HashMap<_, _> = self.stacks().open_attributes(self.attributes.iter().cloned());
-        template.fill(action, &attributes).map_err(|(field, why)| match why {
-            Unfilled::Missing(place, _) if place == self.id.place && !self.resource.whole => {
-                exit(Verdict::Needless, format!("its delete was not run, since its create had failed: {why}"))
-            }
-            _ => exit(Verdict::NotRun, format!("{field}: {why}")),
+    fn fill(&self) -> Result<Filled, Exit> {
+        let filled = self.context.preparer().fill(self.id.index, self.verb, &self.resource, self.attributes.clone());
+        filled.map_err(|unfilled| match unfilled {
+            Unfilled::Skipped(why) => exit(Verdict::Skipped, why),
+            Unfilled::Broken(why) => exit(Verdict::NotRun, why),
         })
     }
 
-    /// Ends when the step has taken this long, counted across restarts.
-    async fn outlasts(&self, limit: Option<Duration>) -> String {
+    /// Resolves to a message once the step has taken this long, counted across restarts.
+    async fn timed_out(&self, limit: Option<Duration>) -> String {
         let Some(limit) = limit else { return std::future::pending().await };
         sleep(limit.saturating_sub(Timestamp::now().since(self.resource.began_at))).await;
         format!("timed out: its timeout is {} seconds", limit.as_secs_f64())
     }
 
     async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, Exit> {
-        self.stacks().tasks.stopping().run_until_cancelled(work).await.ok_or(Exit::Left)
+        self.stacks().tasks.stopping().run_until_cancelled(work).await.ok_or(Exit::HandedOver)
     }
 
     /// `None` if the lifecycle refuses it.
     async fn report(&self, progress: Progress) -> Option<Instant> {
         let (stored, written_at) = oneshot::channel();
-        self.setting.reports.send(Report { id: self.id, progress, stored }).await.ok()?;
+        self.context.reports.send(Report { id: self.id, progress, stored }).await.ok()?;
         written_at.await.ok()
     }
 
     async fn send(&self, call: Call, template: &Template, limit: Option<Duration>) -> Result<(Principal, Watch), Exit> {
-        self.stacks().check_client_is_enabled(&call).map_err(|why| exit(Verdict::NotRun, why))?;
         let (began, mut pause) = (Instant::now(), PAUSE);
         let mut intent = self.intended_at.map(|at| (at, self.resource.jid.clone()));
         loop {
@@ -194,14 +205,14 @@ impl Step {
                     return Ok((owner, watch));
                 }
                 Ok(None) => "saltgate was held up".to_owned(),
-                Err(JobError::Stopping) => return Err(Exit::Left),
+                Err(JobError::Stopping) => return Err(Exit::HandedOver),
                 Err(error) if error.may_have_run() => {
                     return match error.jid() {
-                        Some(jid) => self.pick_up(jid).await,
-                        None => Err(exit(Verdict::Failed, format!("{UNKNOWN}: {error}"))),
+                        Some(jid) => self.find_sent_job(jid).await,
+                        None => Err(unknown(error)),
                     };
                 }
-                Err(error) if may_pass(&error) => error.to_string(),
+                Err(error) if error.is_transient() => error.to_string(),
                 Err(error) => return Err(exit(Verdict::NotRun, error)),
             };
             if began.elapsed() > START_WITHIN {
@@ -210,8 +221,8 @@ impl Step {
             self.report(Progress::Postponed(template.hidden.mask_text(&format!("waiting to start: {why}")))).await;
             let paused = async {
                 tokio::select! {
-                    () = self.unwanted.cancelled() => Err(exit(Verdict::NotRun, STOPPED)),
-                    late = self.outlasts(limit) => Err(exit(Verdict::NotRun, format!("{late}, and {why}"))),
+                    () = self.deleting.cancelled() => Err(exit(Verdict::NotRun, STOPPED)),
+                    late = self.timed_out(limit) => Err(exit(Verdict::NotRun, format!("{late}, and {why}"))),
                     () = sleep(pause) => Ok(()),
                 }
             };
@@ -229,46 +240,49 @@ impl Step {
         jid: Option<Jid>,
     ) -> Result<Option<(Principal, Watch)>, JobError> {
         let stacks = self.stacks();
-        let owner = stacks.auth.resume(&self.setting.delegation).await?;
+        let owner = self.owner().await?;
+        stacks
+            .auth
+            .check_enabled(&owner, call, |clients| clients.check_stack_call(call))
+            .map_err(JobError::Forbidden)?;
         let call = stacks.auth.authorize(&owner, call.clone()).await?;
-        if intended_at.elapsed() > INTENT_HOLDS {
+        if intended_at.elapsed() > INTENT_VALID_FOR {
             return Ok(None);
         }
-        let (stack, hidden) = (Some(self.setting.name.clone()), template.secrets.clone());
-        let watch = stacks.jobs.submit(call, Submission { jid, stack, hidden, ..Submission::default() }).await?;
+        let (stack, hidden) = (Some(self.context.name.clone()), template.secrets.clone());
+        let watch = stacks.jobs.calls.submit(call, Submission { jid, stack, hidden, ..Submission::default() }).await?;
         Ok(Some((owner, watch)))
     }
 
     /// Finds a job that may have been sent.
-    async fn pick_up(&self, jid: &Jid) -> Result<(Principal, Watch), Exit> {
+    async fn find_sent_job(&self, jid: &Jid) -> Result<(Principal, Watch), Exit> {
         let (stacks, mut missed_for) = (self.stacks(), Duration::ZERO);
-        let unknown = |why: String| exit(Verdict::Failed, format!("{UNKNOWN}: {why}"));
         let find = async || {
-            let owner = stacks.auth.resume(&self.setting.delegation).await?;
-            stacks.jobs.watch(&owner, jid).await.map(|watch| (owner, watch))
+            let owner = self.owner().await?;
+            stacks.jobs.history.watch(&owner, jid).await.map(|watch| (owner, watch))
         };
-        while missed_for < SHOWS_UP_WITHIN {
+        while missed_for < FIND_JOB_WITHIN {
             match find().await {
                 Ok(found) => return Ok(found),
                 Err(JobError::NotFound(_)) => missed_for += PAUSE,
-                Err(error) if may_pass(&error) => {}
-                Err(error) => return Err(unknown(error.to_string())),
+                Err(error) if error.is_transient() => {}
+                Err(error) => return Err(unknown(error)),
             }
             self.unless_stopping(sleep(PAUSE)).await?;
         }
-        Err(unknown("saltgate stopped as it sent the job, and the job has not shown up".into()))
+        Err(unknown("saltgate stopped as it sent the job, and the job has not shown up"))
     }
 
-    /// Waits for the job's end. If it has to bring that about, it says why.
+    /// Waits for the job to end. On a timeout or a delete it cancels the job, and gives the reason.
     async fn follow(&self, owner: &Principal, watch: &Watch, limit: Option<Duration>) -> Result<Option<String>, Exit> {
         let followed = async {
             let why = tokio::select! {
                 biased;
                 () = watch.ended() => return None,
-                late = self.outlasts(limit) => late,
-                () = async { self.unwanted.cancelled().await; sleep(GRACE).await } => STOPPED.to_owned(),
+                late = self.timed_out(limit) => late,
+                () = async { self.deleting.cancelled().await; sleep(CANCEL_AFTER).await } => STOPPED.to_owned(),
             };
-            Some(match self.stacks().jobs.cancel(owner, watch).await {
+            Some(match self.stacks().jobs.calls.cancel(owner, watch).await {
                 Ok(()) => why,
                 Err(error) => format!("{why}; its job may still be running: {error}"),
             })
@@ -277,69 +291,82 @@ impl Step {
     }
 
     /// Gives the event's data, if the stack's owner may see it.
-    async fn wait_for(&self, tag: &str, limit: Duration) -> Result<Option<Value>, Exit> {
+    async fn wait_for(&self, wait: &Wait, limit: Duration) -> Result<Option<Value>, Exit> {
         let waited = async {
             tokio::select! {
                 biased;
-                () = self.unwanted.cancelled() => Err(exit(Verdict::Failed, STOPPED)),
-                data = self.hear(tag) => data,
-                // At least a look at what came while saltgate was away.
-                (late, ()) = async { tokio::join!(self.outlasts(Some(limit)), sleep(PAUSE)) } => {
-                    Err(exit(Verdict::Failed, format!("{late}, and no event {tag} came")))
+                () = self.deleting.cancelled() => Err(exit(Verdict::Failed, STOPPED)),
+                data = self.receive_event(wait) => data,
+                // The pause leaves time to find an event that was stored while this step was not running.
+                (late, ()) = async { tokio::join!(self.timed_out(Some(limit)), sleep(PAUSE)) } => {
+                    let from = wait.from.as_ref().map(|senders| format!(" from {senders}")).unwrap_or_default();
+                    Err(exit(Verdict::Failed, format!("{late}, and no event {} came{from}", wait.tag)))
                 }
             }
         };
         self.unless_stopping(waited).await?
     }
 
-    async fn hear(&self, tag: &str) -> Result<Option<Value>, Exit> {
-        let jobs = &self.stacks().jobs;
-        let exactly = tag.chars().map(|c| if "*?[".contains(c) { format!("[{c}]") } else { c.into() });
-        let exactly = Glob::new(&exactly.collect::<String>());
-        let mut look_again = PAUSE / 2;
+    fn is_awaited(&self, wait: &Wait, event: &Event) -> bool {
+        let sender = || Sender::of(event, &self.stacks().keyring);
+        // Only saltgate's own users are the same on every master.
+        let is_from_here = || {
+            event
+                .master
+                .as_ref()
+                .is_none_or(|master| master == self.stacks().jobs.masters().own() || master.is_several())
+                || event.tag.starts_with("saltgate/")
+                || matches!(sender(), Some(Sender::User(user)) if is_own_eauth(&user.eauth))
+        };
+        event.tag == wait.tag
+            && is_from_here()
+            && wait.from.as_ref().is_none_or(|senders| sender().is_some_and(|sender| senders.contains(&sender)))
+    }
+
+    /// The oldest stored event that ends the wait. Any number from other senders may come before it.
+    async fn find_stored(&self, wait: &Wait) -> Result<Option<Arc<Event>>, JobError> {
+        let is_choosy = wait.from.is_some() || self.stacks().jobs.masters().names().len() > 1;
+        let page_size = if is_choosy { EVENT_PAGE } else { 1 };
+        let mut after = EventId::before(self.listens_since);
         loop {
-            let owner = match self.stacks().auth.resume(&self.setting.delegation).await.map_err(JobError::from) {
+            let _permit = self.stacks().event_polls.acquire().await;
+            let page = self.stacks().jobs.history.tagged_events(&wait.tag, after, page_size).await?;
+            let found = page.iter().find(|event| self.is_awaited(wait, event));
+            match page.last() {
+                Some(last) if found.is_none() && page.len() == page_size => after = last.id,
+                _ => return Ok(found.cloned()),
+            }
+        }
+    }
+
+    async fn receive_event(&self, wait: &Wait) -> Result<Option<Value>, Exit> {
+        let (jobs, tag) = (&self.stacks().jobs, &wait.tag);
+        let exact_tag = tag.chars().map(|c| if "*?[".contains(c) { format!("[{c}]") } else { c.into() });
+        let exact_tag = Glob::new(&exact_tag.collect::<String>());
+        let mut poll_after = PAUSE / 2;
+        loop {
+            let owner = match self.owner().await {
                 Ok(owner) => owner,
-                Err(error) if may_pass(&error) => {
+                Err(error) if error.is_transient() => {
                     sleep(PAUSE).await;
                     continue;
                 }
                 Err(error) => return Err(exit(Verdict::Failed, error)),
             };
-            // The feed has only what the owner may see, and only from now on. The store has the rest.
-            let mut feed = jobs.feed(&owner, vec![exactly.clone()], Start::Now);
-            let turn = self.stacks().event_look_ups.acquire().await;
-            let stored = jobs.first_event(tag, self.listens_since).await;
-            drop(turn);
-            look_again =
-                if owner.sees_everyone() && stored.is_ok() { LONGEST_PAUSE.min(look_again * 2) } else { PAUSE };
-            let mut heard: Option<Arc<Event>> = stored.ok().flatten();
-            let listen = async {
-                while heard.is_none() {
-                    feed.ready().await;
-                    feed.read(|published| {
-                        heard = Some(published.event.clone());
-                        ControlFlow::Break(())
-                    });
-                }
+            // The stream has only new events that the owner may see. The store is polled for the others.
+            let mut stream = jobs.events.stream(&owner, vec![exact_tag.clone()], None, Start::Now);
+            let stored = self.find_stored(wait).await;
+            poll_after =
+                if owner.sees_everyone() && stored.is_ok() { LONGEST_PAUSE.min(poll_after * 2) } else { PAUSE };
+            let is_relevant = |event: &Event| event.tag == Event::GAP || self.is_awaited(wait, event);
+            let event = match stored {
+                Ok(Some(event)) => Some(event),
+                _ => next_event(&mut stream, poll_after, is_relevant).await,
             };
-            let _ = timeout(look_again, listen).await;
-            // Anything else is the notice of a gap.
-            if let Some(event) = heard.filter(|event| event.tag == tag) {
-                return Ok(owner.sees(event.owner.as_ref()).then(|| event.data.parse()));
+            // After a gap, the store is read again.
+            if let Some(event) = event.filter(|event| self.is_awaited(wait, event)) {
+                return Ok(owner.sees(event.owner.as_ref(), event.master.as_ref()).then(|| event.data.parse()));
             }
         }
-    }
-}
-
-/// Whether the same may work soon.
-fn may_pass(error: &JobError) -> bool {
-    match error {
-        JobError::Engine(error) | JobError::Auth(AuthError::Engine(error)) => {
-            matches!(error, EngineError::Unavailable(_) | EngineError::Busy)
-        }
-        // A principal is revoked when its user's permissions change; the next one has the new ones.
-        JobError::Auth(error) => matches!(error, AuthError::Db(_) | AuthError::TokenRevoked),
-        _ => matches!(error, JobError::TooManyCalls(_) | JobError::Store(_) | JobError::Db(_)),
     }
 }

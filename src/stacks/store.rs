@@ -1,18 +1,20 @@
-//! Stacks in the SQL database. A stack's row has its head; its resources are what its log adds up to.
+//! Stacks in the SQL database. A stack's row has its head; its resources are rebuilt from its log of changes.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
+    driver::Term,
     graph::Graph,
-    lifecycle::{Change, Head, Lifecycle, Status},
+    lifecycle::{Change, Head, Lifecycle, Resource, Status},
 };
 use crate::{
     auth::Delegation,
-    db::{Db, DbError, in_time, read, write_to},
-    model::{JidClock, Map, RawEvent, Timestamp, User},
+    cluster::Lease,
+    db::{Db, DbError, decode, encode, execute, in_time, read, select, write_to},
+    model::{JidClock, Map, MasterName, RawEvent, Timestamp, User},
 };
 
 /// A stack without its resources.
@@ -22,6 +24,8 @@ pub struct Summary {
     pub created_at: Timestamp,
     pub name: String,
     pub owner: User,
+    /// Where its steps run unless they name a master, and beside which it is driven.
+    pub master: Option<MasterName>,
     /// With the hidden ones masked.
     pub parameters: Map,
     pub updated_at: Timestamp,
@@ -31,6 +35,13 @@ pub struct Summary {
     pub(super) version: i64,
 }
 
+impl Summary {
+    /// Tells this stack from the others that had or will have its name.
+    pub fn id(&self) -> String {
+        format!("{:016x}", self.created_at.micros())
+    }
+}
+
 pub struct Stack {
     pub summary: Summary,
     pub lifecycle: Lifecycle,
@@ -38,15 +49,25 @@ pub struct Stack {
 
 pub struct Definition {
     pub delegation: Delegation,
-    pub sealed_request: String,
+    /// The request, encrypted.
+    pub ciphertext: String,
+    /// Of a stack that was updated: all values to hide, encrypted.
+    pub secrets: Option<String>,
 }
 
-/// A stack that is in progress, and who drives it.
-pub struct Lead {
-    pub id: Timestamp,
-    pub driver: u8,
-    pub epoch: i64,
-    pub version: i64,
+/// What an update replaces.
+pub struct Revision {
+    definition: Definition,
+    graph: Arc<Graph>,
+    resources: Vec<Resource>,
+    /// The last entry of the log that is in `resources` already.
+    base_at: Timestamp,
+}
+
+impl Revision {
+    pub fn new(definition: Definition, stack: &Lifecycle, base_at: Timestamp) -> Self {
+        Self { definition, graph: stack.graph.clone(), resources: stack.resources().to_vec(), base_at }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,14 +94,22 @@ impl Entry {
     }
 }
 
-/// Changes on their way to the database.
+/// Changes that are yet to be stored.
 pub struct Write {
-    over_version: i64,
+    expected_version: i64,
     pub entries: Vec<Entry>,
+    revision: Option<Revision>,
+}
+
+impl Write {
+    /// For [`Store::change`].
+    pub fn with(self, revision: Revision) -> Self {
+        Self { revision: Some(revision), ..self }
+    }
 }
 
 impl Stack {
-    /// Takes the lifecycle's changes, if it has any, and brings the summary up to them.
+    /// Takes the lifecycle's changes, if it has any, and updates the summary with them.
     pub(super) fn next_write(&mut self, clock: &JidClock) -> Option<Write> {
         let (summary, changes) = (&mut self.summary, self.lifecycle.take_changes());
         if changes.is_empty() {
@@ -93,24 +122,31 @@ impl Stack {
             Entry { at: summary.updated_at, change }
         });
         let entries = entries.collect();
-        (summary.head, summary.counts) = (self.lifecycle.head().clone(), self.lifecycle.counts().clone());
-        Some(Write { over_version: std::mem::replace(&mut summary.version, fastrand::i64(..)), entries })
+        (summary.head, summary.counts) = (self.lifecycle.head().clone(), self.lifecycle.counts());
+        Some(Write {
+            expected_version: std::mem::replace(&mut summary.version, fastrand::i64(..)),
+            entries,
+            revision: None,
+        })
     }
 }
 
-type Row = (i64, String, String, String, i64, String, String, i64, i64);
+type Row = (i64, String, String, String, i64, String, String, i64, i64, Option<String>);
 
 macro_rules! with_columns {
     ($before:literal, $after:literal) => {
-        concat!($before, " id, name, owner, parameters, updated_at, head, counts, epoch, version ", $after)
+        concat!($before, " id, name, owner, parameters, updated_at, head, counts, epoch, version, master ", $after)
     };
 }
 
-fn summary((id, name, owner, parameters, updated_at, head, counts, epoch, version): Row) -> sqlx::Result<Summary> {
+fn summary(
+    (id, name, owner, parameters, updated_at, head, counts, epoch, version, master): Row,
+) -> sqlx::Result<Summary> {
     Ok(Summary {
         created_at: Timestamp::from_micros(id),
         name,
         owner: decode(&owner)?,
+        master: master.map(Into::into),
         parameters: decode(&parameters)?,
         updated_at: Timestamp::from_micros(updated_at),
         head: decode(&head)?,
@@ -120,30 +156,25 @@ fn summary((id, name, owner, parameters, updated_at, head, counts, epoch, versio
     })
 }
 
-fn decode<T: DeserializeOwned>(json: &str) -> sqlx::Result<T> {
-    serde_json::from_str(json).map_err(|error| sqlx::Error::Decode(error.into()))
-}
-
-fn encode(value: &impl Serialize) -> sqlx::Result<String> {
-    serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))
-}
-
 /// Reads the rest of a stack, as it was when its summary was read. `None` if it has been removed since.
-macro_rules! complete {
+macro_rules! load_resources {
     ($connection:expr, $summary:expr) => {{
         let (summary, id): (Summary, _) = ($summary.clone(), $summary.created_at.micros());
-        let log = "SELECT changes FROM stack_changes WHERE stack = $1 AND last_at <= $2 ORDER BY last_at";
-        let log: Vec<String> =
-            sqlx::query_scalar(log).bind(id).bind(summary.updated_at.micros()).fetch_all($connection).await?;
-        let graph = sqlx::query_scalar("SELECT graph FROM stack_definitions WHERE stack = $1").bind(id);
-        let graph: Option<String> = graph.fetch_optional($connection).await?;
-        graph.map(|graph| restore(summary, &graph, &log)).transpose()?
+        let select = "SELECT graph, base, COALESCE(base_at, 0) FROM stack_definitions WHERE stack = $1";
+        let found: Option<(String, Option<String>, i64)> =
+            sqlx::query_as(select).bind(id).fetch_optional($connection).await?;
+        let log =
+            "SELECT changes FROM stack_changes WHERE stack = $1 AND last_at > $2 AND last_at <= $3 ORDER BY last_at";
+        let log = sqlx::query_scalar(log).bind(id).bind(found.as_ref().map_or(0, |found| found.2));
+        let log: Vec<String> = log.bind(summary.updated_at.micros()).fetch_all($connection).await?;
+        found.map(|(graph, base, _)| restore(summary, &graph, base.as_deref(), &log)).transpose()?
     }};
 }
 
-fn restore(summary: Summary, graph: &str, log: &[String]) -> sqlx::Result<Stack> {
+fn restore(summary: Summary, graph: &str, base: Option<&str>, log: &[String]) -> sqlx::Result<Stack> {
+    let base = base.map(decode).transpose()?.unwrap_or_default();
     let changes = entries(log)?.into_iter().map(|entry| entry.change);
-    let lifecycle = Lifecycle::restore(Arc::new(decode::<Graph>(graph)?), summary.head.clone(), changes);
+    let lifecycle = Lifecycle::restore(Arc::new(decode::<Graph>(graph)?), summary.head.clone(), base, changes);
     Ok(Stack { summary, lifecycle })
 }
 
@@ -152,7 +183,7 @@ fn entries(log: &[String]) -> sqlx::Result<Vec<Entry>> {
     Ok(rows?.into_iter().flatten().collect())
 }
 
-/// Tells whether the stack was still at the version that the write is over. To repeat a write does no harm.
+/// Writes only if the stack still has the expected version, and tells whether it had. Repeating a write is harmless.
 macro_rules! store {
     ($connection:expr, $summary:expr, $write:expr) => {{
         let (summary, write): (&Summary, &Write) = ($summary, $write);
@@ -162,7 +193,7 @@ macro_rules! store {
                       WHERE id = $1 AND version IN ($2, $8)";
         let update = sqlx::query(update).bind(id).bind(summary.version).bind(updated_at);
         let update = update.bind(status.is_in_progress()).bind(status == Status::DeleteComplete);
-        let update = update.bind(encode(&summary.head)?).bind(encode(&summary.counts)?).bind(write.over_version);
+        let update = update.bind(encode(&summary.head)?).bind(encode(&summary.counts)?).bind(write.expected_version);
         let is_stored = update.execute($connection).await?.rows_affected() == 1;
         if is_stored {
             let append =
@@ -176,15 +207,7 @@ macro_rules! store {
 pub struct Store(pub Db);
 
 impl Store {
-    fn begin(&self) -> &'static str {
-        match self.0 {
-            // A replica that freezes in a transaction must not keep the others from the stack's row.
-            Db::Postgres(_) => "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 3000",
-            Db::Sqlite { .. } => "BEGIN IMMEDIATE",
-        }
-    }
-
-    /// Tells whether the name was free. A deleted stack of that name goes.
+    /// Tells whether the name was free. A deleted stack of that name is removed.
     pub async fn insert(
         &self,
         stack: &Stack,
@@ -194,22 +217,22 @@ impl Store {
     ) -> Result<bool, DbError> {
         let (summary, id) = (&stack.summary, stack.summary.created_at.micros());
         let insert = "INSERT INTO stacks
-                (id, name, owner, parameters, driver, epoch, version, updated_at, in_progress, deleted, head, counts)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $1, FALSE, FALSE, '', '') ON CONFLICT (name) DO NOTHING";
+                (id, name, owner, parameters, driver, epoch, version, updated_at, in_progress, deleted, head, counts, master)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $1, FALSE, FALSE, '', '', $8) ON CONFLICT (name) DO NOTHING";
         let define = "INSERT INTO stack_definitions (stack, graph, delegation, request) VALUES ($1, $2, $3, $4)";
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.begin()).await?;
                 let free = sqlx::query("DELETE FROM stacks WHERE name = $1 AND deleted").bind(&summary.name);
                 free.execute(&mut *transaction).await?;
                 let insert = sqlx::query(insert).bind(id).bind(&summary.name).bind(encode(&summary.owner)?);
                 let insert = insert.bind(encode(&summary.parameters)?).bind(i32::from(driver));
-                let insert = insert.bind(summary.epoch).bind(first.over_version);
+                let insert = insert.bind(summary.epoch).bind(first.expected_version).bind(summary.master.as_deref());
                 if insert.execute(&mut *transaction).await?.rows_affected() == 0 {
                     return Ok(false);
                 }
                 let define = sqlx::query(define).bind(id).bind(encode(&*stack.lifecycle.graph)?);
-                let define = define.bind(encode(&definition.delegation)?).bind(&definition.sealed_request);
+                let define = define.bind(encode(&definition.delegation)?).bind(&definition.ciphertext);
                 define.execute(&mut *transaction).await?;
                 let is_stored = store!(&mut *transaction, summary, first);
                 transaction.commit().await.map(|()| is_stored)
@@ -222,7 +245,7 @@ impl Store {
     pub async fn save(&self, summary: &Summary, write: &Write) -> Result<bool, DbError> {
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.begin()).await?;
                 let is_stored = store!(&mut *transaction, summary, write);
                 transaction.commit().await.map(|()| is_stored)
             })
@@ -230,13 +253,15 @@ impl Store {
         .await
     }
 
-    /// Changes a stack under a lock, so that it wins against a busy driver. One that was at rest gets `driver`.
+    /// Changes a stack under a lock, so that it wins against a busy driver. One that was not in progress gets `driver`.
     pub async fn change(
         &self,
         id: Timestamp,
         driver: u8,
         change: impl FnOnce(&mut Stack) -> Option<Write>,
     ) -> Result<Option<(Stack, Option<Write>)>, DbError> {
+        let define = "UPDATE stack_definitions SET graph = $2, delegation = $3, request = $4, secrets = $5, base = $6,
+                          base_at = $7, sponsored = FALSE WHERE stack = $1";
         let lock = with_columns!(
             "UPDATE stacks SET driver = CASE WHEN in_progress THEN driver ELSE $2 END,
                  epoch = CASE WHEN in_progress THEN epoch ELSE epoch + 1 END WHERE id = $1 RETURNING",
@@ -244,15 +269,26 @@ impl Store {
         );
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.begin()).await?;
                 let lock = sqlx::query_as(lock).bind(id.micros()).bind(i32::from(driver));
                 let Some(row) = lock.fetch_optional(&mut *transaction).await? else { return Ok(None) };
                 let found = summary(row)?;
-                let Some(mut stack) = complete!(&mut *transaction, found) else { return Ok(None) };
+                let Some(mut stack) = load_resources!(&mut *transaction, found) else { return Ok(None) };
                 let write = change(&mut stack);
                 if let Some(write) = &write
                     && store!(&mut *transaction, &stack.summary, write)
                 {
+                    if let Some(Revision { definition, graph, resources, base_at }) = &write.revision {
+                        let define = sqlx::query(define)
+                            .bind(id.micros())
+                            .bind(encode(&**graph)?)
+                            .bind(encode(&definition.delegation)?);
+                        let define =
+                            define.bind(&definition.ciphertext).bind(&definition.secrets).bind(encode(resources)?);
+                        define.bind(base_at.micros()).execute(&mut *transaction).await?;
+                        let show = sqlx::query("UPDATE stacks SET parameters = $2 WHERE id = $1").bind(id.micros());
+                        show.bind(encode(&stack.summary.parameters)?).execute(&mut *transaction).await?;
+                    }
                     transaction.commit().await?;
                 }
                 Ok(Some((stack, write)))
@@ -261,37 +297,37 @@ impl Store {
         .await
     }
 
-    /// Takes a stack from a driver that is gone, which from then on can write nothing. Tells whether it was first.
-    pub async fn take_over(&self, lead: &Lead, driver: u8) -> Result<bool, DbError> {
-        let update = "UPDATE stacks SET driver = $3, epoch = epoch + 1, version = $4 WHERE id = $1 AND epoch = $2";
-        in_time(async {
-            write_to!(self.0, |pool| {
-                let update = sqlx::query(update).bind(lead.id.micros()).bind(lead.epoch).bind(i32::from(driver));
-                Ok(update.bind(fastrand::i64(..)).execute(pool).await?.rows_affected() == 1)
-            })
-        })
-        .await
+    /// Records a new term, after which the driver before can write nothing. Tells whether it is the latest.
+    pub async fn fence(&self, term: Term, driver: u8) -> Result<bool, DbError> {
+        let update = "UPDATE stacks SET driver = $3, epoch = $2, version = $4 WHERE id = $1 AND epoch < $2";
+        execute!(self.0, update, term.id.micros(), term.epoch, i32::from(driver), fastrand::i64(..))
+    }
+
+    /// Gives a master to the stacks that the first release last drove in this slot.
+    pub async fn adopt(&self, driver: u8, master: &str) -> Result<(), DbError> {
+        execute!(
+            self.0,
+            "UPDATE stacks SET master = $2 WHERE driver = $1 AND master IS NULL",
+            i32::from(driver),
+            master
+        )
+        .map(drop)
     }
 
     pub async fn forget_deleted(&self, before: Timestamp) -> Result<(), DbError> {
         let delete =
             "DELETE FROM stacks WHERE id IN (SELECT id FROM stacks WHERE deleted AND updated_at < $1 LIMIT 100)";
-        in_time(async {
-            write_to!(self.0, |pool| sqlx::query(delete).bind(before.micros()).execute(pool).await.map(drop))
-        })
-        .await
+        execute!(self.0, delete, before.micros()).map(drop)
     }
 
     pub async fn named(&self, name: &str) -> Result<Option<Summary>, DbError> {
         let select = with_columns!("SELECT", "FROM stacks WHERE name = $1");
-        let row = async { read!(self.0, |pool| sqlx::query_as(select).bind(name).fetch_optional(pool).await) };
-        in_time(async { row.await?.map(summary).transpose() }).await
+        Ok(select!(self.0, select, name)?.pop().map(summary).transpose()?)
     }
 
     pub async fn summary(&self, id: Timestamp) -> Result<Option<Summary>, DbError> {
         let select = with_columns!("SELECT", "FROM stacks WHERE id = $1");
-        let row = async { read!(self.0, |pool| sqlx::query_as(select).bind(id.micros()).fetch_optional(pool).await) };
-        in_time(async { row.await?.map(summary).transpose() }).await
+        Ok(select!(self.0, select, id.micros())?.pop().map(summary).transpose()?)
     }
 
     /// Those that are not deleted, newest first.
@@ -300,58 +336,72 @@ impl Store {
             "SELECT",
             "FROM stacks WHERE NOT deleted AND id < $1 AND owner = COALESCE($2, owner) ORDER BY id DESC LIMIT $3"
         );
-        in_time(async {
-            let owner = owner.map(encode).transpose()?;
-            let rows = read!(self.0, |pool| {
-                sqlx::query_as(select).bind(before).bind(owner).bind(limit as i64).fetch_all(pool).await
-            });
-            rows?.into_iter().map(summary).collect()
-        })
-        .await
+        let owner = owner.map(encode).transpose()?;
+        Ok(select!(self.0, select, before, owner, limit as i64)?.into_iter().map(summary).collect::<Result<_, _>>()?)
     }
 
-    pub async fn complete(&self, found: &Summary) -> Result<Option<Stack>, DbError> {
-        in_time(async { Ok(read!(self.0, |pool| complete!(pool, found))) }).await
+    pub async fn load_resources(&self, found: &Summary) -> Result<Option<Stack>, DbError> {
+        in_time(async { Ok(read!(self.0, |pool| load_resources!(pool, found))) }).await
     }
 
     pub async fn definition(&self, id: Timestamp) -> Result<Option<Definition>, DbError> {
-        let select = "SELECT delegation, request FROM stack_definitions WHERE stack = $1";
+        let select = "SELECT delegation, request, secrets FROM stack_definitions WHERE stack = $1";
+        let Some((delegation, ciphertext, secrets)): Option<(String, _, _)> =
+            select!(self.0, select, id.micros())?.pop()
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Definition { delegation: decode(&delegation)?, ciphertext, secrets }))
+    }
+
+    /// False if the stack is in progress.
+    pub async fn set_owner(&self, id: Timestamp, delegation: &Delegation) -> Result<bool, DbError> {
+        let own = "UPDATE stacks SET owner = $2, version = $3 WHERE id = $1 AND NOT in_progress";
+        let delegate = "UPDATE stack_definitions SET delegation = $2 WHERE stack = $1";
         in_time(async {
-            let row: Option<(String, String)> =
-                read!(self.0, |pool| sqlx::query_as(select).bind(id.micros()).fetch_optional(pool).await)?;
-            row.map(|(delegation, sealed_request)| Ok(Definition { delegation: decode(&delegation)?, sealed_request }))
-                .transpose()
+            write_to!(self.0, |pool| {
+                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let own = sqlx::query(own).bind(id.micros()).bind(encode(delegation.user())?).bind(fastrand::i64(..));
+                if own.execute(&mut *transaction).await?.rows_affected() == 0 {
+                    return Ok(false);
+                }
+                sqlx::query(delegate).bind(id.micros()).bind(encode(delegation)?).execute(&mut *transaction).await?;
+                transaction.commit().await.map(|()| true)
+            })
         })
         .await
+    }
+
+    /// Notes whether the retry or delete that follows comes from someone other than the owner.
+    pub async fn set_sponsored(&self, id: Timestamp, sponsored: bool) -> Result<(), DbError> {
+        let update = "UPDATE stack_definitions SET sponsored = $2 WHERE stack = $1 AND sponsored <> $2";
+        execute!(self.0, update, id.micros(), sponsored).map(drop)
+    }
+
+    pub async fn is_sponsored(&self, id: Timestamp) -> Result<bool, DbError> {
+        let select = "SELECT sponsored FROM stack_definitions WHERE stack = $1";
+        Ok(select!(self.0, select, id.micros())?.contains(&(true,)))
     }
 
     /// The first `limit` entries that are later than `after`.
     pub async fn log(&self, id: Timestamp, after: Timestamp, limit: usize) -> Result<Vec<Entry>, DbError> {
         let select = "SELECT changes FROM stack_changes WHERE stack = $1 AND last_at > $2 ORDER BY last_at LIMIT $3";
-        in_time(async {
-            let log: Vec<String> = read!(self.0, |pool| {
-                sqlx::query_scalar(select)
-                    .bind(id.micros())
-                    .bind(after.micros())
-                    .bind(limit as i64)
-                    .fetch_all(pool)
-                    .await
-            })?;
-            Ok(entries(&log)?.into_iter().filter(|entry| entry.at > after).take(limit).collect())
-        })
-        .await
+        let log = select!(self.0, select, id.micros(), after.micros(), limit as i64)?;
+        let log: Vec<String> = log.into_iter().map(|(changes,)| changes).collect();
+        Ok(entries(&log)?.into_iter().filter(|entry| entry.at > after).take(limit).collect())
     }
 
-    pub async fn leads(&self) -> Result<Vec<Lead>, DbError> {
-        let select = "SELECT id, driver, epoch, version FROM stacks WHERE in_progress";
-        let rows: Vec<(i64, i32, i64, i64)> =
-            in_time(async { read!(self.0, |pool| sqlx::query_as(select).fetch_all(pool).await) }).await?;
-        let lead = |(id, driver, epoch, version)| Lead {
-            id: Timestamp::from_micros(id),
-            driver: driver as u8,
-            epoch,
-            version,
+    /// The stacks in progress, each with the lease that its row records, its term and its version.
+    pub async fn in_progress(&self) -> Result<Vec<(Lease, (Term, i64))>, DbError> {
+        let select = "SELECT id, master, driver, epoch, version FROM stacks WHERE in_progress";
+        let rows = select!(self.0, select)?;
+        let open = |(id, master, driver, epoch, version): (i64, Option<String>, i32, i64, i64)| {
+            let (master, holder, due) = (master.map(Into::into), Some(driver as u8), Timestamp::default());
+            (
+                Lease { id: id.to_string(), master, holder, epoch, due },
+                (Term { id: Timestamp::from_micros(id), epoch }, version),
+            )
         };
-        Ok(rows.into_iter().map(lead).collect())
+        Ok(rows.into_iter().map(open).collect())
     }
 }

@@ -16,7 +16,7 @@ use super::{
     driver::{Term, drive},
     template::Template,
 };
-use crate::{db::DbError, model::Timestamp};
+use crate::{cluster::Leases, db::DbError, model::Timestamp};
 
 const EVERY: Duration = Duration::from_millis(500);
 /// How long a stop waits for calls that are being sent, so that the next driver knows what became of them.
@@ -58,12 +58,11 @@ impl Stacks {
     }
 
     pub(super) async fn supervise(self) {
-        let (mut orphans, mut tidied) = (HashSet::new(), Instant::now());
+        let (mut leases, mut tidied) = (Leases::new("stack", self.jobs.replica().clone()), Instant::now());
         loop {
-            orphans = self.review(&orphans).await.unwrap_or_else(|error| {
+            if let Err(error) = self.review(&mut leases).await {
                 tracing::debug!(%error, "cannot review the stacks in progress");
-                HashSet::new()
-            });
+            }
             if tidied.elapsed() > TIDY_EVERY && self.store.forget_deleted(Timestamp::now() - KEEP_DELETED).await.is_ok()
             {
                 tidied = Instant::now();
@@ -72,27 +71,26 @@ impl Stacks {
         }
     }
 
-    /// Gives the terms whose replica seems gone. A replica that has only just joined seems so too, but not for long.
-    async fn review(&self, orphans: &HashSet<Term>) -> Result<HashSet<Term>, DbError> {
-        let replica = self.jobs.replica();
-        let (mut ours, mut unattended) = (HashSet::new(), HashSet::new());
-        for lead in self.store.leads().await? {
-            let mut term = Term { id: lead.id, epoch: lead.epoch };
-            if lead.driver != replica.slot() {
-                if replica.is_peer(lead.driver) {
-                    continue;
-                } else if !(orphans.contains(&term) && self.store.take_over(&lead, replica.slot()).await?) {
-                    unattended.insert(term);
+    async fn review(&self, leases: &mut Leases) -> Result<(), DbError> {
+        let mut ours = HashSet::new();
+        for (lease, (recorded, version)) in leases.review(self.store.in_progress().await?).await? {
+            // A stack waits for a replica beside its own master: any other would run its steps on the wrong fleet.
+            if lease.master.as_ref().is_some_and(|master| master != self.jobs.masters().own()) {
+                continue;
+            }
+            let Some(lease) = leases.acquire(lease).await? else { continue };
+            let term = Term { epoch: lease.epoch, ..recorded };
+            if term != recorded {
+                if !self.store.fence(term, self.jobs.replica().slot()).await? {
                     continue;
                 }
-                tracing::info!(created_at = %lead.id, from = lead.driver, "taking over a stack from a replica that is gone");
-                term.epoch += 1;
+                tracing::info!(created_at = %term.id, "taking over a stack from a replica that is gone");
             }
-            self.ensure_driver(term, lead.version, None);
+            self.ensure_driver(term, version, None);
             ours.insert(term);
         }
         // The others have ended, or should look whether their term has.
         self.drivers.0.lock().retain(|term, seen| ours.contains(term) || seen.send(0).is_ok());
-        Ok(unattended)
+        Ok(())
     }
 }

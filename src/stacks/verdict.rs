@@ -1,25 +1,66 @@
 //! What a job that has ended means for its resource.
 
+use std::collections::HashMap;
+
+use futures_util::TryStreamExt;
 use serde_json::Value;
 
-use crate::model::{Job, Return};
+use super::Stacks;
+use crate::{
+    model::{Job, Map, Reason, Return, rollout::is_as_expected},
+    returner::StoreError,
+};
 
 pub const UNKNOWN: &str = "the outcome is unknown";
 const MAX_MINIONS_NAMED: usize = 3;
 const MAX_QUOTED_BYTES: usize = 300;
 
-/// Why the resource has failed, if it has. It quotes the job's returns, in which hidden values are masked already.
-pub fn failure(job: &Job) -> Option<String> {
+impl Stacks {
+    /// The faults and the attributes, by minion. A large job's returns come from the store.
+    pub(super) async fn read_returns(
+        &self,
+        job: &Job,
+        expect: Option<&Value>,
+        wants_attributes: bool,
+    ) -> Result<(HashMap<String, String>, Map), StoreError> {
+        let (history, mut faults, mut attributes) = (&self.jobs.history, HashMap::new(), Map::new());
+        let mut returns = history.loaded(job.returns().values().cloned().collect());
+        while let Some(answer) = returns.try_next().await? {
+            // A failed return is not an attribute: a delete could take its error message for a path.
+            if let Some(fault) = fault_in(&answer) {
+                faults.insert(answer.minion.clone(), fault);
+                continue;
+            }
+            let Some(value) = (wants_attributes || expect.is_some()).then(|| history.unmasked(&answer)) else {
+                continue;
+            };
+            if expect.is_some_and(|expected| !is_as_expected(&value, expected)) {
+                let fault = format!("it returned {}, which is not what `expect` says", quote(&answer.value.parse()));
+                faults.insert(answer.minion.clone(), fault);
+            }
+            attributes.extend(wants_attributes.then(|| (job.shown_name(&answer.minion).to_owned(), value)));
+        }
+        Ok((faults, attributes))
+    }
+}
+
+/// Why the resource has failed, if it has. `faults` are from [`Stacks::read_returns`].
+pub fn failure(job: &Job, faults: &HashMap<String, String>) -> Option<String> {
     let results = job.results();
     let fault = |(minion, answer): &(&str, Option<&std::sync::Arc<Return>>)| match answer {
-        Some(answer) => fault_in(answer).map(|fault| format!("{minion}: {fault}")),
-        None => Some(format!("{minion} did not answer, so {UNKNOWN} there")),
+        Some(_) => faults.get(*minion).map(|fault| format!("{minion}: {fault}")),
+        None => Some(match job.why_silent(minion).filter(|why| why.is_unsent() || *why == Reason::UnknownMinion) {
+            Some(why) => format!("{minion}: {}", why.words()),
+            None => format!("{minion} did not answer, so {UNKNOWN} there"),
+        }),
     };
     let faults: Vec<_> = results.iter().filter_map(fault).collect();
     match faults.len() {
         0 if results.is_empty() => Some(format!("{UNKNOWN}: no minion is known to have got the job")),
         0 => None,
-        _ if job.end().is_some_and(|end| end.cancelled) => Some("its job was cancelled".into()),
+        _ if job.end().is_some_and(|end| end.cancelled) => Some(
+            job.notes.reason.clone().filter(|_| job.load.is_rollout).unwrap_or_else(|| "its job was cancelled".into()),
+        ),
         1..=MAX_MINIONS_NAMED => Some(faults.join("; ")),
         all => {
             Some(format!("{}; and {} more minions", faults[..MAX_MINIONS_NAMED].join("; "), all - MAX_MINIONS_NAMED))
@@ -27,10 +68,13 @@ pub fn failure(job: &Job) -> Option<String> {
     }
 }
 
-pub fn fault_in(answer: &Return) -> Option<String> {
+/// It quotes the return, in which hidden values are masked already.
+fn fault_in(answer: &Return) -> Option<String> {
     // What separates the parts of a state's key.
     const STATE: &str = "_|-";
-    if answer.success && !answer.value.text().contains(STATE) {
+    if let Some(reason) = answer.verdict().and_then(|verdict| verdict.reason).filter(|_| !answer.success) {
+        return Some(reason.words().into());
+    } else if answer.success && !answer.value.text().contains(STATE) {
         return None;
     }
     let value = answer.value.parse();
@@ -40,8 +84,8 @@ pub fn fault_in(answer: &Return) -> Option<String> {
         let id = key.split(STATE).nth(1).unwrap_or(key);
         return Some(format!("state {} failed: {}", quote(&id.into()), quote(&state["comment"])));
     }
-    let said = value.get("stderr").filter(|errors| *errors != "").unwrap_or(&value);
-    let fault = format!("retcode {}: {}", answer.retcode, quote(said));
+    let message = value.get("stderr").filter(|errors| *errors != "").unwrap_or(&value);
+    let fault = format!("retcode {}: {}", answer.retcode, quote(message));
     (!answer.success).then(|| fault.trim_end_matches([':', ' ']).to_owned())
 }
 

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use super::{Acl, Directory};
 use crate::{
     auth::{AuthError, decide},
-    bus::Inlet,
     engine::{
-        Engine, EngineError,
+        EngineError, Inventory,
         salt::{MasterConfig, SaltEngine},
     },
+    events::EventSender,
     model::{Call, Client, Functions, Map, Target, TargetType, User},
     services,
     tasks::Tasks,
@@ -170,9 +170,9 @@ impl Generator<'_> {
     /// Calls by one user.
     fn cases(&mut self) -> Vec<(Value, Call)> {
         let mut eauth = Map::new();
-        for holder in ["ann", "bob", "*", "ops%", "dba%"] {
+        for grantee in ["ann", "bob", "a*", "*", "ops%", "dba%"] {
             if self.rng.u8(..3) > 0 {
-                eauth.insert(holder.into(), self.some(0, 3, Self::entry).into());
+                eauth.insert(grantee.into(), self.some(0, 3, Self::entry).into());
             }
         }
         let groups = self.pick(&[json!([]), json!(["ops"]), json!(["dba", "ops", "other"])]);
@@ -219,7 +219,7 @@ fn ask_salt(version: &str, folder: &std::path::Path, cases: Vec<&Value>) -> (Vec
     let verdicts = serde_json::from_slice(&std::fs::read(folder.join("verdicts.json")).unwrap()).unwrap();
     let stopped = Tasks::default();
     stopped.stopping().cancel();
-    (verdicts, SaltEngine::start(Arc::new(MasterConfig::load(folder).unwrap()), Inlet::new().0, &stopped))
+    (verdicts, SaltEngine::start(Arc::new(MasterConfig::load(folder).unwrap()), EventSender::new().0, &stopped))
 }
 
 async fn compare_with(version: &str, seed: u64) {
@@ -240,10 +240,11 @@ async fn compare_with(version: &str, seed: u64) {
     for (at, ((case, call), salt_allows)) in cases.iter().zip(verdicts).enumerate() {
         if at % CALLS_PER_EAUTH == 0 {
             let user = &case["user"];
-            let directory = Directory::new(user["eauth"].as_object().unwrap().clone(), user["permissive"] == true);
+            let directory =
+                Directory::of_master(user["eauth"].as_object().unwrap().clone(), user["permissive"] == true);
             acl = directory.acl("ann", &serde_json::from_value::<Vec<_>>(user["groups"].clone()).unwrap());
         }
-        let decision = decide(&User::new("file", "ann"), &acl, call, |target| ready(resolved[target].clone())).await;
+        let decision = decide(&User::new("file", "ann"), &acl, call, |target| ready(resolved[&target].clone())).await;
         match &decision {
             Ok(_) => assert!(salt_allows, "Salt refuses {case}"),
             Err(AuthError::Engine(EngineError::NoMinions)) => {}

@@ -4,10 +4,12 @@ use std::cell::OnceCell;
 
 use serde_json::Value;
 
-use crate::model::{
-    Call, Client, Functions, Map,
-    arguments::{split_keyword, yamlify},
-    python,
+use crate::{
+    model::{Call, Client, Functions, Map},
+    salt::{
+        arguments::{split_keyword, yamlify},
+        python,
+    },
 };
 
 const KEYWORDS_MARK: &str = "__kwarg__";
@@ -15,7 +17,7 @@ const MAX_NAME_BYTES: usize = 256;
 /// Options of a publish that change nothing of what runs, where, or as whom.
 const HARMLESS_EXTRAS: [&str; 3] = ["start_event", "show_jid", "show_timeout"];
 /// Options that have a minion run other code than the function, or run it another way.
-const POWERFUL_EXTRAS: [&str; 4] = ["module_executors", "executor_opts", "ret_config", "ret_kwargs"];
+const PRIVILEGED_EXTRAS: [&str; 4] = ["module_executors", "executor_opts", "ret_config", "ret_kwargs"];
 
 /// One function of a call.
 pub struct Invocation<'a> {
@@ -24,7 +26,9 @@ pub struct Invocation<'a> {
     arg: &'a [Value],
     kwarg: &'a Map,
     literal: bool,
-    readings: OnceCell<Vec<Arguments>>,
+    /// Whoever runs it reads each string of `arg` as YAML.
+    reads_yaml: bool,
+    interpretations: OnceCell<Vec<Arguments>>,
 }
 
 pub struct Arguments {
@@ -33,7 +37,7 @@ pub struct Arguments {
     pub keywords: Vec<(String, Value)>,
 }
 
-/// What is made of the strings in `arg`.
+/// How the strings in `arg` are interpreted.
 #[derive(Clone, Copy, PartialEq)]
 enum Strings {
     Literal,
@@ -49,13 +53,15 @@ impl<'a> Invocation<'a> {
         if call.target.is_some() != (call.client == Client::Local) {
             return Err("tgt: a local call has a target, and no other call has".into());
         }
-        let known = |key: &str| HARMLESS_EXTRAS.contains(&key) || POWERFUL_EXTRAS.contains(&key);
+        let known = |key: &str| HARMLESS_EXTRAS.contains(&key) || PRIVILEGED_EXTRAS.contains(&key);
         if let Some(key) = call.options.extras.keys().find(|key| !known(key)) {
             return Err(format!("{key:?} is not an option that a call may set"));
         }
         let one = |fun: &'a String, arg: &'a [Value]| {
             let (kwarg, literal) = (&call.kwarg, call.options.literal_arguments);
-            let invocation = Self { client: call.client, fun, arg, kwarg, literal, readings: OnceCell::new() };
+            let reads_yaml = call.client != Client::Local || call.options.ssh.is_some();
+            let invocation =
+                Self { client: call.client, fun, arg, kwarg, literal, reads_yaml, interpretations: OnceCell::new() };
             invocation.check_name().and_then(|()| invocation.check_keywords()).map(|()| invocation)
         };
         let names = match &call.fun {
@@ -102,12 +108,12 @@ impl<'a> Invocation<'a> {
     }
 
     /// Each way in which the arguments may be read on their way to the function. A limit must hold for all of them.
-    pub fn readings(&self) -> &[Arguments] {
-        self.readings.get_or_init(|| {
+    pub fn interpretations(&self) -> &[Arguments] {
+        self.interpretations.get_or_init(|| {
             let ways = [
                 Some(Strings::Keywords),
                 self.literal.then_some(Strings::Literal),
-                (self.client != Client::Local).then_some(Strings::Yaml),
+                self.reads_yaml.then_some(Strings::Yaml),
             ];
             ways.into_iter().flatten().map(|strings| self.read(strings)).collect()
         })
@@ -139,8 +145,24 @@ fn check_keyword(name: &str) -> Result<(), String> {
     if name.starts_with("__") { Err(format!("the keyword {name:?} is reserved for Salt itself")) } else { Ok(()) }
 }
 
-/// An option of the call that only someone who may run anything on its minions may set.
-pub fn powerful_option(call: &Call) -> Option<&'static str> {
+/// The first option of the call that needs the permission `.*` on its minions.
+pub fn privileged_option(call: &Call) -> Option<&'static str> {
     let is_set = |key: &&str| call.options.extras.get(*key).is_some_and(python::is_true);
-    POWERFUL_EXTRAS.into_iter().find(is_set).or((!call.options.ret.is_empty()).then_some("ret"))
+    let is_raw = call.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell);
+    PRIVILEGED_EXTRAS
+        .into_iter()
+        .find(is_set)
+        .or((!call.options.ret.is_empty()).then_some("ret"))
+        .or(is_raw.then_some("raw_shell"))
+}
+
+/// What the master would let through without a check of its own, if the call has any such thing.
+pub fn unchecked_by_master(call: &Call) -> Option<String> {
+    match &call.fun {
+        _ if call.client != Client::Local => None,
+        _ if call.options.ssh.is_some() => Some("an ssh call".into()),
+        Functions::Several(_) => Some("a list of functions".into()),
+        fun if fun.is("saltutil.find_job") => Some("this function".into()),
+        _ => privileged_option(call).map(|option| format!("the option {option}")),
+    }
 }

@@ -8,16 +8,30 @@ mod rule;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
-pub use self::directory::Directory;
+pub use self::{
+    directory::{Directory, sort_perms},
+    invocation::unchecked_by_master,
+    rule::Right,
+};
 use self::{
-    invocation::{Invocation, powerful_option},
+    invocation::{Invocation, privileged_option},
     rule::{Problems, Rule, Scope},
 };
-use crate::model::{Call, Client, Target};
+use crate::{
+    model::{Call, Client, MasterName, Target},
+    salt::Glob,
+};
+
+/// `{'@master': {GLOB: [ENTRY…]}}` holds entries for some masters only.
+const ON_MASTERS: &str = "@master";
 
 #[derive(Debug)]
 pub struct Acl {
@@ -25,6 +39,9 @@ pub struct Acl {
     rules: Vec<Rule>,
     problems: Problems,
     sees_everyone: bool,
+    /// The entries for some masters. They count only in what [`Acl::on`] gives.
+    on_some: Vec<(Glob, Vec<Value>)>,
+    by_master: Mutex<HashMap<MasterName, Arc<Acl>>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,15 +61,30 @@ pub struct Denial {
 /// The minions that targets mean. One that is missing means none.
 pub type Resolved<'a> = HashMap<&'a Target, BTreeSet<String>>;
 
-/// A call whose every function some entry permits. What is left to decide is where.
+/// A call whose functions are all permitted somewhere. Its target is still to be checked.
 #[derive(Debug)]
-pub struct Pending<'a>(Vec<Need<'a>>);
+pub struct Pending<'a>(Vec<Requirement<'a>>);
 
 /// A function or an option, and the rules of which one must cover the call's minions.
 #[derive(Debug)]
-struct Need<'a> {
+struct Requirement<'a> {
     what: String,
     rules: Vec<&'a Rule>,
+}
+
+/// The entries in a text as people type it: one plain entry, or YAML for a map or a list.
+pub fn typed_entries(text: &str) -> Result<Vec<Value>, String> {
+    let text = text.trim();
+    if text.starts_with(['{', '[']) || text.starts_with("- ") || text.contains(": ") {
+        match crate::model::yaml::parse(text).map_err(|error| format!("{error} (quote what begins with @ or *)"))? {
+            Value::Array(entries) => Ok(entries),
+            entry => Ok(vec![entry]),
+        }
+    } else if text.contains(' ') || text.contains(',') && !text.contains('{') {
+        Err("give each permission by itself, or a list in brackets".into())
+    } else {
+        Ok(vec![text.into()])
+    }
 }
 
 impl Acl {
@@ -64,11 +96,49 @@ impl Acl {
             Scope::Module(module) => module == "jobs" && rule.is_unlimited(),
             _ => false,
         };
-        Self { sees_everyone: rules.iter().any(opens_all_jobs), perms, rules, problems }
+        let on_some = perms.iter().filter_map(|entry| on_masters(entry)?.ok()).flatten();
+        let on_some = on_some.map(|(glob, entries)| (Glob::new(glob), entries.to_vec())).collect();
+        Self {
+            sees_everyone: rules.iter().any(opens_all_jobs),
+            on_some,
+            by_master: Mutex::default(),
+            perms,
+            rules,
+            problems,
+        }
+    }
+
+    /// The permissions that hold on one master. On `*` those hold that hold on every master.
+    pub fn on(self: &Arc<Self>, master: &MasterName) -> Arc<Self> {
+        if self.on_some.is_empty() {
+            return self.clone();
+        }
+        // To a glob such as `?`, the name `*` is a master like any other.
+        let applies = |glob: &Glob| glob.matches(master) && (!master.is_several() || glob.matches(""));
+        let narrow = || {
+            let own = self.on_some.iter().filter(|(glob, _)| applies(glob)).flat_map(|(_, entries)| entries);
+            Arc::new(Self::new(
+                self.perms.iter().chain(own).filter(|entry| on_masters(entry).is_none()).cloned().collect(),
+            ))
+        };
+        self.by_master.lock().entry(master.clone()).or_insert_with(narrow).clone()
     }
 
     /// The first thing that is wrong, if anything is.
     pub fn validate(perms: &[Value]) -> Result<(), String> {
+        for (glob, entries) in perms.iter().filter_map(on_masters).collect::<Result<Vec<_>, _>>()?.into_iter().flatten()
+        {
+            let nested = entries
+                .iter()
+                .any(|entry| on_masters(entry).is_some())
+                .then(|| format!("{ON_MASTERS} cannot hold another"));
+            let (rules, problems) = parse(entries);
+            let has_own = rules.iter().any(|rule| matches!(rule.scope, Scope::Own(_)));
+            let misplaced = has_own.then(|| "@saltgate covers all masters, so it cannot stand here".to_owned());
+            if let Some(problem) = nested.or(misplaced).or_else(|| problems.first()) {
+                return Err(format!("{ON_MASTERS} {glob}: {problem}"));
+            }
+        }
         parse(perms).1.first().map_or(Ok(()), Err)
     }
 
@@ -77,7 +147,7 @@ impl Acl {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rules.is_empty()
+        self.rules.is_empty() && self.on_some.iter().all(|(_, entries)| entries.is_empty())
     }
 
     pub fn sees_everyone(&self) -> bool {
@@ -92,6 +162,24 @@ impl Acl {
         self.rules.iter().any(|rule| rule.scope == Scope::Events)
     }
 
+    /// Whether any entry is not one of saltgate's own rights.
+    pub fn has_more_than_rights(&self) -> bool {
+        !self.on_some.is_empty() || self.rules.iter().any(|rule| !matches!(rule.scope, Scope::Own(_)))
+    }
+
+    pub fn rights(&self) -> impl Iterator<Item = &String> {
+        self.rules.iter().flat_map(|rule| if let Scope::Own(rights) = &rule.scope { rights.as_slice() } else { &[] })
+    }
+
+    pub fn has(&self, right: Right) -> bool {
+        let name = right.to_string();
+        self.rights().any(|own| *own == name)
+    }
+
+    pub fn may_run(&self, action: &str) -> bool {
+        self.rights().filter_map(|right| right.strip_prefix("run.")).any(|glob| Glob::new(glob).matches(action))
+    }
+
     /// The targets whose minions the user may know of. `None` for all minions.
     pub fn reach(&self) -> Option<Vec<&Target>> {
         let lists_keys = |rule: &Rule| match &rule.scope {
@@ -103,7 +191,7 @@ impl Acl {
         (!all).then(|| self.rules.iter().filter_map(minions_of).collect())
     }
 
-    /// Checks all of a call but its target.
+    /// Checks everything except the call's target.
     pub fn check(&self, call: &Call) -> Result<Pending<'_>, Refusal> {
         let mut needs = Vec::new();
         for invocation in Invocation::all_of(call).map_err(Refusal::Malformed)? {
@@ -114,7 +202,7 @@ impl Acl {
             let why = "no permission covers this function with these arguments";
             needs.push(self.need(invocation.fun.to_owned(), why, |rule| rule.permits(&invocation))?);
         }
-        if let Some(option) = powerful_option(call).filter(|_| call.client == Client::Local) {
+        if let Some(option) = privileged_option(call).filter(|_| call.client == Client::Local) {
             let (what, why) = (format!("{} with {option}", call.fun), "this option needs the permission `.*`");
             let on_minions = |rule: &Rule| matches!(rule.scope, Scope::EveryMinion | Scope::Minions(_));
             needs.push(self.need(what, why, |rule| on_minions(rule) && rule.is_unlimited())?);
@@ -122,42 +210,64 @@ impl Acl {
         Ok(Pending(needs))
     }
 
-    fn need(&self, what: String, why: &'static str, permits: impl Fn(&Rule) -> bool) -> Result<Need<'_>, Refusal> {
+    fn need(
+        &self,
+        what: String,
+        why: &'static str,
+        permits: impl Fn(&Rule) -> bool,
+    ) -> Result<Requirement<'_>, Refusal> {
         let mut rules = Vec::new();
         for rule in self.rules.iter().filter(|rule| permits(rule)) {
             if minions_of(rule).is_none() {
-                return Ok(Need { what, rules: vec![rule] });
+                return Ok(Requirement { what, rules: vec![rule] });
             }
             rules.push(rule);
         }
-        if rules.is_empty() { Err(Refusal::Denied(Denial { what, why })) } else { Ok(Need { what, rules }) }
+        if rules.is_empty() { Err(Refusal::Denied(Denial { what, why })) } else { Ok(Requirement { what, rules }) }
     }
 }
 
 impl<'a> Pending<'a> {
-    /// The targets that [`Pending::settle`] has to know. With none, the call's own target does not matter either.
+    /// The targets that [`Pending::check_minions`] has to know. With none, the call's own target does not matter either.
     pub fn targets(&self) -> Vec<&'a Target> {
         self.0.iter().flat_map(|need| &need.rules).filter_map(|rule| minions_of(rule)).collect()
     }
 
-    /// Gives, for each function, the place of the entry that permits it on all of the minions.
+    /// Gives, for each function, the index of the entry that permits it on all of the minions.
     /// As in Salt, two entries do not add up to cover one target.
-    pub fn settle(self, minions: &BTreeSet<String>, resolved: &Resolved) -> Result<Vec<(String, usize)>, Denial> {
+    pub fn check_minions(
+        self,
+        minions: &BTreeSet<String>,
+        resolved: &Resolved,
+    ) -> Result<Vec<(String, usize)>, Denial> {
         let covers = |rule: &&Rule| {
             minions_of(rule).is_none_or(|target| resolved.get(target).is_some_and(|own| minions.is_subset(own)))
         };
-        let settle = |Need { what, rules }| match rules.into_iter().find(covers) {
+        let check_minions = |Requirement { what, rules }| match rules.into_iter().find(covers) {
             Some(rule) => Ok((what, rule.entry)),
             None => Err(Denial { what, why: "no one permission for it covers all of the target's minions" }),
         };
-        self.0.into_iter().map(settle).collect()
+        self.0.into_iter().map(check_minions).collect()
     }
 }
 
 fn parse(perms: &[Value]) -> (Vec<Rule>, Problems) {
     let mut problems = Problems::default();
-    let rules = perms.iter().enumerate().filter_map(|(entry, value)| Rule::parse(entry, value, &mut problems));
+    let bare = perms.iter().enumerate().filter(|(_, value)| on_masters(value).is_none());
+    let rules = bare.filter_map(|(entry, value)| Rule::parse(entry, value, &mut problems));
     (rules.filter(|rule| !rule.permits_nothing()).collect(), problems)
+}
+
+type OnMasters<'a> = Vec<(&'a str, &'a [Value])>;
+
+/// `None` for any other entry. With a list of functions, `@master` is a runner module of that name, as in Salt.
+fn on_masters(entry: &Value) -> Option<Result<OnMasters<'_>, String>> {
+    let by_glob = entry.as_object().filter(|fields| fields.len() == 1)?.get(ON_MASTERS)?.as_object()?;
+    let wrong = |glob| format!("{ON_MASTERS} {glob}: give a list of permissions");
+    let each = by_glob
+        .iter()
+        .map(|(glob, entries)| Ok((glob.as_str(), entries.as_array().ok_or_else(|| wrong(glob))?.as_slice())));
+    Some(each.collect())
 }
 
 fn minions_of(rule: &Rule) -> Option<&Target> {

@@ -3,15 +3,17 @@
 use serde_json::Value;
 
 use super::invocation::{Arguments, Invocation};
-use crate::model::{
-    Client, Target, TargetType,
-    matcher::{self, PyRegex},
-    python,
+use crate::{
+    model::{Client, Target, TargetType},
+    salt::{
+        matcher::{self, PyRegex},
+        python,
+    },
 };
 
 #[derive(Debug)]
 pub struct Rule {
-    /// Its place in the list.
+    /// Its index in the list.
     pub entry: usize,
     pub scope: Scope,
     /// `None` for every function, as after a bare `@name`.
@@ -28,6 +30,26 @@ pub enum Scope {
     Module(String),
     Returns,
     Events,
+    /// `{'@saltgate': [RIGHT…]}`.
+    Own(Vec<String>),
+}
+
+/// One of saltgate's own rights.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Right {
+    Admin,
+    Approve,
+    Audit,
+}
+
+impl std::fmt::Display for Right {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Admin => "admin",
+            Self::Approve => "approve",
+            Self::Audit => "audit",
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -96,6 +118,7 @@ impl Rule {
             problems.blocked.push(Pattern::Anything);
         }
         let (scope, functions) = match (key.strip_prefix('@'), rest) {
+            (Some("saltgate"), _) => (Scope::own(rest), None),
             (Some(name), _) => (Scope::named(name, rest.is_some()), rest),
             (None, None) => (Ok(Scope::EveryMinion), Some(value)),
             (None, Some(_)) => (Scope::minions(key), rest),
@@ -142,6 +165,18 @@ impl Scope {
         }
     }
 
+    /// saltgate's own rights are names and not patterns, so that `.*` gives none.
+    fn own(rights: Option<&Value>) -> Result<Self, String> {
+        let is_right = |name: &&str| {
+            ["admin", "approve", "audit"].contains(name)
+                || name.strip_prefix("run.").is_some_and(|glob| !glob.is_empty())
+        };
+        let each = rights.map(items).filter(|rights| !rights.is_empty());
+        each.and_then(|each| each.iter().map(|name| name.as_str().filter(is_right).map(str::to_owned)).collect())
+            .map(Self::Own)
+            .ok_or_else(|| "@saltgate takes a list of the rights admin, approve, audit and run.NAME".into())
+    }
+
     fn minions(expression: &str) -> Result<Self, String> {
         if expression == "*" {
             return Ok(Self::EveryMinion);
@@ -164,7 +199,7 @@ impl Function {
     }
 
     fn permits(&self, name: &str, invocation: &Invocation) -> bool {
-        let holds = |limit: &Limit| invocation.readings().iter().all(|arguments| limit.holds(arguments));
+        let holds = |limit: &Limit| invocation.interpretations().iter().all(|arguments| limit.holds(arguments));
         self.name.matches(name) && self.limits.as_ref().is_none_or(|limits| limits.iter().any(holds))
     }
 }
@@ -178,7 +213,7 @@ impl Limit {
             other => Err(format!("the pattern {other} must be a string: put it in quotes")),
         };
         let mut limit = Self { args: Vec::new(), kwargs: Vec::new() };
-        // Salt passes over a misspelt key, and so permits any arguments.
+        // Salt ignores a misspelt key, and so permits any arguments.
         for (key, value) in value.as_object().ok_or_else(wrong)? {
             match (key.as_str(), value) {
                 ("args", Value::Array(args)) => limit.args = args.iter().map(pattern).collect::<Result<_, _>>()?,
@@ -198,7 +233,7 @@ impl Limit {
             pattern.as_ref().is_none_or(|pattern| pattern.matches(&python::text(value)))
         };
         let keyword_fits = |(name, pattern): &(String, Option<Pattern>)| {
-            // Of a keyword given twice each value must fit, so it does not matter which one stands.
+            // If a keyword is repeated, every value must match, so it does not matter which one Salt uses.
             let mut given = arguments.keywords.iter().filter(|(given, _)| given == name).peekable();
             given.peek().is_some() && given.all(|(_, value)| fits(pattern, value))
         };

@@ -37,11 +37,12 @@ fn a_user_gets_the_entries_for_their_name_and_groups_and_else_those_for_anyone()
     let entries = json!({"^filename": "x", "*": ["any"], "ann": ["z", "a"], "dev_?*": ["dev"], "ops%": ["ops", "a"]});
     let perms = |permissive, user, groups: &[&str]| {
         let groups: Vec<_> = groups.iter().map(|group| group.to_string()).collect();
-        json!(Directory::new(entries.as_object().unwrap().clone(), permissive).acl(user, &groups).perms())
+        json!(Directory::of_master(entries.as_object().unwrap().clone(), permissive).acl(user, &groups).perms())
     };
     assert_eq!(perms(false, "ann", &["ops"]), json!(["a", "ops", "z"]));
     assert_eq!(perms(true, "bob", &[]), json!([]));
-    assert_eq!(perms(false, "dev_1", &[]), json!(["dev"]));
+    assert_eq!(perms(false, "dev_1", &[]), json!(["any"]));
+    assert_eq!(Directory::new(entries.as_object().unwrap().clone()).acl("dev_1", &[]).perms(), [json!("dev")]);
     // A user's own name is never a pattern, a group or a setting.
     for name in ["a*", "a.n", "ops%", "ops", "^filename"] {
         assert_eq!(perms(false, name, &["op*"]), json!(["any"]), "{name}");
@@ -63,7 +64,7 @@ fn options_that_run_other_code_need_every_function_on_the_same_minions() {
     let web = Target::new("web*", TargetType::Compound);
     let resolved = Resolved::from([(&web, ["web1".to_owned()].into())]);
     let allows =
-        |call: &Call, minion: &str| acl.check(call).unwrap().settle(&[minion.into()].into(), &resolved).is_ok();
+        |call: &Call, minion: &str| acl.check(call).unwrap().check_minions(&[minion.into()].into(), &resolved).is_ok();
     let plain = call("test.ping", json!([]));
     let (mut with_ret, mut with_executor) = (plain.clone(), plain.clone());
     with_ret.options.ret = "smtp".into();

@@ -1,11 +1,13 @@
-//! Finds a provider's public keys, by discovery.
+//! Requests to a provider: its configuration, its public keys, and those of a sign-on.
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::BoxFuture;
 use jsonwebtoken::{
     DecodingKey,
     jwk::{Jwk, PublicKeyUse},
 };
+use oauth2::{AsyncHttpClient, HttpRequest, HttpResponse};
 use serde::Deserialize;
 use serde_json::Value;
 use url::{Host, Url};
@@ -38,12 +40,16 @@ impl Issuer {
         issuer.trim_end_matches('/') == self.url
     }
 
-    pub async fn keys(&self) -> Result<Vec<Arc<Key>>, String> {
-        let discovery = format!("{}/.well-known/openid-configuration", self.url);
-        let discovery = self.fetch(&discovery).await?;
-        if !discovery["issuer"].as_str().is_some_and(|issuer| self.is(issuer)) {
-            return Err(format!("it calls itself {}, which is not --oidc-issuer", discovery["issuer"]));
+    pub async fn configuration(&self) -> Result<Value, String> {
+        let found = self.fetch(&format!("{}/.well-known/openid-configuration", self.url)).await?;
+        if !found["issuer"].as_str().is_some_and(|issuer| self.is(issuer)) {
+            return Err(format!("it calls itself {}, which is not --oidc-issuer", found["issuer"]));
         }
+        Ok(found)
+    }
+
+    pub async fn keys(&self) -> Result<Vec<Arc<Key>>, String> {
+        let discovery = self.configuration().await?;
         let set = self.fetch(discovery["jwks_uri"].as_str().ok_or("its configuration has no jwks_uri")?).await?;
         let key = |entry: &Value| {
             let jwk = Jwk::deserialize(entry).ok()?;
@@ -56,23 +62,44 @@ impl Issuer {
     }
 
     async fn fetch(&self, url: &str) -> Result<Value, String> {
-        let mut response = self.client.get(safe_url(url)?).send().await.map_err(|error| causes(&error))?;
+        let response = self.client.get(safe_url(url)?).send().await.map_err(|error| causes(&error))?;
         if !response.status().is_success() {
             return Err(format!("{url} answers {}", response.status()));
         }
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| causes(&error))? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_DOCUMENT_BYTES {
-                return Err(format!("{url} gives more than {MAX_DOCUMENT_BYTES} bytes"));
-            }
-        }
-        serde_json::from_slice(&body).map_err(|error| format!("{url} gives no JSON: {error}"))
+        serde_json::from_slice(&body_of(response).await?).map_err(|error| format!("{url} gives no JSON: {error}"))
     }
 }
 
+/// The crate's own client would bring a second version of reqwest.
+impl<'c> AsyncHttpClient<'c> for Issuer {
+    type Error = std::io::Error;
+    type Future = BoxFuture<'c, Result<HttpResponse, Self::Error>>;
+
+    fn call(&'c self, request: HttpRequest) -> Self::Future {
+        Box::pin(async move {
+            let request = request.try_into().map_err(Self::Error::other)?;
+            let response = self.client.execute(request).await.map_err(|error| Self::Error::other(causes(&error)))?;
+            let (status, headers) = (response.status(), response.headers().clone());
+            let mut whole = HttpResponse::new(body_of(response).await.map_err(Self::Error::other)?);
+            (*whole.status_mut(), *whole.headers_mut()) = (status, headers);
+            Ok(whole)
+        })
+    }
+}
+
+async fn body_of(mut response: reqwest::Response) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| causes(&error))? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_DOCUMENT_BYTES {
+            return Err(format!("{} gives more than {MAX_DOCUMENT_BYTES} bytes", response.url()));
+        }
+    }
+    Ok(body)
+}
+
 /// Whoever can change the keys on their way here can log in as anyone.
-fn safe_url(text: &str) -> Result<Url, String> {
+pub fn safe_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| url.scheme() == "https" || url.scheme() == "http" && is_loopback(url));
     url.ok_or_else(|| format!("{text:?} must be an https URL, or an http one on loopback"))
 }

@@ -1,45 +1,49 @@
-//! Bearer tokens of an OpenID Connect provider.
+//! An OpenID Connect provider: its bearer tokens, and sign-ons there.
 
 mod issuer;
+mod sign_on;
+mod token;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use self::issuer::{Issuer, Key};
+pub use self::sign_on::{Callback, Invitation, Progress};
+use self::{
+    issuer::{Issuer, Key},
+    token::Token,
+};
 use super::{
     AuthError, Directory,
+    cache::AuthCache,
     keyring::fingerprint,
-    mirror::Mirror,
     principal::{Basis, Grant, Signer},
 };
 use crate::{
     config::{AuthSettings, ConfigError},
-    model::{Map, Timestamp, User, yaml},
+    model::{Secret, Timestamp, User, yaml},
 };
 
 /// The eauth of the provider's users.
 pub const OIDC: &str = "oidc";
 /// How long a key that the provider has withdrawn may go on working.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
-/// Tokens that name unknown keys have the provider asked no more often than this.
+/// The least time between two fetches, however many tokens name unknown keys.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 /// How far the provider's clock may be ahead.
-const NOT_BEFORE_LEEWAY_SECS: u64 = 60;
+const NOT_BEFORE_LEEWAY: Duration = Duration::from_secs(60);
 
 pub struct Provider {
     issuer: Issuer,
-    audience: String,
-    user_claim: String,
-    groups_claim: String,
-    directory: Directory,
+    client_secret: Option<Secret>,
+    settings: AuthSettings,
+    directory: RwLock<Arc<Directory>>,
     keys: RwLock<Vec<Arc<Key>>>,
     /// When the last fetch ended, and how.
     fetched: Mutex<Option<(Instant, Result<(), String>)>>,
-    mirror: Arc<Mirror>,
+    cache: Arc<AuthCache>,
 }
 
 /// Reads the file of `--oidc-acl`.
@@ -50,18 +54,30 @@ pub fn read_oidc_acl(path: &Path) -> Result<Directory, ConfigError> {
         return Err(problem("it must map users, and groups with a final %, to lists of permissions".into()));
     };
     Directory::validate(&entries).map_err(problem)?;
-    Ok(Directory::new(entries, false))
+    Ok(Directory::new(entries))
 }
 
-/// The issuer, the audience and the permissions. `None` if OIDC is not set up.
-fn read_settings(settings: &AuthSettings) -> Result<Option<(Issuer, String, Directory)>, ConfigError> {
-    match (&settings.oidc_issuer, &settings.oidc_audience, &settings.oidc_acl) {
-        (Some(issuer), Some(audience), Some(acl)) => {
+/// The issuer, the client's secret and the permissions. `None` if OIDC is not set up.
+fn read_settings(settings: &AuthSettings) -> Result<Option<(Issuer, Option<Secret>, Directory)>, ConfigError> {
+    let read_secret = |path: &Path| {
+        let unreadable = |error| ConfigError(format!("--oidc-client-secret-file {}: {error}", path.display()));
+        std::fs::read_to_string(path).map(|text| text.trim_start_matches('\u{feff}').trim().into()).map_err(unreadable)
+    };
+    match (
+        &settings.oidc_issuer,
+        settings.oidc_audience.as_ref().or(settings.oidc_client_id.as_ref()),
+        &settings.oidc_acl,
+    ) {
+        (Some(issuer), Some(_), Some(acl)) => {
             let issuer = Issuer::new(issuer).map_err(|why| ConfigError(format!("--oidc-issuer: {why}")))?;
-            Ok(Some((issuer, audience.clone(), read_oidc_acl(acl)?)))
+            let secret = settings.oidc_client_secret_file.as_deref().map(read_secret).transpose()?;
+            Ok(Some((issuer, secret, read_oidc_acl(acl)?)))
         }
         (None, None, None) => Ok(None),
-        _ => Err(ConfigError("give --oidc-issuer, --oidc-audience and --oidc-acl together".into())),
+        _ => Err(ConfigError(
+            "give --oidc-issuer, --oidc-audience and --oidc-acl together; --oidc-client-id can stand for the audience"
+                .into(),
+        )),
     }
 }
 
@@ -76,75 +92,92 @@ pub async fn check_oidc(settings: &AuthSettings) -> Result<Option<String>, Strin
 
 impl Provider {
     /// It does not ask the provider yet, so saltgate starts while that is down.
-    pub fn new(settings: &AuthSettings, mirror: Arc<Mirror>) -> Result<Option<Self>, ConfigError> {
-        let Some((issuer, audience, directory)) = read_settings(settings)? else { return Ok(None) };
+    pub fn new(settings: &AuthSettings, cache: Arc<AuthCache>) -> Result<Option<Self>, ConfigError> {
+        let Some((issuer, client_secret, directory)) = read_settings(settings)? else { return Ok(None) };
+        let (keys, fetched) = Default::default();
         Ok(Some(Self {
             issuer,
-            audience,
-            user_claim: settings.oidc_user_claim.clone(),
-            groups_claim: settings.oidc_groups_claim.clone(),
-            directory,
-            keys: RwLock::default(),
-            fetched: Mutex::default(),
-            mirror,
+            client_secret,
+            settings: settings.clone(),
+            directory: RwLock::new(directory.into()),
+            keys,
+            fetched,
+            cache,
         }))
     }
 
-    pub fn directory(&self) -> &Directory {
-        &self.directory
+    /// `None` without single sign-on.
+    pub fn sign_on_host(&self) -> Option<String> {
+        let issuer = self.settings.oidc_client_id.as_ref().and(self.settings.oidc_issuer.as_ref())?;
+        url::Url::parse(issuer).ok()?.host_str().map(str::to_owned)
     }
 
-    pub(super) async fn read(&self, header: &Header, token: &str) -> Result<Grant, AuthError> {
-        let unchecked = jsonwebtoken::dangerous::insecure_decode_claims::<Map>(token).unwrap_or_default();
-        let is_ours = unchecked.get("iss").and_then(Value::as_str).is_some_and(|issuer| self.issuer.is(issuer));
-        if !is_ours || header.alg.family() == AlgorithmFamily::Hmac || header.crit.is_some() {
-            return Err(AuthError::TokenInvalid);
-        }
-        let mut verified = self.verify(header, token);
-        let is_known = header.kid.is_some() && self.keys.read().iter().any(|key| key.id == header.kid);
-        if verified.is_none() && !is_known {
-            self.refresh().await.map_err(AuthError::Provider)?;
-            verified = self.verify(header, token);
-        }
-        let (key, claims) = verified.ok_or(AuthError::TokenInvalid)?;
+    pub fn directory(&self) -> Arc<Directory> {
+        self.directory.read().clone()
+    }
 
-        let time = |name: &str| claims.get(name)?.as_f64().map(|secs| Timestamp::from_micros((secs * 1e6) as i64));
-        let name = claim(&claims, &self.user_claim).and_then(Value::as_str).filter(|name| !name.is_empty());
-        // Some providers let a user type in any address.
-        let unverified = self.user_claim == "email" && claims.get("email_verified") == Some(&Value::Bool(false));
-        let user = User::new(OIDC, name.filter(|_| !unverified).ok_or(AuthError::TokenInvalid)?);
-        let groups: Vec<String> = match claim(&claims, &self.groups_claim) {
+    /// Reads the file of permissions again, and blocks. After an error the old ones hold.
+    pub(super) fn reload(&self) -> Result<(), ConfigError> {
+        if let Some(path) = &self.settings.oidc_acl {
+            *self.directory.write() = read_oidc_acl(path)?.into();
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read(&self, text: &str) -> Result<Grant, AuthError> {
+        let AuthSettings { oidc_audience, oidc_trusted_clients, .. } = &self.settings;
+        let token =
+            Token::parse(text).filter(|token| self.accepts(token, oidc_audience.as_deref(), oidc_trusted_clients));
+        self.grant_of(&token.ok_or(AuthError::TokenInvalid)?).await
+    }
+
+    /// Checks the signature.
+    async fn grant_of(&self, token: &Token<'_>) -> Result<Grant, AuthError> {
+        let (mut key, key_id) = (self.signer_of(token), &token.header.kid);
+        let is_known = key_id.is_some() && self.keys.read().iter().any(|key| key.id == *key_id);
+        if key.is_none() && !is_known {
+            self.refresh().await.map_err(AuthError::Provider)?;
+            key = self.signer_of(token);
+        }
+        let key = key.ok_or(AuthError::TokenInvalid)?;
+
+        let name = token.claim(&self.settings.oidc_user_claim).and_then(Value::as_str).filter(|name| !name.is_empty());
+        let user = User::new(OIDC, name.ok_or(AuthError::TokenInvalid)?);
+        let groups: Vec<String> = match token.claim(&self.settings.oidc_groups_claim) {
             Some(Value::Array(groups)) => groups.iter().filter_map(Value::as_str).map(String::from).collect(),
             Some(Value::String(group)) => vec![group.clone()],
             _ => Vec::new(),
         };
-        let acl = self.directory.acl(&user.name, &groups);
-        // One content can have several valid signatures, so a logout goes by the content.
-        let content = token.rsplit_once('.').map_or(token, |(content, _)| content);
+        let directory = self.directory();
+        let acl = directory.acl(&user.name, &groups);
         Ok(Grant {
-            issued_at: time("iat").unwrap_or_else(Timestamp::now),
-            expires_at: Some(time("exp").ok_or(AuthError::TokenInvalid)?),
-            session: Some(fingerprint(content)),
+            issued_at: token.time("iat").unwrap_or_else(Timestamp::now),
+            expires_at: Some(token.time("exp").ok_or(AuthError::TokenInvalid)?),
+            // One content can have several valid signatures, so a logout goes by the content.
+            session: Some(fingerprint(token.signed_part)),
             signer: Some(Signer::Provider(key.fingerprint.clone())),
-            ..Grant::new(user, acl, Basis::Groups(self.directory.known_groups(&groups)))
+            ..Grant::new(user, acl, Basis::Groups(directory.known_groups(&groups)))
         })
     }
 
-    /// Checks the signature, the audience and `nbf`.
-    fn verify(&self, header: &Header, token: &str) -> Option<(Arc<Key>, Map)> {
-        let mut validation = Validation::new(header.alg);
-        validation.set_audience(&[&self.audience]);
-        validation.set_required_spec_claims(&["exp", "aud"]);
-        (validation.validate_exp, validation.validate_nbf, validation.leeway) = (false, true, NOT_BEFORE_LEEWAY_SECS);
-        let fits = |key: &&Arc<Key>| {
-            key.public.family() == header.alg.family() && (header.kid.is_none() || key.id == header.kid)
-        };
-        self.keys.read().iter().filter(fits).find_map(|key| {
-            jsonwebtoken::decode(token, &key.public, &validation).ok().map(|token| (key.clone(), token.claims))
-        })
+    /// Checks all but the signature and the expiry.
+    fn accepts(&self, token: &Token, audience: Option<&str>, trusted_clients: &[String]) -> bool {
+        let has_begun = !token.claims.contains_key("nbf")
+            || token.time("nbf").is_some_and(|start| start <= Timestamp::now() + NOT_BEFORE_LEEWAY);
+        token.claim("iss").and_then(Value::as_str).is_some_and(|issuer| self.issuer.is(issuer))
+            && has_begun
+            && token.is_credential()
+            && audience.is_some_and(|audience| token.is_for(audience, trusted_clients))
+            // Some providers let a user type in any address.
+            && (self.settings.oidc_user_claim != "email" || token.has_verified_email())
     }
 
-    /// Keeps the keys fresh, for as long as it is polled. While the provider is down, the last ones stand.
+    fn signer_of(&self, token: &Token) -> Option<Arc<Key>> {
+        let is_named = |key: &Key| token.header.kid.is_none() || key.id == token.header.kid;
+        self.keys.read().iter().find(|key| is_named(key) && token.is_signed_by(&key.public)).cloned()
+    }
+
+    /// Refreshes the keys forever. While the provider is down, the last ones stay in use.
     pub async fn follow(&self) {
         loop {
             if let Err(error) = self.refresh().await {
@@ -163,11 +196,11 @@ impl Provider {
             Some((ended, _)) => tokio::time::sleep_until(*ended + MIN_FETCH_INTERVAL).await,
             None => {}
         }
-        // This stands if the caller hangs up, so that hanging up is no way to have the provider asked more often.
+        // Recorded first, so that a caller cannot get around the interval by disconnecting.
         *fetched = Some((Instant::now(), Err("the request for its keys was cut short".into())));
         let outcome = self.issuer.keys().await.map(|keys| {
             *self.keys.write() = keys.clone();
-            self.mirror.end_where(|grant| match &grant.signer {
+            self.cache.revoke_where(|grant| match &grant.signer {
                 Some(Signer::Provider(signer)) => !keys.iter().any(|key| key.fingerprint == *signer),
                 _ => false,
             });
@@ -175,13 +208,4 @@ impl Provider {
         *fetched = Some((Instant::now(), outcome.clone()));
         outcome
     }
-}
-
-/// A claim by its whole name, which may be a URL, or else by a path such as `realm_access.roles`.
-fn claim<'a>(claims: &'a Map, name: &str) -> Option<&'a Value> {
-    claims.get(name).or_else(|| {
-        let mut path = name.split('.');
-        let first = claims.get(path.next()?)?;
-        path.try_fold(first, |value, key| value.get(key))
-    })
 }

@@ -6,44 +6,44 @@ use serde_json::Value;
 
 use super::Finding;
 use crate::{
-    bus::Inlet,
     engine::{
-        Engine, Link,
+        Health, Link,
         salt::{MasterConfig, SaltEngine},
     },
+    events::EventSender,
     http::Server,
     tasks::Tasks,
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn listen_address(address: SocketAddr, is_tls: bool, is_running: bool) -> Finding {
     let Err(error) = Server::bind(address, None) else { return Ok(format!("{address} is free")) };
     if error.kind() != ErrorKind::AddrInUse {
         return Err(format!("cannot listen on {address}: {error}; choose another address with --listen"));
     }
-    // Nothing is sent but the question, and the certificate is for a name.
+    // The certificate is not verified: it is for a name, not this address, and nothing secret is sent.
     let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
     let url = format!("http{}://{address}/healthz", if is_tls { "s" } else { "" });
-    let health = async { client.timeout(PATIENCE).build()?.get(url).send().await?.json::<Value>().await };
+    let health = async { client.timeout(TIMEOUT).build()?.get(url).send().await?.json::<Value>().await };
     if is_running && health.await.is_ok_and(|health| health["status"] == "ok") {
         return Ok(format!("{address} is served by the running saltgate"));
     }
     Err(format!("{address} is in use: stop what listens there, such as salt-api, or choose another with --listen"))
 }
 
-/// Its request port, and its event socket.
+/// Checks the master's request port and its event socket.
 pub async fn master(config: Arc<MasterConfig>) -> (Finding, Finding) {
-    let (tasks, (inlet, _events)) = (Tasks::default(), Inlet::new());
-    let engine = SaltEngine::start(config, inlet, &tasks);
+    let (tasks, (sender, _events)) = (Tasks::default(), EventSender::new());
+    let engine = SaltEngine::start(config, sender, &tasks);
     let mut link = engine.link();
-    let heard = async { drop(tokio::time::timeout(PATIENCE / 2, link.wait_for(|link| *link == Link::Up)).await) };
+    let heard = async { drop(tokio::time::timeout(TIMEOUT / 2, link.wait_for(|link| *link == Link::Up)).await) };
     let (pinged, ()) = tokio::join!(engine.ping(), heard);
     let events = match link.borrow().clone() {
         Link::Up => Ok("it can be read".into()),
         Link::Down(why) => Err(format!("{why}; start salt-master, and run saltgate on its host and as its user")),
     };
-    tasks.stop(PATIENCE).await;
+    tasks.stop(TIMEOUT).await;
     (pinged.map(|()| "it answers".into()).map_err(|error| format!("{error}; start salt-master")), events)
 }
 

@@ -6,10 +6,10 @@ use rustix::fs::{Access, access};
 
 use super::Finding;
 use crate::{
-    auth::Keyring,
-    bus::ipc,
+    auth::{Admin, Keyring},
     config::{IpcAddress, Places},
     db::{self, Db},
+    events::ipc,
     returner,
 };
 
@@ -47,7 +47,7 @@ pub async fn connect(places: &Places) -> Result<Option<Db>, String> {
     db.map(Some).map_err(|error| format!("{error}; see to the server, or to --database"))
 }
 
-/// SQLite then removes the files that it keeps beside an open database.
+/// Closing makes SQLite remove its `-wal` and `-shm` files.
 pub async fn close(db: Option<Db>) {
     if let Some(Db::Sqlite { reader, writer }) = db {
         reader.close().await;
@@ -88,7 +88,7 @@ pub async fn secret_file(path: &Path, db: Option<&Db>) -> Finding {
         (true, _) => {
             let keyring = Keyring::open(path).map_err(|error| error.to_string())?;
             let Some(db) = set_up else { return Ok(format!("{} can be used", path.display())) };
-            keyring.verify(db).await.map_err(|error| error.to_string())?;
+            Admin::new(db.clone()).check_secret_file(&keyring).await.map_err(|error| error.to_string())?;
             Ok(format!("{} is the database's own", path.display()))
         }
     }
@@ -104,7 +104,7 @@ pub async fn returner(url: &str, keep_jobs: Option<Duration>) -> Finding {
 }
 
 pub async fn bus_socket(address: &IpcAddress, is_running: bool) -> Finding {
-    /// The room for a path in a socket's address.
+    /// The longest path that a Unix socket can have.
     const MAX_PATH: usize = 107;
     let free = match address {
         _ if ipc::connect(address).await.is_ok() => match is_running {

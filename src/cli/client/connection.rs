@@ -17,6 +17,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{Failure, output::printable};
+use crate::model::big_integers::{self, Syntax};
 
 /// The exit status when the gateway cannot be reached, or cannot say how a call went.
 const NO_ANSWER: u8 = 3;
@@ -27,11 +28,11 @@ const RECONNECT_FOR: Duration = Duration::from_secs(60);
 pub struct Options {
     /// The gateway [default: that of the last login, else http://127.0.0.1:8000]
     #[arg(long, env = "SALTGATE_URL", value_name = "URL", global = true)]
-    url: Option<Url>,
+    pub url: Option<Url>,
 
     /// Trust this certificate authority, in PEM, beside the system's
     #[arg(long, env = "SALTGATE_CA_CERT", value_name = "FILE", global = true)]
-    ca_cert: Option<PathBuf>,
+    pub ca_cert: Option<PathBuf>,
 
     /// Print the gateway's JSON, and nothing else
     #[arg(long, global = true)]
@@ -49,6 +50,11 @@ struct Session {
 fn session_file() -> Option<PathBuf> {
     let from = |variable| std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
     Some(from("XDG_CONFIG_HOME").or_else(|| Some(from("HOME")?.join(".config")))?.join("saltgate/session.json"))
+}
+
+/// Big integers are marked, and `print` writes them as numbers again.
+fn parse(json: &str) -> serde_json::Result<Value> {
+    serde_json::from_str(&big_integers::mark(json, Syntax::Json))
 }
 
 pub struct Connection {
@@ -89,6 +95,10 @@ impl Connection {
         &self.url
     }
 
+    pub fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
     pub fn save(&self, token: Option<String>) -> Result<(), Failure> {
         let path = session_file()
             .ok_or_else(|| Failure::usage("set HOME or XDG_CONFIG_HOME, so that the token can be kept"))?;
@@ -124,17 +134,74 @@ impl Connection {
         self.send(self.request(Method::POST, path).json(body)).await
     }
 
+    pub async fn text(&self, request: RequestBuilder) -> Result<String, Failure> {
+        self.respond(request).await?.text().await.map_err(|error| self.unreachable(&error))
+    }
+
+    /// The `ETag` comes first, without its quotes.
+    pub async fn text_with_etag(&self, request: RequestBuilder) -> Result<(String, String), Failure> {
+        let response = self.respond(request).await?;
+        let tag = response.headers().get(reqwest::header::ETAG).and_then(|tag| tag.to_str().ok()).unwrap_or_default();
+        let tag = tag.trim_start_matches("W/").trim_matches('"').to_owned();
+        Ok((tag, response.text().await.map_err(|error| self.unreachable(&error))?))
+    }
+
     pub async fn send(&self, request: RequestBuilder) -> Result<Value, Failure> {
-        let body = self.respond(request).await?.bytes().await.map_err(|error| self.unreachable(&error))?;
+        let body = self.text(request).await?;
         if body.is_empty() {
             return Ok(Value::Null);
         }
-        serde_json::from_slice(&body)
-            .map_err(|_| Failure::usage(format!("{} does not answer as saltgate does", self.url)))
+        parse(&body).map_err(|_| Failure::usage(format!("{} does not answer as saltgate does", self.url)))
+    }
+
+    /// Prints a reply as it arrives, so that its size does not matter.
+    pub async fn print(&self, request: RequestBuilder) -> Result<(), Failure> {
+        let mut response = self.respond(request).await?;
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
+            if !crate::cli::stdio::write(&chunk) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands over the items of each page of a list, and gives the last page.
+    pub async fn each_page(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+        mut take: impl FnMut(Vec<Value>),
+    ) -> Result<Value, Failure> {
+        let mut cursor = None::<String>;
+        loop {
+            let mut page = self.send(request().query(&[("cursor", &cursor)])).await?;
+            take(page["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
+            cursor = page["next"].as_str().map(str::to_owned);
+            if cursor.is_none() {
+                return Ok(page);
+            }
+        }
+    }
+
+    pub async fn all_items(&self, path: &[&str]) -> Result<Vec<Value>, Failure> {
+        let mut all = Vec::new();
+        self.each_page(|| self.request(Method::GET, path), |items| all.extend(items)).await?;
+        Ok(all)
+    }
+
+    /// `None` if there is nothing at the path.
+    pub async fn find(&self, path: &[&str]) -> Result<Option<Value>, Failure> {
+        let response = self.request(Method::GET, path).send().await.map_err(|error| self.unreachable(&error))?;
+        if response.status() == 404 {
+            return Ok(None);
+        }
+        Ok(Some(self.check(response).await?.json().await.map_err(|error| self.unreachable(&error))?))
     }
 
     async fn respond(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        self.check(request.send().await.map_err(|error| self.unreachable(&error))?).await
+    }
+
+    async fn check(&self, response: Response) -> Result<Response, Failure> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -144,7 +211,7 @@ impl Connection {
             Some("token_missing") => "you are not logged in".to_owned(),
             _ => problem["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.url), printable),
         };
-        if status == 401 && problem["code"] != "invalid_credentials" {
+        if status == 401 && problem["code"] != "invalid_credentials" && problem["code"] != "sign_on_failed" {
             message += "; run `saltgate login`, or set SALTGATE_TOKEN";
         }
         for fault in problem["errors"].as_array().into_iter().flatten() {
@@ -164,13 +231,15 @@ impl Connection {
     }
 
     /// Hands each event of `path/events` to `show`, once, until the job or stack at `path` is over, and gives that.
+    /// A job comes without its results. It starts after the event of `last_id`, unless that is empty.
     pub async fn follow(
         &self,
         path: &[&str],
+        mut last_id: String,
         mut show: impl FnMut(&str, &Value),
         is_over: impl Fn(&Value) -> bool,
     ) -> Result<Value, Failure> {
-        let (mut seen, mut last_id, mut answered) = (HashSet::new(), String::new(), Instant::now());
+        let (mut seen, mut answered) = (HashSet::new(), Instant::now());
         loop {
             let request = self.request(Method::GET, &[path, &["events"]].concat());
             let attempt = async {
@@ -179,7 +248,7 @@ impl Connection {
                     .await?;
                 let mut frames = response.bytes_stream().eventsource();
                 while let Some(Ok(frame)) = frames.next().await {
-                    if let Ok(event) = serde_json::from_str::<Value>(&frame.data)
+                    if let Ok(event) = parse(&frame.data)
                         && seen.insert(frame.id.clone())
                     {
                         show(event["tag"].as_str().unwrap_or_default(), &event["data"]);
@@ -187,7 +256,8 @@ impl Connection {
                     }
                 }
                 answered = Instant::now();
-                self.get(path).await
+                let outline = path.starts_with(&["jobs"]).then_some(false);
+                self.send(self.request(Method::GET, path).query(&[("results", outline)])).await
             };
             match attempt.await {
                 Ok(document) if is_over(&document) => return Ok(document),

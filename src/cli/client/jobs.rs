@@ -1,6 +1,4 @@
-//! `saltgate jobs`, and showing a job as it runs.
-
-use std::collections::HashSet;
+//! `saltgate jobs`.
 
 use reqwest::Method;
 use serde::Serialize;
@@ -9,29 +7,74 @@ use serde_json::{Value, json};
 use super::{
     Failure,
     connection::{Connection, Options},
-    output::{block, print, print_json, print_table, printable, progress, text},
+    follow::{self, Follower, Signals},
+    output::{print_json, print_table, printable, text},
+    past,
+    report::{Format, Report},
+    rollout,
 };
-use crate::model::{Client, JobStatus, JobTag, Origin, Timestamp};
+use crate::model::{Client, JobStatus, Origin, ResultStatus, Timestamp};
+
+const MAX_CALL_CHARS: usize = 60;
 
 #[derive(clap::Args, Debug)]
+#[command(after_help = super::EXIT_STATUS)]
 pub struct Arguments {
     /// Show this job; the exit status tells how it went
     #[arg(conflicts_with = "Filter")]
     jid: Option<String>,
 
     /// Follow the job to its end
-    #[arg(long, requires = "jid")]
+    #[arg(long, requires = "jid", conflicts_with_all = ["cancel", "pause", "reject"])]
     wait: bool,
 
-    /// Stop the job
-    #[arg(long, requires = "jid", conflicts_with = "wait")]
-    cancel: bool,
+    #[command(flatten)]
+    verb: Verb,
+
+    /// Why you approve or reject it
+    #[arg(long, value_name = "TEXT", requires = "decision")]
+    comment: Option<String>,
+
+    /// List the jobs that wait for your approval
+    #[arg(long, conflicts_with_all = ["jid", "Filter"])]
+    approvals: bool,
+
+    #[command(flatten)]
+    options: Options,
 
     #[command(flatten)]
     filter: Filter,
 
     #[command(flatten)]
-    options: Options,
+    format: Format,
+}
+
+/// Each field is named for its route.
+#[derive(clap::Args, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[group(multiple = false, requires = "jid")]
+struct Verb {
+    /// Stop the job
+    #[arg(long)]
+    cancel: bool,
+    /// Let a rollout's running minions finish, and start no more
+    #[arg(long)]
+    pause: bool,
+    /// Go on with a paused rollout
+    #[arg(long)]
+    resume: bool,
+    /// Approve a job that waits for it, or confirm your own preview
+    #[arg(long, groups = ["decision", "Verb"])]
+    approve: bool,
+    /// Reject it
+    #[arg(long, groups = ["decision", "Verb"])]
+    reject: bool,
+    /// Start a new job on the minions where this one did not succeed
+    #[arg(long)]
+    retry: bool,
+    /// As an admin: have a rollout go on by your rights
+    #[arg(long)]
+    take_over: bool,
 }
 
 #[derive(clap::Args, Debug, Serialize)]
@@ -46,50 +89,78 @@ struct Filter {
     /// With this status
     #[arg(long)]
     status: Option<JobStatus>,
-    /// Of this function
+    /// Of this function, or of those that match a glob
     #[arg(long)]
     fun: Option<String>,
-    /// On this minion
+    /// On this minion, or on one that matches a glob
     #[arg(long)]
     minion: Option<String>,
+    /// Where that minion's own result is this; --status is the whole job's
+    #[arg(long, requires = "minion")]
+    result: Option<ResultStatus>,
     /// By this user
     #[arg(long)]
     user: Option<String>,
+    /// On this master
+    #[arg(long, value_name = "NAME")]
+    master: Option<String>,
     /// Of this client
     #[arg(long)]
     client: Option<Client>,
     /// Started there
     #[arg(long)]
     origin: Option<Origin>,
-    /// Started at this time or later
-    #[arg(long, value_name = "TIME")]
+    /// Started at this time or later: a time, today, yesterday, or a time ago such as 2h
+    #[arg(long, value_name = "WHEN", value_parser = past)]
     since: Option<Timestamp>,
     /// Started before this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "WHEN", value_parser = past)]
     until: Option<Timestamp>,
 }
 
-pub async fn run(Arguments { jid, wait, cancel, filter, options }: Arguments) -> Result<(), Failure> {
+pub async fn run(
+    Arguments { jid, wait, verb, comment, approvals, options, filter, format }: Arguments,
+) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    match jid {
-        None => {
-            let page = gateway.send(gateway.request(Method::GET, &["jobs"]).query(&filter)).await?;
-            if options.json {
-                print_json(&page)
-            } else {
-                print_list(&page)
-            }
-            Ok(())
+    let Some(jid) = jid else {
+        let page = if approvals { gateway.get(&["approvals"]).await? } else { search(&gateway, filter).await? };
+        (if options.json { print_json } else { print_list })(&page);
+        return Ok(());
+    };
+    let (follower, verbs) = (Follower { gateway: &gateway, format: &format, as_json: options.json }, json!(verb));
+    let route =
+        verbs.as_object().into_iter().flatten().find(|(_, is_set)| **is_set == true).map(|(name, _)| name.as_str());
+    let (path, body) = (["jobs", &jid, route.unwrap_or_default()], json!({"comment": comment}));
+    let job = match route {
+        _ if verb.retry => return follower.start(gateway.post(&path, &body), !wait).await,
+        Some(_) => gateway.post(&path, &body).await?,
+        None => follow::outline(&gateway, &jid).await?,
+    };
+    if wait {
+        return follower.follow(job, Signals::catch()?).await;
+    } else if options.json || verb.cancel || route.is_none() && job["phase"] != "awaiting_approval" {
+        follower.show(&job, Report::new(&format, &job)).await?;
+    } else {
+        if route.is_none() {
+            rollout::print_request(&gateway, &job).await?;
         }
-        Some(jid) if cancel => {
-            show(&gateway.post(&["jobs", &jid, "cancel"], &json!({})).await?, &HashSet::new(), options.json);
-            Ok(())
-        }
-        Some(jid) if wait => follow(&gateway, gateway.get(&["jobs", &jid]).await?, options.json).await,
-        Some(jid) => {
-            let job = gateway.get(&["jobs", &jid]).await?;
-            show(&job, &HashSet::new(), options.json);
-            outcome(&job)
+        follow::print_summary(&job);
+    }
+    (!options.json).then(|| follow::print_steps(&job));
+    if route.is_some() { Ok(()) } else { follow::outcome(&job) }
+}
+
+/// A search by a glob gives what it has found after a while, and goes on from there.
+async fn search(gateway: &Connection, mut filter: Filter) -> Result<Value, Failure> {
+    let mut found = Vec::new();
+    loop {
+        let mut page = gateway.send(gateway.request(Method::GET, &["jobs"]).query(&filter)).await?;
+        let mut items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+        (filter.limit, filter.cursor) =
+            (filter.limit.saturating_sub(items.len() as u32), page["next"].as_str().map(str::to_owned));
+        found.append(&mut items);
+        if filter.limit == 0 || filter.cursor.is_none() {
+            return Ok(json!({"items": found, "next": filter.cursor}));
         }
     }
 }
@@ -98,59 +169,30 @@ fn print_list(page: &Value) {
     let rows = page["items"].as_array().into_iter().flatten().map(|job| {
         let succeeded = format!("{}/{}", job["counts"]["succeeded"], job["counts"]["total"]);
         let target = if job["tgt"].is_null() { &job["client"] } else { &job["tgt"] };
-        [text(&job["jid"]), text(&job["status"]), succeeded, text(&job["user"]), text(&job["fun"]), text(target)]
+        [text(&job["jid"]), follow::status_of(job), succeeded, text(&job["user"]), call_of(job), text(target)]
     });
     print_table(["JID", "STATUS", "OK", "USER", "FUNCTION", "TARGET"], rows.collect());
 }
 
-/// Prints each return as it comes, and then how the job ended.
-pub async fn follow(gateway: &Connection, mut job: Value, as_json: bool) -> Result<(), Failure> {
-    let mut printed = HashSet::new();
-    if job["status"] == "running" {
-        let jid = text(&job["jid"]);
-        let bar = progress(job["counts"]["total"].as_u64().unwrap_or(1), format!("job {jid}"));
-        let on_event = |tag: &str, data: &Value| {
-            let Some(answer) = JobTag::parse(tag).and_then(|tag| tag.answer(data, Timestamp::default())) else {
-                return;
-            };
-            bar.inc(1);
-            // A trimmed return is whole in the finished job.
-            if !as_json && !answer.provisional && printed.insert(answer.minion.clone()) {
-                let status = if answer.success { "succeeded" } else { "failed" };
-                let result = json!({"status": status, "return": data["return"], "retcode": answer.retcode});
-                bar.suspend(|| print_result(&answer.minion, &result));
-            }
+/// As it could have been typed, and cut to fit a column.
+fn call_of(job: &Value) -> String {
+    fn words(arg: &Value, kwarg: &Value) -> Vec<String> {
+        let word = |value: &Value| match value.as_str() {
+            Some(text) if !text.is_empty() && !text.contains([' ', '\'', '\n']) => text.to_owned(),
+            Some(text) => format!("'{}'", text.replace('\'', "'\\''")),
+            None => value.to_string(),
         };
-        job = gateway.follow(&["jobs", &jid], on_event, |job| job["status"] != "running").await?;
+        let (marked, positional): (Vec<_>, Vec<_>) =
+            arg.as_array().into_iter().flatten().partition(|value| value["__kwarg__"] == true);
+        let keywords = marked.into_iter().chain([kwarg]).filter_map(Value::as_object).flatten();
+        let keywords =
+            keywords.filter(|(name, _)| *name != "__kwarg__").map(|(name, value)| format!("{name}={}", word(value)));
+        positional.into_iter().map(word).chain(keywords).collect()
     }
-    show(&job, &printed, as_json);
-    outcome(&job)
-}
-
-fn show(job: &Value, printed: &HashSet<String>, as_json: bool) {
-    if as_json {
-        return print_json(job);
-    }
-    for (minion, result) in
-        job["results"].as_object().into_iter().flatten().filter(|(minion, _)| !printed.contains(*minion))
-    {
-        print_result(minion, result);
-    }
-    let counts =
-        job["counts"].as_object().into_iter().flatten().filter(|(status, count)| *status != "total" && **count != 0);
-    let counts: Vec<_> = counts.map(|(status, count)| format!("{count} {}", status.replace('_', " "))).collect();
-    eprintln!("job {} {}: {}", text(&job["jid"]), text(&job["status"]), counts.join(", "));
-}
-
-fn print_result(minion: &str, result: &Value) {
-    let minion = printable(minion);
-    print(&match result.get("return") {
-        Some(value) if result["status"] == "succeeded" => format!("{minion}:\n{}", block(value)),
-        Some(value) => format!("{minion}: failed, retcode {}\n{}", result["retcode"], block(value)),
-        None => format!("{minion}: {}", text(&result["status"]).replace('_', " ")),
-    });
-}
-
-fn outcome(job: &Value) -> Result<(), Failure> {
-    if job["status"] == "failed" || job["status"] == "cancelled" { Err(Failure::new("")) } else { Ok(()) }
+    let given = match job["arg"].as_array().filter(|_| job["fun"].is_array()) {
+        Some(each) => Vec::from_iter(each.iter().map(|own| words(own, &Value::Null).join(" "))).join(" , "),
+        None => words(&job["arg"], &job["kwarg"]).join(" "),
+    };
+    let whole = printable(format!("{} {given}", text(&job["fun"]).replace(", ", ",")).trim_end_matches([' ', ',']));
+    console::truncate_str(&whole, MAX_CALL_CHARS, "…").into_owned()
 }

@@ -1,23 +1,37 @@
 //! Prints for a person. What a minion wrote is text, and never a command to the terminal.
 
-use std::io::Write;
-
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
-/// A reader that has had enough, such as `head`, is no failure.
+use crate::model::big_integers;
+
 pub fn print(line: &str) {
-    let _ = writeln!(std::io::stdout(), "{line}");
+    output!("{}", big_integers::restore(line));
 }
 
 pub fn print_json(value: &Value) {
     print(&value.to_string());
 }
 
+pub fn print_yaml(value: &Value) {
+    serde_saphyr::to_string(value)
+        .unwrap_or_else(|_| value.to_string())
+        .lines()
+        .for_each(|line| print(&printable(line)));
+}
+
 pub fn printable(line: &str) -> String {
     line.chars()
         .map(|c| if c.is_control() && c != '\t' { c.escape_default().to_string() } else { c.to_string() })
         .collect()
+}
+
+/// The first few of `count` minions.
+pub fn some_names(names: &[&str], count: usize) -> String {
+    const SHOWN: usize = 4;
+    let shown = if count > SHOWN + 1 { SHOWN.min(names.len()) } else { names.len() };
+    let listed = printable(&names[..shown].join(", "));
+    if count > shown { format!("{listed} and {} more", count - shown) } else { listed }
 }
 
 /// A value on one line.
@@ -39,12 +53,13 @@ pub fn block(value: &Value) -> String {
     whole.lines().map(|line| format!("    {}", printable(line))).collect::<Vec<_>>().join("\n")
 }
 
-pub fn print_table<const N: usize>(heads: [&str; N], mut rows: Vec<[String; N]>) {
-    rows.insert(0, heads.map(str::to_owned));
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+pub fn print_table<'a>(heads: impl IntoIterator<Item = &'a str>, rows: Vec<impl IntoIterator<Item = String>>) {
+    let mut rows: Vec<Vec<_>> = rows.into_iter().map(Vec::from_iter).collect();
+    rows.insert(0, heads.into_iter().map(printable).collect());
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
     for row in rows {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}", width = width.min(48)));
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}", width = width.min(60)));
         print(cells.collect::<Vec<_>>().join("  ").trim_end());
     }
 }

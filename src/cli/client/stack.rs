@@ -1,16 +1,17 @@
 //! `saltgate stack`.
 
-use std::{collections::HashSet, io::Read, path::PathBuf};
+use std::{collections::HashSet, path::PathBuf};
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Failure,
+    Failure, Parameters,
     connection::{Connection, Options},
     output::{block, print, print_json, print_table, progress, text},
+    read_document,
 };
-use crate::model::yaml;
+use crate::model::EventId;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Exit status: 0 complete or under way, 1 failed, 2 wrong or refused, 3 no answer.")]
@@ -37,6 +38,22 @@ enum Action {
         #[arg(long)]
         wait: bool,
     },
+    /// Create a stack, or update it if it is there, and wait for the end
+    Apply {
+        /// Its name [default: the one in the file, else the file's own]
+        name: Option<String>,
+        #[command(flatten)]
+        source: Source,
+        /// Show what it would do, and run nothing
+        #[arg(long)]
+        preview: bool,
+        /// Do not wait
+        #[arg(long = "async")]
+        detach: bool,
+        /// It waits anyway
+        #[arg(long, hide = true, conflicts_with = "detach")]
+        wait: bool,
+    },
     /// Check a template, and give its order of work
     Validate(Source),
     /// List stacks
@@ -44,7 +61,15 @@ enum Action {
     /// Show a stack
     Show(Named),
     /// Delete a stack's resources, in reverse
-    Delete(Named),
+    Delete {
+        #[command(flatten)]
+        named: Named,
+        /// As an admin: run no delete, and leave the resources as they are
+        #[arg(long)]
+        force: bool,
+    },
+    /// As an admin: become a stack's owner
+    TakeOver(Named),
     /// Go on from what failed
     Retry(Named),
 }
@@ -53,9 +78,19 @@ enum Action {
 struct Named {
     /// The stack
     name: String,
+    /// Do nothing unless the stack has this id, as `show` and `list` print it
+    #[arg(long)]
+    id: Option<String>,
     /// Show each resource's progress, to the end
     #[arg(long)]
     wait: bool,
+}
+
+impl Named {
+    async fn send(&self, gateway: &Connection, method: Method, action: Option<&str>) -> Result<Value, Failure> {
+        let path: Vec<_> = ["stacks", &self.name].into_iter().chain(action).collect();
+        gateway.send(gateway.request(method, &path).query(&[("id", &self.id)])).await
+    }
 }
 
 #[derive(clap::Args, Debug)]
@@ -63,37 +98,25 @@ struct Source {
     /// A template, or a whole request with `name` and `template`, in YAML or JSON; - for standard input
     #[arg(short, long)]
     file: PathBuf,
-    /// Set a parameter
-    #[arg(short, long = "parameter", value_name = "KEY=VALUE")]
-    parameters: Vec<String>,
+    #[command(flatten)]
+    parameters: Parameters,
 }
 
 impl Source {
     fn request(&self) -> Result<Value, Failure> {
-        let unusable = |why: &dyn std::fmt::Display| Failure::usage(format!("{}: {why}", self.file.display()));
-        let mut text = String::new();
-        let read = match self.file.to_str() {
-            Some("-") => std::io::stdin().read_to_string(&mut text),
-            _ => std::fs::File::open(&self.file).and_then(|mut file| file.read_to_string(&mut text)),
-        };
-        read.map_err(|error| unusable(&error))?;
-        let document = yaml::parse(&text).map_err(|error| unusable(&error))?;
+        let document = read_document(&self.file)?;
         let mut request = if document.get("template").is_some() { document } else { json!({"template": document}) };
         if !(request["parameters"].is_object() || request["parameters"].is_null()) {
-            return Err(unusable(&"parameters must be a map"));
+            return Err(Failure::usage(format!("{}: parameters must be a map", self.file.display())));
         }
-        for parameter in &self.parameters {
-            let (name, value) =
-                parameter.split_once('=').ok_or_else(|| Failure::usage("write a parameter as KEY=VALUE"))?;
-            // The gateway reads the text by the type that the template declares.
-            request["parameters"][name] = value.into();
-        }
+        self.parameters.put_into(&mut request["parameters"])?;
         Ok(request)
     }
 }
 
 pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
+    let tells_outcome = !matches!(action, Action::TakeOver(_));
     let (mut stack, wait, goal) = match action {
         Action::List => return list(&gateway, options.json).await,
         Action::Validate(source) => return validate(&gateway, &source, options.json).await,
@@ -107,14 +130,25 @@ pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure
             }
             (gateway.post(&["stacks"], &request).await?, wait, Some("CREATE_COMPLETE"))
         }
-        Action::Show(Named { name, wait }) => (gateway.get(&["stacks", &name]).await?, wait, None),
-        Action::Delete(Named { name, wait }) => {
-            (gateway.send(gateway.request(Method::DELETE, &["stacks", &name])).await?, wait, Some("DELETE_COMPLETE"))
+        Action::Apply { name, source, preview, detach, .. } => {
+            let Some(stack) = apply(&gateway, name, &source, preview, options.json).await? else { return Ok(()) };
+            let goal = goal_of(&stack);
+            (stack, !detach, Some(goal))
         }
-        Action::Retry(Named { name, wait }) => {
-            let stack = gateway.post(&["stacks", &name, "retry"], &json!({})).await?;
-            let goal = if text(&stack["status"]).starts_with("DELETE") { "DELETE_COMPLETE" } else { "CREATE_COMPLETE" };
-            (stack, wait, Some(goal))
+        Action::Show(named) => (named.send(&gateway, Method::GET, None).await?, named.wait, None),
+        Action::TakeOver(named) => (named.send(&gateway, Method::POST, Some("take-over")).await?, false, None),
+        Action::Delete { named, force } => {
+            let request = gateway.request(Method::DELETE, &["stacks", &named.name]).query(&[("id", &named.id)]);
+            (
+                gateway.send(request.query(&[("force", force.then_some(true))])).await?,
+                named.wait,
+                Some("DELETE_COMPLETE"),
+            )
+        }
+        Action::Retry(named) => {
+            let stack = named.send(&gateway, Method::POST, Some("retry")).await?;
+            let goal = goal_of(&stack);
+            (stack, named.wait, Some(goal))
         }
     };
     if wait {
@@ -125,31 +159,85 @@ pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure
     } else {
         show(&stack)
     }
-    // A create that someone deleted meanwhile ends as complete too.
+    // If someone deletes the stack during its create, it ends as DELETE_COMPLETE, which is not the goal.
     let status = text(&stack["status"]);
     let has_failed =
         status.ends_with("FAILED") || (status.ends_with("COMPLETE") && goal.is_some_and(|goal| goal != status));
-    if has_failed { Err(Failure::new("")) } else { Ok(()) }
+    if has_failed && tells_outcome { Err(Failure::new("")) } else { Ok(()) }
+}
+
+/// Of what has just begun.
+fn goal_of(stack: &Value) -> &'static str {
+    let status = text(&stack["status"]);
+    ["DELETE_COMPLETE", "UPDATE_COMPLETE"]
+        .into_iter()
+        .find(|goal| status.starts_with(&goal[..6]))
+        .unwrap_or("CREATE_COMPLETE")
+}
+
+/// `None` after a preview.
+async fn apply(
+    gateway: &Connection,
+    name: Option<String>,
+    source: &Source,
+    preview: bool,
+    as_json: bool,
+) -> Result<Option<Value>, Failure> {
+    let mut request = source.request()?;
+    let of_file = || Some(source.file.file_stem().filter(|stem| *stem != "-")?.to_string_lossy().into_owned());
+    let name = name.or_else(|| request["name"].as_str().map(str::to_owned)).or_else(of_file);
+    let name = name.ok_or_else(|| Failure::usage("give the stack a name"))?;
+    request["name"] = name.as_str().into();
+    let plan = match gateway.find(&["stacks", &name]).await?.filter(|stack| stack["status"] != "DELETE_COMPLETE") {
+        Some(stack) => {
+            let update = gateway.request(Method::PUT, &["stacks", &name]).query(&[("id", text(&stack["id"]))]);
+            gateway.send(update.query(&[("preview", preview)]).json(&request)).await?
+        }
+        None if !preview => gateway.post(&["stacks"], &request).await?,
+        None => {
+            gateway.post(&["stacks", "validate"], &request).await?;
+            let resources = request["template"]["resources"].as_object().into_iter().flatten();
+            json!({"changes": Value::from_iter(resources.map(|(name, _)| (name.clone(), "create")))})
+        }
+    };
+    match plan["changes"].as_object() {
+        None => return Ok(Some(plan)),
+        Some(_) if as_json => print_json(&plan),
+        Some(changes) => print_table(
+            ["RESOURCE", "CHANGE"],
+            changes.iter().map(|(name, change)| [text(&json!(name)), text(change)]).collect(),
+        ),
+    }
+    Ok(None)
 }
 
 async fn follow(gateway: &Connection, stack: &Value, quiet: bool) -> Result<Value, Failure> {
     let name = text(&stack["name"]);
     let phase = text(&stack["status"]).replace("IN_PROGRESS", "");
+    // What came before an update or a delete is no news.
+    let (is_update, is_delete) = (phase == "UPDATE_", phase == "DELETE_");
+    let began = stack["updated_at"].as_str().and_then(|time| time.parse().ok()).filter(|_| is_update || is_delete);
+    let after = began.map(|time| EventId::before(time).to_string()).unwrap_or_default();
     let bar =
         progress(stack["resources"].as_object().map_or(0, |resources| resources.len() as u64), format!("stack {name}"));
     let mut done = HashSet::new();
     let on_event = |_: &str, data: &Value| {
         let (status, Some(resource)) = (text(&data["status"]), data["resource"].as_str()) else { return };
-        match status.strip_prefix(&phase) {
+        match status.strip_prefix(&phase).or_else(|| status.strip_prefix("CREATE_").filter(|_| is_update)) {
             Some("COMPLETE" | "FAILED") => done.insert(resource.to_owned()),
             _ => done.remove(resource),
         };
         bar.set_position(done.len() as u64);
         if !quiet {
-            bar.suspend(|| eprintln!("{}: {status}{}", text(&data["resource"]), reason(data)));
+            bar.suspend(|| note!("{}: {status}{}", text(&data["resource"]), reason(data)));
         }
     };
-    gateway.follow(&["stacks", &name], on_event, |stack| !text(&stack["status"]).ends_with("IN_PROGRESS")).await
+    let is_over = |now: &Value| now["id"] != stack["id"] || !text(&now["status"]).ends_with("IN_PROGRESS");
+    let last = gateway.follow(&["stacks", &name], after, on_event, is_over).await?;
+    if last["id"] != stack["id"] {
+        return Err(Failure::new(format!("stack {name} was deleted, and another stack has taken its name")));
+    }
+    Ok(last)
 }
 
 fn reason(of: &Value) -> String {
@@ -158,8 +246,13 @@ fn reason(of: &Value) -> String {
 
 fn show(stack: &Value) {
     print(&format!("{}: {}{}", text(&stack["name"]), text(&stack["status"]), reason(stack)));
+    print(&format!("id: {}", text(&stack["id"])));
     let rows = stack["resources"].as_object().into_iter().flatten().map(|(name, resource)| {
-        [text(&json!(name)), text(&resource["status"]), text(&resource["jid"]), text(&resource["reason"])]
+        let why = match &resource["waiting"] {
+            Value::Null => text(&resource["reason"]),
+            waiting => format!("waits for {} until {}", text(&waiting["tag"]), text(&waiting["deadline"])),
+        };
+        [text(&json!(name)), text(&resource["status"]), text(&resource["jid"]), why]
     });
     print_table(["RESOURCE", "STATUS", "JID", "REASON"], rows.collect());
     if stack["outputs"].as_object().is_some_and(|outputs| !outputs.is_empty()) {
@@ -168,20 +261,13 @@ fn show(stack: &Value) {
 }
 
 async fn list(gateway: &Connection, as_json: bool) -> Result<(), Failure> {
-    let (mut stacks, mut cursor) = (Vec::new(), None);
-    loop {
-        let page = gateway.send(gateway.request(Method::GET, &["stacks"]).query(&[("cursor", &cursor)])).await?;
-        stacks.extend(page["items"].as_array().cloned().unwrap_or_default());
-        cursor = page["next"].as_str().map(str::to_owned);
-        if cursor.is_none() {
-            break;
-        }
-    }
+    let stacks = gateway.all_items(&["stacks"]).await?;
     if as_json {
         print_json(&json!({"items": stacks, "next": null}));
     } else {
-        let rows = stacks.iter().map(|stack| ["name", "status", "user", "updated_at"].map(|field| text(&stack[field])));
-        print_table(["NAME", "STATUS", "USER", "UPDATED"], rows.collect());
+        let rows =
+            stacks.iter().map(|stack| ["name", "status", "user", "updated_at", "id"].map(|field| text(&stack[field])));
+        print_table(["NAME", "STATUS", "USER", "UPDATED", "ID"], rows.collect());
     }
     Ok(())
 }

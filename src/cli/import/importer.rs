@@ -5,10 +5,13 @@ use std::{collections::HashSet, fmt::Display, mem::take, sync::Arc, time::Durati
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
-    bus::redact,
     cli::Failure,
-    model::{End, Event, Jid, JobTag, Json, RawEvent, Stage, Timestamp},
+    db::Db,
+    events::Redactor,
+    fleet,
+    model::{End, Event, Jid, Json, RawEvent, Timestamp, big_integers},
     returner::{Record, Returner},
+    salt::{JobTag, Stage},
 };
 
 const BATCH_RECORDS: usize = 2_000;
@@ -17,15 +20,17 @@ const BATCH_BYTES: usize = 4 << 20;
 pub struct Importer {
     pub progress: ProgressBar,
     store: Arc<dyn Returner>,
+    db: Db,
     /// Retention removes the jobs that ended before this.
     kept_from: Option<Timestamp>,
     batch: Vec<Record>,
     batch_bytes: usize,
-    tally: Tally,
+    redactor: Redactor,
+    totals: Totals,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     jobs: usize,
     known: usize,
     returns: usize,
@@ -35,57 +40,61 @@ struct Tally {
 }
 
 impl Importer {
-    pub fn new(store: Arc<dyn Returner>, keep_jobs: Option<Duration>) -> Self {
+    pub fn new(store: Arc<dyn Returner>, db: Db, keep_jobs: Option<Duration>, redactor: Redactor) -> Self {
         let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
         Self {
             progress: ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
             store,
+            db,
+            redactor,
             kept_from: keep_jobs.map(|keep| Timestamp::now() - keep),
             batch: Vec::new(),
             batch_bytes: 0,
-            tally: Tally::default(),
+            totals: Totals::default(),
         }
     }
 
     pub fn skip(&mut self, damage: impl Display) {
-        self.tally.damaged += 1;
+        self.totals.damaged += 1;
         // The entry's name is not saltgate's text, and may hold a terminal's escapes.
         let damage: String = damage.to_string().chars().map(|c| if c.is_control() { '?' } else { c }).collect();
-        self.progress.suspend(|| eprintln!("skipped: {damage}"));
+        self.progress.suspend(|| note!("skipped: {damage}"));
     }
 
     /// Takes the `new` event and the returns of one job. It ends with the last of them.
     pub async fn add_job(&mut self, events: Vec<RawEvent>) -> Result<(), Failure> {
         let mut last = None::<(Jid, Timestamp)>;
         for mut event in events {
-            redact(&mut event);
+            self.redactor.event(&mut event);
+            big_integers::keep_only_in("return", &mut event.data);
             let Some(tag) = JobTag::parse(&event.tag).filter(|_| !is_probe(&event)) else { continue };
             let time = event.stamp().unwrap_or_default().max(tag.jid.time());
             if last.is_none() {
                 self.push(Record::Load(Arc::new(tag.load(&event.data))));
             }
             if tag.stage == Stage::New {
-                self.push(Record::Minions { jid: tag.jid.clone(), minions: tag.expected(&event.data) });
+                let (named, missing) = tag.expected(&event.data);
+                self.push(Record::Minions { jid: tag.jid.clone(), minions: [named, missing].concat() });
             } else if let Some(answer) = tag.answer(&event.data, time) {
                 self.push(Record::Return(Arc::new(answer)));
-                self.tally.returns += 1;
+                self.totals.returns += 1;
             }
             last = last.max(Some((tag.jid, time)));
         }
         if let Some((jid, at)) = last {
-            self.tally.jobs += 1;
-            self.tally.too_old += usize::from(Some(at) < self.kept_from);
+            self.totals.jobs += 1;
+            self.totals.too_old += usize::from(Some(at) < self.kept_from);
             self.push(Record::End { jid, end: End { at, cancelled: false } });
         }
         self.flush_if_full().await
     }
 
-    /// `stored_at` stands in for a missing stamp.
+    /// `stored_at` is used if the event has no `_stamp`.
     pub async fn add_event(&mut self, mut event: RawEvent, stored_at: Timestamp) -> Result<(), Failure> {
-        redact(&mut event);
+        self.redactor.event(&mut event);
         let (time, jid) = (event.stamp().unwrap_or(stored_at), JobTag::parse(&event.tag).map(|tag| tag.jid));
         self.push(Record::Event(Arc::new(Event::new(time, event.tag, Json::from(&event.data), jid, None))));
-        self.tally.events += 1;
+        self.totals.events += 1;
         self.flush_if_full().await
     }
 
@@ -103,8 +112,8 @@ impl Importer {
         let mut batch = take(&mut self.batch);
         self.batch_bytes = 0;
         let stored = self.store.summaries(&batch.iter().filter_map(ending).collect::<Vec<_>>()).await?;
-        self.tally.known += stored.len();
-        // A gateway knows better when such a job ended, or that it still runs.
+        self.totals.known += stored.len();
+        // A job that is stored already keeps its own end, or may still be running.
         let stored: HashSet<_> = stored.iter().map(|job| &job.load.jid).collect();
         batch.retain(|record| ending(record).is_none_or(|jid| !stored.contains(&jid)));
         for part in batch.chunks(2 * BATCH_RECORDS) {
@@ -115,11 +124,12 @@ impl Importer {
 
     pub async fn finish(mut self) -> Result<(), Failure> {
         self.flush().await?;
+        fleet::note_import(&self.db).await?;
         self.progress.finish_and_clear();
-        let Tally { jobs, known, returns, events, damaged, too_old } = self.tally;
-        println!("jobs: {jobs} ({known} stored before), returns: {returns}, events: {events}, damaged: {damaged}");
+        let Totals { jobs, known, returns, events, damaged, too_old } = self.totals;
+        output!("jobs: {jobs} ({known} stored before), returns: {returns}, events: {events}, damaged: {damaged}");
         if too_old > 0 {
-            eprintln!("jobs older than --keep-jobs: {too_old}. Raise it, or a running saltgate removes them.");
+            note!("jobs older than --keep-jobs: {too_old}. Raise it, or a running saltgate removes them.");
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use crate::{
     config::Places,
     db::Db,
     engine::salt::{JobCache, MasterConfig},
+    events::Redactor,
     returner,
 };
 
@@ -45,7 +46,7 @@ pub async fn run(Arguments { places, source }: Arguments) -> Result<(), Failure>
         let data_dir = if places.database.is_some() { places.data_dir() } else { places.make_data_dir()? };
         let db = Db::open(places.database.as_deref(), &data_dir).await?;
         let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs()).await?;
-        Ok::<_, Failure>(Importer::new(store, places.keep_jobs()))
+        Ok::<_, Failure>(Importer::new(store, db, places.keep_jobs(), Redactor::new(&places.redact)))
     };
     match source {
         Source::LocalCache { dir } => from_local_cache(job_cache(dir, &places).await?, start().await?).await,

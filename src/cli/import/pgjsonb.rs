@@ -1,4 +1,4 @@
-//! Reads the tables of Salt's `pgjsonb` returner as the events that told of each job.
+//! Reads the tables of Salt's `pgjsonb` returner and rebuilds the events of each job.
 
 use std::{mem::take, str::FromStr, time::Duration};
 
@@ -11,7 +11,11 @@ use super::Importer;
 use crate::{
     cli::Failure,
     db::in_time,
-    model::{Jid, MAX_DEPTH, RawEvent, Timestamp, depth},
+    model::{
+        Jid, MAX_DEPTH, RawEvent, Timestamp,
+        big_integers::{self, Syntax},
+        depth,
+    },
 };
 
 /// Where `pgjsonb` is a minion's own returner, each job that the minion started has this for a jid.
@@ -102,7 +106,7 @@ impl Tables {
             };
             let (jid, data) = match parsed.and_then(|jid| Ok((jid, fields_of(&json, minion.is_some())?))) {
                 Ok(read) => read,
-                // It is named when the events have their turn.
+                // `import_events` reports it later.
                 Err(_) if is_event => continue,
                 Err(damage) => {
                     let of_minion = minion.map(|id| format!(" and id {id}")).unwrap_or_default();
@@ -139,7 +143,7 @@ impl Tables {
 }
 
 fn value_of(json: &str) -> Result<Value, String> {
-    let value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+    let value = serde_json::from_str(&big_integers::mark(json, Syntax::Json)).map_err(|error| error.to_string())?;
     if depth(&value) > MAX_DEPTH { Err(format!("it is nested more than {MAX_DEPTH} deep")) } else { Ok(value) }
 }
 

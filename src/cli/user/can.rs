@@ -2,22 +2,28 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::accounts::database;
 use crate::{
-    auth::{Acl, Admin, AuthError, ExternalAuth, KEY, LOCAL, OIDC, decide, read_oidc_acl},
-    bus::Inlet,
-    cli::Failure,
+    auth::{
+        Acl, Admin, AuthError, ExternalAuth, KEY, LOCAL, OIDC, Subject, decide, narrow, read_oidc_acl, reasons, survey,
+    },
+    cli::{
+        Failure,
+        client::{
+            Connection,
+            output::{print, text},
+        },
+    },
     config::Places,
     engine::{
-        Engine, EngineError,
+        EngineError, Inventory,
         salt::{MasterConfig, SaltEngine},
     },
-    model::{
-        Call, Client, Map, Target, TargetType, User,
-        matcher::{Facts, Matcher},
-    },
+    events::EventSender,
+    model::{Call, Client, Map, MasterName, Target, TargetType, Timestamp, User},
+    salt::matcher::{Facts, Matcher},
     tasks::Tasks,
 };
 
@@ -36,6 +42,9 @@ pub struct Arguments {
     /// A group that the master's eauth or the OIDC provider puts the user in; may be repeated
     #[arg(long = "group", value_name = "GROUP")]
     groups: Vec<String>,
+    /// The name of the master, for permissions under @master and for rules [default: only the permissions for all masters count, and the rules for any]
+    #[arg(long, value_name = "NAME")]
+    master: Option<MasterName>,
     /// How the target is read
     #[arg(long, value_name = "TYPE", default_value = "glob")]
     #[arg(value_parser = |text: &str| serde_json::from_value::<TargetType>(text.into()))]
@@ -49,32 +58,73 @@ pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
     let master = places.salt_config.as_deref().map(MasterConfig::load).transpose()?.map(Arc::new);
     let call = arguments.call()?;
     let (user, acl) = arguments.permissions(places, master.as_deref()).await?;
-    let (inlet, _unread) = Inlet::new();
+    let acl = acl.on(&arguments.master.clone().unwrap_or_else(MasterName::several));
+    let rules = Admin::new(database(places).await?).rules().await?;
+    let (sender, _unread) = EventSender::new();
     // Resolving a target only reads the master's files, so the engine's tasks need not run.
     let tasks = Tasks::default();
     tasks.stopping().cancel();
-    let engine = master.map(|master| SaltEngine::start(master, inlet, &tasks));
-    let resolve = async |target: &Target| match &engine {
-        Some(engine) => engine.resolve(target).await,
-        None => among_the_named(target, &call),
+    let nodegroups = master.as_ref().map(|master| master.nodegroups.clone()).unwrap_or_default();
+    let has_syndics = master.as_ref().is_some_and(|master| master.syndic_wait.is_some());
+    let engine = master.map(|master| SaltEngine::start(master, sender, &tasks));
+    let resolve = async |target: Target| match &engine {
+        Some(engine) => engine.resolve(&target).await,
+        None => among_the_named(&target, &call),
     };
-    match decide(&user, &acl, &call, &resolve).await {
-        Ok(decision) => {
-            println!("yes: {user} may run {}", call.fun);
-            for (what, entry) in decision.entries {
-                println!("  {what} is permitted by {}", acl.perms()[entry]);
-            }
-            if let Some(minions) = decision.minions {
-                println!("  the target means {}", Target::list(minions));
-            }
+    let decision = async {
+        let decision = decide(&user, &acl, &call, &resolve).await?;
+        let only_check = [LOCAL, KEY, OIDC].contains(&user.eauth.as_str());
+        if let Some(minions) = decision.minions.clone().filter(|_| only_check) {
+            narrow(&user, &acl, &call, minions, &nodegroups, &resolve).await?;
+        }
+        let masters = vec![arguments.master.as_ref()];
+        let subject = Subject { user: &user, call: &call, masters, now: Timestamp::now() };
+        let candidates = rules.candidates(&subject);
+        // To find the minions below a syndic would take a ping.
+        let minions = match (candidates.targets(), engine.as_ref().filter(|_| !has_syndics)) {
+            (Some(targets), Some(engine)) => survey(&**engine, &nodegroups, false, &call, targets).await?,
+            _ => None,
+        };
+        let verdict = candidates.judge(&[minions], None).map_err(AuthError::Denied)?;
+        Ok::<_, AuthError>((
+            decision,
+            verdict.batch.map(|(batch, rule)| (batch, format!("the rule {rule}"))),
+            verdict.approvals,
+        ))
+    };
+    match decision.await {
+        Ok((decision, batch, approvals)) => {
+            output!("yes: {user} may run {}", call.fun);
+            reasons(&acl, decision, batch, approvals).iter().for_each(|reason| output!("  {reason}"));
             Ok(())
+        }
+        Err(AuthError::Denied(denied)) => {
+            output!("no: {denied}\n  the permissions of {user} allow it");
+            Err(Failure::new(""))
         }
         Err(AuthError::Engine(error @ EngineError::BadTarget(_))) => Err(Failure::usage(error)),
         Err(refusal) => {
-            println!("no: {refusal}\n  the permissions of {user} are {}", Value::from(acl.perms()));
+            output!("no: {refusal}\n  the permissions of {user} are {}", Value::from(acl.perms()));
             Err(Failure::new(""))
         }
     }
+}
+
+/// Has a gateway decide.
+pub async fn ask(arguments: Arguments, gateway: &Connection) -> Result<(), Failure> {
+    let (Call { client, target, fun, arg, .. }, Arguments { name, eauth, groups, master, tgt_type, .. }) =
+        (arguments.call()?, arguments);
+    let call = json!({"client": client, "master": master, "tgt": target.map(|target| target.tgt), "tgt_type": tgt_type, "fun": fun, "arg": arg});
+    let answer = gateway
+        .post(&["permissions", "check"], &json!({"user": name, "eauth": eauth, "groups": groups, "call": call}))
+        .await?;
+    if answer["allowed"] != true {
+        print(&format!("no: {}\n  the permissions of {name} are {}", text(&answer["reasons"]), answer["perms"]));
+        return Err(Failure::new(""));
+    }
+    print(&format!("yes: {name} may run {fun}"));
+    answer["reasons"].as_array().into_iter().flatten().for_each(|reason| print(&format!("  {}", text(reason))));
+    Ok(())
 }
 
 impl Arguments {
@@ -90,7 +140,7 @@ impl Arguments {
     async fn permissions(&self, places: &Places, master: Option<&MasterConfig>) -> Result<(User, Arc<Acl>), Failure> {
         let (name, external) = (&self.name, ExternalAuth::new(master));
         let admin = async || database(places).await.map(Admin::new);
-        let eauth = match (self.eauth.as_deref(), external.likeliest(name)) {
+        let eauth = match (self.eauth.as_deref(), external.default_eauth_for(name)) {
             (Some(eauth), _) => eauth,
             (None, Some(eauth)) if admin().await?.list(LOCAL).await?.iter().all(|own| own.user.name != *name) => eauth,
             (None, _) => LOCAL,

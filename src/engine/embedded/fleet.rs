@@ -1,6 +1,6 @@
 //! The minions, and which of them a target means.
 
-use std::{io, path::Path, sync::Arc};
+use std::{collections::BTreeMap, io, path::Path, sync::Arc};
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
@@ -10,18 +10,21 @@ use super::{
     keys::{KeyState, Keys},
 };
 use crate::{
-    engine::EngineError,
-    model::{
-        Expression, Map, Target, TargetType,
-        matcher::{Facts, Matcher},
+    engine::{EngineError, MinionRecord},
+    model::{Expression, Target, TargetType},
+    salt::{
+        listed_minions,
+        matcher::{self, Facts, Matcher, TargetError},
     },
 };
 
 pub struct Fleet {
-    /// Sorted. A minion is known by its place here.
+    /// Sorted. Elsewhere a minion is its index in this list.
     ids: Vec<String>,
     /// The same for every minion, but for `id`.
     grains: Value,
+    /// A digest of the grains.
+    stamp: u64,
     pub keys: Keys,
 }
 
@@ -40,7 +43,13 @@ impl Fleet {
             None => vec![grains::host_name()],
         };
         ids.sort_unstable();
-        Ok(Self { ids, grains: grains::collect(), keys: Keys::open(data_dir)? })
+        let grains = grains::collect();
+        Ok(Self {
+            ids,
+            stamp: xxhash_rust::xxh3::xxh3_64(grains.to_string().as_bytes()),
+            grains,
+            keys: Keys::open(data_dir)?,
+        })
     }
 
     pub fn ids(&self) -> &[String] {
@@ -57,18 +66,33 @@ impl Fleet {
         grains
     }
 
-    /// The accepted minions of a target. Names are looked up, so a batch's many small lists stay linear in all.
+    pub fn stamps(&self) -> BTreeMap<String, u64> {
+        self.names(&self.look_up_all().minions).map(|id| (id, self.stamp)).collect()
+    }
+
+    pub fn record(&self, id: &str) -> Option<MinionRecord> {
+        let grains = || self.grains(id).as_object().map(Into::into);
+        self.look_up([id]).missing.is_empty().then(|| MinionRecord { stamp: self.stamp, key: None, grains: grains() })
+    }
+
+    /// The accepted minions of a target. A list is looked up by name, so a batch's many short lists need no scan of the fleet.
     pub async fn select(self: &Arc<Self>, target: &Target) -> Result<Selection, EngineError> {
+        let bad = |error: TargetError| EngineError::BadTarget(error.to_string());
         match (&target.tgt, target.tgt_type) {
             (Expression::List(ids), TargetType::List) => Ok(self.look_up(ids.iter().map(String::as_str))),
-            (Expression::Text(ids), TargetType::List) => Ok(self.look_up(ids.split(',').filter(|id| !id.is_empty()))),
+            (Expression::Text(ids), TargetType::List) => {
+                matcher::check(target).map_err(bad)?;
+                Ok(self.look_up(ids.split(',').filter(|id| !id.is_empty())))
+            }
             (Expression::Text(id), TargetType::Glob) if !id.contains(['*', '?', '[']) => {
                 Ok(Selection { missing: Vec::new(), ..self.look_up([id.as_str()]) })
             }
-            (Expression::Text(all), TargetType::Glob) if all == "*" => self.scan(target),
+            (Expression::Text(all), TargetType::Glob) if all == "*" => Ok(self.look_up_all()),
             _ => {
-                let (fleet, target) = (self.clone(), target.clone());
-                tokio::task::spawn_blocking(move || fleet.scan(&target)).await.map_err(|_| super::stopping())?
+                let fleet = self.clone();
+                let found = matcher::evaluate(target.clone(), move |matcher| fleet.scan(matcher)).await.map_err(bad)?;
+                let missing = self.look_up(listed_minions(target).iter().map(String::as_str)).missing;
+                Ok(Selection { missing, ..found? })
             }
         }
     }
@@ -84,8 +108,13 @@ impl Fleet {
         selection
     }
 
-    fn scan(&self, target: &Target) -> Result<Selection, EngineError> {
-        let matcher = Matcher::new(target, &Map::new()).map_err(|error| EngineError::BadTarget(error.to_string()))?;
+    fn look_up_all(&self) -> Selection {
+        let keys = self.keys.states();
+        let accepted = (0..self.ids.len()).filter(|&minion| keys.of(&self.ids[minion]) == KeyState::Accepted);
+        Selection { minions: accepted.collect(), missing: Vec::new() }
+    }
+
+    fn scan(&self, matcher: &Matcher) -> Result<Selection, EngineError> {
         let (keys, pillar, mut selection) = (self.keys.states(), json!({}), Selection::default());
         let mut grains = matcher.needs_data().then(|| self.grains.clone());
         for (minion, id) in self.ids.iter().enumerate().filter(|(_, id)| keys.of(id) == KeyState::Accepted) {

@@ -1,13 +1,13 @@
-//! What an entry in a table of functions is made of, and how a function fails.
+//! The definition of a function, and the ways in which one fails.
 
 use std::{io, time::Duration};
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use crate::model::{
-    Map,
-    python::{self, Arguments, BindError},
+use crate::{
+    model::Map,
+    salt::python::{self, Arguments, BindError},
 };
 
 /// The most that a command's output, or a file, brings into a return: Salt's own `max_event_size`.
@@ -39,11 +39,11 @@ pub fn ok(value: impl Into<Value>) -> Outcome {
 }
 
 /// For a function that has nothing to wait for.
-pub fn at_once<'a>(outcome: Outcome) -> BoxFuture<'a, Outcome> {
+pub fn ready<'a>(outcome: Outcome) -> BoxFuture<'a, Outcome> {
     Box::pin(std::future::ready(outcome))
 }
 
-/// Each is one of Salt's kinds of exception, which a minion words differently.
+/// Salt's kinds of exception. A minion reports each in its own words.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error("TypeError: {0}")]
@@ -70,7 +70,7 @@ impl Failure {
         Self::Exception { kind, message: message.to_string() }
     }
 
-    /// In Python's words.
+    /// An I/O error, with the exception and the message that Python has for it.
     pub fn os(error: &io::Error, path: &str) -> Self {
         let kind = match error.kind() {
             io::ErrorKind::NotFound => "FileNotFoundError",
@@ -86,7 +86,7 @@ impl Failure {
         Self::exception(kind, format!("{number}{reason}: {}", python::quoted(path)))
     }
 
-    /// To ignore an option such as `runas` would do something other than what was asked.
+    /// An option such as `runas` is refused, since ignoring it would do something that was not asked for.
     pub fn not_offered(option: &str) -> Self {
         Self::Invocation(format!("the embedded engine does not offer the option '{option}'"))
     }

@@ -12,7 +12,7 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Blocks. What the host does not tell is empty.
+/// Blocks. A grain that cannot be read is empty.
 pub fn collect() -> Value {
     let (system, name) = (rustix::system::uname(), host_name());
     let release = read("/etc/os-release");
@@ -45,6 +45,7 @@ pub fn collect() -> Value {
         "os_family": os_family,
         "osfullname": field("NAME"),
         "osrelease": field("VERSION_ID"),
+        "osfinger": format!("{os}-{}", field("VERSION_ID")),
         "oscodename": field("VERSION_CODENAME"),
         "ipv4": ipv4(),
         "ipv6": ipv6(),

@@ -39,7 +39,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// Blocks. A file that cannot be read is an error, for going on would accept the rejected.
+    /// Blocks. A file that cannot be read is an error, since ignoring it would accept rejected minions.
     pub fn open(data_dir: &Path) -> io::Result<Self> {
         let path = data_dir.join(FILE);
         let states = match fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
@@ -57,7 +57,7 @@ impl Keys {
         self.current.lock().clone()
     }
 
-    /// Moves those of `ids` that are in a state of `from`, and names them. Blocks until that is on the disk.
+    /// Changes to `to` those of `ids` whose state is in `from`, and returns them. Blocks until that is on disk.
     pub fn change(&self, mut ids: Vec<String>, from: &[KeyState], to: KeyState) -> io::Result<Vec<String>> {
         let _writing = self.writing.lock();
         let mut states = KeyStates::clone(&self.states());

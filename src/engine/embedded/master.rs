@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::{
-    Host, PATIENCE,
+    BUS_TIMEOUT, Host,
     function::{Function, Reply},
     runners::RUNNERS,
     running::Worker,
@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     engine::{EngineError, Started},
-    model::{Call, Client, RawEvent, Timestamp, salt_view},
+    model::{Call, Client, RawEvent, Timestamp},
+    salt::{arguments, view},
 };
 
 pub fn find(client: Client, fun: &str) -> Option<&'static Function<Host>> {
@@ -29,22 +30,22 @@ pub fn find(client: Client, fun: &str) -> Option<&'static Function<Host>> {
 pub async fn start(host: &Arc<Host>, call: &Call, user: &str) -> Result<Started, EngineError> {
     let (client, fun) = (call.client, call.fun.to_string());
     let function = find(client, &fun).ok_or_else(|| EngineError::BadCall(format!("'{fun}' is not available.")))?;
-    host.running.check_room(1)?;
+    host.running.check_capacity(1)?;
     let is_runner = client == Client::Runner;
-    let (positional, keywords) = call.arguments_on_master();
+    let (positional, keywords) = arguments::on_master(call);
 
     let jid = host.jids.next();
     let tag = format!("salt/{}/{jid}", if is_runner { "run" } else { "wheel" });
-    let fun_args = salt_view::fun_args(&positional, &keywords);
+    let fun_args = view::fun_args(&positional, &keywords);
     let mut data = json!({"fun": format!("{client}.{fun}"), "jid": jid, "user": user, "fun_args": fun_args});
-    let place = host.running.enter(Worker::Master, &jid, &Arc::default()).ok_or(EngineError::Busy)?;
+    let registration = host.running.register(Worker::Master, &jid, &Arc::default()).ok_or(EngineError::Busy)?;
     host.announce(RawEvent::new(format!("{tag}/new"), data.clone()).stamped(Timestamp::now())).await?;
 
-    // A task of its own, so that it ends whether or not the caller stays.
-    let (tell, outcome) = oneshot::channel();
+    // A task of its own, so that the job finishes even if the caller hangs up.
+    let (reply, outcome) = oneshot::channel();
     let own_host = host.clone();
     host.tasks.spawn(async move {
-        let Some(outcome) = place.run(function.call(&own_host, positional, keywords)).await else { return };
+        let Some(outcome) = registration.run(function.call(&own_host, positional, keywords)).await else { return };
         let Reply { value, retcode } = outcome.unwrap_or_else(|failure| Reply {
             value: format!("Exception occurred in {client} {fun}: {failure}\n").into(),
             retcode: 1,
@@ -56,14 +57,14 @@ pub async fn start(host: &Arc<Host>, call: &Call, user: &str) -> Result<Started,
         }
         let event = RawEvent::new(format!("{tag}/ret"), data).stamped(Timestamp::now());
         let copy = (!is_runner).then(|| event.data.clone());
-        own_host.inlet.send(event).await;
-        // Nobody listens for a runner, or for a caller who left.
-        let _ = tell.send(copy);
+        own_host.sender.send(event).await;
+        // There is no receiver for a runner, or if the caller has hung up.
+        let _ = reply.send(copy);
     });
     if is_runner {
         return Ok(Started { jid, outcome: None });
     }
-    match tokio::time::timeout(PATIENCE * 3, outcome).await {
+    match tokio::time::timeout(BUS_TIMEOUT * 3, outcome).await {
         Ok(Ok(outcome)) => Ok(Started { jid, outcome }),
         _ => Err(EngineError::Unanswered(format!("the wheel job {jid} did not end"))),
     }

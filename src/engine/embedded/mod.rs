@@ -1,9 +1,10 @@
-//! The engine for a host without Salt. Its minions are names: each job of each one is a task that works on this host.
+//! The engine for a host without Salt. Its minions are only names: each runs its jobs as tasks of this process.
 
 mod fleet;
 mod function;
 mod grains;
 mod keys;
+mod local;
 mod master;
 mod minion;
 mod modules;
@@ -11,26 +12,35 @@ mod runners;
 mod running;
 mod wheel;
 
-use std::{collections::BTreeSet, io, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use fleet::Fleet;
 use running::{Running, Worker};
 use tokio::sync::{Semaphore, watch};
 
-use super::{Credential, Engine, EngineError, Link, SaltToken, Started, Traits};
+use super::{Capabilities, Credential, EngineError, Link, MinionRecord, Started};
 use crate::{
-    bus::Inlet,
-    model::{Call, Client, Jid, JidClock, Map, RawEvent, Secret, Target, Timestamp, python},
+    events::EventSender,
+    model::{Call, Client, Jid, JidClock, Map, RawEvent, Target, Timestamp},
     returner::Returner,
-    tasks::Tasks,
+    salt::python,
+    tasks::{Offload, Tasks},
 };
 
 /// Further commands wait for their turn.
 const MAX_PROCESSES: usize = 128;
 const MAX_FILE_OPERATIONS: usize = 16;
-/// How long a request waits for room on the bus.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a request waits while the bus is full.
+const BUS_TIMEOUT: Duration = Duration::from_secs(10);
+
+static READS: Offload = Offload::new(2);
 
 pub struct EmbeddedEngine {
     host: Arc<Host>,
@@ -45,7 +55,7 @@ struct Host {
     file_operations: Arc<Semaphore>,
     store: Arc<dyn Returner>,
     jids: Arc<JidClock>,
-    inlet: Inlet,
+    sender: EventSender,
     tasks: Tasks,
 }
 
@@ -56,7 +66,7 @@ impl EmbeddedEngine {
         data_dir: &Path,
         store: Arc<dyn Returner>,
         jids: Arc<JidClock>,
-        inlet: Inlet,
+        sender: EventSender,
         tasks: &Tasks,
     ) -> io::Result<Arc<Self>> {
         let data_dir = data_dir.to_owned();
@@ -67,7 +77,7 @@ impl EmbeddedEngine {
             file_operations: Arc::new(Semaphore::new(MAX_FILE_OPERATIONS)),
             store,
             jids,
-            inlet,
+            sender,
             tasks: tasks.clone(),
         };
         Ok(Arc::new(Self { host: Arc::new(host), link: watch::Sender::new(Link::Up) }))
@@ -75,15 +85,15 @@ impl EmbeddedEngine {
 }
 
 impl Host {
-    /// For a job's own events, which wait for as long as the bus is full.
+    /// Fires an event of a running job. It waits for as long as the bus is full.
     async fn emit(&self, make: impl FnOnce() -> RawEvent) {
-        self.inlet.send_with(|| make().stamped(Timestamp::now())).await;
+        self.sender.send_with(|| make().stamped(Timestamp::now())).await;
     }
 
-    /// For the event of a request, whose caller must get an answer.
+    /// Fires the event of a request. It gives up after a while, since the caller needs an answer.
     async fn announce(&self, event: RawEvent) -> Result<(), EngineError> {
         self.check_alive()?;
-        let taken = tokio::time::timeout(PATIENCE, self.inlet.send(event)).await.map_err(|_| EngineError::Busy)?;
+        let taken = tokio::time::timeout(BUS_TIMEOUT, self.sender.send(event)).await.map_err(|_| EngineError::Busy)?;
         if taken { Ok(()) } else { Err(stopping()) }
     }
 
@@ -99,27 +109,21 @@ fn stopping() -> EngineError {
 fn user_of(credential: &Credential) -> Result<&str, EngineError> {
     match credential {
         Credential::MasterKey { user } => Ok(user),
-        Credential::Token(_) => Err(EngineError::TokenUnknown),
+        Credential::Token(_) | Credential::Password { .. } => Err(EngineError::TokenUnknown),
     }
 }
 
 #[async_trait]
-impl Engine for EmbeddedEngine {
+impl super::Executor for EmbeddedEngine {
     async fn publish(&self, jid: &Jid, call: &Call, credential: &Credential) -> Result<Vec<String>, EngineError> {
-        minion::publish(&self.host, jid, call, user_of(credential)?).await
+        if call.options.ssh.is_some() {
+            return Err(super::no_ssh());
+        }
+        local::publish(&self.host, jid, call, user_of(credential)?).await
     }
 
     async fn start(&self, call: &Call, credential: &Credential) -> Result<Started, EngineError> {
         master::start(&self.host, call, user_of(credential)?).await
-    }
-
-    async fn offers(&self, client: Client, fun: &str) -> Result<bool, EngineError> {
-        Ok(master::find(client, fun).is_some())
-    }
-
-    async fn stray_keywords(&self, runner: &str, keywords: &Map) -> Result<Vec<String>, EngineError> {
-        let signature = master::find(Client::Runner, runner).map_or("**", |function| function.signature);
-        Ok(keywords.keys().filter(|keyword| !python::takes_keyword(signature, keyword)).cloned().collect())
     }
 
     async fn is_running(&self, jid: &Jid) -> Result<bool, EngineError> {
@@ -131,44 +135,56 @@ impl Engine for EmbeddedEngine {
         Ok(())
     }
 
+    async fn fire(&self, event: RawEvent) -> Result<(), EngineError> {
+        self.host.announce(event).await
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::IN_PROCESS
+    }
+}
+
+impl super::JobCache for EmbeddedEngine {}
+
+#[async_trait]
+impl super::Catalog for EmbeddedEngine {
+    async fn offers(&self, client: Client, fun: &str) -> Result<bool, EngineError> {
+        Ok(master::find(client, fun).is_some())
+    }
+
+    async fn stray_keywords(&self, runner: &str, keywords: &Map) -> Result<Vec<String>, EngineError> {
+        let signature = master::find(Client::Runner, runner).map_or("**", |function| function.signature);
+        Ok(keywords.keys().filter(|keyword| !python::takes_keyword(signature, keyword)).cloned().collect())
+    }
+}
+
+#[async_trait]
+impl super::Inventory for EmbeddedEngine {
     async fn resolve(&self, target: &Target) -> Result<BTreeSet<String>, EngineError> {
         let fleet = &self.host.fleet;
         Ok(fleet.names(&fleet.select(target).await?.minions).collect())
     }
 
-    async fn fire(&self, event: RawEvent) -> Result<(), EngineError> {
-        self.host.announce(event).await
+    async fn stamps(&self) -> Result<BTreeMap<String, u64>, EngineError> {
+        let fleet = self.host.fleet.clone();
+        Ok(READS.run(move || fleet.stamps()).await)
     }
 
-    async fn recall(&self, _: &Jid) -> Result<Vec<RawEvent>, EngineError> {
-        Ok(Vec::new())
+    async fn records(&self, ids: Vec<String>) -> Result<Vec<Option<MinionRecord>>, EngineError> {
+        let fleet = self.host.fleet.clone();
+        Ok(READS.run(move || ids.iter().map(|id| fleet.record(id)).collect()).await)
     }
+}
 
-    async fn jids_since(&self, _: Timestamp) -> Result<Vec<Jid>, EngineError> {
-        Ok(Vec::new())
-    }
+impl super::Eauth for EmbeddedEngine {}
 
-    async fn login(&self, _: &str, _: &str, _: &Secret) -> Result<Option<SaltToken>, EngineError> {
-        Ok(None)
-    }
-
-    async fn look_up(&self, _: &Secret) -> Result<Option<SaltToken>, EngineError> {
-        Ok(None)
-    }
-
-    async fn forget(&self, _: &Secret) -> Result<(), EngineError> {
-        Ok(())
-    }
-
+#[async_trait]
+impl super::Health for EmbeddedEngine {
     fn link(&self) -> watch::Receiver<Link> {
         self.link.subscribe()
     }
 
     async fn ping(&self) -> Result<(), EngineError> {
         self.host.check_alive()
-    }
-
-    fn traits(&self) -> Traits {
-        Traits { timeout: Duration::from_secs(5), gather_job_timeout: Duration::from_secs(10), outlives_gateway: false }
     }
 }

@@ -7,19 +7,19 @@ use serde_json::{Value, json};
 
 use super::{
     Host,
-    function::{Failure, Function, Outcome, at_once, ok, seconds},
+    function::{Failure, Function, Outcome, ok, ready, seconds},
     running::Worker,
 };
 use crate::{
-    model::{
-        Jid, Job, JobSummary, MASTER, Map, Target,
-        python::Arguments,
-        salt_view::{self, Listing, Query},
-    },
+    model::{Jid, Job, JobSummary, MASTER, Map, Target},
     returner::{JobFilter, StoreError},
+    salt::{
+        python::Arguments,
+        view::{self, Listing, Query},
+    },
 };
 
-/// A list of jobs has the newest so many.
+/// A listing has at most this many jobs, the newest.
 const MAX_LISTED: usize = 10_000;
 const PAGE: usize = 500;
 
@@ -78,7 +78,7 @@ pub static RUNNERS: &[Function<Host>] = &[
         doc: "Return the arguments.",
         run: |_, mut arguments| {
             arguments.keywords.retain(|name, _| !name.starts_with("__"));
-            at_once(ok(json!({"args": arguments.more, "kwargs": arguments.keywords})))
+            ready(ok(json!({"args": arguments.more, "kwargs": arguments.keywords})))
         },
     },
     Function {
@@ -100,7 +100,7 @@ impl From<StoreError> for Failure {
     }
 }
 
-/// A minion inside the process is up for as long as anyone can ask.
+/// Embedded minions are always up.
 async fn status(host: &Host, arguments: &Arguments) -> Result<Value, Failure> {
     let target = json!({
         "tgt": arguments.get("tgt").unwrap_or(&"*".into()),
@@ -168,12 +168,12 @@ async fn active(host: &Host) -> Outcome {
     let mut active = Map::new();
     for (jid, running) in working {
         let describe = |job: Job| {
-            let mut entry = salt_view::heading(&job.load, MASTER);
+            let mut entry = view::heading(&job.load, MASTER);
             entry.insert("Running".into(), running.into());
             entry.insert("Returned".into(), job.returns().keys().cloned().collect());
             (jid.to_string(), Value::Object(entry))
         };
-        // A probe is not stored, and not shown.
+        // saltgate's own `saltutil.find_job` is not stored, so it is not shown.
         active.extend(host.store.job(&jid).await?.map(describe));
     }
     ok(active)

@@ -1,4 +1,4 @@
-//! The jobs at work, and the means to kill them.
+//! The table of running jobs, through which they are found and killed.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -28,28 +28,28 @@ struct Entry {
 #[derive(Clone, Default)]
 pub struct Running(Arc<Mutex<BTreeMap<(Worker, Jid), Entry>>>);
 
-/// A worker's place in the table, which it leaves when this is dropped.
-pub struct Place {
+/// Keeps one worker's job in the table until it is dropped.
+pub struct Registration {
     table: Running,
     key: (Worker, Jid),
     killed: CancellationToken,
 }
 
 impl Running {
-    pub fn check_room(&self, workers: usize) -> Result<(), EngineError> {
+    pub fn check_capacity(&self, workers: usize) -> Result<(), EngineError> {
         let running = self.0.lock().len();
         if running > 0 && running + workers > MAX_RUNNING { Err(EngineError::Busy) } else { Ok(()) }
     }
 
-    /// `None` if the worker is at this job already.
-    pub fn enter(&self, worker: Worker, jid: &Jid, load: &Arc<Map>) -> Option<Place> {
+    /// `None` if the worker already runs this job.
+    pub fn register(&self, worker: Worker, jid: &Jid, load: &Arc<Map>) -> Option<Registration> {
         let (key, killed) = ((worker, jid.clone()), CancellationToken::new());
         let mut table = self.0.lock();
         if table.contains_key(&key) {
             return None;
         }
         table.insert(key.clone(), Entry { load: load.clone(), killed: killed.clone() });
-        Some(Place { table: self.clone(), key, killed })
+        Some(Registration { table: self.clone(), key, killed })
     }
 
     pub fn find(&self, worker: Worker, jid: &Jid) -> Option<Arc<Map>> {
@@ -74,14 +74,14 @@ impl Entry {
     }
 }
 
-impl Place {
-    /// `None` if the job is killed, which drops `work` where it stands.
+impl Registration {
+    /// `None` if the job is killed, which drops `work` at once.
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         self.killed.run_until_cancelled(work).await
     }
 }
 
-impl Drop for Place {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.table.0.lock().remove(&self.key);
     }

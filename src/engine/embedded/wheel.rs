@@ -4,23 +4,26 @@ use serde_json::{Value, json};
 
 use super::{
     Host,
-    function::{Failure, Function, Outcome, at_once, ok},
+    function::{Failure, Function, Outcome, ok, ready},
     keys::KeyState::{self, Accepted, Pending, Rejected},
 };
-use crate::model::{Glob, Map, RawEvent, python::Arguments};
+use crate::{
+    model::{Map, RawEvent},
+    salt::{Glob, python::Arguments},
+};
 
 pub static WHEEL: &[Function<Host>] = &[
     Function {
         name: "key.list_all",
         signature: "",
         doc: "List the minions by the state of their keys.",
-        run: |host, _| at_once(ok(list_all(host))),
+        run: |host, _| ready(ok(list_all(host))),
     },
     Function {
         name: "key.list",
         signature: "match",
         doc: "List the minions whose keys are accepted, unaccepted, rejected or denied, or all.",
-        run: |host, arguments| at_once(list(host, &arguments.text("match").unwrap_or_default())),
+        run: |host, arguments| ready(list(host, &arguments.text("match").unwrap_or_default())),
     },
     Function {
         name: "key.accept",

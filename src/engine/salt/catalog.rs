@@ -1,4 +1,5 @@
-//! Which runner and wheel functions the master has, and which keywords its runners take. Runners of its own tell.
+//! Which runner and wheel functions the master has, and which keywords its runners take. saltgate learns both
+//! by running runners such as `doc.runner`, and caches the answers.
 
 use std::{
     collections::HashMap,
@@ -21,20 +22,21 @@ use crate::{
     model::{Client, Map, RawEvent},
 };
 
-/// The user that look-ups run as. Every replica knows them by it, on the bus and in the job cache.
+/// The user that look-ups run as. Every replica recognises a look-up by this name, on the bus and in the job cache.
 pub const LOOK_UP_USER: &str = "saltgate:catalog";
 
 /// A look-up costs the master a process, so unknown names cause no more than one in this time.
 const FRESH_FOR: Duration = Duration::from_secs(10);
-/// One that has failed may have kept its caller for all of [`PATIENCE`].
+/// A failed look-up is remembered for longer, since it may have delayed a call by all of [`TIMEOUT`].
 const FAILED_FOR: Duration = Duration::from_secs(300);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 enum LookUp {
     Runners,
     Wheels,
     Signatures,
+    Version,
 }
 
 impl LookUp {
@@ -44,12 +46,13 @@ impl LookUp {
             Self::Runners => ("doc.runner", &[]),
             Self::Wheels => ("doc.wheel", &[]),
             Self::Signatures => ("salt.cmd", &["sys.runner_argspec", "*"]),
+            Self::Version => ("salt.cmd", &["test.version"]),
         }
     }
 
     fn of(data: &Value, user: &str) -> Option<Self> {
         let fun = data["fun"].as_str().filter(|_| data["user"] == user)?.strip_prefix("runner.")?;
-        [Self::Runners, Self::Wheels, Self::Signatures].into_iter().find(|look_up| {
+        [Self::Runners, Self::Wheels, Self::Signatures, Self::Version].into_iter().find(|look_up| {
             let (own, arg) = look_up.call();
             own == fun && arg.iter().enumerate().all(|(place, text)| data["fun_args"][place] == *text)
         })
@@ -64,22 +67,22 @@ pub fn is_look_up(data: &Value, user: &str) -> bool {
 pub struct Catalog {
     user: &'static str,
     /// One for each [`LookUp`].
-    shelves: [Shelf; 3],
+    cache: [CacheEntry; 4],
 }
 
 #[derive(Default)]
-struct Shelf {
+struct CacheEntry {
     listing: watch::Sender<Listing>,
     /// When the last look-up was sent. Locked while one is awaited.
     asked: Mutex<Option<Instant>>,
 }
 
-/// With each function, its parameters, if it is known to take no other keywords.
+/// Each function's parameters, or `None` if it may take other keywords too.
 type Functions = HashMap<String, Option<Vec<Value>>>;
 
 #[derive(Default)]
 struct Listing {
-    /// `None` if the master has not told, or could not.
+    /// `None` if the master has not answered yet, or could not.
     functions: Option<Functions>,
     at: Option<Instant>,
 }
@@ -92,7 +95,7 @@ impl Listing {
 
 impl Catalog {
     pub fn new(config: &MasterConfig) -> Self {
-        Self { user: config.name_for_key(LOOK_UP_USER), shelves: Default::default() }
+        Self { user: config.name_for_key(LOOK_UP_USER), cache: Default::default() }
     }
 
     pub fn owns(&self, event: &RawEvent) -> bool {
@@ -110,10 +113,14 @@ impl Catalog {
         };
         let functions =
             answer.as_object().map(|all| all.iter().map(|(fun, about)| (fun.clone(), parameters(about))).collect());
-        self.shelves[look_up as usize].listing.send_replace(Listing { functions, at: Some(Instant::now()) });
+        // The version is a listing with itself as the one name.
+        let functions = functions.or_else(|| {
+            Some([(answer.as_str().filter(|_| matches!(look_up, LookUp::Version))?.to_owned(), None)].into())
+        });
+        self.cache[look_up as usize].listing.send_replace(Listing { functions, at: Some(Instant::now()) });
     }
 
-    /// Where the master cannot list its functions the answer is yes, and the call itself will tell.
+    /// True also if the master cannot list its functions. A call of an unknown one then fails on the master.
     pub async fn offers(
         &self,
         client: Client,
@@ -127,7 +134,7 @@ impl Catalog {
             Client::Wheel => LookUp::Wheels,
         };
         let lacks = |functions: &Functions| (!functions.contains_key(fun)).then_some(());
-        Ok(self.find_fault(look_up, lacks, pool, bus).await?.is_none())
+        Ok(self.check(look_up, lacks, pool, bus).await?.is_none())
     }
 
     pub async fn stray_keywords(
@@ -144,25 +151,36 @@ impl Catalog {
             let is_stray = |keyword: &&String| !parameters.iter().any(|parameter| parameter == *keyword);
             Some(keywords.keys().filter(is_stray).cloned().collect::<Vec<_>>()).filter(|strays| !strays.is_empty())
         };
-        Ok(self.find_fault(LookUp::Signatures, strays, pool, bus).await?.unwrap_or_default())
+        Ok(self.check(LookUp::Signatures, strays, pool, bus).await?.unwrap_or_default())
     }
 
-    /// A listing of any age may pass a call. Only a fresh one may find fault with it, since modules can be synced.
-    async fn find_fault<T>(
+    /// It is looked up once for each run of the master.
+    pub async fn version(&self, pool: &Arc<Pool>, bus: &MasterBus) -> Option<String> {
+        self.check(LookUp::Version, |_| None::<()>, pool, bus).await.ok()?;
+        self.cache[LookUp::Version as usize].listing.borrow().functions.as_ref()?.keys().next().cloned()
+    }
+
+    pub fn forget_version(&self) {
+        self.cache[LookUp::Version as usize].listing.send_replace(Listing::default());
+    }
+
+    /// What `objection` has against a call. An old listing may accept a call, but only a fresh one may reject it, since
+    /// new modules can be synced at any time.
+    async fn check<T>(
         &self,
         look_up: LookUp,
-        fault: impl Fn(&Functions) -> Option<T>,
+        objection: impl Fn(&Functions) -> Option<T>,
         pool: &Arc<Pool>,
         bus: &MasterBus,
     ) -> Result<Option<T>, EngineError> {
-        let shelf = &self.shelves[look_up as usize];
+        let entry = &self.cache[look_up as usize];
         let is_settled = |listing: &Listing| {
-            listing.is_fresh() || listing.functions.as_ref().is_some_and(|functions| fault(functions).is_none())
+            listing.is_fresh() || listing.functions.as_ref().is_some_and(|functions| objection(functions).is_none())
         };
-        let mut listing = shelf.listing.subscribe();
+        let mut listing = entry.listing.subscribe();
         if !is_settled(&listing.borrow()) {
             bus.listening().await?;
-            let mut asked = shelf.asked.lock().await;
+            let mut asked = entry.asked.lock().await;
             if !is_settled(&listing.borrow_and_update()) {
                 if asked.is_none_or(|time| time.elapsed() >= FRESH_FOR) {
                     let (fun, arg) = look_up.call();
@@ -170,13 +188,13 @@ impl Catalog {
                     reply.and_then(|reply| reply::check(Command::Runner, reply)).map_err(not_started)?;
                     *asked = Some(Instant::now());
                 }
-                let patience = PATIENCE.saturating_sub(asked.map_or(PATIENCE, |time| time.elapsed()));
-                if tokio::time::timeout(patience, listing.changed()).await.is_err() {
-                    shelf.listing.send_replace(Listing { functions: None, at: Some(Instant::now()) });
+                let time_left = TIMEOUT.saturating_sub(asked.map_or(TIMEOUT, |time| time.elapsed()));
+                if tokio::time::timeout(time_left, listing.changed()).await.is_err() {
+                    entry.listing.send_replace(Listing { functions: None, at: Some(Instant::now()) });
                 }
             }
         }
-        Ok(shelf.listing.borrow().functions.as_ref().and_then(fault))
+        Ok(entry.listing.borrow().functions.as_ref().and_then(objection))
     }
 }
 

@@ -30,12 +30,12 @@ impl Connection {
         stream.set_nodelay(true)?;
         let mut connection = Self { stream, transport: config.transport, key: None };
         if config.transport == Transport::Zeromq {
-            connection.shake_hands().await?;
+            connection.handshake().await?;
         }
         Ok(connection)
     }
 
-    /// Whether the master has left it open since its last reply.
+    /// Whether the master has kept it open since the last reply.
     pub fn is_usable(&self) -> bool {
         self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
@@ -50,7 +50,7 @@ impl Connection {
         Ok(self.key.insert(key))
     }
 
-    /// If this fails, the master has not got a whole request.
+    /// If this fails, the master has not received the whole request, so nothing has run.
     pub async fn send(&mut self, load: Value) -> io::Result<()> {
         let mut request = json!({"enc": "clear", "version": 3});
         request["load"] = load;
@@ -80,7 +80,7 @@ impl Connection {
         }
     }
 
-    async fn shake_hands(&mut self) -> io::Result<()> {
+    async fn handshake(&mut self) -> io::Result<()> {
         self.stream.write_all(&zmtp::greeting()).await?;
         let mut greeting = [0; zmtp::GREETING_SIZE];
         self.stream.read_exact(&mut greeting).await?;

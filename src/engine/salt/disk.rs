@@ -24,7 +24,7 @@ impl FileError {
     }
 }
 
-/// The master removes files as it goes, so one that is missing is `None`.
+/// A missing file is `None`, since the master may remove one at any time.
 pub fn optional<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, FileError> {
     match result {
         Ok(found) => Ok(Some(found)),
@@ -38,11 +38,16 @@ pub fn read_msgpack(path: &Path) -> Result<Option<Value>, FileError> {
     bytes.map(|bytes| msgpack::decode(&bytes).map_err(|error| FileError::new(path, error))).transpose()
 }
 
-/// The names in a folder that are not hidden, in order.
+/// Whether [`names`] could give it. Any other text, such as an id from a caller or the bus, could lead out of a folder.
+pub fn is_name(text: &str) -> bool {
+    !text.starts_with('.') && !text.contains('/')
+}
+
+/// The names in a folder, sorted, without those that begin with a dot.
 pub fn names(dir: &Path) -> Result<Vec<String>, FileError> {
     let listed = fs::read_dir(dir).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
     let names = optional(dir, listed)?.into_iter().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();
+    let mut names: Vec<_> = names.filter(|name| is_name(name)).collect();
     names.sort_unstable();
     Ok(names)
 }

@@ -25,8 +25,8 @@ use super::{
     wire::event::{self, Decoder, Frame, Framing},
 };
 use crate::{
-    bus::Inlet,
     engine::{EngineError, Link},
+    events::EventSender,
     model::{RawEvent, Timestamp},
 };
 
@@ -52,7 +52,7 @@ impl MasterBus {
     pub fn new(config: Arc<MasterConfig>) -> Self {
         Self {
             config,
-            link: watch::Sender::new(Link::Down("not connected yet".into())),
+            link: watch::Sender::new(Link::untried()),
             framing: watch::Sender::new(None),
             nonce: fastrand::u64(..),
             pull: Mutex::default(),
@@ -73,12 +73,13 @@ impl MasterBus {
         }
     }
 
-    /// Passes on each event that `is_public` lets through, for ever. While the inlet is full, the master buffers.
-    pub async fn follow(&self, inlet: &Inlet, is_public: impl Fn(&RawEvent) -> bool) {
+    /// Passes on each event that `is_public` lets through, for ever. While the channel is full, the master buffers.
+    pub async fn follow(&self, sender: &EventSender, is_public: impl Fn(&RawEvent) -> bool, on_close: impl Fn()) {
         loop {
-            let Err(error) = self.read_until_closed(inlet, &is_public).await;
+            let Err(error) = self.read_until_closed(sender, &is_public).await;
             let cause = format!("{}: {error}", self.config.event_pub);
             self.framing.send_replace(None);
+            on_close();
             let down = Link::Down(cause.clone());
             if *self.link.borrow() != down {
                 tracing::warn!(cause, "the master's events are not arriving");
@@ -88,16 +89,22 @@ impl MasterBus {
         }
     }
 
-    async fn read_until_closed(&self, inlet: &Inlet, is_public: impl Fn(&RawEvent) -> bool) -> io::Result<Infallible> {
+    async fn read_until_closed(
+        &self,
+        sender: &EventSender,
+        is_public: impl Fn(&RawEvent) -> bool,
+    ) -> io::Result<Infallible> {
         let mut socket = connect(&self.config.event_pub).await?;
         tracing::info!(socket = %self.config.event_pub, "following the master's events");
         self.link.send_replace(Link::Up);
         let (mut decoder, mut buffer) = (Decoder::default(), BytesMut::new());
         loop {
+            let mut unread = buffer.len();
             while let Some(frame) = decoder.decode(&mut buffer).map_err(io::Error::other)? {
+                let bytes = std::mem::replace(&mut unread, buffer.len()) - buffer.len();
                 match frame {
                     Frame::Event(event) if event.tag == PROBE_TAG => self.note_probe(&event),
-                    Frame::Event(event) if is_public(&event) => _ = inlet.send(event).await,
+                    Frame::Event(event) if is_public(&event) => _ = sender.send_sized(event, bytes).await,
                     Frame::Event(_) => {}
                     Frame::Skipped(cause) => tracing::warn!(%cause, "skipped an event of the master's"),
                 }
@@ -208,7 +215,7 @@ mod tests {
         let bus = MasterBus::new(Arc::new(MasterConfig::new(settings).unwrap()));
         let listen = |end: &str| UnixListener::bind(dir.path().join(format!("master_event_{end}.ipc"))).unwrap();
         let master = bare_bus(listen("pub"), listen("pull"));
-        let ((inlet, mut events), event) = (Inlet::new(), RawEvent::new("my/tag", json!({"a": 1})));
+        let ((sender, mut events), event) = (EventSender::new(), RawEvent::new("my/tag", json!({"a": 1})));
         let fired = async {
             bus.link().wait_for(|link| *link == Link::Up).await.unwrap();
             let forged = RawEvent::new("salt/auth\n\nx", json!({}));
@@ -218,7 +225,7 @@ mod tests {
         };
         tokio::select! {
             received = fired => assert_eq!(received, Some(event.clone())),
-            _ = async { tokio::join!(master, bus.follow(&inlet, |_| true)) } => unreachable!(),
+            _ = async { tokio::join!(master, bus.follow(&sender, |_| true, || ())) } => unreachable!(),
         }
     }
 }

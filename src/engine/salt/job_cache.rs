@@ -59,24 +59,37 @@ impl JobCache {
     /// The events that told of a job: `new` where there was one, then each return. Empty for a job that is not there,
     /// and for one that the bus does not show either.
     pub fn read(&self, jid: &Jid) -> Result<Vec<RawEvent>, FileError> {
-        let Salvage { events, damage } = self.salvage(jid);
+        let Salvage { events, damage } = self.salvage(jid, None);
         damage.into_iter().next().map_or(Ok(events), Err)
     }
 
-    pub(super) fn salvage(&self, jid: &Jid) -> Salvage {
+    /// The minions of a published job that have a return here.
+    pub(super) fn returned(&self, jid: &Jid) -> Vec<String> {
+        let Some(dir) = self.folder_of(jid) else { return Vec::new() };
+        let mut names = disk::names(&dir).unwrap_or_default();
+        names.retain(|name| dir.join(name).is_dir());
+        let is_published = || read_map(&dir.join(LOAD)).ok().flatten().is_some_and(|load| load["cmd"] == "publish");
+        if names.len() > 1 && !is_published() { Vec::new() } else { names }
+    }
+
+    pub(super) fn salvage(&self, jid: &Jid, only: Option<Vec<String>>) -> Salvage {
         let Some(dir) = self.folder_of(jid) else { return Salvage::default() };
         let mut damage = Vec::new();
         let mut or_note = |read: Result<Option<Value>, FileError>| read.map_err(|error| damage.push(error)).ok()?;
         let load = or_note(read_map(&dir.join(LOAD))).unwrap_or_default();
-        let minions = or_note(expected_minions(&dir)).unwrap_or_else(|| json!([]));
 
         let mut events = Vec::new();
-        if load["cmd"] == "publish" {
+        if (load["cmd"] == "publish" || is_ssh(&load)) && only.as_ref().is_none_or(Vec::is_empty) {
+            let minions = or_note(expected_minions(&dir)).unwrap_or_else(|| json!([]));
             let mut new = pick(&load, &["tgt_type", "tgt", "user", "fun", "arg"]);
             new.extend([("jid".into(), json!(jid)), ("minions".into(), minions), ("missing".into(), json!([]))]);
+            new.extend(is_ssh(&load).then(|| ("ssh".into(), true.into())));
             events.push(RawEvent::new(format!("salt/job/{jid}/new"), new.into()).stamped(jid.time()));
         }
-        for minion in disk::names(&dir).map_err(|error| damage.push(error)).unwrap_or_default() {
+        // A runner's return stands under the master's id, and an id from the bus must not lead out of the folder.
+        let only =
+            only.filter(|only| load.get("cmd").is_some() && !only.iter().any(|id| id.contains('/') || id == ".."));
+        for minion in only.or_else(|| disk::names(&dir).map_err(|error| damage.push(error)).ok()).unwrap_or_default() {
             match read_return(&dir.join(&minion)) {
                 Ok(Some((answer, time))) => events.extend(return_events(jid, &load, &minion, answer, time)),
                 Ok(None) => {}
@@ -163,9 +176,33 @@ fn pick(from: &Value, keys: &[&str]) -> Map {
     keys.iter().filter_map(|&key| Some((key.to_owned(), from.get(key)?.clone()))).collect()
 }
 
+/// `salt-ssh` stores its load itself, with less in it than a publish, a minion or a runner does.
+fn is_ssh(load: &Value) -> bool {
+    let has = |key| load.get(key).is_some();
+    has("tgt") && has("arg") && !has("cmd") && !has("id") && !has("return") && master_job_kind(load).is_none()
+}
+
+/// It caches all that a host gave as the return: a minion's whole answer, or what a failed command printed.
+fn ssh_answer(mut cached: Map) -> Map {
+    let Some(Value::Object(mut answer)) = cached.get_mut("return").filter(|given| given.is_object()).map(Value::take)
+    else {
+        return cached.into_iter().chain([("success".to_owned(), false.into())]).collect();
+    };
+    let has_failed = answer.get("retcode").is_some_and(|code| code != 0) || answer.contains_key("_error");
+    let printed = answer.get(if has_failed { "stderr" } else { "stdout" }).cloned().unwrap_or_default();
+    answer.entry("return").or_insert(printed);
+    answer.insert("success".into(), (!has_failed).into());
+    answer.retain(|name, _| !["jid", "id", "fun", "cmd"].contains(&name.as_str()));
+    answer
+}
+
 fn return_events(jid: &Jid, load: &Value, minion: &str, mut answer: Map, time: Timestamp) -> Vec<RawEvent> {
+    if is_ssh(load) {
+        answer = ssh_answer(answer);
+    }
     // What a publish or a minion stores has a `cmd`, so no minion's return can pass for a runner's.
     if load.get("cmd").is_none()
+        && !is_ssh(load)
         && let Some(data) = answer.get_mut("return").filter(|data| data["jid"] == jid.as_str())
         && let Some(kind) = master_job_kind(data)
     {
@@ -271,6 +308,14 @@ mod tests {
         let [Ok(jid), Err(stray)] = &jids[..] else { panic!("{jids:?}") };
         assert!(stray.to_string().contains("zz/stray"));
         assert!(cache.read(jid).unwrap_err().to_string().contains("a/return.p"));
-        assert_eq!(tags(&cache.salvage(jid).events), ["salt/job/JID/ret/b"]);
+        assert_eq!(tags(&cache.salvage(jid, None).events), ["salt/job/JID/ret/b"]);
+    }
+
+    #[test]
+    fn the_returns_of_some_minions_are_read_without_the_others() {
+        let files = [(LOAD, json!({"cmd": "publish"})), ("a/return.p", json!(1)), ("b/return.p", json!(2))];
+        let (_root, cache) = cache(SHA256, &files);
+        let salvage = cache.salvage(&JID.parse().unwrap(), Some(vec!["b".into(), "late".into()]));
+        assert_eq!(tags(&salvage.events), ["salt/job/JID/ret/b"]);
     }
 }

@@ -1,4 +1,4 @@
-//! Sends requests over kept connections. It sends each at most once.
+//! Sends requests to the master over connections that it keeps open. No request is ever sent twice.
 
 use std::{
     io,
@@ -10,15 +10,15 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use super::{MasterConfig, connection::Connection, lanes::Lanes, request::Request};
+use super::{MasterConfig, connection::Connection, request::Request, request_limits::RequestLimits};
 use crate::{engine::EngineError, metrics::METRICS, tasks::Tasks};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Pool {
     config: Arc<MasterConfig>,
-    lanes: Lanes,
-    /// No more than the lanes let through at a time.
+    limits: RequestLimits,
+    /// Never more than the limits allow in flight at a time.
     idle: Mutex<Vec<Connection>>,
     tasks: Tasks,
 }
@@ -26,28 +26,28 @@ pub struct Pool {
 impl Pool {
     pub fn new(config: Arc<MasterConfig>, tasks: Tasks) -> Arc<Self> {
         let slow_workers = config.workers_for("wheel").min(config.workers_for("runner"));
-        let lanes = Lanes::new(config.workers_for("publish"), slow_workers);
-        Arc::new(Self { config, lanes, idle: Mutex::default(), tasks })
+        let limits = RequestLimits::new(config.workers_for("publish"), slow_workers);
+        Arc::new(Self { config, limits, idle: Mutex::default(), tasks })
     }
 
     pub async fn ask(self: &Arc<Self>, request: Request) -> Result<Value, EngineError> {
-        let turn = self.lanes.enter(request.command.lane()).await?;
+        let permit = self.limits.acquire(request.command.kind()).await?;
         if self.tasks.stopping().is_cancelled() {
             return Err(EngineError::Unavailable("saltgate is stopping".into()));
         }
         let (pool, (sender, reply)) = (self.clone(), oneshot::channel());
-        // The worker stays busy when a caller hangs up, so the turn must outlive the caller.
+        // The master's worker stays busy when a caller hangs up, so the permit must outlive the caller.
         self.tasks.spawn(async move {
             let _ = sender.send(pool.exchange(request).await);
-            drop(turn);
+            drop(permit);
         });
         reply.await.unwrap_or_else(|_| Err(EngineError::Unanswered("saltgate is stopping".into())))
     }
 
     async fn exchange(&self, Request { command, mut load, wants_key }: Request) -> Result<Value, EngineError> {
         let (host, port) = &self.config.request_address;
-        let unsent = |error| EngineError::Unavailable(format!("{host}:{port}: {error}"));
-        let mut connection = within(CONNECT_TIMEOUT, self.connection()).await.map_err(unsent)?;
+        let not_sent = |error| EngineError::Unavailable(format!("{host}:{port}: {error}"));
+        let mut connection = within(CONNECT_TIMEOUT, self.connection()).await.map_err(not_sent)?;
         if wants_key {
             let key = connection.master_key(&self.config).await.map_err(|error| {
                 EngineError::Unavailable(format!("cannot read its key {}: {error}", self.config.key_file().display()))
@@ -55,12 +55,12 @@ impl Pool {
             load["key"] = key.expose().into();
         }
         let start = Instant::now();
-        within(command.patience(), connection.send(load)).await.map_err(unsent)?;
+        within(command.patience(), connection.send(load)).await.map_err(not_sent)?;
         let reply = within(command.patience(), connection.receive()).await;
         let reply = reply.map_err(|error| command.unanswered(format!("{host}:{port}: {error}")))?;
         let labels = [("cmd", command.name().to_owned())];
         METRICS.master_seconds.get_or_create(&labels).observe(start.elapsed().as_secs_f64());
-        // After a refusal the key is read afresh, in case the file was put right.
+        // After a refusal the key is read again with a new connection, in case its file has been corrected.
         if !(wants_key && reply.get("error").is_some()) {
             self.idle.lock().push(connection);
         }
@@ -77,8 +77,8 @@ impl Pool {
 }
 
 pub async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let late = |_| Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", limit.as_secs())));
-    tokio::time::timeout(limit, work).await.unwrap_or_else(late)
+    let timed_out = |_| Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", limit.as_secs())));
+    tokio::time::timeout(limit, work).await.unwrap_or_else(timed_out)
 }
 
 #[cfg(test)]

@@ -9,8 +9,8 @@ use crate::{
     model::{Jid, Timestamp},
 };
 
-/// Lets a reply through unless it tells of an error. Which of the master's refusals means that a token is unknown
-/// differs by command, so each is `Refused` here.
+/// Turns an error reply into an error. The name for an unknown token differs by command, so every authentication or
+/// authorization error becomes `Refused`.
 pub fn check(command: Command, reply: Value) -> Result<Value, EngineError> {
     let error = if reply.is_string() { &reply } else { &reply["error"] };
     match error {

@@ -1,16 +1,17 @@
-//! The loads that the master is sent. What a caller wrote only ever lies inside a field, never beside one.
+//! The loads that the master is sent. A caller's input is always nested in a field, so it cannot add or replace one.
 
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{MasterConfig, lanes::Lane};
+use super::{MasterConfig, request_limits::RequestKind};
 use crate::{
-    engine::{Credential, EngineError},
-    model::{Call, Client, Expression, Functions, Jid, Map, Secret, TargetType, arguments, matcher},
+    engine::{Credential, EngineError, PROBE_USER},
+    model::{Call, Client, Expression, Functions, Jid, Map, Secret, Target, TargetType},
+    salt::{arguments, matcher},
 };
 
-/// What the master reads from a publish's `kwargs` to tell who asks, and what has a field of its own.
+/// The keys of a publish's `kwargs` that the master uses for authentication, or that have their own field.
 const RESERVED_EXTRAS: [&str; 11] =
     ["token", "key", "user", "jid", "cmd", "fun", "eauth", "username", "password", "auth_list", "delimiter"];
 
@@ -36,11 +37,12 @@ impl Command {
         }
     }
 
-    pub fn lane(self) -> Lane {
+    pub fn kind(self) -> RequestKind {
         match self {
-            Self::Ping | Self::GetToken | Self::Publish => Lane::Quick,
-            Self::Runner | Self::Wheel => Lane::Slow,
-            Self::MkToken => Lane::Login,
+            Self::Ping => RequestKind::Ping,
+            Self::GetToken | Self::Publish => RequestKind::Quick,
+            Self::Runner | Self::Wheel => RequestKind::Slow,
+            Self::MkToken => RequestKind::Login,
         }
     }
 
@@ -52,7 +54,7 @@ impl Command {
         })
     }
 
-    /// The error for a request that left and got no proper reply.
+    /// The error for a request that was sent and got no usable reply.
     pub fn unanswered(self, cause: String) -> EngineError {
         match self {
             Self::Publish | Self::Runner | Self::Wheel => EngineError::Unanswered(cause),
@@ -77,6 +79,22 @@ impl Request {
     fn by_key(mut self, user: String) -> Self {
         self.load["user"] = user.into();
         Self { wants_key: true, ..self }
+    }
+
+    fn on_behalf_of(mut self, credential: &Credential, config: &MasterConfig) -> Self {
+        let fields = if self.command == Command::Publish { &mut self.load["kwargs"] } else { &mut self.load };
+        match credential {
+            Credential::Token(token) => fields["token"] = token.expose().into(),
+            Credential::Password { user, password } => {
+                for (name, value) in
+                    [("eauth", &*user.eauth), ("username", &*user.name), ("password", password.expose())]
+                {
+                    fields[name] = value.into();
+                }
+            }
+            Credential::MasterKey { user } => return self.by_key(credited(config, user)),
+        }
+        self
     }
 
     pub fn ping() -> Self {
@@ -132,13 +150,16 @@ impl Request {
         if config.has("order_masters") {
             request.load["to"] = call.options.timeout.unwrap_or(config.timeout).as_secs().max(1).into();
         }
-        Ok(match credential {
-            Credential::Token(token) => {
-                request.load["kwargs"]["token"] = token.expose().into();
-                request
-            }
-            Credential::MasterKey { user } => request.by_key(credited(config, user)),
-        })
+        Ok(request.on_behalf_of(credential, config))
+    }
+
+    /// A ping that shows in no stream, under a jid of the master's.
+    pub fn probe(config: &MasterConfig, target: &Target) -> Result<Self, EngineError> {
+        let (ping, by_key) =
+            (Call::local(target.clone(), "test.ping", Vec::new()), Credential::MasterKey { user: PROBE_USER.into() });
+        let mut request = Self::publish(config, &Jid::at(Default::default()), &ping, &by_key)?;
+        request.load["jid"] = "".into();
+        Ok(request)
     }
 
     /// A runner or a wheel call.
@@ -146,9 +167,9 @@ impl Request {
         let Functions::One(fun) = &call.fun else {
             return Err(EngineError::BadCall(format!("fun: a {} call takes one function", call.client)));
         };
-        let (arg, kwarg) = call.arguments_on_master();
+        let (arg, kwarg) = arguments::on_master(call);
         check_keywords(&kwarg)?;
-        let mut request = match call.client {
+        let request = match call.client {
             Client::Local => return Err(EngineError::BadCall("a local call does not run on the master".into())),
             Client::Runner => Self::new(Command::Runner, json!({"fun": fun, "kwarg": {"arg": arg, "kwarg": kwarg}})),
             Client::Wheel => {
@@ -160,17 +181,11 @@ impl Request {
                 Self::new(Command::Wheel, json!({"fun": fun, "arg": arg, "kwarg": kwarg, "print_event": false}))
             }
         };
-        Ok(match credential {
-            Credential::Token(token) => {
-                request.load["token"] = token.expose().into();
-                request
-            }
-            Credential::MasterKey { user } => request.by_key(credited(config, user)),
-        })
+        Ok(request.on_behalf_of(credential, config))
     }
 }
 
-/// With `sudo_acl`, the master would hold `sudo_NAME` to the `publisher_acl` of the system's user of that name.
+/// With `sudo_acl`, the master would limit `sudo_NAME` to the `publisher_acl` of the system's user of that name.
 fn credited(config: &MasterConfig, user: &str) -> String {
     match config.has("sudo_acl") && config.has("publisher_acl") {
         false => format!("sudo_{user}"),

@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeSet,
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -14,22 +14,22 @@ use std::{
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{MasterConfig, disk};
+use super::{MasterConfig, disk, ssh};
 use crate::{engine::EngineError, model::Jid};
 
-/// What the title of a forked runner holds, before `fun=FUN jid=JID)`.
+/// In the process title of a forked runner, this comes before `fun=FUN jid=JID)`.
 const FORKED: &str = "ProcessFunc(";
-/// The processes that run runners without saying which.
-const OTHER_HOSTS: [&str; 3] = ["salt-run", "Reactor", "Schedule"];
-/// A runner begins by forking and leaving its child to go on, so one look at the processes can miss it.
-const LOOKS: usize = 2;
+/// The titles of processes that run runners without naming the jid.
+const OTHER_TITLES: [&str; 4] = ["salt-run", "salt-ssh", "Reactor", "Schedule"];
+/// A runner starts by forking and exiting, so a single scan of the processes can miss both parent and child.
+const SCANS: usize = 2;
 const MAX_REMEMBERED: usize = 10_000;
 /// The unit of the times in `/proc`.
 const TICK: Duration = Duration::from_millis(10);
 
 pub struct Runners {
     config: Arc<MasterConfig>,
-    /// The latest that this process asked for, which the master is therefore known to have forked.
+    /// The latest runners that this gateway started. The master is known to have forked for these.
     forked: Mutex<BTreeSet<Jid>>,
 }
 
@@ -51,27 +51,27 @@ impl Runners {
         }
     }
 
-    /// No only where that is sure.
+    /// True when in doubt.
     pub fn is_running(&self, jid: &Jid) -> bool {
-        let processes: Vec<_> = (0..LOOKS).flat_map(|_| Process::all()).collect();
-        if !self.sees_titles() || processes.iter().any(|process| process.may_be_forked_for(jid)) {
+        let processes: Vec<_> = (0..SCANS).flat_map(|_| Process::all()).collect();
+        if !self.can_read_titles() || processes.iter().any(|process| process.may_be_forked_for(jid)) {
             return true;
         }
         if self.forked.lock().contains(jid) {
             return false;
         }
         if self.proc_file(jid).exists() {
-            return self.noted_process(jid).is_some();
+            return self.process_of_proc_file(jid).is_some();
         }
         processes.iter().any(|process| {
-            OTHER_HOSTS.iter().any(|host| process.title.contains(host))
-                && process.began_by(jid.time().utc().into()) != Some(false)
+            OTHER_TITLES.iter().any(|title| process.title.contains(title))
+                && process.started_before(jid.time().utc().into()) != Some(false)
         })
     }
 
     pub fn kill(&self, jid: &Jid) -> Result<(), EngineError> {
         let mut found = false;
-        for _ in 0..LOOKS {
+        for _ in 0..SCANS {
             for process in Process::all().iter().filter(|process| process.is_forked_for(jid)) {
                 process.terminate()?;
                 found = true;
@@ -80,16 +80,17 @@ impl Runners {
         if found || !self.is_running(jid) {
             return Ok(());
         }
-        match self.noted_process(jid).filter(|process| self.sees_titles() && process.title.contains("salt-run ")) {
+        match self.process_of_proc_file(jid).filter(|process| {
+            self.can_read_titles() && ["salt-run ", "salt-ssh "].iter().any(|name| process.title.contains(name))
+        }) {
             Some(process) => process.terminate(),
             None => Err(EngineError::BadCall("saltgate finds no process that runs this job alone".into())),
         }
     }
 
-    /// Not so where the master is down, has pids of its own (a container), or lacks `setproctitle`.
-    fn sees_titles(&self) -> bool {
-        let pid = fs::read_to_string(&self.config.pid_file).ok().and_then(|text| text.trim().parse().ok());
-        pid.and_then(Process::of).is_some_and(|master| master.title.contains("MainProcess"))
+    /// False if the master is down, is in another pid namespace, or lacks `setproctitle`.
+    pub fn can_read_titles(&self) -> bool {
+        master_title(&self.config.pid_file).is_some()
     }
 
     fn proc_file(&self, jid: &Jid) -> PathBuf {
@@ -97,12 +98,17 @@ impl Runners {
     }
 
     /// The process that wrote the job's proc file, and not a later one with its pid.
-    fn noted_process(&self, jid: &Jid) -> Option<Process> {
+    fn process_of_proc_file(&self, jid: &Jid) -> Option<Process> {
         let path = self.proc_file(jid);
         let pid = disk::read_msgpack(&path).ok()??["pid"].as_i64()?;
         let process = Process::of(pid.try_into().ok()?)?;
-        process.began_by(disk::modified(&path)?)?.then_some(process)
+        process.started_before(disk::modified(&path)?)?.then_some(process)
     }
+}
+
+pub fn master_title(pid_file: &Path) -> Option<String> {
+    let master = Process::of(fs::read_to_string(pid_file).ok()?.trim().parse().ok()?)?;
+    Some(master.title).filter(|title| title.contains("MainProcess"))
 }
 
 impl Process {
@@ -111,7 +117,7 @@ impl Process {
         names.iter().filter_map(|name| Self::of(name.parse().ok()?)).collect()
     }
 
-    /// One that has ended and waits for its parent has no title.
+    /// `None` also for a zombie, which has no title.
     fn of(pid: i32) -> Option<Self> {
         let title = fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|title| !title.is_empty())?;
         Some(Self { pid, title: String::from_utf8_lossy(&title).replace('\0', " ") })
@@ -119,12 +125,13 @@ impl Process {
 
     /// A command that merely mentions such a title, as `grep` may, does not end with it.
     fn is_forked_for(&self, jid: &Jid) -> bool {
-        self.title.contains("salt-")
+        let is_runner = self.title.contains("salt-")
             && self.title.contains(FORKED)
-            && self.title.trim_end().ends_with(&format!(" jid={jid})"))
+            && self.title.trim_end().ends_with(&format!(" jid={jid})"));
+        is_runner || self.title.contains(&format!("{} {} {jid}", ssh::BOOTSTRAP, ssh::TITLE))
     }
 
-    /// A title is cut short where the process has no room for it.
+    /// A title is truncated if the process has too little room for it.
     fn may_be_forked_for(&self, jid: &Jid) -> bool {
         self.is_forked_for(jid) || self.title.rsplit_once(FORKED).is_some_and(|(_, rest)| !rest.contains(')'))
     }
@@ -136,7 +143,7 @@ impl Process {
         }
     }
 
-    fn began_by(&self, time: SystemTime) -> Option<bool> {
+    fn started_before(&self, time: SystemTime) -> Option<bool> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
         let ticks: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
         let system = fs::read_to_string("/proc/stat").ok()?;

@@ -11,14 +11,15 @@ use serde_json::json;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
+    body::{self, CompatBody},
     lowstate::{CLIENTS, Chunk, Credentials, Lowstate},
     reply::{Accept, describe},
-    sent::{self, Sent},
 };
 use crate::{
     auth::{LOCAL, Principal},
     http::{Api, body::Path, edge::ClientAddress, gate::Side, problem::Problem},
-    model::{Map, salt_view::Shape},
+    model::Map,
+    salt::view::Shape,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -30,18 +31,26 @@ pub fn routes() -> OpenApiRouter<Api> {
 }
 
 /// Each chunk of a body, after `amend`, as a call of `caller`.
-async fn lowstate(body: Sent, caller: Principal, amend: fn(&mut Map)) -> Result<Vec<(Principal, Chunk)>, Problem> {
+async fn lowstate(
+    body: CompatBody,
+    caller: Principal,
+    amend: fn(&mut Map),
+) -> Result<Vec<(Principal, Chunk)>, Problem> {
     let chunk = move |mut fields| {
         amend(&mut fields);
         Ok((caller.clone(), Chunk::new(fields)?))
     };
-    body.0.parse_with(move |body| sent::chunks(body)?.into_iter().map(chunk).collect()).await
+    body.0.parse_with(move |body| body::chunks(body)?.into_iter().map(chunk).collect()).await
 }
 
 impl Api {
-    /// salt-api wants to be told the eauth. Without a master there is only one.
+    /// salt-api requires the eauth. Without a master there is only one.
     pub(super) fn default_eauth(&self) -> Option<&'static str> {
         (!self.options.salt_api.has_master).then_some(LOCAL)
+    }
+
+    async fn results(&self, accept: Accept, results: Vec<Shape>) -> Result<Response, Problem> {
+        self.reply(accept, Shape::map([("return", results.into())])).await.map_err(Problem::unread)
     }
 
     pub(super) async fn admit(&self, credentials: &Credentials, from: IpAddr) -> Result<Principal, Problem> {
@@ -73,10 +82,10 @@ async fn run_with_token(
     State(api): State<Api>,
     caller: Principal,
     accept: Accept,
-    body: Sent,
+    body: CompatBody,
 ) -> Result<Response, Problem> {
     let results = api.run_lowstate(lowstate(body, caller, |_| ()).await?).await?;
-    Ok(accept.returning(results).await)
+    api.results(accept, results).await
 }
 
 /// Run a lowstate without a session
@@ -90,11 +99,11 @@ async fn run_with_credentials(
     State(api): State<Api>,
     ClientAddress(from): ClientAddress,
     accept: Accept,
-    Sent(body): Sent,
+    CompatBody(body): CompatBody,
 ) -> Result<Response, Problem> {
     let (mut callers, mut by_password, mut chunks) = (Vec::new(), HashMap::<_, Principal>::new(), Vec::new());
-    // Who asks comes first: a stranger's targets are not worth compiling.
-    for mut fields in body.parse_with(sent::chunks).await? {
+    // Authenticate first, so that no work is spent on the targets of someone who cannot log in.
+    for mut fields in body.parse_with(body::chunks).await? {
         let credentials = Credentials::take(&mut fields, api.default_eauth())?;
         let login = match &credentials {
             Credentials::Password(user, password) => Some((user.clone(), password.expose().to_owned())),
@@ -109,7 +118,7 @@ async fn run_with_credentials(
         chunks.push(Chunk::new(fields)?);
         tokio::task::consume_budget().await;
     }
-    Ok(accept.returning(api.run_lowstate(callers.into_iter().zip(chunks).collect()).await?).await)
+    api.results(accept, api.run_lowstate(callers.into_iter().zip(chunks).collect()).await?).await
 }
 
 describe!(Grains, 200, "The grains, by minion.", {"return": [{"web1": {"id": "web1", "os": "Debian"}}]});
@@ -147,7 +156,7 @@ async fn start_on_minions(
     State(api): State<Api>,
     caller: Principal,
     accept: Accept,
-    body: Sent,
+    body: CompatBody,
 ) -> Result<Response, Problem> {
     let lowstate = lowstate(body, caller, |fields| drop(fields.insert("client".into(), "local_async".into()))).await?;
     let started: Vec<_> = api.run_lowstate(lowstate).await?.into_iter().map(Shape::into_value).collect();

@@ -3,6 +3,7 @@
 use std::{ops::ControlFlow, time::Duration};
 
 use axum::{
+    Extension,
     extract::{
         State, WebSocketUpgrade,
         ws::{Message, WebSocket, rejection::WebSocketUpgradeRejection},
@@ -17,27 +18,28 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     Errors,
+    body::{self, CompatBody},
     reply::{Accept, describe},
-    sent::{self, Sent},
 };
 use crate::{
     auth::Principal,
-    bus::Published,
+    events::Published,
     http::{
         Api,
         body::{Path, Query},
         edge::ClientAddress,
         problem::Problem,
     },
-    jobs::{Feed, Start},
-    model::{Map, python},
+    jobs::{EventStream, Start},
+    model::Map,
+    salt::python,
 };
 
 const READY: &str = "websocket client ready";
 const PING_EVERY: Duration = Duration::from_secs(30);
-/// A client has nothing to say but [`READY`].
+/// A client only ever sends [`READY`].
 const MAX_MESSAGE: usize = 4 << 10;
-/// The events that wait go out in writes of about this size.
+/// Waiting events are sent in writes of about this size.
 const BURST_BYTES: usize = 32 << 10;
 const CREDENTIAL_HEADERS: [&str; 4] = ["x-auth-token", "authorization", "proxy-authorization", "cookie"];
 
@@ -50,9 +52,9 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(fire_hook))
 }
 
-/// Clients that match a tag by its end would take saltgate's word on a job for one of Salt's.
-fn is_left_out(published: &Published) -> bool {
-    published.event.tag.starts_with("saltgate/job/")
+/// salt-api's clients match a tag by its end, and would mistake saltgate's own events for Salt's.
+fn is_native_only(published: &Published) -> bool {
+    ["saltgate/job/", "saltgate/minion/"].iter().any(|start| published.event.tag.starts_with(start))
 }
 
 fn data_frame(published: &Published, out: &mut Vec<u8>) {
@@ -62,7 +64,7 @@ fn data_frame(published: &Published, out: &mut Vec<u8>) {
 }
 
 fn sse_frame(published: &Published, out: &mut Vec<u8>) {
-    if !is_left_out(published) {
+    if !is_native_only(published) {
         out.extend_from_slice(b"tag: ");
         out.extend(published.event.tag.bytes().map(|byte| if byte.is_ascii_control() { b' ' } else { byte }));
         out.push(b'\n');
@@ -78,8 +80,13 @@ fn sse_frame(published: &Published, out: &mut Vec<u8>) {
         example = "retry: 400\ntag: salt/key\ndata: {\"tag\": \"salt/key\", \"data\": {\"id\":\"web1\",\"act\":\"accept\"}}\n\n"),
     Errors))]
 async fn follow_events(State(api): State<Api>, viewer: Principal) -> Result<Response, Problem> {
-    let seat = api.take_seat(&viewer)?;
-    Ok(seat.stream("retry: 400\n", sse_frame, api.jobs.feed(&viewer, Vec::new(), Start::Now), None))
+    let permit = api.stream_permit(&viewer)?;
+    Ok(permit.stream(
+        "retry: 400\n",
+        sse_frame,
+        api.jobs.events.stream(&viewer, Vec::new(), Some(viewer.master().clone()), Start::Now),
+        None,
+    ))
 }
 
 /// Follow events over a WebSocket
@@ -100,17 +107,20 @@ async fn open_websocket(
         ));
     }
     // Before the reply, so that a client which starts a job at once misses nothing of it.
-    let (seat, feed) = (api.take_seat(&viewer)?, api.jobs.feed(&viewer, Vec::new(), Start::Now));
+    let (permit, stream) = (
+        api.stream_permit(&viewer)?,
+        api.jobs.events.stream(&viewer, Vec::new(), Some(viewer.master().clone()), Start::Now),
+    );
     let stopping = api.shutdown.draining.child_token();
     let upgrade = upgrade.read_buffer_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE).max_message_size(MAX_MESSAGE);
     Ok(upgrade.write_buffer_size(BURST_BYTES).on_upgrade(async move |mut socket| {
         tokio::select! {
             biased;
             _ = stopping.run_until_cancelled(viewer.ended()) => {}
-            _ = converse(&mut socket, feed) => {}
+            _ = serve_websocket(&mut socket, stream) => {}
         }
         let _ = timeout(Duration::from_secs(1), socket.close()).await;
-        drop(seat);
+        drop(permit);
     }))
 }
 
@@ -127,7 +137,7 @@ async fn open_websocket_with_token(
     open_websocket(api, viewer, query, upgrade).await
 }
 
-async fn converse(socket: &mut WebSocket, mut feed: Feed) -> Result<(), axum::Error> {
+async fn serve_websocket(socket: &mut WebSocket, mut stream: EventStream) -> Result<(), axum::Error> {
     let mut is_ready = false;
     let mut pings = interval_at(Instant::now() + PING_EVERY, PING_EVERY);
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -141,8 +151,8 @@ async fn converse(socket: &mut WebSocket, mut feed: Feed) -> Result<(), axum::Er
                     socket.send("server received message".into()).await?;
                 }
             },
-            () = feed.ready(), if is_ready => {
-                for text in next_messages(&mut feed) {
+            () = stream.ready(), if is_ready => {
+                for text in next_messages(&mut stream) {
                     socket.feed(text.into()).await?;
                 }
                 socket.flush().await?;
@@ -152,10 +162,10 @@ async fn converse(socket: &mut WebSocket, mut feed: Feed) -> Result<(), axum::Er
     }
 }
 
-fn next_messages(feed: &mut Feed) -> Vec<String> {
+fn next_messages(stream: &mut EventStream) -> Vec<String> {
     let (mut messages, mut bytes) = (Vec::new(), 0);
-    feed.read(|published| {
-        if !is_left_out(published) {
+    stream.read(|published| {
+        if !is_native_only(published) {
             let mut frame = Vec::new();
             data_frame(published, &mut frame);
             bytes += frame.len();
@@ -173,40 +183,44 @@ describe!(Fired, 200, "The event is on the master's bus.", {"success": true});
     request_body(content = Option<Value>, example = json!({"build": 7})), responses(Fired, (status = 504)))]
 async fn fire_bare_hook(
     api: State<Api>,
+    caller: Option<Extension<Principal>>,
     from: ClientAddress,
     headers: HeaderMap,
     accept: Accept,
-    body: Sent,
+    body: CompatBody,
 ) -> Result<Response, Problem> {
-    fire_hook(api, from, headers, accept, Path(String::new()), body).await
+    fire_hook(api, caller, from, headers, accept, Path(String::new()), body).await
 }
 
 /// Fire `salt/netapi/hook/PATH`
 ///
 /// The event's data is `{body, post, headers}`: the body as text and as a value, and the headers without credentials.
-/// With the master's `webhook_disable_auth` it takes no token.
+/// Its `_sender` names you. saltgate's own users and keys, and OIDC users, need the permission `@events`.
+/// With the master's `webhook_disable_auth` it takes no token, and has no `_sender`.
 #[utoipa::path(post, path = "/hook/{*path}", tag = "salt-api", operation_id = "salt_api_hook",
     params(("path" = String, Path, example = "ci/done")),
     request_body(content = Option<Value>, example = json!({"build": 7})), responses(Fired, (status = 504)))]
 async fn fire_hook(
     State(api): State<Api>,
+    caller: Option<Extension<Principal>>,
     ClientAddress(from): ClientAddress,
     headers: HeaderMap,
     accept: Accept,
     Path(path): Path<String>,
-    Sent(body): Sent,
+    CompatBody(body): CompatBody,
 ) -> Result<Response, Problem> {
-    let (text, post) = body.parse_with(|body| Ok((body.text.clone(), sent::value(body)?))).await?;
-    let mut headers = passed_on(&headers);
+    let (text, post) = body.parse_with(|body| Ok((body.text.clone(), body::value(body)?))).await?;
+    let mut headers = event_headers(&headers);
     headers.insert("Remote-Addr".into(), from.to_string().into());
     let post = if python::is_true(&post) { post } else { json!({}) };
     let data = [("body", text.into()), ("post", post), ("headers", headers.into())];
-    api.jobs.fire_webhook(&path, data.map(|(name, value)| (name.to_owned(), value)).into_iter().collect()).await?;
+    let data = data.map(|(name, value)| (name.to_owned(), value)).into_iter().collect();
+    api.jobs.events.fire_webhook(caller.as_deref(), from, &path, data).await?;
     Ok(accept.reply(json!({"success": true})).await)
 }
 
-/// Under the names that reactors know them by: CherryPy begins each run of letters with a capital.
-fn passed_on(headers: &HeaderMap) -> Map {
+/// The headers, named as reactors expect from salt-api: CherryPy begins each run of letters with a capital.
+fn event_headers(headers: &HeaderMap) -> Map {
     let header = |name: &axum::http::HeaderName| {
         let words = name.as_str().split_inclusive(|c: char| !c.is_ascii_alphabetic());
         let title = words.map(|word| word[..1].to_ascii_uppercase() + &word[1..]).collect();

@@ -1,7 +1,7 @@
 //! `/jobs` and the `jobs` runner, answered from saltgate's store.
 
 use axum::{extract::State, response::Response};
-use bytes::Bytes;
+
 use serde_json::json;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -13,11 +13,10 @@ use crate::{
     auth::{Authorized, Principal},
     http::{Api, body::Path, problem::Problem},
     jobs::{JobError, Watch},
-    model::{
-        JobSummary, Timestamp,
-        salt_view::{self, Listing, Query, QueryError, Shape},
-    },
+    model::{JobSummary, Timestamp},
     returner::JobFilter,
+    salt::view::{self, Listing, Query, QueryError, Shape},
+    tasks::Offload,
 };
 
 /// Salt's lists have no pages.
@@ -29,15 +28,15 @@ pub fn routes() -> OpenApiRouter<Api> {
 }
 
 impl Api {
-    /// Whether a call reads the job cache. What the store does not answer is held to the rule for starting such a runner.
+    /// Whether a call reads the job cache. If the master will answer it, it must not reach other users' jobs.
     pub(super) async fn check_look_up(&self, authorized: &Authorized, mode: Mode) -> Result<bool, Problem> {
         match Query::of(authorized.call()) {
             None => return Ok(false),
-            Some(Ok(_)) if mode == Mode::Sync => {}
+            Some(Ok(_)) if mode == Mode::Sync && !authorized.is_left_to_master() => {}
             Some(Err(QueryError::Arguments(error))) if !authorized.principal().sees_everyone() => {
                 return Err(Problem::invalid(format!("{}: {error}", authorized.call().fun)));
             }
-            Some(_) => self.jobs.refuse_prying(authorized).await?,
+            Some(_) => self.jobs.history.refuse_prying(authorized).await?,
         }
         Ok(true)
     }
@@ -45,11 +44,15 @@ impl Api {
     /// The answer of a `jobs` runner, unless the master has to give it.
     pub(super) async fn look_up(&self, authorized: &Authorized) -> Result<Option<Shape>, Problem> {
         let (viewer, master_id) = (authorized.principal(), &self.options.salt_api.master_id);
-        match Query::of(authorized.call()) {
+        match Query::of(authorized.call()).filter(|_| !authorized.is_left_to_master()) {
             Some(Ok(Query::Job(query))) => Ok(match self.stored_job(viewer, &query.jid).await? {
                 None if viewer.sees_everyone() => None,
                 None => Some(query.shape(None, master_id)),
-                Some(watch) => Some(query.shape(Some(&*watch.job().await?), master_id)),
+                Some(watch) => {
+                    let reads_values = query.reads_values(&watch.peek().load);
+                    let job = if reads_values { watch.whole().await? } else { watch.outline().await? };
+                    Some(query.shape(Some(&job), master_id))
+                }
             }),
             Some(Ok(Query::List(listing))) => self.list(viewer, *listing).await.map(Some),
             _ => Ok(None),
@@ -59,8 +62,11 @@ impl Api {
     /// `None` also where the store is down and the master can answer in its place.
     async fn stored_job(&self, viewer: &Principal, jid: &str) -> Result<Option<Watch>, Problem> {
         let Ok(jid) = jid.parse() else { return Ok(None) };
-        match self.jobs.watch(viewer, &jid).await {
-            Ok(watch) => Ok(Some(watch)),
+        match self.jobs.history.watch(viewer, &jid).await {
+            Ok(watch) => {
+                Ok(Some(watch)
+                    .filter(|watch| watch.peek().load.master.as_ref().is_none_or(|own| own == viewer.master())))
+            }
             Err(JobError::NotFound(_)) => Ok(None),
             Err(JobError::Store(_)) if viewer.sees_everyone() && self.options.salt_api.has_master => Ok(None),
             Err(error) => Err(error.into()),
@@ -72,12 +78,18 @@ impl Api {
         let has_bound = listing.limit.is_some() || listing.until.is_some();
         let age = self.options.salt_api.job_cache_age.filter(|age| !age.is_zero() && !has_bound);
         let since = listing.since.or(age.map(|age| Timestamp::now() - age));
-        let mut filter = JobFilter { since, until: listing.until, ..JobFilter::default() };
+        let mut filter =
+            JobFilter { since, until: listing.until, scope: Some(Default::default()), ..JobFilter::default() };
         let (most, mut found) = (listing.limit.unwrap_or(MAX_LISTED).min(MAX_LISTED), Vec::<JobSummary>::new());
+        static FILTERS: Offload = Offload::new(4);
+        let listing = std::sync::Arc::new(listing);
         while found.len() < most {
-            let page = self.jobs.list(viewer, filter.clone(), PAGE).await?;
+            let page = self.jobs.history.list(viewer, filter.clone(), PAGE).await?;
             filter.before = page.get(PAGE - 1).map(|last| last.load.jid.clone());
-            found.extend(page.into_iter().filter(|job| listing.keeps(&job.load)));
+            let listing = listing.clone();
+            found.extend(
+                FILTERS.run(move || Vec::from_iter(page.into_iter().filter(|job| listing.keeps(&job.load)))).await,
+            );
             if filter.before.is_none() {
                 break;
             }
@@ -119,7 +131,7 @@ async fn get_job(
 ) -> Result<Response, Problem> {
     api.check_enabled(&viewer, "runner")?;
     match api.stored_job(&viewer, &jid).await? {
-        Some(watch) => Ok(accept.respond(from_the_store(&watch, accept, &api.options.salt_api.master_id).await?)),
+        Some(watch) => from_the_store(&api, &watch, accept).await,
         None if viewer.sees_everyone() => {
             let chunk = Chunk::of([("client", "runner"), ("fun", "jobs.list_job"), ("jid", &jid)])?;
             let info = Box::pin(api.run_one(viewer, chunk)).await?.into_value();
@@ -136,14 +148,20 @@ fn one_job(info: Shape, returns: Shape) -> Shape {
 }
 
 /// Clients poll this route, so a job's JSON is written once for each of its changes.
-async fn from_the_store(watch: &Watch, accept: Accept, master_id: &str) -> Result<Bytes, Problem> {
-    let job = watch.job().await?;
+async fn from_the_store(api: &Api, watch: &Watch, accept: Accept) -> Result<Response, Problem> {
+    let reads_values = view::reads_values(&watch.peek().load);
+    let job = if reads_values { Box::pin(watch.whole()).await? } else { watch.outline().await? };
     if let Some(kept) = watch.kept_reply(&job).filter(|_| accept == Accept::Json) {
-        return Ok(kept);
+        return Ok(accept.respond(kept));
     }
-    let body = accept.body(one_job(salt_view::listed(&job, master_id), salt_view::returns(&job, master_id))).await?;
+    let master_id = &api.options.salt_api.master_id;
+    let content = one_job(view::listed(&job, master_id), view::returns(&job, master_id));
+    if !job.unloaded().is_empty() {
+        return Ok(Box::pin(api.reply(accept, content)).await?);
+    }
+    let body = accept.body(content).await?;
     if accept == Accept::Json {
         watch.keep_reply(&job, body.clone());
     }
-    Ok(body)
+    Ok(accept.respond(body))
 }

@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Errors,
+    Errors, body,
     lowstate::{Chunk, Credentials},
     reply::{Accept, describe},
-    sent,
 };
 use crate::{
     auth::Principal,
@@ -22,7 +21,7 @@ use crate::{
         edge::ClientAddress,
         problem::Problem,
     },
-    model::python,
+    salt::python,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -69,7 +68,7 @@ async fn get_key(
         (status = 200, description = "`minion.pub` and `minion.pem`.", body = String, content_type = "application/x-tar", example = "minion.pub"),
         Errors, (status = 409), (status = 504), (status = 507)))]
 async fn make_key(State(api): State<Api>, ClientAddress(from): ClientAddress, body: Text) -> Result<Response, Problem> {
-    let mut fields = body.parse_with(sent::chunks).await?.into_iter().next().unwrap_or_default();
+    let mut fields = body.parse_with(body::chunks).await?.into_iter().next().unwrap_or_default();
     let caller = api.admit(&Credentials::take(&mut fields, api.default_eauth())?, from).await?;
     let id = fields.shift_remove("mid").or_else(|| fields.shift_remove("id_")).filter(python::is_true);
     let id = python::text(&id.ok_or_else(|| Problem::invalid("mid: the new key needs a minion's id"))?).into_owned();

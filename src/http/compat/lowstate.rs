@@ -8,15 +8,17 @@ use utoipa::openapi::{ArrayBuilder, ObjectBuilder, OneOfBuilder, RefOr, Schema, 
 
 use crate::{
     http::problem::Problem,
-    model::{
-        Batch, Call, Client, Expression, LocalOptions, Map, Secret, Target, User, arguments, matcher, python, salt_view,
-    },
+    model::{Batch, Call, Client, Expression, LocalOptions, Map, MasterChoice, Secret, SshOptions, Target, User},
+    salt::{arguments, matcher, python, view},
 };
 
-/// What a chunk says of its sender.
+/// The fields that authenticate a chunk.
 const CREDENTIALS: [&str; 4] = ["token", "username", "password", "eauth"];
-/// The options of a publish that go on to the minions. Salt takes no notice of any other.
+/// The options of a publish that go on to the minions. Salt ignores all others.
 const EXTRAS: [&str; 5] = ["start_event", "module_executors", "executor_opts", "ret_config", "ret_kwargs"];
+/// What Salt's own clients send, and only changes how the `salt` command prints or waits.
+const WITHOUT_EFFECT: [&str; 9] =
+    ["verbose", "show_jid", "show_timeout", "listen", "progress", "cli", "raw", "quiet", "expr_form"];
 const LONGEST_TIME: Duration = Duration::from_secs(30 * 86_400);
 
 /// salt-api's `client`: where a call runs, and how it is answered.
@@ -26,15 +28,17 @@ pub enum Mode {
     Async,
     Batch,
     Subset,
+    Ssh,
 }
 
-pub const CLIENTS: [(&str, Client, Mode); 8] = [
+pub const CLIENTS: [(&str, Client, Mode); 9] = [
     ("local", Client::Local, Mode::Sync),
     ("local_async", Client::Local, Mode::Async),
     ("local_batch", Client::Local, Mode::Batch),
     ("local_subset", Client::Local, Mode::Subset),
     ("runner", Client::Runner, Mode::Sync),
     ("runner_async", Client::Runner, Mode::Async),
+    ("ssh", Client::Local, Mode::Ssh),
     ("wheel", Client::Wheel, Mode::Sync),
     ("wheel_async", Client::Wheel, Mode::Async),
 ];
@@ -42,23 +46,23 @@ pub const CLIENTS: [(&str, Client, Mode); 8] = [
 #[derive(Clone, Debug)]
 pub struct Chunk {
     pub call: Call,
-    pub style: Style,
+    pub style: ReplyStyle,
 }
 
 /// How a call is answered.
 #[derive(Clone, Copy, Debug)]
-pub struct Style {
+pub struct ReplyStyle {
     pub client_name: &'static str,
     pub mode: Mode,
     pub full_return: bool,
     /// A batch gives each return's whole event.
     pub raw: bool,
-    /// A batch stops at its first failure: as the master says, unless the chunk does.
+    /// Whether a batch stops at its first failure. `None` leaves that to the master's setting.
     pub failhard: Option<bool>,
-    /// A silent minion gets Salt's sentence, and not `false`.
+    /// A minion that does not answer gets "Minion did not return", and not `false`.
     pub expect_minions: bool,
     /// How long a runner is waited for.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
 pub enum Credentials {
@@ -84,15 +88,17 @@ impl Chunk {
     pub fn new(mut fields: Map) -> Result<Self, Problem> {
         fields.retain(|name, _| !CREDENTIALS.contains(&name.as_str()));
         let (client_name, client, mode) = client(take(&mut fields, "client"))?;
+        let is_batch =
+            mode == Mode::Batch || (client == Client::Local && fields.get("batch").is_some_and(python::is_true));
         let mut flag = |name| fields.shift_remove(name).map(|value| python::is_true(&value));
-        let mut style = Style {
+        let mut style = ReplyStyle {
             client_name,
             mode,
             full_return: flag("full_return").unwrap_or(false),
             raw: mode == Mode::Batch && flag("raw").unwrap_or(false),
-            failhard: if mode == Mode::Batch { flag("failhard") } else { Some(false) },
+            failhard: if is_batch { flag("failhard") } else { Some(false) },
             expect_minions: client != Client::Local || flag("expect_minions").unwrap_or(true),
-            patience: None,
+            timeout: None,
         };
         let has_both = fields.contains_key("arg") && fields.contains_key("kwarg");
         let mut call = Call {
@@ -105,28 +111,38 @@ impl Chunk {
             ..Call::new(client, "", Vec::new())
         };
         match client {
+            Client::Local if mode == Mode::Ssh => {
+                (call.target, call.metadata) = (Some(target(&mut fields)?), map(&mut fields, "metadata")?);
+                call.options = ssh_options(fields)?;
+            }
             Client::Local => {
                 call.target = Some(target(&mut fields)?);
                 call.metadata = map(&mut fields, "metadata")?;
-                call.options = local_options(&mut fields, mode)?;
+                call.master = field::<MasterChoice>(&mut fields, "master")?;
+                call.options = local_options(&mut fields, mode, is_batch)?;
+                fields.retain(|name, value| python::is_true(value) && !WITHOUT_EFFECT.contains(&name.as_str()));
+                if !fields.is_empty() {
+                    let keys = format!("{:.500}", Vec::from_iter(fields.keys().map(String::as_str)).join(", "));
+                    tracing::warn!(keys, fun = %call.fun, "these keys of a lowstate have no effect, as in salt-api; a function's keywords go in kwarg");
+                }
             }
             Client::Runner => {
                 // Salt keeps these two for itself.
                 fields.retain(|name, _| name != "user" && name != "key");
                 if mode == Mode::Sync {
-                    style.patience = seconds(&mut fields, "timeout")?;
+                    style.timeout = seconds(&mut fields, "timeout")?;
                 }
-                settle_arguments(&mut call, fields);
-                // salt-api drops the keywords that a runner does not take. Of other runners than these, the engine tells.
+                parse_arguments(&mut call, fields);
+                // salt-api drops the keywords that a runner does not take. The engine knows those of other runners.
                 let fun = call.fun.to_string();
-                call.kwarg.retain(|keyword, _| salt_view::may_take(&fun, keyword));
+                call.kwarg.retain(|keyword, _| view::may_take(&fun, keyword));
             }
             // Given both, Salt passes them as they are, and takes nothing from the top of the chunk.
             Client::Wheel if has_both => call.options.literal_arguments = true,
             Client::Wheel => {
                 let takes_match = takes_match(&call.fun.to_string());
                 fields.retain(|name, _| name != "print_event" && (name != "match" || takes_match));
-                settle_arguments(&mut call, fields);
+                parse_arguments(&mut call, fields);
             }
         }
         Ok(Self { call, style })
@@ -142,15 +158,12 @@ fn client(given: Option<Value>) -> Result<(&'static str, Client, Mode), Problem>
     let name = given.as_ref().map(python::text).unwrap_or_default();
     CLIENTS.into_iter().find(|(known, ..)| *known == name).ok_or_else(|| {
         let known = CLIENTS.map(|(name, ..)| name).join(", ");
-        Problem::invalid(match &*name {
-            "ssh" => "client: ssh is not offered by saltgate; run salt-ssh itself".to_owned(),
-            _ => format!("client: must be one of {known}"),
-        })
+        Problem::invalid(format!("client: must be one of {known}"))
     })
 }
 
 /// The rest of a runner's or a wheel's chunk is keywords. Strings in `arg` are read here, once.
-fn settle_arguments(call: &mut Call, rest: Map) {
+fn parse_arguments(call: &mut Call, rest: Map) {
     let (positional, mut keywords) = arguments::parse(&call.arg);
     keywords.extend(std::mem::take(&mut call.kwarg).into_iter().chain(rest));
     keywords.shift_remove("__kwarg__");
@@ -188,7 +201,22 @@ fn target(fields: &mut Map) -> Result<Target, Problem> {
     Ok(target)
 }
 
-fn local_options(fields: &mut Map, mode: Mode) -> Result<LocalOptions, Problem> {
+/// Any key that is not known to be harmless is the engine's to refuse.
+fn ssh_options(mut fields: Map) -> Result<LocalOptions, Problem> {
+    fields.retain(|name, value| python::is_true(value) && !WITHOUT_EFFECT.contains(&name.as_str()));
+    let (timeout, roster_file) = (seconds(&mut fields, "timeout")?, field(&mut fields, "roster_file")?);
+    let raw_shell = fields.shift_remove("raw_shell").is_some();
+    // A form has only text.
+    fields.values_mut().for_each(|value| *value = value.as_str().map(arguments::yamlify).unwrap_or(value.take()));
+    Ok(LocalOptions {
+        timeout,
+        ssh: Some(SshOptions { roster_file, raw_shell, others: fields }),
+        ..LocalOptions::default()
+    })
+}
+
+/// salt-api runs all minions at once for a `batch` or a `subset` with another client than its own. Nobody asks for that.
+fn local_options(fields: &mut Map, mode: Mode, is_batch: bool) -> Result<LocalOptions, Problem> {
     if take(fields, "jid").is_some_and(|jid| python::is_true(&jid)) {
         return Err(Problem::invalid("jid: a call cannot choose its own"));
     }
@@ -200,10 +228,18 @@ fn local_options(fields: &mut Map, mode: Mode) -> Result<LocalOptions, Problem> 
         extras: EXTRAS.into_iter().filter_map(|name| Some((name.to_owned(), take(fields, name)?))).collect(),
         ..LocalOptions::default()
     };
-    if mode == Mode::Batch {
+    if is_batch {
         options.batch = Some(field(fields, "batch")?.unwrap_or(Batch::Percent(10.0)));
-        options.batch_wait = seconds(fields, "batch_wait")?.unwrap_or_default();
-    } else if mode == Mode::Subset {
+        // The second name, and the ping's limit, are those of SUSE's masters.
+        options.batch_wait = seconds(fields, "batch_wait")?.or(seconds(fields, "batch_delay")?).unwrap_or_default();
+        let ping = [
+            seconds(fields, "batch_presence_ping_timeout")?,
+            seconds(fields, "batch_presence_ping_gather_job_timeout")?,
+        ];
+        options.ping_timeout = ping.into_iter().flatten().reduce(|timeout, gather| timeout + gather);
+        options.batch_events = mode == Mode::Async;
+    }
+    if mode == Mode::Subset || ["sub", "subset"].iter().any(|name| fields.get(*name).is_some_and(python::is_true)) {
         let size = take(fields, "sub").or_else(|| take(fields, "subset")).unwrap_or(3.into());
         let size = python::text(&size).trim().parse::<NonZeroUsize>();
         options.subset = Some(size.map_err(|_| Problem::invalid("subset: must be a count from 1"))?);
@@ -211,7 +247,7 @@ fn local_options(fields: &mut Map, mode: Mode) -> Result<LocalOptions, Problem> 
     Ok(options)
 }
 
-/// A `null` is as good as nothing.
+/// Treats `null` as absent.
 fn take(fields: &mut Map, name: &str) -> Option<Value> {
     fields.shift_remove(name).filter(|value| !value.is_null())
 }
@@ -239,7 +275,7 @@ fn seconds(fields: &mut Map, name: &str) -> Result<Option<Duration>, Problem> {
     Ok(Some(time.min(LONGEST_TIME)))
 }
 
-/// For the reference: one chunk, or a list of them.
+/// For the OpenAPI document: one chunk, or a list of them.
 pub struct Lowstate;
 
 impl utoipa::ToSchema for Lowstate {}
@@ -263,8 +299,12 @@ impl utoipa::PartialSchema for Lowstate {
             .property("full_return", any("Give the retcode and the jid too."))
             .property("timeout", any("Seconds until silent minions are asked about the job, or a runner is a 504."))
             .property("gather_job_timeout", any("Seconds that they have to answer."))
-            .property("batch", any("For `local_batch`: a count, or a percentage."))
-            .property("subset", any("For `local_subset`: a count."))
+            .property(
+                "batch",
+                any("A count, or a percentage. With `local_async` it also fires `salt/batch/JID/start` and `/done`."),
+            )
+            .property("subset", any("A count."))
+            .property("roster_file", text("For `ssh`: a file in one of the master's `rosters` folders."))
             .property("ret", text("Returners that the minions send their returns to as well."))
             .property("metadata", ObjectBuilder::new())
             .build();

@@ -1,5 +1,6 @@
 //! The routes of salt-api's `rest_cherrypy`, over the same jobs, ACL and store as the native ones.
 
+pub mod body;
 mod calls;
 mod events;
 mod history;
@@ -9,7 +10,6 @@ mod outcome;
 mod paths;
 mod reply;
 mod run;
-pub mod sent;
 mod session;
 mod settings;
 mod site;
@@ -23,7 +23,10 @@ use axum::{
 use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-pub use self::{paths::relocate, settings::SaltApi};
+pub use self::{
+    paths::relocate,
+    settings::{ApiAcl, SaltApi},
+};
 use crate::http::{
     Api,
     gate::ADDRESS_REFUSED,
@@ -39,11 +42,12 @@ pub fn routes() -> OpenApiRouter<Api> {
         .merge(site::routes())
 }
 
-/// Gives an error the status that salt-api has for it, which is all that its clients read of one.
+/// Changes an error's status to the one that salt-api would give, since its clients look only at the status.
 pub async fn restate_problem(response: Response) -> Response {
     let Some(Problem { code, detail, .. }) = response.extensions().get::<Problem>() else { return response };
     let status = match response.status() {
-        StatusCode::FORBIDDEN if *code != ADDRESS_REFUSED => StatusCode::UNAUTHORIZED,
+        // At a 401 a client would log in again, which helps with neither.
+        StatusCode::FORBIDDEN if ![ADDRESS_REFUSED, problem::DENIED_BY_RULE].contains(code) => StatusCode::UNAUTHORIZED,
         StatusCode::UNPROCESSABLE_ENTITY => StatusCode::BAD_REQUEST,
         StatusCode::UNSUPPORTED_MEDIA_TYPE => StatusCode::NOT_ACCEPTABLE,
         _ => return response,

@@ -4,16 +4,17 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::lowstate::{Mode, Style};
+use super::lowstate::{Mode, ReplyStyle};
 use crate::{
     auth::Authorized,
-    model::{
-        Client, Event, Jid, Job, JobTag, MASTER, Return, Stage, Timestamp,
-        salt_view::{self, Shape},
+    model::{Client, Event, Jid, Job, MASTER, Return, Timestamp},
+    salt::{
+        JobTag, Stage,
+        view::{self, Shape},
     },
 };
 
-pub fn of_no_minions(style: Style) -> Vec<Shape> {
+pub fn of_no_minions(style: ReplyStyle) -> Vec<Shape> {
     if style.mode == Mode::Batch { Vec::new() } else { vec![json!({}).into()] }
 }
 
@@ -27,22 +28,25 @@ pub fn of_start(job: &Job, known: Option<&BTreeSet<String>>) -> Shape {
     json!({"jid": job.jid(), "minions": minions}).into()
 }
 
-pub fn of_local(job: &Job, style: Style) -> Shape {
-    let answered = job.returns().iter().map(|(minion, answer)| {
-        (minion, if style.full_return { in_full(answer) } else { answer.value.clone().into() })
-    });
+pub fn of_local(job: &Job, style: ReplyStyle) -> Shape {
+    let answered = job
+        .returns()
+        .iter()
+        .map(|(minion, answer)| (minion, if style.full_return { in_full(answer) } else { Shape::of(answer) }));
     let silence = match style {
-        Style { expect_minions: false, .. } => false.into(),
-        Style { full_return: true, .. } => json!({"out": "no_return", "ret": no_response(job.jid()), "retcode": 1}),
+        ReplyStyle { expect_minions: false, .. } => false.into(),
+        ReplyStyle { full_return: true, .. } => {
+            json!({"out": "no_return", "ret": no_response(job.jid()), "retcode": 1})
+        }
         _ => no_response(job.jid()).into(),
     };
     Shape::map(answered.chain(job.silent().iter().map(|minion| (minion, silence.clone().into()))))
 }
 
 fn in_full(answer: &Return) -> Shape {
-    let own = [("ret", answer.value.clone().into()), ("retcode", json!(answer.retcode).into())];
+    let own = [("ret", Shape::of(answer)), ("retcode", json!(answer.retcode).into())];
     let own = own.into_iter().chain([("jid", json!(answer.jid).into())]).map(|(name, value)| (name.to_owned(), value));
-    Shape::map(own.chain(salt_view::extra(answer).into_iter().map(|(name, value)| (name, value.into()))))
+    Shape::map(own.chain(view::extra(answer).into_iter().map(|(name, value)| (name, value.into()))))
 }
 
 /// Salt's own words, which clients look for.
@@ -56,7 +60,7 @@ fn no_response(jid: &Jid) -> String {
 
 /// Salt leaves out the minions that were down.
 pub fn of_batch(job: &Job) -> Vec<Shape> {
-    job.returns().iter().map(|(minion, answer)| Shape::map([(minion, answer.value.clone().into())])).collect()
+    job.returns().iter().map(|(minion, answer)| Shape::map([(minion, Shape::of(answer))])).collect()
 }
 
 pub fn of_raw_batch(events: &[Arc<Event>]) -> Vec<Shape> {
@@ -65,19 +69,30 @@ pub fn of_raw_batch(events: &[Arc<Event>]) -> Vec<Shape> {
     events.iter().filter(is_return).map(|event| whole_event(event.tag.clone(), event.data.clone().into())).collect()
 }
 
-pub fn of_runner(job: &Job, style: Style) -> Shape {
+/// By host, all that its return's event has.
+pub fn of_ssh(job: &Job, events: &[Arc<Event>]) -> Shape {
+    let answered = events.iter().filter_map(|event| match JobTag::parse(&event.tag)?.stage {
+        Stage::Return(host) => Some((host, event.data.clone().into())),
+        _ => None,
+    });
+    let silence = json!({"stdout": "", "stderr": "salt-ssh ended with no return from this host", "retcode": 1});
+    let silent = job.silent().iter().map(|host| (host.clone(), silence.clone().into()));
+    Shape::map(std::collections::BTreeMap::<_, Shape>::from_iter(silent.chain(answered)))
+}
+
+pub fn of_runner(job: &Job, style: ReplyStyle) -> Shape {
     match job.returns().get(MASTER) {
         Some(answer) if style.full_return => {
-            whole_event(format!("{}/ret", tag(Client::Runner, job.jid())), salt_view::returned(&job.load, answer))
+            whole_event(format!("{}/ret", tag(Client::Runner, job.jid())), view::returned(&job.load, answer))
         }
-        Some(answer) => answer.value.clone().into(),
+        Some(answer) => Shape::of(answer),
         // It was cancelled.
         None => Shape::default(),
     }
 }
 
-/// A runner that the store answered for. No job has the jid of its `full_return`.
-pub fn of_look_up(authorized: &Authorized, answer: Shape, style: Style, jid: impl FnOnce() -> Jid) -> Shape {
+/// The result of a `jobs` runner that was answered from the store. The jid in its `full_return` belongs to no job.
+pub fn of_look_up(authorized: &Authorized, answer: Shape, style: ReplyStyle, jid: impl FnOnce() -> Jid) -> Shape {
     if !style.full_return {
         return answer;
     }
@@ -86,7 +101,7 @@ pub fn of_look_up(authorized: &Authorized, answer: Shape, style: Style, jid: imp
         ("fun", json!(format!("runner.{}", call.fun))),
         ("jid", json!(jid)),
         ("user", json!(authorized.principal().user().name)),
-        ("fun_args", json!(salt_view::fun_args(&call.arg, &call.kwarg))),
+        ("fun_args", json!(view::fun_args(&call.arg, &call.kwarg))),
         ("_stamp", json!(Timestamp::now().stamp())),
         ("success", json!(true)),
     ];
@@ -101,7 +116,7 @@ pub fn of_wheel(job: &Job) -> Shape {
         ("jid", json!(load.jid).into()),
         ("tag", json!(tag).into()),
         ("user", json!(load.user).into()),
-        ("return", answer.map(|answer| answer.value.clone().into()).unwrap_or_default()),
+        ("return", answer.map(|answer| Shape::of(answer)).unwrap_or_default()),
         ("success", json!(answer.is_some_and(|answer| answer.success)).into()),
     ];
     if let Some(failed) = answer.filter(|answer| !answer.success) {

@@ -1,4 +1,4 @@
-//! From the path that a client asks for to the route as the reference names it.
+//! Rewrites a request's path to that of its route, since settings such as `root_prefix` move salt-api's routes.
 
 use axum::{
     extract::Request,
@@ -7,9 +7,9 @@ use axum::{
 
 use super::SaltApi;
 
-/// Those that no setting moves.
+/// The routes that only `root_prefix` moves.
 const FIXED: &[&str] = &["", "login", "logout", "token", "run", "minions", "jobs", "keys", "events", "ws", "stats"];
-/// What `enable_sessions: false` takes away.
+/// The routes that `enable_sessions: false` removes.
 const WITH_SESSIONS: &[&str] = &["login", "logout", "minions", "jobs"];
 /// A path that no route has.
 const NOWHERE: &str = "/-";
@@ -25,7 +25,7 @@ pub fn relocate(settings: &SaltApi, mut request: Request) -> Request {
     request
 }
 
-/// CherryPy takes no notice of a slash too many.
+/// Like CherryPy, it ignores extra slashes.
 fn route(settings: &SaltApi, path: &str, wants_page: bool) -> Option<String> {
     let path = path.split('/').filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join("/");
     let path = below(&path, &settings.root_prefix)?;

@@ -3,17 +3,25 @@
 use std::{collections::BTreeMap, io::Write};
 
 use axum::{
+    body::Body,
     extract::FromRequestParts,
     http::{HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use utoipa::openapi::{self, ArrayBuilder, ContentBuilder, ObjectBuilder, RefOr, ResponseBuilder, Schema};
 
 use crate::{
-    http::problem::Problem,
-    model::{Timestamp, salt_view::Shape},
+    http::{Api, problem::Problem, streamed::Piece},
+    model::{
+        Timestamp,
+        big_integers::{self, Syntax},
+    },
+    returner::StoreError,
+    salt::view::Shape,
 };
 
 const JSON: &str = "application/json";
@@ -64,9 +72,9 @@ impl Accept {
         self.body(content.into()).await.map(|body| self.respond(body)).into_response()
     }
 
-    pub fn respond(self, body: Bytes) -> Response {
+    pub fn respond(self, body: impl Into<Body>) -> Response {
         let media_type = HeaderValue::from_static(if self == Self::Json { JSON } else { YAML });
-        ([(header::CONTENT_TYPE, media_type)], body).into_response()
+        ([(header::CONTENT_TYPE, media_type)], body.into()).into_response()
     }
 
     pub async fn body(self, content: Shape) -> Result<Bytes, Problem> {
@@ -75,15 +83,41 @@ impl Accept {
         if content.weight() <= IN_PLACE {
             return self.write(&content);
         }
-        tokio::task::spawn_blocking(move || self.write(&content)).await.map_err(unwritable)?
+        // Writing takes several times a reply's size in memory, so the largest take turns.
+        static LARGE_AT_ONCE: Semaphore = Semaphore::const_new(2);
+        let turn = if content.weight() > 16 * IN_PLACE { LARGE_AT_ONCE.acquire().await.ok() } else { None };
+        tokio::task::spawn_blocking(move || (self.write(&content), turn).0).await.map_err(unwritable)?
     }
 
     fn write(self, content: &Shape) -> Result<Bytes, Problem> {
         let json = serde_json::to_string(content).map_err(unwritable)?;
         Ok(match self {
-            Self::Json => as_python_writes(&json).into(),
+            Self::Json => {
+                let mut written = Vec::new();
+                as_python_writes(&json, &mut written);
+                written.into()
+            }
             Self::Yaml => yaml(&json)?.into(),
         })
+    }
+}
+
+impl Api {
+    /// For content that may have unloaded returns. JSON is then streamed.
+    pub(super) async fn reply(&self, accept: Accept, content: Shape) -> Result<Response, StoreError> {
+        let unloaded = content.unloaded();
+        if unloaded.is_empty() || accept == Accept::Yaml {
+            return Ok(accept.reply(self.loaded(content).await?).await);
+        }
+        let pieces = content.texts().into_iter().flat_map(|text| [Piece::Value, Piece::Text(text)]).skip(1);
+        drop(content);
+        Ok(accept.respond(self.body_of(pieces, unloaded, as_python_writes).await?))
+    }
+
+    pub(super) async fn loaded(&self, mut content: Shape) -> Result<Shape, StoreError> {
+        let loaded: Vec<_> = self.jobs.history.loaded(content.unloaded()).try_collect().await?;
+        content.load(&mut loaded.into_iter());
+        Ok(content)
     }
 }
 
@@ -97,18 +131,20 @@ fn unwritable(error: impl std::fmt::Display) -> Problem {
 }
 
 fn yaml(json: &str) -> Result<String, Problem> {
-    let mut value: Value = serde_json::from_str(json).map_err(unwritable)?;
+    let mut value: Value = serde_json::from_str(&big_integers::mark(json, Syntax::Json)).map_err(unwritable)?;
     value.sort_all_objects();
     let mut options = serde_saphyr::SerializerOptions::default();
     options.compact_list_indent = true;
     options.prefer_block_scalars = false;
-    serde_saphyr::to_string_with_options(&value, options).map_err(unwritable)
+    let yaml = serde_saphyr::to_string_with_options(&value, options).map_err(unwritable)?;
+    Ok(big_integers::restore(&yaml).into_owned())
 }
 
 /// A space after each comma and colon, and ASCII alone. Scripts cut salt-api's replies with `sed`, and old clients
 /// guess a charset.
-fn as_python_writes(json: &str) -> Vec<u8> {
-    let (mut out, mut in_string, mut escaped) = (Vec::with_capacity(json.len() + json.len() / 8), false, false);
+fn as_python_writes(json: &str, out: &mut Vec<u8>) {
+    out.reserve(json.len() + json.len() / 8);
+    let (mut in_string, mut escaped) = (false, false);
     for character in json.chars() {
         match (character, in_string) {
             (',' | ':', false) => out.extend([character as u8, b' ']),
@@ -119,7 +155,6 @@ fn as_python_writes(json: &str) -> Vec<u8> {
         in_string ^= character == '"' && !escaped;
         escaped = character == '\\' && !escaped;
     }
-    out
 }
 
 /// For the reference: a reply with this status, in either format, that has the keys of its example.
@@ -157,7 +192,8 @@ mod tests {
 
     #[test]
     fn json_is_laid_out_as_python_does_it() {
-        let written = as_python_writes(r#"{"a,\\":[1,  "\": é😀"],"b":{}}"#);
+        let mut written = Vec::new();
+        as_python_writes(r#"{"a,\\":[1,  "\": é😀"],"b":{}}"#, &mut written);
         assert_eq!(String::from_utf8(written).unwrap(), r#"{"a,\\": [1, "\": \u00e9\ud83d\ude00"], "b": {}}"#);
     }
 

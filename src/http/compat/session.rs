@@ -1,7 +1,5 @@
 //! `/login`, `/logout` and `/token`.
 
-use std::net::IpAddr;
-
 use axum::{
     Extension,
     extract::State,
@@ -13,12 +11,12 @@ use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
+    body,
     lowstate::Credentials,
     reply::{Accept, describe, epoch_seconds},
-    sent,
 };
 use crate::{
-    auth::{AuthError, Principal, Session, random_token},
+    auth::{AuthError, Principal, Session, random_token, sort_perms},
     http::{
         Api,
         body::Text,
@@ -26,14 +24,14 @@ use crate::{
         gate::{self, SESSION_COOKIE},
         problem::Problem,
     },
-    model::{Call, Client, Map, Secret, Timestamp, User, python},
+    model::{Call, Client, Map, Secret, Timestamp, User},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(please_log_in, login)).routes(routes!(logout)).routes(routes!(make_tokens))
 }
 
-/// For the reference.
+/// The body's schema, for the OpenAPI document.
 pub struct SaltApiLogin;
 
 impl utoipa::ToSchema for SaltApiLogin {}
@@ -47,15 +45,6 @@ impl utoipa::PartialSchema for SaltApiLogin {
     }
 }
 
-/// What a login comes to. As in salt-api, a user without permissions gets a token, which opens nothing.
-struct Login {
-    token: String,
-    user: User,
-    start: Timestamp,
-    expire: Timestamp,
-    session: Option<Session>,
-}
-
 impl Api {
     fn password_in(&self, mut fields: Map) -> Result<(User, Secret), Problem> {
         fields.shift_remove("token");
@@ -65,37 +54,12 @@ impl Api {
         }
     }
 
-    /// salt-api gives one out through this runner, so it takes the same rights.
-    async fn may_have_salt_token(&self, caller: &Principal) -> Result<(), Problem> {
-        self.check_enabled(caller, "runner")?;
-        self.auth.authorize(caller, Call::new(Client::Runner, "auth.mk_token", Vec::new())).await?;
-        Ok(())
+    /// salt-api makes such a token with the runner `auth.mk_token`, so the user needs the right to run that.
+    async fn may_have_salt_token(&self, session: &Session, password: &Secret) -> Result<(), Problem> {
+        let caller = self.auth.with_password(session, password);
+        self.check_enabled(&caller, "runner")?;
+        Ok(self.netapi().check(&caller, Call::new(Client::Runner, "auth.mk_token", Vec::new())).await?)
     }
-
-    async fn open_session(&self, (user, password): (User, Secret), from: IpAddr) -> Result<Login, Problem> {
-        let now = Timestamp::now();
-        match self.log_in(&user.name, &password, Some(&user.eauth), from).await {
-            Ok(session) => Ok(Login {
-                token: session.token.expose().to_owned(),
-                user: session.principal.user().clone(),
-                start: session.principal.issued_at(),
-                expire: session.principal.expires_at().unwrap_or(now),
-                session: Some(session),
-            }),
-            Err(AuthError::NoPermissions) => {
-                Ok(Login { token: random_token(), user, start: now, expire: now, session: None })
-            }
-            Err(error) => Err(error.into()),
-        }
-    }
-}
-
-/// As salt-api gives them: the strings first, in order and without repeats, and none as an empty map.
-fn sorted(perms: &[Value]) -> Value {
-    let mut perms = perms.to_vec();
-    perms.sort_by_cached_key(|entry| (!entry.is_string(), python::text(entry).into_owned()));
-    perms.dedup();
-    if perms.is_empty() { json!({}) } else { perms.into() }
 }
 
 /// A page from another site may not set the cookie, which would log its visitor in as someone else.
@@ -134,9 +98,19 @@ async fn login(
     accept: Accept,
     body: Text,
 ) -> Result<Response, Problem> {
-    let fields = body.parse_with(sent::chunks).await?.into_iter().next().unwrap_or_default();
-    let Login { token, user, start, expire, session } = api.open_session(api.password_in(fields)?, from).await?;
-    let perms = sorted(session.as_ref().map_or(&[], |session| session.principal.perms()));
+    let fields = body.parse_with(body::chunks).await?.into_iter().next().unwrap_or_default();
+    let ((user, password), now) = (api.password_in(fields)?, Timestamp::now());
+    let (token, user, perms, start, expire) =
+        match api.log_in(&user.name, &password, Some(&user.eauth), None, from).await {
+            Ok(Session { token, principal, .. }) => {
+                let (start, expire) = (principal.issued_at(), principal.expires_at().unwrap_or(now));
+                let perms = sort_perms(principal.perms().to_vec()).into();
+                (token.expose().to_owned(), principal.user().clone(), perms, start, expire)
+            }
+            // As in salt-api, such a user gets a token too. It is good for nothing.
+            Err(AuthError::NoPermissions) => (random_token(), user, json!({}), now, now),
+            Err(error) => return Err(error.into()),
+        };
     let login = json!([{
         "token": token, "expire": epoch_seconds(expire), "start": epoch_seconds(start),
         "user": user.name, "eauth": user.eauth, "perms": perms,
@@ -178,26 +152,22 @@ async fn make_tokens(
     accept: Accept,
     body: Text,
 ) -> Result<Response, Problem> {
-    let logins = body.parse_with(sent::chunks).await?.into_iter().map(|fields| api.password_in(fields));
+    let logins = body.parse_with(body::chunks).await?.into_iter().map(|fields| api.password_in(fields));
     let logins: Vec<_> = logins.collect::<Result<_, _>>().map_err(|problem| Problem::invalid(problem.detail))?;
     let mut tokens = Vec::new();
-    for login in logins {
-        let Login { token, user, start, expire, session } = api.open_session(login, from).await?;
-        let session = session.ok_or(AuthError::NoPermissions)?;
+    for (user, password) in logins {
+        let session = api.log_in(&user.name, &password, Some(&user.eauth), None, from).await?;
         if session.salt.is_some()
-            && let Err(refusal) = api.may_have_salt_token(&session.principal).await
+            && let Err(refusal) = api.may_have_salt_token(&session, &password).await
         {
             api.auth.logout(&session.principal).await?;
             return Err(refusal);
         }
-        let (mut fields, token) = match session.salt {
-            Some(salt) => (salt.fields.into(), salt.token.expose().to_owned()),
-            None => (
-                json!({"start": epoch_seconds(start), "expire": epoch_seconds(expire), "name": user.name, "eauth": user.eauth}),
-                token,
-            ),
-        };
-        fields["token"] = token.into();
+        let Session { token, principal, salt } = session;
+        let [start, expire] = [principal.issued_at(), principal.expires_at().unwrap_or_default()].map(epoch_seconds);
+        let own = json!({"start": start, "expire": expire, "name": user.name, "eauth": user.eauth});
+        let (mut fields, token) = salt.map_or((own, token), |salt| (salt.fields.into(), salt.token));
+        fields["token"] = token.expose().into();
         tokens.push(fields);
     }
     Ok(accept.reply(Value::Array(tokens)).await)

@@ -11,26 +11,26 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
-    auth::{KEY, LOCAL, OIDC},
     config::ConfigError,
     engine::salt::MasterConfig,
     http::TlsFiles,
-    model::{MASTER, Map, User, python},
+    model::{MASTER, Map},
+    salt::python,
 };
 
 const CHERRYPY: &str = "rest_cherrypy";
 const TORNADO: &str = "rest_tornado";
 
-/// What salt-api was told. Without a master, its defaults.
+/// salt-api's settings. Without a master they have their defaults.
 #[derive(Clone, Debug, Default)]
 pub struct SaltApi {
     /// A host and a port.
     address: Option<(String, u16)>,
-    /// Unless `disable_ssl`.
+    /// `None` with `disable_ssl`.
     pub certificate: Option<TlsFiles>,
     pub disable_ssl: bool,
     pub max_body_size: Option<u64>,
-    /// Each setting that has no effect, with why.
+    /// Each setting that has no effect, with the reason.
     pub ignored: Vec<(String, &'static str)>,
     pub public_webhook: bool,
     pub public_stats: bool,
@@ -43,13 +43,36 @@ pub struct SaltApi {
     pub(super) static_dir: Option<PathBuf>,
     pub(super) has_master: bool,
     pub(super) failhard: bool,
-    /// The name that a runner's result stands under in a job.
+    /// The minion id under which a job lists a runner's result.
     pub(super) master_id: String,
     pub(super) runner_timeout: Duration,
     /// How far back the master's job cache reaches.
     pub(super) job_cache_age: Option<Duration>,
     authorized_ips: Option<Addresses>,
-    api_acl: Option<HashMap<String, Addresses>>,
+    pub api_acl: ApiAcl,
+}
+
+/// From which addresses each user of the master's eauth may come. Without the setting, from any.
+#[derive(Clone, Debug, Default)]
+pub struct ApiAcl(Option<HashMap<String, Addresses>>);
+
+impl ApiAcl {
+    /// `None` if it is malformed.
+    pub fn read(written: Option<&Value>) -> Option<Self> {
+        let Some(acl) = written.filter(|acl| python::is_true(acl)) else { return Some(Self(None)) };
+        Some(Self(Some(
+            acl["users"]
+                .as_object()?
+                .iter()
+                .map(|(name, addresses)| (name.clone(), Addresses::new(addresses)))
+                .collect(),
+        )))
+    }
+
+    pub fn admits(&self, name: &str, from: IpAddr) -> bool {
+        let Some(users) = &self.0 else { return true };
+        users.get(name).or_else(|| users.get("*")).is_some_and(|allowed| allowed.any || allowed.listed.contains(&from))
+    }
 }
 
 /// As in salt-api, an entry that is neither an address nor `*` matches nothing.
@@ -68,7 +91,7 @@ impl Addresses {
     }
 }
 
-/// A setting is taken out as it is read, so what is left is what has no effect.
+/// Each setting is removed as it is read, so those that are left have no effect.
 struct Section {
     name: &'static str,
     left: Map,
@@ -120,14 +143,8 @@ impl SaltApi {
             chain,
             key: key.unwrap_or(file),
         });
-        let api_acl = match section.take("api_acl").filter(python::is_true) {
-            Some(acl) => {
-                let users = acl["users"].as_object();
-                let users = users.ok_or_else(|| section.unusable("api_acl", "it needs a map of `users`"))?;
-                Some(users.iter().map(|(name, addresses)| (name.clone(), Addresses::new(addresses))).collect())
-            }
-            None => None,
-        };
+        let api_acl = ApiAcl::read(section.take("api_acl").as_ref());
+        let api_acl = api_acl.ok_or_else(|| section.unusable("api_acl", "it needs a map of `users`"))?;
         let job_cache_age = seconds("keep_jobs_seconds", 1.0).or_else(|| seconds("keep_jobs", 3600.0));
         let mut read = Self {
             address: section.read("port")?.map(|port| (host.unwrap_or_else(|| "0.0.0.0".into()), port)),
@@ -146,11 +163,7 @@ impl SaltApi {
             static_dir: section.read("static")?,
             has_master: master.is_some(),
             failhard: python::is_true(setting("failhard")),
-            master_id: match setting("id").as_str() {
-                Some(id) => id.to_owned(),
-                None if master.is_some() => format!("{}_master", host_name()),
-                None => MASTER.to_owned(),
-            },
+            master_id: master.map_or_else(|| MASTER.to_owned(), MasterConfig::id),
             runner_timeout: seconds("rest_timeout", 1.0).unwrap_or(Duration::from_secs(300)),
             job_cache_age: master.map(|_| job_cache_age.unwrap_or(Duration::from_secs(86_400))),
             authorized_ips: section.take("authorized_ips").filter(python::is_true).as_ref().map(Addresses::new),
@@ -180,14 +193,6 @@ impl SaltApi {
     pub fn admits_address(&self, from: IpAddr) -> bool {
         self.authorized_ips.as_ref().is_none_or(|allowed| allowed.listed.contains(&from))
     }
-
-    /// `api_acl` is about the users of the master's eauth, and says nothing of saltgate's own.
-    pub fn admits_user(&self, user: &User, from: IpAddr) -> bool {
-        let Some(users) = &self.api_acl else { return true };
-        let allowed = users.get(&user.name).or_else(|| users.get("*"));
-        [LOCAL, KEY, OIDC].contains(&user.eauth.as_str())
-            || allowed.is_some_and(|allowed| allowed.any || allowed.listed.contains(&from))
-    }
 }
 
 fn why_ignored(key: &str) -> &'static str {
@@ -204,13 +209,4 @@ fn why_ignored(key: &str) -> &'static str {
         "favicon" => "link to an icon below `static` from the page",
         _ => "saltgate knows no such setting",
     }
-}
-
-/// With its domain, where the hosts file has one, as Salt names a master.
-fn host_name() -> String {
-    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let hosts = std::fs::read_to_string("/etc/hosts").unwrap_or_default();
-    let mut names = hosts.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
-    let qualified = names.find(|known| known.strip_prefix(&name).is_some_and(|rest| rest.starts_with('.')));
-    qualified.map_or(name, str::to_owned)
 }

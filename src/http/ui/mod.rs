@@ -1,9 +1,10 @@
 //! The console: one page, and the files that it loads. It is a client of `/v1` like any other.
 
 use axum::{
-    http::header,
+    http::{Uri, header},
     response::{IntoResponse, Response},
 };
+use include_dir::{Dir, include_dir};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::http::{Api, body::Path, problem::Problem};
@@ -12,45 +13,7 @@ use crate::http::{Api, body::Path, problem::Problem};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
-macro_rules! assets {
-    ($($media_type:literal: [$($name:literal),+ $(,)?]),+ $(,)?) => {
-        &[$($(($name, $media_type, include_str!(concat!("assets/", $name)))),+),+]
-    };
-}
-
-/// Each file's name, media type and text.
-const ASSETS: &[(&str, &str, &str)] = assets! {
-    "image/svg+xml": ["icon.svg"],
-    "text/css; charset=utf-8": ["styles/base.css", "styles/parts.css", "styles/views.css"],
-    "text/javascript; charset=utf-8": [
-        "main.js",
-        "lib/api.js",
-        "lib/arguments.js",
-        "lib/dom.js",
-        "lib/format.js",
-        "lib/graph.js",
-        "lib/icons.js",
-        "lib/output.js",
-        "lib/paged.js",
-        "lib/parts.js",
-        "lib/results.js",
-        "lib/router.js",
-        "lib/states.js",
-        "lib/stream.js",
-        "lib/suggestions.js",
-        "views/events.js",
-        "views/job.js",
-        "views/jobs.js",
-        "views/keys.js",
-        "views/login.js",
-        "views/minion.js",
-        "views/minions.js",
-        "views/new-stack.js",
-        "views/run.js",
-        "views/stack.js",
-        "views/stacks.js",
-    ],
-};
+static ASSETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/http/ui/assets");
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(console)).routes(routes!(console_with_slash)).routes(routes!(console_path))
@@ -59,29 +22,34 @@ pub fn routes() -> OpenApiRouter<Api> {
 /// The console
 #[utoipa::path(get, path = "/ui", tag = "operations",
     responses((status = 200, description = "A page that loads nothing from elsewhere.", body = String, content_type = "text/html", example = "<!doctype html>")))]
-async fn console() -> Response {
-    file("text/html; charset=utf-8", include_str!("index.html"))
+async fn console(uri: Uri) -> Response {
+    // Relative to the page, since a proxy may serve it under a prefix that it does not tell of.
+    let root = "../".repeat(uri.path().matches('/').count().saturating_sub(1));
+    file("text/html; charset=utf-8", include_str!("index.html").replace("\"/ui/", &format!("\"{root}ui/")))
 }
 
 /// The console, with a final slash
 #[utoipa::path(get, path = "/ui/", tag = "operations",
     responses((status = 200, description = "The same page as `/ui`.", body = String, content_type = "text/html", example = "<!doctype html>")))]
-async fn console_with_slash() -> Response {
-    console().await
+async fn console_with_slash(uri: Uri) -> Response {
+    console(uri).await
 }
 
 /// A view or a file of the console
 #[utoipa::path(get, path = "/ui/{*path}", tag = "operations", params(("path" = String, Path, example = "jobs")),
     responses((status = 200, description = "Below `assets/` a file, and otherwise the page.", body = String, content_type = "*/*", example = "<!doctype html>")))]
-async fn console_path(Path(path): Path<String>) -> Result<Response, Problem> {
-    let Some(wanted) = path.strip_prefix("assets/") else { return Ok(console().await) };
-    let asset = ASSETS.iter().find(|(name, ..)| *name == wanted);
-    asset
-        .map(|(_, media_type, text)| file(media_type, text))
-        .ok_or_else(|| Problem::not_found("the console has no such file"))
+async fn console_path(uri: Uri, Path(path): Path<String>) -> Result<Response, Problem> {
+    let Some(wanted) = path.strip_prefix("assets/") else { return Ok(console(uri).await) };
+    let asset = ASSETS.get_file(wanted).ok_or_else(|| Problem::not_found("the console has no such file"))?;
+    let media_type = match wanted.rsplit('.').next() {
+        Some("svg") => "image/svg+xml",
+        Some("css") => "text/css; charset=utf-8",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Ok(file(media_type, asset.contents()))
 }
 
-fn file(media_type: &'static str, text: &'static str) -> Response {
+fn file(media_type: &'static str, content: impl IntoResponse) -> Response {
     let headers = [
         (header::CONTENT_TYPE, media_type),
         (header::CONTENT_SECURITY_POLICY, POLICY),
@@ -90,5 +58,5 @@ fn file(media_type: &'static str, text: &'static str) -> Response {
         // After an upgrade, no browser may mix old modules with new ones.
         (header::CACHE_CONTROL, "no-cache"),
     ];
-    (headers, text).into_response()
+    (headers, content).into_response()
 }

@@ -1,4 +1,4 @@
-//! The six call routes. They differ only in what they take, and in whether they wait.
+//! The call routes. They differ only in what they take, and in whether they wait.
 
 use std::{num::NonZeroUsize, time::Duration};
 
@@ -14,21 +14,27 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     document::{self, JobDocument},
-    fields::{Idempotency, Seconds},
+    fields::{Idempotency, Seconds, WaitQuery},
 };
 use crate::{
     auth::{Principal, audit},
     http::{Api, body::Text, problem::Problem, sse},
-    jobs::Submission,
-    model::{Batch, Call, Client, Expression, Functions, LocalOptions, Map, Target, TargetType},
+    jobs::{Submission, Watch},
+    model::{
+        Call, Client, Expression, Functions, LocalOptions, Map, MasterChoice, MasterName, SshOptions, Target,
+        TargetType, Timestamp,
+        rollout::{self, Batches, Budget, Check, Period, RolloutOptions},
+    },
 };
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(run_local))
         .routes(routes!(start_local))
+        .routes(routes!(run_ssh))
+        .routes(routes!(start_ssh))
         .routes(routes!(run_runner))
         .routes(routes!(start_runner))
         .routes(routes!(run_wheel))
@@ -39,6 +45,8 @@ pub fn routes() -> OpenApiRouter<Api> {
 #[serde(deny_unknown_fields)]
 #[schema(examples(json!({"tgt": "*", "fun": "test.ping"})))]
 struct LocalCall {
+    /// Your own master, or else that of the replica which takes the request, unless it is given.
+    master: Option<MasterChoice>,
     tgt: Expression,
     #[serde(default)]
     tgt_type: TargetType,
@@ -57,9 +65,23 @@ struct LocalCall {
     wait: Option<Seconds>,
     /// How long until silent minions are asked whether they still work: the master's `timeout` unless it is given.
     timeout: Option<Seconds>,
-    /// How many minions run it at a time.
+    /// How many minions run it at a time; or a list of waves, of which the last repeats.
     #[schema(value_type = Option<BatchSize>)]
-    batch: Option<Batch>,
+    batch: Option<Batches>,
+    /// How long to wait between waves.
+    batch_wait: Option<Period>,
+    /// With one failure more, no further minion starts.
+    max_failures: Option<Budget>,
+    check: Option<Box<Check>>,
+    /// A minion that is away gets the job if it is back within this time.
+    deliver_within: Option<Period>,
+    /// No minion starts before this time.
+    not_before: Option<Timestamp>,
+    /// No minion starts after this time.
+    not_after: Option<Timestamp>,
+    /// For a state run: test it first, and wait for an approval of that plan.
+    #[serde(default)]
+    preview: bool,
     /// Run it on this many of the minions that are up, picked by chance.
     #[schema(value_type = Option<u32>, minimum = 1)]
     subset: Option<NonZeroUsize>,
@@ -71,16 +93,42 @@ impl ToSchema for BatchSize {}
 
 impl utoipa::PartialSchema for BatchSize {
     fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
-        use utoipa::openapi::{ObjectBuilder, OneOfBuilder, Type};
-        let count = ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(1));
-        let text = ObjectBuilder::new().schema_type(Type::String).pattern(Some("^[0-9.]+%?$")).examples(["25%"]);
-        OneOfBuilder::new().description(Some("A count, or a percentage.")).item(count).item(text).into()
+        let waves = utoipa::openapi::ArrayBuilder::new().items(rollout::count_or_percentage(1));
+        rollout::count_or_percentage(1).item(waves.min_items(Some(1)).max_items(Some(100))).into()
     }
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+struct SshCall {
+    /// Your own master, or else that of the replica which takes the request, unless it is given.
+    master: Option<MasterName>,
+    /// Hosts of the roster.
+    tgt: Expression,
+    /// `glob`, `pcre` or `list`.
+    #[serde(default)]
+    tgt_type: TargetType,
+    fun: String,
+    #[serde(default)]
+    arg: Vec<Value>,
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Value>)]
+    kwarg: Map,
+    /// A file in one of the master's `rosters` folders: the master's own roster unless it is given.
+    roster: Option<String>,
+    /// Your own labels, kept with the job.
+    #[serde(default)]
+    #[schema(value_type = BTreeMap<String, Value>)]
+    metadata: Map,
+    /// How long a waiting route waits: 60 unless it is given.
+    wait: Option<Seconds>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 struct MasterCall {
+    /// Your own master, or else that of the replica which takes the request, unless it is given.
+    master: Option<MasterChoice>,
     fun: String,
     #[serde(default)]
     arg: Vec<Value>,
@@ -96,16 +144,32 @@ struct MasterCall {
 }
 
 trait CallBody: DeserializeOwned + 'static {
+    /// What tells its requests from those of another route, where the client does not.
+    const KIND: Option<&str> = None;
+
     fn into_call(self, client: Client) -> (Call, Option<Seconds>);
 }
 
 impl CallBody for LocalCall {
     fn into_call(self, client: Client) -> (Call, Option<Seconds>) {
-        let Self { tgt, tgt_type, fun, arg, kwarg, metadata, wait, timeout, batch, subset } = self;
-        let options =
-            LocalOptions { timeout: timeout.map(|seconds| seconds.0), batch, subset, ..LocalOptions::default() };
+        let Self { master, tgt, tgt_type, fun, arg, kwarg, metadata, wait, timeout, batch, subset, .. } = self;
+        let Self { batch_wait, max_failures, check, deliver_within, not_before, not_after, preview, .. } = self;
+        let rollout = RolloutOptions {
+            max_failures,
+            check,
+            deliver_within,
+            not_before,
+            not_after,
+            preview,
+            ..Default::default()
+        };
+        let (timeout, batch_wait) =
+            (timeout.map(|seconds| seconds.0), batch_wait.map(|pause| pause.0).unwrap_or_default());
+        let mut options = LocalOptions { timeout, batch_wait, subset, rollout, ..LocalOptions::default() };
+        options.set_batch(batch);
         (
             Call {
+                master,
                 client,
                 fun,
                 arg,
@@ -119,9 +183,31 @@ impl CallBody for LocalCall {
     }
 }
 
+impl CallBody for SshCall {
+    const KIND: Option<&str> = Some("ssh");
+
+    fn into_call(self, _: Client) -> (Call, Option<Seconds>) {
+        let mut call =
+            Call::local(Target { tgt: self.tgt, tgt_type: self.tgt_type, delimiter: None }, self.fun, self.arg);
+        call.options.ssh = Some(SshOptions { roster_file: self.roster, ..SshOptions::default() });
+        (
+            Call { master: self.master.map(MasterChoice::One), kwarg: self.kwarg, metadata: self.metadata, ..call },
+            self.wait,
+        )
+    }
+}
+
 impl CallBody for MasterCall {
     fn into_call(self, client: Client) -> (Call, Option<Seconds>) {
-        (Call { kwarg: self.kwarg, metadata: self.metadata, ..Call::new(client, self.fun, self.arg) }, self.wait)
+        (
+            Call {
+                master: self.master,
+                kwarg: self.kwarg,
+                metadata: self.metadata,
+                ..Call::new(client, self.fun, self.arg)
+            },
+            self.wait,
+        )
     }
 }
 
@@ -131,72 +217,71 @@ enum Mode {
     Async,
 }
 
-impl Api {
-    /// The master's `netapi_enable_clients` holds here too, where it is set, under the names that salt-api has.
-    fn check_client_is_enabled(&self, call: &Call, is_async: bool) -> Result<(), Problem> {
-        let Some(enabled) = &self.options.enabled_clients else { return Ok(()) };
-        let name = match &call.options {
-            LocalOptions { batch: Some(_), .. } => "local_batch".to_owned(),
-            LocalOptions { subset: Some(_), .. } => "local_subset".to_owned(),
-            _ => format!("{}{}", call.client, if is_async { "_async" } else { "" }),
-        };
-        let refusal = || {
-            Problem::new(
-                StatusCode::FORBIDDEN,
-                "client_disabled",
-                format!("the master's netapi_enable_clients does not have {name}"),
-            )
-        };
-        enabled.contains(&name).then_some(()).ok_or_else(refusal)
-    }
-}
-
 async fn call<B: CallBody>(
     api: Api,
     caller: Principal,
     headers: HeaderMap,
-    key: Idempotency,
+    (query, key): (WaitQuery, Idempotency),
     body: Text,
     client: Client,
     mode: Mode,
 ) -> Result<Response, Problem> {
     let ((call, wait), idempotency) = body
-        .parse_with(move |body| Ok((body.fields::<B>()?.into_call(client), key.of(&client.to_string(), body)?)))
+        .parse_with(move |body| {
+            let (call, wait) = body.fields::<B>()?.into_call(client);
+            body.check_arguments(
+                call.arg.iter().chain(call.options.rollout.check.iter().flat_map(|check| &check.arg)),
+            )?;
+            Ok(((call, wait.or(query.wait)), key.of(B::KIND.unwrap_or(&client.to_string()), body)?))
+        })
         .await?;
-    api.check_client_is_enabled(&call, mode == Mode::Async)
-        .inspect_err(|problem| audit::denial(&caller, &call.fun.to_string(), &problem.detail))?;
+    if let Err(why) = api.auth.check_enabled(&caller, &call, |clients| clients.check_call(&call, mode == Mode::Async)) {
+        audit::denial(&caller, &call.fun.to_string(), &why);
+        return Err(Problem::new(StatusCode::FORBIDDEN, "client_disabled", why));
+    }
     let call = api.auth.authorize(&caller, call).await?;
-    let seat = (mode == Mode::Waiting && sse::is_wanted(&headers)).then(|| api.take_seat(&caller)).transpose()?;
-    let watch = api.jobs.submit(call, Submission { idempotency, ..Submission::default() }).await?;
-    let location = document::location(watch.jid());
-
-    if let Some(seat) = seat {
+    let permit = (mode == Mode::Waiting && sse::is_wanted(&headers)).then(|| api.stream_permit(&caller)).transpose()?;
+    let watch = api.jobs.calls.submit(call, Submission { idempotency, ..Submission::default() }).await?;
+    if let Some(permit) = permit {
         watch.stored().await?;
-        let feed = api.jobs.job_feed(&caller, &watch, None);
-        return Ok((location, seat.stream(sse::GREETING, sse::native_frame, feed, Some(watch))).into_response());
+        let events = api.jobs.events.job_stream(&caller, &watch, None);
+        return Ok((
+            document::location(watch.jid()),
+            permit.stream(sse::GREETING, sse::native_frame, events, Some(watch)),
+        )
+            .into_response());
     }
-    if mode == Mode::Waiting {
-        api.wait_for(&watch, wait.map_or(DEFAULT_WAIT, |seconds| seconds.0)).await;
+    api.reply_to_call(&watch, (mode == Mode::Waiting).then(|| wait.map_or(DEFAULT_WAIT, |seconds| seconds.0))).await
+}
+
+impl Api {
+    /// The job once it has ended, or else as it is after `wait`. Nobody waits for an approval.
+    pub(super) async fn reply_to_call(&self, watch: &Watch, wait: Option<Duration>) -> Result<Response, Problem> {
+        if let Some(wait) = wait {
+            let _ =
+                tokio::time::timeout(wait, self.shutdown.closing.run_until_cancelled(watch.ended_or_awaiting())).await;
+        }
+        let job = watch.outline().await?;
+        let status = if wait.is_some() && job.end().is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+        let unread = |cause| Problem::unread(cause).with_jid(job.jid());
+        Ok((document::location(job.jid()), document::reply(self, status, &job).await.map_err(unread)?).into_response())
     }
-    let job = watch.job().await?;
-    let status = if mode == Mode::Waiting && job.end().is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
-    Ok((location, document::reply(status, &job)).into_response())
 }
 
 macro_rules! call_routes {
     ($client:ident, $body:ident, $example:tt, $what:literal, $run:ident = $waiting:literal, $start:ident = $async:literal) => {
-        #[utoipa::path(post, path = $waiting, tag = "calls", params(Idempotency), summary = concat!("Run ", $what, ", and wait"),
+        #[utoipa::path(post, path = $waiting, tag = "calls", params(WaitQuery, Idempotency), summary = concat!("Run ", $what, ", and wait"),
             description = "It answers the moment that the job ends. With `Accept: text/event-stream` it streams the job's events instead, each return as it comes.",
             request_body(content = $body, example = json!($example)),
             responses(
                 (status = 200, description = "The finished job, whether it succeeded or not; or its events.", content(
                     (JobDocument = "application/json"),
                     (String = "text/event-stream", example = json!(super::events::STREAM_EXAMPLE)))),
-                (status = 202, description = "The job so far: it has not ended within `wait`.", body = JobDocument,
+                (status = 202, description = "The job so far: it has not ended within `wait`, or it waits for an approval.", body = JobDocument,
                     headers(("Location" = String, description = "Where the job is."))),
                 (status = 404), (status = 409), (status = 504), (status = 507)))]
-        async fn $run(State(api): State<Api>, caller: Principal, headers: HeaderMap, key: Idempotency, body: Text) -> Result<Response, Problem> {
-            call::<$body>(api, caller, headers, key, body, Client::$client, Mode::Waiting).await
+        async fn $run(State(api): State<Api>, caller: Principal, headers: HeaderMap, query: WaitQuery, key: Idempotency, body: Text) -> Result<Response, Problem> {
+            call::<$body>(api, caller, headers, (query, key), body, Client::$client, Mode::Waiting).await
         }
 
         #[utoipa::path(post, path = $async, tag = "calls", params(Idempotency), summary = concat!("Start ", $what),
@@ -205,12 +290,13 @@ macro_rules! call_routes {
                 (status = 202, description = "The job as it started. It is stored.", body = JobDocument,
                     headers(("Location" = String, description = "Where the job is."))),
                 (status = 404), (status = 409), (status = 504), (status = 507)))]
-        async fn $start(State(api): State<Api>, caller: Principal, headers: HeaderMap, key: Idempotency, body: Text) -> Result<Response, Problem> {
-            call::<$body>(api, caller, headers, key, body, Client::$client, Mode::Async).await
+        async fn $start(State(api): State<Api>, caller: Principal, headers: HeaderMap, query: WaitQuery, key: Idempotency, body: Text) -> Result<Response, Problem> {
+            call::<$body>(api, caller, headers, (query, key), body, Client::$client, Mode::Async).await
         }
     };
 }
 
 call_routes!(Local, LocalCall, {"tgt": "*", "fun": "test.ping"}, "a function on minions", run_local = "/v1/local", start_local = "/v1/local/async");
+call_routes!(Local, SshCall, {"tgt": "*", "fun": "test.ping"}, "a function on the hosts of a roster", run_ssh = "/v1/ssh", start_ssh = "/v1/ssh/async");
 call_routes!(Runner, MasterCall, {"fun": "manage.up"}, "a runner on the master", run_runner = "/v1/runner", start_runner = "/v1/runner/async");
 call_routes!(Wheel, MasterCall, {"fun": "key.list_all"}, "a wheel function on the master", run_wheel = "/v1/wheel", start_wheel = "/v1/wheel/async");

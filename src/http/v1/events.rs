@@ -4,22 +4,24 @@ use axum::{
     Json,
     extract::State,
     http::{HeaderMap, StatusCode},
-    response::Response,
+    response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+use super::fields::Idempotency;
 use crate::{
     auth::Principal,
     http::{
         Api,
-        body::{Body, Query},
+        body::{Query, Text},
         problem::Problem,
         sse,
     },
     jobs::Start,
-    model::{self, Event, Glob, Map, RawEvent},
+    model::{self, Event, EventId, Map, MasterName, Timestamp},
+    salt::Glob,
 };
 
 pub const STREAM_EXAMPLE: &str = "id: 00065b6f2a1c9d40c1d2e3f405162738\n\
@@ -37,11 +39,20 @@ pub struct EventDocument {
     pub tag: String,
     #[schema(value_type = Value)]
     pub data: model::Json,
+    /// Where it happened.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub master: Option<MasterName>,
 }
 
 impl From<&Event> for EventDocument {
     fn from(event: &Event) -> Self {
-        Self { id: event.id.to_string(), tag: event.tag.clone(), data: event.data.clone() }
+        Self {
+            id: event.id.to_string(),
+            tag: event.tag.clone(),
+            data: event.data.clone(),
+            master: event.master.clone().filter(|master| !master.is_several()),
+        }
     }
 }
 
@@ -57,30 +68,37 @@ pub struct EventPage {
 
 /// Follow events
 ///
-/// Each `data:` is `{tag, data}`. A `saltgate/stream/gap` event says that some may be missing.
+/// Each `data:` is `{tag, data, master}`. A `saltgate/stream/gap` event says that some may be missing.
 #[utoipa::path(get, path = "/v1/events", tag = "events",
     params(
         ("tag" = Option<Vec<String>>, Query, description = "A glob; repeat it for several. Without one, every event."),
+        ("master" = Option<String>, Query, nullable = false, description = "Only the events of this master."),
         ("Last-Event-ID" = Option<String>, Header, nullable = false, description = "Go on after this event."),
     ),
-    responses((status = 200, description = "The events that you may see.", body = String, content_type = "text/event-stream", example = json!(STREAM_EXAMPLE))))]
+    responses((status = 200, description = "The events that you may see.",
+        headers(("Stream-Start-Id" = String, description = "The `Last-Event-ID` to resume with, until an event has come.")), body = String, content_type = "text/event-stream", example = json!(STREAM_EXAMPLE))))]
 async fn follow_events(
     State(api): State<Api>,
     viewer: Principal,
     headers: HeaderMap,
-    Query(query): Query<Vec<(String, String)>>,
+    Query(mut query): Query<Vec<(String, String)>>,
 ) -> Result<Response, Problem> {
     // Each is tried on every event.
     const MAX_GLOB_BYTES: usize = 8192;
+    let master = query.iter().position(|(name, _)| name == "master").map(|at| query.remove(at).1.into());
     if let Some((name, _)) = query.iter().find(|(name, _)| name != "tag") {
-        return Err(Problem::invalid(format!("query string: unknown field {name:?}, expected `tag`")));
+        return Err(Problem::invalid(format!(
+            "query string: unknown field {name:?}, expected `tag`, or `master` once"
+        )));
     }
     if query.iter().map(|(_, glob)| glob.len()).sum::<usize>() > MAX_GLOB_BYTES {
         return Err(Problem::invalid(format!("tag: the globs may have {MAX_GLOB_BYTES} bytes together")));
     }
     let tags = query.iter().map(|(_, glob)| Glob::new(glob)).collect();
-    let feed = api.jobs.feed(&viewer, tags, sse::last_event_id(&headers).map_or(Start::Now, Start::After));
-    Ok(api.take_seat(&viewer)?.stream(sse::GREETING, sse::native_frame, feed, None))
+    let now = [("stream-start-id", EventId::before(Timestamp::now()).to_string())];
+    let stream =
+        api.jobs.events.stream(&viewer, tags, master, sse::last_event_id(&headers).map_or(Start::Now, Start::After));
+    Ok((now, api.stream_permit(&viewer)?.stream(sse::GREETING, sse::native_frame, stream, None)).into_response())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -92,6 +110,8 @@ struct NewEvent {
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Value>)]
     data: Map,
+    /// On whose bus: your own master's, or else that of the replica which takes the request, unless it is given.
+    master: Option<MasterName>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -103,13 +123,19 @@ struct Fired {
 /// Fire an event
 ///
 /// It takes the permission `@events`. On a Salt master the event goes onto the master's own bus, so reactors see it.
-#[utoipa::path(post, path = "/v1/events", tag = "events", request_body = NewEvent,
-    responses((status = 202, description = "It is on its way.", body = Fired), (status = 504)))]
+/// saltgate adds `_sender` to its data, with your `user` and `eauth`.
+#[utoipa::path(post, path = "/v1/events", tag = "events", params(Idempotency), request_body = NewEvent,
+    responses((status = 202, description = "It is on its way.", body = Fired), (status = 409), (status = 504)))]
 async fn fire_event(
     State(api): State<Api>,
     caller: Principal,
-    Body(event): Body<NewEvent>,
+    key: Idempotency,
+    body: Text,
 ) -> Result<(StatusCode, Json<Fired>), Problem> {
-    api.jobs.fire(&caller, RawEvent::new(&event.tag, event.data.into())).await?;
+    let (event, key): (NewEvent, _) =
+        body.parse_with(|body| Ok((body.fields_with_data("data")?, key.of("event", body)?))).await?;
+    let caller = api.auth.on_master(&caller, event.master.as_ref().unwrap_or(caller.master()))?;
+    let (events, tag, sender) = (api.jobs.events.clone(), event.tag.clone(), caller.clone());
+    api.jobs.calls.once(&caller, key, async move { events.fire(&sender, &tag, event.data).await }).await?;
     Ok((StatusCode::ACCEPTED, Json(Fired { tag: event.tag })))
 }

@@ -6,8 +6,12 @@ use axum::{extract::FromRequestParts, http::request::Parts};
 use serde::Deserialize;
 
 use crate::{
-    http::{body::Text, problem::Problem},
+    http::{
+        body::{Query, Text},
+        problem::Problem,
+    },
     jobs::IdempotencyKey,
+    model::EventId,
 };
 
 /// A time in seconds, of a day at most.
@@ -46,6 +50,10 @@ impl TryFrom<i64> for Limit {
 }
 
 impl Limit {
+    pub fn get(self) -> usize {
+        self.0
+    }
+
     /// One more than the page takes, which shows whether there is a next page.
     pub fn to_fetch(self) -> usize {
         self.0 + 1
@@ -56,6 +64,41 @@ impl Limit {
         let has_more = items.len() > self.0;
         items.truncate(self.0);
         items.last().filter(|_| has_more).map(cursor)
+    }
+}
+
+#[derive(Deserialize, utoipa::IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PageQuery {
+    #[serde(default)]
+    #[param(inline, required = false)]
+    pub limit: Limit,
+    /// The `next` of the page before.
+    #[param(value_type = Option<String>)]
+    pub cursor: Option<EventId>,
+}
+
+/// The query string of a route that starts a job.
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct WaitQuery {
+    /// As the body's `wait`, where that is not given.
+    pub wait: Option<Seconds>,
+}
+
+impl<S: Sync> FromRequestParts<S> for WaitQuery {
+    type Rejection = Problem;
+
+    /// Any other field of a call would be ignored here, and the call would run without it.
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        const OF_THE_BODY: &str = "master tgt tgt_type fun arg kwarg metadata timeout batch batch_wait max_failures check \
+            deliver_within not_before not_after preview subset roster parameters";
+        let mut given = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        if let Some((name, _)) = given.find(|(name, _)| OF_THE_BODY.split(' ').any(|field| field == name)) {
+            return Err(Problem::invalid(format!("query string: {name} belongs in the body")));
+        }
+        Query::from_request_parts(parts, state).await.map(|Query(query)| query)
     }
 }
 
@@ -81,11 +124,16 @@ impl<S: Sync> FromRequestParts<S> for Idempotency {
 impl Idempotency {
     /// A repeat may differ in its spacing, in the order of its keys, and in how long it waits.
     pub fn of(self, kind: &str, body: &Text) -> Result<Option<IdempotencyKey>, Problem> {
-        let Some(key) = self.key else { return Ok(None) };
+        if self.key.is_none() {
+            return Ok(None);
+        }
         let mut fields: crate::model::Map = body.parse()?;
         fields.remove("wait");
-        let mut request = serde_json::json!([kind, fields]);
+        Ok(self.of_request(serde_json::json!([kind, fields])))
+    }
+
+    pub fn of_request(self, mut request: serde_json::Value) -> Option<IdempotencyKey> {
         request.sort_all_objects();
-        Ok(Some(IdempotencyKey { key, request: request.to_string() }))
+        self.key.map(|key| IdempotencyKey { key, request: request.to_string() })
     }
 }

@@ -8,14 +8,15 @@ use axum::{
     http::{HeaderMap, StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    document::{self, JobDocument, SummaryDocument},
+    document::{self, JobDocument, JobOrOutline, JobOutline, SummaryDocument},
     events::{EventDocument, EventPage, STREAM_EXAMPLE},
-    fields::{Idempotency, Limit, Seconds},
+    fields::{Idempotency, Limit, PageQuery, Seconds},
 };
 use crate::{
     auth::Principal,
@@ -23,10 +24,10 @@ use crate::{
         Api,
         body::{Path, Query, Text},
         problem::Problem,
-        sse,
+        sse, streamed,
     },
-    jobs::{PostedLoad, Watch},
-    model::{Client, EventId, Jid, JobStatus, Origin, Timestamp},
+    jobs::{JobError, PostedLoad, Watch},
+    model::{Client, Jid, JobStatus, MasterName, Origin, ResultStatus, Timestamp},
     returner::JobFilter,
 };
 
@@ -40,7 +41,7 @@ pub fn routes() -> OpenApiRouter<Api> {
 }
 
 /// The job of the path's jid, if the caller may see it.
-struct VisibleJob(Watch);
+pub(super) struct VisibleJob(pub Watch);
 
 impl FromRequestParts<Api> for VisibleJob {
     type Rejection = Problem;
@@ -48,7 +49,13 @@ impl FromRequestParts<Api> for VisibleJob {
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
         let viewer = Principal::from_request_parts(parts, api).await?;
         let Path(jid) = Path::<String>::from_request_parts(parts, api).await?;
-        Ok(Self(api.jobs.watch(&viewer, &jid.parse().map_err(Problem::not_found)?).await?))
+        let jid = jid.parse().map_err(Problem::not_found)?;
+        Ok(Self(match api.jobs.history.watch(&viewer, &jid).await {
+            Err(unseen @ JobError::NotFound(_)) => {
+                api.jobs.rollouts.watch_as_approver(&viewer, &jid).await?.ok_or(unseen)?
+            }
+            other => other?,
+        }))
     }
 }
 
@@ -70,13 +77,17 @@ struct JobsQuery {
     #[param(value_type = Option<String>)]
     cursor: Option<Jid>,
     status: Option<JobStatus>,
-    /// The function's whole name.
+    /// A function's name, or a glob.
     fun: Option<String>,
-    /// A minion that was expected, or that answered.
+    /// A minion that was expected, or that answered; or a glob.
     minion: Option<String>,
+    /// That minion's own result, where `status` is the whole job's.
+    result: Option<ResultStatus>,
     user: Option<String>,
     client: Option<Client>,
     origin: Option<Origin>,
+    /// Of this master, alone or among several.
+    master: Option<MasterName>,
     /// Started at this time or later.
     since: Option<Timestamp>,
     /// Started before this time.
@@ -92,6 +103,8 @@ struct JobPage {
 }
 
 /// List jobs, newest first
+///
+/// With a glob or a `result`, a page may be short, or even empty, and still have a `next`.
 #[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(JobsQuery), responses(
     (status = 200, description = "A page of the jobs that you may see.", body = JobPage, example = json!({"items": [document::summary_example()], "next": null}))))]
 async fn list_jobs(
@@ -99,11 +112,14 @@ async fn list_jobs(
     viewer: Principal,
     Query(query): Query<JobsQuery>,
 ) -> Result<Json<JobPage>, Problem> {
-    let JobsQuery { limit, cursor: before, status, fun, minion, user, client, origin, since, until } = query;
-    let filter = JobFilter { before, status, fun, minion, user, owner: None, client, origin, since, until };
-    let mut jobs = api.jobs.list(&viewer, filter, limit.to_fetch()).await?;
-    let next = limit.cut(&mut jobs, |last| last.load.jid.clone());
-    Ok(Json(JobPage { items: jobs.iter().map(SummaryDocument::from).collect(), next }))
+    let JobsQuery { limit, cursor: before, status, fun, minion, result, user, client, origin, master, since, until } =
+        query;
+    let filter =
+        JobFilter { before, status, fun, minion, user, owner: None, scope: None, client, origin, master, since, until };
+    let (mut jobs, stopped_at) = api.jobs.history.search(&viewer, filter, result, limit.to_fetch()).await?;
+    let next = limit.cut(&mut jobs, |last| last.load.jid.clone()).or(stopped_at);
+    let items = jobs.iter().zip(api.jobs.rollouts.counts(&jobs).await).map(|(job, own)| SummaryDocument::new(job, own));
+    Ok(Json(JobPage { items: items.collect(), next }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -112,11 +128,13 @@ async fn list_jobs(
 struct JobQuery {
     /// Wait this many seconds at most for the job to end.
     wait: Option<Seconds>,
+    /// With `false`, the job comes without its `results`.
+    results: Option<bool>,
 }
 
 /// Look up a job
 #[utoipa::path(get, path = "/v1/jobs/{jid}", tag = "jobs", params(("jid" = Jid, Path), JobQuery),
-    responses((status = 200, description = "The job, ended or not.", body = JobDocument)))]
+    responses((status = 200, description = "The job, ended or not.", body = inline(JobOrOutline), example = json!(document::example()))))]
 async fn get_job(
     State(api): State<Api>,
     viewer: Principal,
@@ -124,47 +142,55 @@ async fn get_job(
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
     if let Some(Seconds(patience)) = query.wait {
-        let _seat = api.take_seat(&viewer)?;
+        let _permit = api.stream_permit(&viewer)?;
         tokio::select! {
             () = api.wait_for(&job, patience) => {}
             () = viewer.ended() => return Err(Problem::unauthorized("token_ended", "the token ended, or its permissions changed, while this request waited")),
         }
     }
-    Ok(document::reply(StatusCode::OK, &job.job().await?))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct EventsQuery {
-    #[serde(default)]
-    #[param(inline, required = false)]
-    limit: Limit,
-    /// The `next` of the page before.
-    #[param(value_type = Option<String>)]
-    cursor: Option<EventId>,
+    let job = job.outline().await?;
+    if query.results == Some(false) {
+        return Ok(Json(JobOutline::from(&*job)).into_response());
+    }
+    Ok(document::reply(&api, StatusCode::OK, &job).await?)
 }
 
 /// A job's events
 ///
 /// With `Accept: text/event-stream`, a stream from the job's first event, or from `Last-Event-ID`, to its end.
-#[utoipa::path(get, path = "/v1/jobs/{jid}/events", tag = "jobs", params(("jid" = Jid, Path), EventsQuery), responses(
+#[utoipa::path(get, path = "/v1/jobs/{jid}/events", tag = "jobs", params(("jid" = Jid, Path), PageQuery), responses(
     (status = 200, description = "Oldest first.", content((EventPage = "application/json"), (String = "text/event-stream", example = json!(STREAM_EXAMPLE))))))]
 async fn job_events(
     State(api): State<Api>,
     viewer: Principal,
     headers: HeaderMap,
-    Query(query): Query<EventsQuery>,
+    Query(query): Query<PageQuery>,
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
     if sse::is_wanted(&headers) {
-        let feed = api.jobs.job_feed(&viewer, &job, sse::last_event_id(&headers));
-        return Ok(api.take_seat(&viewer)?.stream(sse::GREETING, sse::native_frame, feed, Some(job)));
+        let events = api.jobs.events.job_stream(&viewer, &job, sse::last_event_id(&headers));
+        return Ok(api.stream_permit(&viewer)?.stream(sse::GREETING, sse::native_frame, events, Some(job)));
     }
-    let mut events = api.jobs.job_events(&job, query.cursor, query.limit.to_fetch()).await?;
-    let next = query.limit.cut(&mut events, |last| last.id.to_string());
-    Ok(Json(EventPage { items: events.iter().map(|event| EventDocument::from(&**event)).collect(), next })
-        .into_response())
+    let (mut events, limit) =
+        (api.jobs.history.job_events(&job, query.cursor, query.limit.to_fetch()), query.limit.get());
+    let page = streamed::body(async_stream::try_stream! {
+        let (mut chunk, mut count, mut last, mut next) = (Vec::from(r#"{"items":["#), 0, None, None);
+        while let Some(event) = events.try_next().await? {
+            if count == limit {
+                next = last;
+                break;
+            }
+            chunk.extend((count > 0).then_some(b','));
+            serde_json::to_writer(&mut chunk, &EventDocument::from(&*event))?;
+            (count, last) = (count + 1, Some(event.id));
+            if chunk.len() >= streamed::CHUNK {
+                yield std::mem::take(&mut chunk);
+            }
+        }
+        chunk.extend(format!(r#"],"next":{}}}"#, serde_json::json!(next)).bytes());
+        yield chunk;
+    });
+    Ok(document::json_response(StatusCode::OK, page.await?))
 }
 
 /// Stop a job where it runs
@@ -178,8 +204,8 @@ async fn cancel_job(
     caller: Principal,
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
-    api.jobs.cancel(&caller, &job).await?;
-    Ok(document::reply(StatusCode::OK, &job.job().await?))
+    api.jobs.calls.cancel(&caller, &job).await?;
+    Ok(document::reply(&api, StatusCode::OK, &job.outline().await?).await?)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -199,7 +225,8 @@ async fn post_return(
     key: Idempotency,
     body: Text,
 ) -> Result<Response, Problem> {
-    let (load, key) = body.parse_with(|body| Ok((body.fields::<PostedLoad>()?, key.of("return", body)?))).await?;
-    let jid = api.jobs.post_return(&poster, load, key).await?;
+    let (load, key) =
+        body.parse_with(|body| Ok((body.fields_with_data::<PostedLoad>("return")?, key.of("return", body)?))).await?;
+    let jid = api.jobs.calls.post_return(&poster, load, key).await?;
     Ok((StatusCode::CREATED, document::location(&jid), Json(Posted { jid })).into_response())
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{answer, assert_same_job, clean_all, end, event, jid, load, minute, model::Model, whole_job};
 use crate::{
     model::{Counts, Event, Functions, JobStatus, Json, Load, Return, User},
-    returner::{EventFilter, JobFilter, LastJobsOf, Record, Returner},
+    returner::{EventFilter, JobFilter, Record, Returner},
 };
 
 async fn status_and_counts(store: &dyn Returner, number: u64) -> (JobStatus, [usize; 3]) {
@@ -86,16 +86,25 @@ pub async fn odd_values_and_names_come_back_as_they_went_in(store: &dyn Returner
         let filter = JobFilter { fun: named(), minion: named(), user: named(), owner, ..JobFilter::default() };
         assert_eq!(store.jobs(&filter, 9).await.unwrap(), Model(records.clone()).jobs(&filter, 9));
         assert_eq!(store.events(&EventFilter { tag: named(), ..EventFilter::default() }, 9).await.unwrap(), [fired]);
-        for of in [LastJobsOf::Minion(name), LastJobsOf::Function(name)] {
-            let last = store.last_jobs(of).await.unwrap();
-            assert_eq!(Vec::from_iter(last.iter().map(|job| (&*job.minion, &*job.fun))), [(name, name)]);
-        }
+        let last = store.last_jobs(name).await.unwrap();
+        assert_eq!(Vec::from_iter(last.iter().map(|job| (&*job.minion, &*job.fun))), [(name, name)]);
     }
     let mut paged = Vec::<String>::new();
     while let Some(minion) = store.minions(paged.last().map(String::as_str), 1).await.unwrap().pop() {
         paged.push(minion.id);
     }
     assert_eq!(paged.len(), 4);
+}
+
+pub async fn integers_of_any_size_come_back_exactly(store: &dyn Returner) {
+    let text = format!("[18446744073709551616, -9223372036854775809, {}]", "9".repeat(4300));
+    let value = Json::from_text(text.clone()).unwrap();
+    let Record::Return(plain) = answer(1, "a", json!(null)) else { unreachable!() };
+    let fired = Record::Event(Arc::new(Event::new(minute(1), "big".into(), value.clone(), None, None)));
+    let returned = Record::Return(Arc::new(Return { value, ..(*plain).clone() }));
+    store.write(&[Record::Load(load(1)), returned, fired]).await.unwrap();
+    assert_eq!(store.job(&jid(1)).await.unwrap().unwrap().returns()["a"].value.text(), text);
+    assert_eq!(store.events(&EventFilter::default(), 1).await.unwrap()[0].data.text(), text);
 }
 
 pub async fn a_return_of_ten_mebibytes_is_stored_whole(store: &dyn Returner) {
@@ -107,6 +116,19 @@ pub async fn a_return_of_ten_mebibytes_is_stored_whole(store: &dyn Returner) {
     assert_holds(store, 1, records).await;
 }
 
+pub async fn a_job_of_many_large_returns_is_read_whole_by_several_at_once(store: &dyn Returner) {
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut records = vec![Record::Load(load(1)), end(1)];
+    for number in 0..20 {
+        let value = json!((0..100_000).map(|_| random.alphanumeric()).collect::<String>());
+        let fired = Event::new(minute(number), "large".into(), Json::from(&value), Some(jid(1)), None);
+        records.extend([answer(1, &format!("minion{number:02}"), value), Record::Event(Arc::new(fired))]);
+    }
+    store.write(&records).await.unwrap();
+    assert_eq!(store.outline(&jid(1)).await.unwrap().unwrap().unloaded().len(), 20);
+    join_all((0..4).map(|_| assert_holds(store, 1, records.clone()))).await;
+}
+
 pub async fn a_job_on_ten_thousand_minions_is_stored_and_removed(store: &dyn Returner) {
     let records = whole_job(1, 10_000);
     for batch in [&records[..2], &records[2..5_000], &records[5_000..]] {
@@ -114,7 +136,7 @@ pub async fn a_job_on_ten_thousand_minions_is_stored_and_removed(store: &dyn Ret
     }
     assert_eq!(status_and_counts(store, 1).await, (JobStatus::Succeeded, [10_000, 10_000, 0]));
     assert_eq!(store.job(&jid(1)).await.unwrap().unwrap().returns().len(), 10_000);
-    assert_eq!(store.last_jobs(LastJobsOf::Function("test.ping")).await.unwrap().len(), 10_000);
+    assert_eq!(store.minions(None, 20_000).await.unwrap().len(), 10_000);
 
     clean_all(store, minute(9)).await;
     assert_eq!(store.minions(None, 9).await.unwrap(), []);
@@ -129,6 +151,6 @@ pub async fn cleaning_goes_in_steps_and_spares_a_running_job(store: &dyn Returne
     assert!(store.clean_old_jobs(minute(9)).await.unwrap(), "one step took everything");
     clean_all(store, minute(9)).await;
     assert_eq!(store.jobs(&JobFilter::default(), 9).await.unwrap().len(), 1);
-    assert_eq!(store.last_jobs(LastJobsOf::Minion("minion0")).await.unwrap()[0].jid, jid(0));
+    assert_eq!(store.last_jobs("minion0").await.unwrap()[0].jid, jid(0));
     assert_holds(store, 0, running).await;
 }

@@ -20,7 +20,9 @@ macro_rules! conformance_suite {
             cases::one_of_many_wins_a_passed_jid,
             cases::writers_of_the_same_records_count_each_once,
             cases::odd_values_and_names_come_back_as_they_went_in,
+            cases::integers_of_any_size_come_back_exactly,
             cases::a_return_of_ten_mebibytes_is_stored_whole,
+            cases::a_job_of_many_large_returns_is_read_whole_by_several_at_once,
             cases::a_job_on_ten_thousand_minions_is_stored_and_removed,
             cases::cleaning_goes_in_steps_and_spares_a_running_job
         );
@@ -63,6 +65,7 @@ pub fn answer(number: u64, minion: &str, value: Value) -> Record {
         success: true,
         ended_at: minute(1),
         extra: None,
+        unloaded: false,
         provisional: false,
     }))
 }

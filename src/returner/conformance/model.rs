@@ -16,6 +16,7 @@ fn jid_of(record: &Record) -> Option<&Jid> {
         Record::Return(answer) => Some(&answer.jid),
         Record::Minions { jid, .. } | Record::End { jid, .. } => Some(jid),
         Record::Event(event) => event.jid.as_ref(),
+        Record::Audit(_) => None,
     }
 }
 
@@ -25,7 +26,7 @@ fn apply(job: &mut Job, record: &Record) {
         Record::Minions { minions, .. } => job.expect(minions.clone()),
         Record::Return(answer) => drop(job.record(answer.clone())),
         Record::End { end, .. } => job.finish(*end),
-        Record::Event(_) => {}
+        Record::Event(_) | Record::Audit(_) => {}
     }
 }
 
@@ -59,6 +60,7 @@ impl Model {
                 && (filter.owner.is_none() || load.owner() == filter.owner)
                 && filter.client.is_none_or(|client| load.client == client)
                 && filter.origin.is_none_or(|origin| load.origin == origin)
+                && filter.is_of_its_masters(load)
                 && filter.since.is_none_or(|since| time >= since)
                 && filter.until.is_none_or(|until| time < until)
         };
@@ -99,6 +101,9 @@ impl Model {
     }
 
     pub fn clean(&mut self, before: Timestamp) {
+        // Only the first event with an id was stored, so a later one does not take its place.
+        let mut ids = std::collections::BTreeSet::new();
+        self.0.retain(|record| !matches!(record, Record::Event(event) if !ids.insert(event.id)));
         let stays = |record: &&Record| match (jid_of(record).and_then(|jid| self.job(jid)), record) {
             (Some(job), _) => job.jid().time() >= before || job.end().is_none_or(|end| end.at >= before),
             (None, Record::Event(event)) => event.id.time >= before,

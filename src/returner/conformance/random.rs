@@ -8,9 +8,10 @@ use serde_json::json;
 use super::{assert_same_job, clean_all, minute, model::Model};
 use crate::{
     model::{
-        Authority, Client, End, Event, Functions, Jid, JobStatus, Json, Load, MASTER, Origin, Return, Timestamp, User,
+        Authority, Client, End, Event, Functions, Jid, JobStatus, Json, Load, MASTER, MasterName, Origin, Return,
+        Timestamp, User,
     },
-    returner::{EventFilter, JobFilter, LastJobsOf, Record, Returner},
+    returner::{EventFilter, JobFilter, Record, Returner, Scope},
 };
 
 const MINIONS: [&str; 7] = ["web", "web\0", "web\u{1}", "web-1", "web/1", "Zé", MASTER];
@@ -19,6 +20,7 @@ const USERS: [&str; 2] = ["ann", "o'\0x"];
 const EAUTHS: [&str; 2] = ["local", "pam"];
 const CLIENTS: [Client; 3] = [Client::Local, Client::Runner, Client::Wheel];
 const ORIGINS: [Origin; 3] = [Origin::Api, Origin::Master, Origin::Minion];
+const MASTERS: [&str; 3] = ["east", "east_2", "e"];
 const MINUTES: u64 = 6;
 
 struct Dice(Rng);
@@ -44,6 +46,18 @@ impl Dice {
         User::new(self.pick(EAUTHS), self.pick(USERS))
     }
 
+    fn name(&mut self) -> MasterName {
+        self.pick(MASTERS).to_owned().into()
+    }
+
+    fn master(&mut self) -> Option<MasterName> {
+        match self.0.u8(..4) {
+            0 => None,
+            1 => Some(MasterName::several()),
+            _ => Some(self.name()),
+        }
+    }
+
     fn tag(&mut self, jid: &Jid) -> String {
         let own = self.sometimes(2, |_| format!("salt/job/{jid}/new"));
         own.unwrap_or_else(|| self.pick(["deploy", "deploy\0", "deploy/done"]).into())
@@ -56,6 +70,10 @@ impl Dice {
         load.user = self.sometimes(2, |dice| dice.pick(USERS).into());
         load.eauth = self.sometimes(2, |dice| dice.pick(EAUTHS).into());
         load.arg = vec![self.0.u32(..).into()];
+        load.master = self.master();
+        if load.master.as_deref() == Some("*") {
+            load.masters = vec![self.name(), self.name()];
+        }
         Arc::new(load)
     }
 
@@ -70,9 +88,11 @@ impl Dice {
                 // The same id comes again at times, also under another job.
                 let (tag, data) = (self.tag(&jid), Json::from(&json!(self.0.u8(..2))));
                 let (of_job, owner) = (self.0.u8(..4) > 0, self.sometimes(2, Self::user));
-                Record::Event(Arc::new(Event::new(soon, tag, data, of_job.then_some(jid), owner)))
+                let master = owner.as_ref().map(|owner| owner.name.clone().into());
+                Record::Event(Arc::new(Event { master, ..Event::new(soon, tag, data, of_job.then_some(jid), owner) }))
             }
             _ => Record::Return(Arc::new(Return {
+                unloaded: false,
                 jid,
                 minion: self.sometimes(4, |_| MASTER).unwrap_or_else(|| self.pick(MINIONS)).into(),
                 fun: self.pick(FUNCTIONS).into(),
@@ -97,6 +117,11 @@ impl Dice {
             owner: self.sometimes(8, Self::user),
             client: self.sometimes(6, |dice| dice.pick(CLIENTS)),
             origin: self.sometimes(6, |dice| dice.pick(ORIGINS)),
+            master: self.sometimes(4, Self::name),
+            scope: self.sometimes(4, |dice| Scope {
+                masters: (0..dice.0.u8(..3)).map(|_| dice.master()).collect(),
+                or_owner: dice.sometimes(2, Self::user),
+            }),
             since: self.sometimes(6, Self::time),
             until: self.sometimes(6, Self::time),
         }
@@ -131,6 +156,15 @@ pub async fn any_history_reads_back_as_the_model_says(store: &dyn Returner) {
 async fn compare(store: &dyn Returner, model: &Model, dice: &mut Dice) {
     let jid = dice.jid();
     assert_same_job(store.job(&jid).await.unwrap(), model.job(&jid));
+    if let Some(job) = model.job(&jid) {
+        let asked = MINIONS.map(String::from);
+        let whole = job.returns().values().filter(|answer| !answer.provisional).map(|answer| answer.minion.clone());
+        let answered = std::collections::BTreeSet::from_iter(store.answered(&jid, &asked).await.unwrap());
+        assert_eq!(answered, whole.collect());
+        let values = store.values(&jid, &asked).await.unwrap();
+        assert_eq!(values.len(), job.returns().len());
+        assert!(values.iter().all(|(minion, value)| job.returns()[minion].value == *value), "{values:?}");
+    }
     let summary = Vec::from_iter(model.job(&jid).map(|job| job.summary()));
     assert_eq!(store.summaries(&[jid.clone(), Jid::at(minute(99))]).await.unwrap(), summary);
 
@@ -139,11 +173,9 @@ async fn compare(store: &dyn Returner, model: &Model, dice: &mut Dice) {
     }
 
     let last = model.last_jobs();
-    let (minion, fun) = (dice.pick(MINIONS), dice.pick(FUNCTIONS));
+    let minion = dice.pick(MINIONS);
     let of_minion: Vec<_> = last.iter().filter(|job| job.minion == minion).cloned().collect();
-    assert_eq!(store.last_jobs(LastJobsOf::Minion(minion)).await.unwrap(), of_minion);
-    let of_function: Vec<_> = last.iter().filter(|job| job.fun == fun).cloned().collect();
-    assert_eq!(store.last_jobs(LastJobsOf::Function(fun)).await.unwrap(), of_function);
+    assert_eq!(store.last_jobs(minion).await.unwrap(), of_minion);
 
     let (after, limit) = (dice.sometimes(2, |dice| dice.pick(MINIONS)), dice.pick([1, 2, 99]));
     let minions = last.chunk_by(|one, next| one.minion == next.minion);

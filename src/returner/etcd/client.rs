@@ -17,15 +17,25 @@ use super::{
     address::{Address, bad},
     wire::{Entry, Grant, Op, Outcome, Page, Range, Txn},
 };
-use crate::{config::ConfigError, model::Secret, returner::StoreError};
+use crate::{
+    config::ConfigError,
+    model::Secret,
+    returner::{
+        StoreError,
+        large_reads::{Budget, parse},
+    },
+};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(1);
-const REQUEST_PATIENCE: Duration = Duration::from_secs(20);
-/// Shorter than a caller waits, so that its retry takes no other connection that went silent with the first.
-const IDLE_PATIENCE: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// Shorter than a caller's timeout. If all pooled connections hang, a retry then gets a new one.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The longest lease that etcd grants.
 const MAX_TTL: u64 = 9_000_000_000;
-const KEYS_A_REQUEST: usize = 1_000;
+const KEYS_PER_REQUEST: usize = 1_000;
+/// etcd limits a reply by its keys, not by its bytes. So a read starts with this many, and sees how large they are.
+pub const FIRST_PAGE: usize = 4;
+const PAGE_BYTES: usize = 1 << 20;
 
 pub struct Client {
     http: reqwest::Client,
@@ -37,7 +47,7 @@ pub struct Client {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum CallError {
     /// Another endpoint may do better.
     #[error("{0}")]
     Endpoint(String),
@@ -49,10 +59,10 @@ enum Fault {
     Cluster(String),
 }
 
-/// Moves on to the next endpoint unless it is forgotten. That way a frozen one is also left when a caller gives up.
-struct Suspicion<'a>(&'a Client, usize);
+/// Switches to the next endpoint when dropped, so also when a caller gives up on a frozen one. An answer disarms it.
+struct Failover<'a>(&'a Client, usize);
 
-impl Drop for Suspicion<'_> {
+impl Drop for Failover<'_> {
     fn drop(&mut self) {
         let Self(client, place) = *self;
         let next = (place + 1) % client.endpoints.len();
@@ -70,9 +80,9 @@ impl Client {
         let mut builder = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_PATIENCE)
-            .pool_idle_timeout(IDLE_PATIENCE)
-            .timeout(REQUEST_PATIENCE);
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .timeout(REQUEST_TIMEOUT);
         if let Some(ca) = &address.ca {
             let roots = Certificate::from_pem_bundle(&read("ca", ca).await?).ok().filter(|roots| !roots.is_empty());
             builder = builder.tls_certs_only(roots.ok_or_else(|| bad("ca holds no certificate in PEM"))?);
@@ -102,29 +112,35 @@ impl Client {
         self.call("kv/range", range).await
     }
 
-    /// Reads from one snapshot, as long as there are no more than [`KEYS_A_REQUEST`] ranges.
+    /// Reads from one snapshot, as long as there are no more than [`KEYS_PER_REQUEST`] ranges.
     pub async fn ranges(&self, ranges: Vec<Range>) -> Result<Vec<Vec<Entry>>, StoreError> {
         let mut found = Vec::new();
-        for some in ranges.chunks(KEYS_A_REQUEST) {
+        for some in ranges.chunks(KEYS_PER_REQUEST) {
             found.extend(self.txn(Txn::of(some.iter().cloned().map(Op::Get).collect())).await?.found());
         }
         Ok(found)
     }
 
-    /// The value of each key that is there.
-    pub async fn values(&self, keys: Vec<String>) -> Result<Vec<Option<String>>, StoreError> {
-        let found = self.ranges(keys.into_iter().map(Range::key).collect()).await?;
-        Ok(found.into_iter().map(|mut entries| entries.pop().map(|entry| entry.value)).collect())
+    /// The value of each key that is there, page by page.
+    pub async fn values(&self, keys: Vec<String>, budget: &Budget) -> Result<Vec<Option<String>>, StoreError> {
+        let (mut keys, mut values, mut page_size) = (keys.into_iter(), Vec::new(), FIRST_PAGE);
+        while keys.len() > 0 {
+            let found = self.ranges(keys.by_ref().take(page_size).map(Range::key).collect()).await?;
+            page_size = next_page_size(found.iter().flatten(), budget)?;
+            values.extend(found.into_iter().map(|mut entries| entries.pop().map(|entry| entry.value)));
+        }
+        Ok(values)
     }
 
     /// Reads a range of any size, page by page.
-    pub async fn all(&self, range: Range) -> Result<Vec<Entry>, StoreError> {
-        let (mut range, mut entries) = (range.limit(5 * KEYS_A_REQUEST), Vec::new());
+    pub async fn all(&self, range: Range, budget: &Budget) -> Result<Vec<Entry>, StoreError> {
+        let (mut range, mut entries) = (range.limit(FIRST_PAGE), Vec::new());
         loop {
             let page = self.page(&range).await?;
+            let page_size = next_page_size(page.entries.iter(), budget)?;
             entries.extend(page.entries);
             match entries.last() {
-                Some(last) if page.more => range = range.after_key(&last.key),
+                Some(last) if page.more => range = range.after_key(&last.key).limit(page_size),
                 _ => return Ok(entries),
             }
         }
@@ -135,34 +151,38 @@ impl Client {
         Ok(self.call::<Grant>("lease/grant", &json!({"TTL": seconds})).await?.lease)
     }
 
-    async fn call<T: DeserializeOwned>(&self, method: &str, request: &impl Serialize) -> Result<T, StoreError> {
+    async fn call<T: DeserializeOwned + Send + 'static>(
+        &self,
+        method: &str,
+        request: &impl Serialize,
+    ) -> Result<T, StoreError> {
         let body = Bytes::from(serde_json::to_vec(request)?);
         let (first, mut reasons) = (self.current.load(Ordering::Relaxed), Vec::new());
         for (place, endpoint) in self.endpoints.iter().enumerate().cycle().skip(first).take(self.endpoints.len()) {
-            let suspicion = Suspicion(self, place);
+            let failover = Failover(self, place);
             let outcome = match self.call_logged_in(endpoint, method, &body).await {
-                Err(Fault::Endpoint(reason)) => {
+                Err(CallError::Endpoint(reason)) => {
                     reasons.push(format!("{endpoint}: {reason}"));
                     continue;
                 }
-                Err(Fault::TooLarge(reason)) => Err(StoreError::Refused(reason)),
-                other => other.map_err(|fault| StoreError::Unavailable(format!("{endpoint}: {fault}"))),
+                Err(CallError::TooLarge(reason)) => Err(StoreError::Refused(reason)),
+                other => other.map_err(|error| StoreError::Unavailable(format!("{endpoint}: {error}"))),
             };
-            std::mem::forget(suspicion);
+            std::mem::forget(failover);
             return outcome;
         }
         Err(StoreError::Unavailable(reasons.join("; ")))
     }
 
-    async fn call_logged_in<T: DeserializeOwned>(
+    async fn call_logged_in<T: DeserializeOwned + Send + 'static>(
         &self,
         endpoint: &str,
         method: &str,
         body: &Bytes,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, CallError> {
         let token = self.token(endpoint, None).await?;
         match self.post(endpoint, method, body.clone(), token.as_ref()).await {
-            Err(Fault::Token(_)) if token.is_some() => {
+            Err(CallError::Token(_)) if token.is_some() => {
                 let token = self.token(endpoint, token.as_ref()).await?;
                 self.post(endpoint, method, body.clone(), token.as_ref()).await
             }
@@ -171,7 +191,7 @@ impl Client {
     }
 
     /// Logs in if there is no token but the `stale` one. A login costs etcd a bcrypt, so many callers share one.
-    async fn token(&self, endpoint: &str, stale: Option<&Secret>) -> Result<Option<Secret>, Fault> {
+    async fn token(&self, endpoint: &str, stale: Option<&Secret>) -> Result<Option<Secret>, CallError> {
         #[derive(Deserialize)]
         struct Login {
             token: Secret,
@@ -185,47 +205,55 @@ impl Client {
         Ok(token.clone())
     }
 
-    async fn post<T: DeserializeOwned>(
+    async fn post<T: DeserializeOwned + Send + 'static>(
         &self,
         endpoint: &str,
         method: &str,
         body: Bytes,
         token: Option<&Secret>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, CallError> {
         // A member that is cut off from the others then says so at once.
         let mut request = self.http.post(format!("{endpoint}/v3/{method}")).header("Grpc-Metadata-Hasleader", "true");
         if let Some(token) = token {
             request = request.header(AUTHORIZATION, token.expose());
         }
-        let unreachable = |error: reqwest::Error| Fault::Endpoint(root_cause(&error));
+        let unreachable = |error: reqwest::Error| CallError::Endpoint(root_cause(&error));
         let response = request.body(body).send().await.map_err(unreachable)?;
         let (status, reply) = (response.status(), response.bytes().await.map_err(unreachable)?);
         if !status.is_success() {
-            return Err(fault_of(status, &reply));
+            return Err(error_of(status, &reply));
         }
-        serde_json::from_slice(&reply).map_err(|error| Fault::Endpoint(format!("not an answer of etcd's: {error}")))
+        let parsed = parse(reply.len(), move || Ok(serde_json::from_slice(&reply)?)).await;
+        parsed.map_err(|error| CallError::Endpoint(format!("not an answer of etcd's: {}", error.reason())))
     }
 }
 
-fn fault_of(status: reqwest::StatusCode, reply: &[u8]) -> Fault {
+/// Charges a page to the budget, and tells how many entries of that size make the next.
+fn next_page_size<'a>(page: impl Iterator<Item = &'a Entry>, budget: &Budget) -> Result<usize, StoreError> {
+    let (count, bytes) = page.fold((0, 0), |(count, bytes), entry| (count + 1, bytes + entry.value.len()));
+    budget.spend(bytes)?;
+    Ok((count * PAGE_BYTES / bytes.max(1)).clamp(FIRST_PAGE, 5 * KEYS_PER_REQUEST))
+}
+
+fn error_of(status: reqwest::StatusCode, reply: &[u8]) -> CallError {
     #[derive(Deserialize)]
     struct Refusal {
         message: String,
     }
     let Ok(Refusal { message }) = serde_json::from_slice(reply) else {
         let start: String = String::from_utf8_lossy(reply).chars().take(200).collect();
-        return Fault::Endpoint(format!("{status}: {}", start.trim()));
+        return CallError::Endpoint(format!("{status}: {}", start.trim()));
     };
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     if says(&["invalid auth token", "revision of auth store is old", "revision in header is old", "user name is empty"])
     {
-        Fault::Token(message)
+        CallError::Token(message)
     } else if says(&["request is too large", "too many operations", "larger than max"]) {
-        Fault::TooLarge(message)
+        CallError::TooLarge(message)
     } else if status.is_server_error() || status == reqwest::StatusCode::REQUEST_TIMEOUT {
-        Fault::Endpoint(message)
+        CallError::Endpoint(message)
     } else {
-        Fault::Cluster(message)
+        CallError::Cluster(message)
     }
 }
 

@@ -1,4 +1,4 @@
-//! How jobs go away: on a lease, which a job gets when it ends, and by a sweep, for what no lease covers.
+//! Removes old jobs. An ended job expires with its lease, and a sweep removes whatever has no lease.
 
 use std::time::Duration;
 
@@ -9,17 +9,17 @@ use tokio::time::Instant;
 use super::{
     EtcdStore, JOBS_AT_ONCE,
     client::Client,
-    layout::{ALL, Head, countdown, jid_at_end_of, marks_in, rest_of},
+    layout::{ALL, Head, descending, jid_at_end_of, rest_of, statuses_in},
     wire::{Compare, Op, Range, Txn, UNLEASED},
 };
 use crate::{
     model::{EventId, Jid, Timestamp},
-    returner::StoreError,
+    returner::{StoreError, large_reads::Budget},
 };
 
-/// A key may take 1.3 KiB, and hanging it on a lease names it twice.
-const KEYS_A_STEP: usize = 400;
-const JOBS_A_STEP: usize = 200;
+/// Keeps a request below etcd's limit: a key may take 1.3 KiB, and attaching it to a lease sends it twice.
+const KEYS_PER_STEP: usize = 400;
+const JOBS_PER_STEP: usize = 200;
 
 /// Jobs that end at about the same time share a lease: etcd grants and revokes leases one by one.
 pub struct Leases {
@@ -55,22 +55,27 @@ impl Leases {
 }
 
 impl EtcdStore {
-    /// Hangs each key of a job on one lease, its head last: an unleased head tells that this is still to be done.
+    /// Attaches all keys of a job to one lease. The head goes last, so a head without a lease shows unfinished work.
     pub(super) async fn put_on_lease(&self, jid: &Jid, head: Head) -> Result<(), StoreError> {
         if self.leases.keep.is_none() {
             return Ok(());
         }
-        let home = self.layout.home(Some(jid));
-        let (inside, mut keys) = (Range::under(&home.0).keys_only(), self.keys_outside(jid, &head).await?);
+        let dir = self.layout.dir(Some(jid));
+        let (inside, mut keys) = (Range::under(&dir.0).keys_only(), self.keys_outside(jid, &head).await?);
         keys.extend(
-            self.client.all(inside).await?.into_iter().map(|entry| entry.key).filter(|key| *key != home.head()),
+            self.client
+                .all(inside, &Budget::unlimited())
+                .await?
+                .into_iter()
+                .map(|entry| entry.key)
+                .filter(|key| *key != dir.head()),
         );
         let (lease, mut revision) = (self.leases.current(&self.client).await?, head.revision);
-        let steps = keys.len().div_ceil(KEYS_A_STEP);
-        for (step, keys) in (1..).zip(keys.chunks(KEYS_A_STEP)) {
-            let own = Op::attach(home.head(), if step == steps { lease } else { UNLEASED });
+        let steps = keys.len().div_ceil(KEYS_PER_STEP);
+        for (step, keys) in (1..).zip(keys.chunks(KEYS_PER_STEP)) {
+            let own = Op::attach(dir.head(), if step == steps { lease } else { UNLEASED });
             let ops = keys.iter().map(|key| Op::attach(key.clone(), lease)).chain([own]).collect();
-            let outcome = self.client.txn(Txn::when(Compare::unchanged(home.head(), revision), ops)).await?;
+            let outcome = self.client.txn(Txn::when(Compare::unchanged(dir.head(), revision), ops)).await?;
             if !outcome.succeeded {
                 // Whoever changed the head has seen that it is unleased, and starts over.
                 break;
@@ -80,13 +85,13 @@ impl EtcdStore {
         Ok(())
     }
 
-    /// Those of a job's keys that are not in its home.
+    /// A job's keys outside its own prefix: its events and its index entries.
     async fn keys_outside(&self, jid: &Jid, head: &Head) -> Result<Vec<String>, StoreError> {
-        let home = self.layout.home(Some(jid));
-        let events = home.event("");
+        let dir = self.layout.dir(Some(jid));
+        let events = dir.event("");
         let mut found =
-            self.client.ranges(vec![Range::under(&home.mark("")), Range::under(&events)]).await?.into_iter();
-        let pointers = self.layout.pointers(jid, head, &marks_in(&home, found.next().unwrap_or_default())?)?;
+            self.client.ranges(vec![Range::under(&dir.status("")), Range::under(&events)]).await?.into_iter();
+        let pointers = self.layout.pointers(jid, head, &statuses_in(&dir, found.next().unwrap_or_default())?)?;
         let events =
             found.flatten().flat_map(|entry| self.layout.keys_of_event(rest_of(&entry, &events), &entry.value));
         // The indexes come last, so that a removal that is cut short leaves the job where the sweep finds it.
@@ -96,7 +101,7 @@ impl EtcdStore {
     /// Tells whether there may be more to remove.
     pub(super) async fn sweep(&self, before: Timestamp) -> Result<bool, StoreError> {
         let index = self.layout.index(ALL);
-        let mut range = Range::under(&index).after(&(index + &countdown(&Jid::at(before)))).limit(JOBS_A_STEP);
+        let mut range = Range::under(&index).after(&(index + &descending(&Jid::at(before)))).limit(JOBS_PER_STEP);
         loop {
             let page = self.client.page(&range).await?;
             let jids = page.entries.iter().map(|entry| jid_at_end_of(&entry.key)).collect::<Result<Vec<_>, _>>()?;
@@ -117,12 +122,12 @@ impl EtcdStore {
 
     /// Pointers go before what they point to. If the job changes meanwhile, the next sweep takes the rest.
     async fn remove(&self, jid: &Jid, head: Head) -> Result<(), StoreError> {
-        let home = self.layout.home(Some(jid));
+        let dir = self.layout.dir(Some(jid));
         let keys = self.keys_outside(jid, &head).await?;
-        let steps = keys.len().div_ceil(KEYS_A_STEP);
-        for (step, keys) in (1..).zip(keys.chunks(KEYS_A_STEP)) {
-            let ranges = keys.iter().cloned().map(Range::key).chain((step == steps).then(|| Range::under(&home.0)));
-            let unchanged = Compare::unchanged(home.head(), head.revision);
+        let steps = keys.len().div_ceil(KEYS_PER_STEP);
+        for (step, keys) in (1..).zip(keys.chunks(KEYS_PER_STEP)) {
+            let ranges = keys.iter().cloned().map(Range::key).chain((step == steps).then(|| Range::under(&dir.0)));
+            let unchanged = Compare::unchanged(dir.head(), head.revision);
             if !self.client.txn(Txn::when(unchanged, ranges.map(Op::Delete).collect())).await?.succeeded {
                 break;
             }
@@ -131,13 +136,13 @@ impl EtcdStore {
     }
 
     async fn sweep_loose_events(&self, before: Timestamp) -> Result<bool, StoreError> {
-        let (home, first_kept) = (self.layout.home(None), EventId::before(before).to_string());
-        let events = home.event("");
-        let page = self.client.page(&Range::under(&events).below(home.event(&first_kept)).limit(KEYS_A_STEP)).await?;
+        let (dir, first_kept) = (self.layout.dir(None), EventId::before(before).to_string());
+        let events = dir.event("");
+        let page = self.client.page(&Range::under(&events).below(dir.event(&first_kept)).limit(KEYS_PER_STEP)).await?;
         let keys = page.entries.iter().flat_map(|entry| {
             self.layout.keys_of_event(rest_of(entry, &events), &entry.value).into_iter().chain([entry.key.clone()])
         });
-        let parts = Range::under(&home.part("")).below(home.part(&first_kept));
+        let parts = Range::under(&dir.part("")).below(dir.part(&first_kept));
         let ranges = keys.map(Range::key).chain((!page.more).then_some(parts));
         self.client.txn(Txn::of(ranges.map(Op::Delete).collect())).await?;
         Ok(page.more)

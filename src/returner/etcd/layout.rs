@@ -1,4 +1,4 @@
-//! Which keys there are, and what stands in them. docs/returners.md has the same as a table.
+//! The keys in etcd, and their values. docs/returners.md has the same as a table.
 //!
 //! Names are written as [`key`] gives them. They then hold no NUL, so a NUL ends each, and keeps their order.
 
@@ -11,15 +11,15 @@ use crate::{
     model::{Authority, Client, Counts, End, Jid, JobStatus, Load, Origin, Timestamp},
     returner::{
         JobFilter, StoreError,
-        batch::{Standing, is_minion},
+        batch::{ResultState, is_minion},
         text::{key, parsed},
     },
 };
 
-/// What is known of a job as a whole. Every write to a job changes its head, and only if nobody else has.
+/// A job's summary. Every write to the job compares and swaps it, which keeps concurrent writers apart.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
-    pub load: Option<Facets>,
+    pub load: Option<LoadSummary>,
     pub end: Option<End>,
     #[serde(with = "CountsForm")]
     pub counts: Counts,
@@ -37,9 +37,9 @@ struct CountsForm {
     failed: usize,
 }
 
-/// What of a load the filters ask about.
+/// The fields of a load that the filters use.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Facets {
+pub struct LoadSummary {
     pub authority: Authority,
     client: Client,
     origin: Origin,
@@ -48,15 +48,16 @@ pub struct Facets {
     eauth: Option<String>,
 }
 
-/// A minion's part in a job, without its value.
+/// Whether and how a minion answered, without the value that it returned.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Mark {
-    pub standing: Standing,
+pub struct MinionStatus {
+    #[serde(rename = "standing")]
+    pub state: ResultState,
     /// The function that it answered for, and when.
     pub answered: Option<(String, Timestamp)>,
 }
 
-impl Facets {
+impl LoadSummary {
     pub fn of(load: &Load) -> Self {
         let name = |name: &String| key(name).into_owned();
         Self {
@@ -77,11 +78,11 @@ impl Head {
         Ok(Self { revision: entry.mod_revision, lease: entry.lease, ..serde_json::from_str(&entry.value)? })
     }
 
-    pub fn is_due_a_lease(&self) -> bool {
+    pub fn needs_lease(&self) -> bool {
         self.lease == UNLEASED && self.load.is_some() && self.end.is_some()
     }
 
-    /// The indexes that list this job, but for those of its minions.
+    /// The indexes that list this job, except those by minion.
     pub fn indexes(&self) -> Vec<String> {
         let Some(load) = &self.load else { return vec![ALL.into()] };
         let mut indexes = vec![
@@ -108,7 +109,7 @@ fn owner_index(eauth: &str, user: &str) -> String {
     index("owner", format!("{eauth}\0{user}"))
 }
 
-/// The indexes that a job must be in to pass, the likely shortest first. That of the minion is not among them.
+/// The indexes that a job must be in to pass the filter, except the one by minion. The likely shortest is first.
 pub fn indexes_for(filter: &JobFilter) -> Vec<String> {
     let status = |rare: bool| filter.status.filter(|status| (*status != JobStatus::Succeeded) == rare);
     let indexes = [
@@ -129,7 +130,7 @@ pub fn minion_index(minion: &str) -> String {
 }
 
 /// A jid written so that the newest sorts first: etcd reads a whole range to give it in descending order.
-pub fn countdown(jid: &Jid) -> String {
+pub fn descending(jid: &Jid) -> String {
     complement(jid.as_str()) + "~"
 }
 
@@ -145,12 +146,12 @@ fn complement(digits: &str) -> String {
 /// The keys under one prefix.
 pub struct Layout(pub String);
 
-/// The keys that lie with one job, or with the events of no job.
-pub struct Home(pub String);
+/// The keys under one job's prefix. Events that belong to no job share such a prefix.
+pub struct JobDir(pub String);
 
 impl Layout {
-    pub fn home(&self, jid: Option<&Jid>) -> Home {
-        Home(jid.map_or_else(|| format!("{}loose/", self.0), |jid| format!("{}jobs/{jid}/", self.0)))
+    pub fn dir(&self, jid: Option<&Jid>) -> JobDir {
+        JobDir(jid.map_or_else(|| format!("{}loose/", self.0), |jid| format!("{}jobs/{jid}/", self.0)))
     }
 
     pub fn index(&self, index: &str) -> String {
@@ -169,27 +170,27 @@ impl Layout {
         format!("{}tags/{tag}\0{id}", self.0)
     }
 
-    /// The keys that an event has outside its home. `tag` is the value of its key there: empty, or `#` and the tag.
+    /// The keys that an event has outside its job's prefix. `tag` is the value of its key there: empty, or `#` and the tag.
     pub fn keys_of_event(&self, id: &str, tag: &str) -> Vec<String> {
         [self.event(id)].into_iter().chain(tag.strip_prefix('#').map(|tag| self.tagged(tag, id))).collect()
     }
 
-    /// The keys outside a job's home that point to it, given its head and some of its marks, with their values.
+    /// The keys and values of the index entries for a job's head and for these of its minions.
     pub fn pointers(
         &self,
         jid: &Jid,
         head: &Head,
-        marks: &BTreeMap<String, Mark>,
+        statuses: &BTreeMap<String, MinionStatus>,
     ) -> Result<BTreeMap<String, String>, StoreError> {
-        let countdown = countdown(jid);
-        let indexes = head.indexes().into_iter().chain(marks.keys().map(|minion| minion_index(minion)));
+        let descending = descending(jid);
+        let indexes = head.indexes().into_iter().chain(statuses.keys().map(|minion| minion_index(minion)));
         let mut pointers: BTreeMap<_, _> =
-            indexes.map(|index| (self.index(&index) + &countdown, String::new())).collect();
-        for (minion, mark) in marks {
-            if let (Standing::Answered { success, .. }, Some((fun, ended_at))) = (mark.standing, &mark.answered)
+            indexes.map(|index| (self.index(&index) + &descending, String::new())).collect();
+        for (minion, status) in statuses {
+            if let (ResultState::Answered { success, .. }, Some((fun, ended_at))) = (status.state, &status.answered)
                 && is_minion(minion, head.load.as_ref().map(|load| load.client))
             {
-                let key = format!("{}{minion}\0{fun}\0{countdown}", self.last_jobs());
+                let key = format!("{}{minion}\0{fun}\0{descending}", self.last_jobs());
                 pointers.insert(key, serde_json::to_string(&(success, ended_at))?);
             }
         }
@@ -197,7 +198,7 @@ impl Layout {
     }
 }
 
-impl Home {
+impl JobDir {
     pub fn head(&self) -> String {
         format!("{}head", self.0)
     }
@@ -206,7 +207,7 @@ impl Home {
         format!("{}load", self.0)
     }
 
-    pub fn mark(&self, minion: &str) -> String {
+    pub fn status(&self, minion: &str) -> String {
         format!("{}minions/{minion}", self.0)
     }
 
@@ -233,9 +234,12 @@ pub fn rest_of<'a>(entry: &'a Entry, prefix: &str) -> &'a str {
     entry.key.strip_prefix(prefix).unwrap_or(&entry.key)
 }
 
-/// The marks among `entries`, by minion.
-pub fn marks_in(home: &Home, entries: impl IntoIterator<Item = Entry>) -> Result<BTreeMap<String, Mark>, StoreError> {
-    let prefix = home.mark("");
-    let mark = |entry: Entry| Ok((rest_of(&entry, &prefix).to_owned(), serde_json::from_str(&entry.value)?));
-    entries.into_iter().map(mark).collect()
+/// Parses the entries under `jobs/JID/minions/`, by minion.
+pub fn statuses_in(
+    dir: &JobDir,
+    entries: impl IntoIterator<Item = Entry>,
+) -> Result<BTreeMap<String, MinionStatus>, StoreError> {
+    let prefix = dir.status("");
+    let status = |entry: Entry| Ok((rest_of(&entry, &prefix).to_owned(), serde_json::from_str(&entry.value)?));
+    entries.into_iter().map(status).collect()
 }

@@ -17,12 +17,12 @@ use async_trait::async_trait;
 
 use self::{address::Address, client::Client, expiry::Leases, layout::Layout, wire::Range};
 use super::{
-    EventFilter, JobFilter, LastJob, LastJobsOf, Minion, Record, Returner, StoreError, assemble::minions_of,
-    batch::Batch, text::key,
+    EventFilter, JobFilter, LastJob, Minion, Record, Returner, StoreError, assemble::minions_of, batch::Batch,
+    large_reads::LargeReads, text::key,
 };
 use crate::{
     config::ConfigError,
-    model::{Event, Jid, Job, JobSummary, Load, Timestamp},
+    model::{Event, Jid, Job, JobSummary, Json, Load, Timestamp},
 };
 
 /// etcd commits the requests that wait together.
@@ -32,13 +32,19 @@ pub struct EtcdStore {
     client: Client,
     layout: Layout,
     leases: Leases,
+    large_reads: LargeReads,
 }
 
 impl EtcdStore {
     pub async fn open(url: &str, keep_jobs: Option<Duration>) -> Result<Self, ConfigError> {
         let address = Address::parse(url)?;
         let layout = Layout(address.prefix.clone());
-        Ok(Self { client: Client::new(address).await?, layout, leases: Leases::new(keep_jobs) })
+        Ok(Self {
+            client: Client::new(address).await?,
+            layout,
+            leases: Leases::new(keep_jobs),
+            large_reads: LargeReads::new(),
+        })
     }
 }
 
@@ -52,8 +58,16 @@ impl Returner for EtcdStore {
         self.save(&Batch::of(records)).await.map(drop)
     }
 
-    async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
-        self.read_job(jid).await
+    async fn outline(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+        self.large_reads.run_for_job(jid, |budget| self.read_job(jid, budget)).await
+    }
+
+    async fn values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError> {
+        self.read_values(jid, minions).await
+    }
+
+    async fn answered(&self, jid: &Jid, minions: &[String]) -> Result<Vec<String>, StoreError> {
+        self.read_answered(jid, minions).await
     }
 
     async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError> {
@@ -68,19 +82,15 @@ impl Returner for EtcdStore {
         let prefix = self.layout.last_jobs();
         let all = Range::under(&prefix);
         let range = after.into_iter().fold(all, |range, id| range.after(&format!("{prefix}{}\0", key(id))));
-        Ok(minions_of(&self.read_last_jobs(range, None, limit).await?, limit))
+        Ok(minions_of(&self.read_last_jobs(range, limit).await?, limit))
     }
 
-    async fn last_jobs(&self, of: LastJobsOf<'_>) -> Result<Vec<LastJob>, StoreError> {
-        let (prefix, fun) = match of {
-            LastJobsOf::Minion(id) => (format!("{}{}\0", self.layout.last_jobs(), key(id)), None),
-            LastJobsOf::Function(fun) => (self.layout.last_jobs(), Some(fun)),
-        };
-        self.read_last_jobs(Range::under(&prefix), fun, usize::MAX).await
+    async fn last_jobs(&self, minion: &str) -> Result<Vec<LastJob>, StoreError> {
+        self.read_last_jobs(Range::under(&format!("{}{}\0", self.layout.last_jobs(), key(minion))), 1).await
     }
 
     async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {
-        self.read_events(filter, limit).await
+        self.large_reads.run(|budget| self.read_events(filter, limit, budget)).await
     }
 
     async fn clean_old_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
@@ -88,6 +98,6 @@ impl Returner for EtcdStore {
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
-        self.try_a_write().await
+        self.probe_write().await
     }
 }

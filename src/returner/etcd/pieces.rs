@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use super::layout::{Facets, Home, Layout, Mark};
+use super::layout::{JobDir, Layout, LoadSummary, MinionStatus};
 use crate::{
     model::{End, Event},
     returner::{
         StoreError,
-        batch::{Change, Standing, needs_tag_index},
+        batch::{Change, ResultState, needs_tag_index},
         text::{fingerprint, is_cut, key, to_stored},
     },
 };
@@ -21,18 +21,18 @@ const PART_BYTES: usize = 256 << 10;
 pub const IN_PARTS: char = '@';
 
 pub enum Item {
-    /// A key whose name settles its value, so that writing it again changes nothing.
-    Fixed {
+    /// A key whose value never changes, so that writing it again is harmless.
+    Immutable {
         key: String,
         value: String,
     },
     Load {
-        facets: Facets,
+        summary: LoadSummary,
         document: String,
     },
     Result {
         minion: String,
-        mark: Mark,
+        status: MinionStatus,
         document: Option<String>,
     },
     /// `tag` is as [`Layout::keys_of_event`] takes it.
@@ -47,22 +47,22 @@ pub enum Item {
 /// An item comes after the parts and names that it refers to, and the end comes last.
 pub struct Items<'a> {
     layout: &'a Layout,
-    home: &'a Home,
+    dir: &'a JobDir,
     items: Vec<Item>,
 }
 
 impl<'a> Items<'a> {
-    pub fn of(layout: &'a Layout, home: &'a Home, change: &Change<'_>, events: &[&Event]) -> Result<Self, StoreError> {
-        let mut this = Self { layout, home, items: Vec::new() };
+    pub fn of(layout: &'a Layout, dir: &'a JobDir, change: &Change<'_>, events: &[&Event]) -> Result<Self, StoreError> {
+        let mut this = Self { layout, dir, items: Vec::new() };
         if let Some(load) = change.load {
             let document = this.document(load, "")?;
-            this.items.push(Item::Load { facets: Facets::of(load), document });
+            this.items.push(Item::Load { summary: LoadSummary::of(load), document });
         }
         for (minion, answer) in &change.results {
             let answered = answer.map(|answer| this.name(&answer.fun).map(|fun| (fun, answer.ended_at))).transpose()?;
             let document = answer.map(|answer| this.document(answer, "")).transpose()?;
-            let (minion, mark) = (this.name(minion)?, Mark { standing: Standing::of(*answer), answered });
-            this.items.push(Item::Result { minion, mark, document });
+            let (minion, status) = (this.name(minion)?, MinionStatus { state: ResultState::of(*answer), answered });
+            this.items.push(Item::Result { minion, status, document });
         }
         for event in events {
             let id = event.id.to_string();
@@ -74,7 +74,7 @@ impl<'a> Items<'a> {
         this.items.extend(change.end.map(Item::End));
         // etcd refuses a transaction that puts a key twice.
         let mut seen = std::collections::HashSet::new();
-        this.items.retain(|item| !matches!(item, Item::Fixed { key, .. } if !seen.insert(key.clone())));
+        this.items.retain(|item| !matches!(item, Item::Immutable { key, .. } if !seen.insert(key.clone())));
         Ok(this)
     }
 
@@ -83,12 +83,12 @@ impl<'a> Items<'a> {
         if json.len() <= PART_BYTES {
             return Ok(json);
         }
-        let prefix = self.home.part(&format!("{label}{}/", fingerprint(json.as_bytes())));
+        let prefix = self.dir.part(&format!("{label}{}/", fingerprint(json.as_bytes())));
         let (mut rest, mut number) = (json.as_str(), 0);
         while !rest.is_empty() {
             let part;
             (part, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));
-            self.items.push(Item::Fixed { key: format!("{prefix}{number:06}"), value: part.to_owned() });
+            self.items.push(Item::Immutable { key: format!("{prefix}{number:06}"), value: part.to_owned() });
             number += 1;
         }
         Ok(format!("{IN_PARTS}{}", &prefix[self.layout.0.len()..]))
@@ -98,7 +98,7 @@ impl<'a> Items<'a> {
         let key = key(name).into_owned();
         if is_cut(&key) {
             let value = self.document(&name, "")?;
-            self.items.push(Item::Fixed { key: self.home.name(&key), value });
+            self.items.push(Item::Immutable { key: self.dir.name(&key), value });
         }
         Ok(key)
     }
@@ -115,14 +115,14 @@ impl<'a> Items<'a> {
         })
     }
 
-    /// More than the item adds to a request, with all of its keys.
+    /// An upper bound on the bytes that the item adds to a request.
     fn weight(&self, item: &Item) -> usize {
-        let keys = |count: usize, name: usize| count * (self.home.0.len() + 100 + name);
+        let keys = |count: usize, name: usize| count * (self.dir.0.len() + 100 + name);
         match item {
-            Item::Fixed { key, value } => keys(1, key.len()) + value.len(),
+            Item::Immutable { key, value } => keys(1, key.len()) + value.len(),
             Item::Load { document, .. } => keys(16, 1_200) + document.len(),
-            Item::Result { minion, mark, document } => {
-                let fun = mark.answered.as_ref().map_or(0, |(fun, _)| fun.len());
+            Item::Result { minion, status, document } => {
+                let fun = status.answered.as_ref().map_or(0, |(fun, _)| fun.len());
                 keys(6, minion.len() + 2 * fun) + document.as_ref().map_or(0, String::len)
             }
             Item::Event { tag, document, .. } => keys(4, tag.len()) + document.len(),

@@ -11,6 +11,7 @@ use crate::{
     returner::{
         Record, Returner, Spooled,
         conformance::{answer, conformance_suite, end, event, eventually, jid, load, minute, whole_job},
+        large_reads::Budget,
     },
     services::{Etcd, program, stdout_of},
     tasks::Tasks,
@@ -23,7 +24,7 @@ async fn fresh(keep: Option<Duration>) -> Arc<EtcdStore> {
 }
 
 async fn entries(store: &EtcdStore) -> Vec<Entry> {
-    store.client.all(Range::under(&store.layout.0).keys_only()).await.unwrap()
+    store.client.all(Range::under(&store.layout.0).keys_only(), &Budget::unlimited()).await.unwrap()
 }
 
 async fn leases(store: &EtcdStore) -> Vec<i64> {
@@ -94,7 +95,7 @@ async fn a_cluster_with_tls_and_a_password_serves_through_the_loss_of_members_an
     assert!(refusal("ann:s%2Fcret@", "").await.contains("certificate"));
 
     let (store, dir) = (Arc::new(open("ann:s%2Fcret@", &ca).await), tempfile::tempdir().unwrap());
-    let spool = Spooled::open(store.clone(), dir.path().into(), 1 << 20, &Tasks::default()).await.unwrap();
+    let spool = Spooled::open(store.clone(), Vec::new(), dir.path().into(), 1 << 20, &Tasks::default()).await.unwrap();
     let is_stored =
         async |number| spool.job(&jid(number)).await.is_ok_and(|job| job.is_some_and(|job| job.end().is_some()));
     store.write(&whole_job(1, 2)).await.unwrap();

@@ -3,8 +3,8 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// etcd allows 128 operations in a transaction, and in a nested one what those around it have left of that. Two levels
-/// of this many leave room for a small third.
+/// etcd allows 128 operations along any path through nested transactions. Two levels of this many leave room for a
+/// small third.
 pub const GROUP: usize = 60;
 
 /// No lease: the key stays.
@@ -42,6 +42,8 @@ pub struct Range {
     limit: usize,
     #[serde(skip_serializing_if = "is_default")]
     keys_only: bool,
+    #[serde(serialize_with = "to_digits", skip_serializing_if = "is_default")]
+    revision: i64,
 }
 
 /// What sorts after every key that starts with `prefix`: no text has this byte.
@@ -58,7 +60,7 @@ impl Range {
         Self { range_end: past(prefix), ..Self::key(prefix.to_owned()) }
     }
 
-    /// Leaves out all up to the keys that start with `prefix`, and those too.
+    /// Starts after the last key that begins with `prefix`.
     pub fn after(self, prefix: &str) -> Self {
         Self { key: past(prefix).max(self.key), ..self }
     }
@@ -73,6 +75,11 @@ impl Range {
 
     pub fn limit(self, limit: usize) -> Self {
         Self { limit, ..self }
+    }
+
+    /// Reads the keys as they were at that revision.
+    pub fn at(self, revision: i64) -> Self {
+        Self { revision, ..self }
     }
 
     pub fn keys_only(self) -> Self {
@@ -106,7 +113,7 @@ impl Op {
         Self::Put { key, value, lease, ignore_value: false }
     }
 
-    /// Hangs a key on a lease, if it is there.
+    /// Attaches a key to a lease, if the key exists.
     pub fn attach(key: String, lease: i64) -> Self {
         let absent = Compare::absent(key.clone());
         let attach = Self::Put { key, value: String::new(), lease, ignore_value: true };
@@ -210,7 +217,7 @@ struct Response {
 }
 
 impl Outcome {
-    /// The revision that its writes were given.
+    /// The revision that it read, or that its writes were given.
     pub fn revision(&self) -> i64 {
         self.header.revision
     }

@@ -11,24 +11,27 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 use self::segments::{Segments, lines_of};
-use super::{EventFilter, JobFilter, LastJob, LastJobsOf, Minion, Record, Returner, StoreError};
+use super::{
+    EventFilter, JobFilter, LastJob, Minion, Record, Returner, StoreError, Tap, large_reads::LARGE_TIMEOUT, within,
+};
 use crate::{
     db::PATIENCE,
     metrics::METRICS,
-    model::{Event, Jid, Job, JobSummary, Load, Timestamp},
+    model::{Event, Jid, Job, JobSummary, Json, Load, Timestamp},
     tasks::Tasks,
 };
 
 /// How long after a replay has begun reads still wait for its end.
 const CATCH_UP: Duration = Duration::from_secs(3);
-const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(60);
+const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Spooled {
     store: Arc<dyn Returner>,
+    taps: Vec<Arc<dyn Tap>>,
     shared: Arc<Shared>,
 }
 
@@ -36,8 +39,8 @@ pub struct Spooled {
 struct Shared {
     segments: Mutex<Segments>,
     state: watch::Sender<State>,
-    /// Asks the replayer to look at the store now.
-    look: Notify,
+    /// Asks the replay task to ping the store now.
+    check_now: Notify,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,22 +59,32 @@ struct State {
 
 impl Spooled {
     /// Replays what an earlier run left in `dir`. At most `max_bytes` wait there.
-    pub async fn open(store: Arc<dyn Returner>, dir: PathBuf, max_bytes: u64, tasks: &Tasks) -> io::Result<Arc<Self>> {
+    pub async fn open(
+        store: Arc<dyn Returner>,
+        taps: Vec<Arc<dyn Tap>>,
+        dir: PathBuf,
+        max_bytes: u64,
+        tasks: &Tasks,
+    ) -> io::Result<Arc<Self>> {
         let segments = tokio::task::spawn_blocking(move || Segments::open(dir, max_bytes)).await??;
         let state = watch::Sender::new(State { health: SpoolHealth::default(), up_since: Instant::now() });
-        let shared = Arc::new(Shared { segments: Mutex::new(segments), state, look: Notify::new() });
-        let spooled = Arc::new(Self { store, shared });
-        spooled.on_disk(|_| Ok(())).await?;
+        let shared = Arc::new(Shared { segments: Mutex::new(segments), state, check_now: Notify::new() });
+        let spooled = Arc::new(Self { store, taps, shared });
+        spooled.with_files(|_| Ok(())).await?;
         tasks.spawn(spooled.clone().watch_and_replay());
         Ok(spooled)
+    }
+
+    pub fn is_tapped(&self, tag: &str) -> bool {
+        self.taps.iter().any(|tap| tap.wants(tag))
     }
 
     pub fn health(&self) -> SpoolHealth {
         self.shared.state.borrow().health.clone()
     }
 
-    /// Works on the files, off the runtime. The backlog's size is told under the same lock, so it is never stale.
-    async fn on_disk<T: Send + 'static>(
+    /// Works on the files, off the runtime. The backlog's size is published under the same lock, so it is never stale.
+    async fn with_files<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Segments) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
@@ -116,10 +129,10 @@ impl Spooled {
 
     async fn spool(&self, records: &[Record]) -> Result<(), StoreError> {
         let records = records.to_vec();
-        let outcome = self.on_disk(move |segments| segments.append(&lines_of(&records)?)).await;
+        let outcome = self.with_files(move |segments| segments.append(&lines_of(&records)?)).await;
         let full = outcome.err().map(|error| error.to_string());
         self.set_full(full.clone());
-        self.shared.look.notify_one();
+        self.shared.check_now.notify_one();
         full.map_or(Ok(()), |reason| Err(StoreError::SpoolFull(reason)))
     }
 
@@ -138,8 +151,25 @@ impl Spooled {
 
     async fn read<T>(&self, read: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
         self.caught_up().await?;
-        // One slow read does not show that the store is down: the replayer's ping decides that.
-        within(PATIENCE, read).await.inspect_err(|_| self.shared.look.notify_one())
+        self.while_up(within(PATIENCE, read)).await
+    }
+
+    /// Lets a read take its time, unless the store goes down and stays down meanwhile.
+    async fn while_up<T>(&self, read: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
+        let outage = async {
+            let mut state = self.shared.state.subscribe();
+            loop {
+                drop(state.wait_for(|state| state.health.store_down.is_some()).await);
+                sleep(PATIENCE).await;
+                self.check_up()?;
+            }
+        };
+        tokio::select! {
+            biased;
+            // One failed read does not show that the store is down: the replayer's ping decides that.
+            outcome = read => outcome.inspect_err(|_| self.shared.check_now.notify_one()),
+            error = outage => error,
+        }
     }
 }
 
@@ -148,27 +178,15 @@ fn still_replaying() -> StoreError {
 }
 
 /// How long the store may take over a write before it counts as frozen.
-fn patience_for(records: &[Record]) -> Duration {
+fn write_timeout(records: &[Record]) -> Duration {
     let bytes: usize = records.iter().map(Record::weight).sum();
     Duration::from_secs(2) + Duration::from_micros((bytes + 500 * records.len()) as u64)
-}
-
-async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
-    let silent = |_| StoreError::Unavailable(format!("no answer within {} seconds", limit.as_secs()));
-    timeout(limit, work).await.map_err(silent)?
-}
-
-fn reason_of(error: StoreError) -> String {
-    let (StoreError::Unavailable(reason) | StoreError::Refused(reason) | StoreError::SpoolFull(reason)) = error;
-    reason
 }
 
 #[async_trait]
 impl Returner for Spooled {
     async fn prep_jid(&self, load: &Arc<Load>) -> Result<bool, StoreError> {
-        if !self.caught_up().await? {
-            return Err(still_replaying());
-        }
+        self.caught_up().await?.then_some(()).ok_or_else(still_replaying)?;
         self.read(self.store.prep_jid(load)).await
     }
 
@@ -176,17 +194,26 @@ impl Returner for Spooled {
         if self.check_up().is_ok() {
             match self.deliver(records, 1).await {
                 Ok(()) => return Ok(()),
-                Err(error) => self.set_down(Some(reason_of(error))),
+                Err(error) => self.set_down(Some(error.reason())),
             }
         }
         self.spool(records).await
     }
 
-    async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+    async fn outline(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
         let complete = self.caught_up().await?;
-        let job = self.read(self.store.job(jid)).await?;
+        let job = self.while_up(self.store.outline(jid)).await?;
         // The job, or its end, may be in the part of the spool that is yet to come.
         if complete || job.as_ref().is_some_and(|job| job.end().is_some()) { Ok(job) } else { Err(still_replaying()) }
+    }
+
+    async fn values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError> {
+        self.check_up()?;
+        self.while_up(within(LARGE_TIMEOUT, self.store.values(jid, minions))).await
+    }
+
+    async fn answered(&self, jid: &Jid, minions: &[String]) -> Result<Vec<String>, StoreError> {
+        self.read(self.store.answered(jid, minions)).await
     }
 
     async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError> {
@@ -201,16 +228,14 @@ impl Returner for Spooled {
         self.read(self.store.minions(after, limit)).await
     }
 
-    async fn last_jobs(&self, of: LastJobsOf<'_>) -> Result<Vec<LastJob>, StoreError> {
-        self.read(self.store.last_jobs(of)).await
+    async fn last_jobs(&self, minion: &str) -> Result<Vec<LastJob>, StoreError> {
+        self.read(self.store.last_jobs(minion)).await
     }
 
     async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {
         // A stream that resumes from these would never learn of the ones that are missing.
-        if !self.caught_up().await? {
-            return Err(still_replaying());
-        }
-        self.read(self.store.events(filter, limit)).await
+        self.caught_up().await?.then_some(()).ok_or_else(still_replaying)?;
+        self.while_up(self.store.events(filter, limit)).await
     }
 
     async fn clean_old_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
@@ -218,7 +243,7 @@ impl Returner for Spooled {
         if !self.caught_up().await? {
             return Ok(false);
         }
-        within(CLEAN_UP_PATIENCE, self.store.clean_old_jobs(before)).await
+        within(CLEAN_UP_TIMEOUT, self.store.clean_old_jobs(before)).await
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

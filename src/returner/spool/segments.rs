@@ -102,7 +102,7 @@ impl Segments {
     }
 
     /// Whether the disk takes a segment now.
-    pub fn try_a_write(&mut self) -> io::Result<()> {
+    pub fn probe_write(&mut self) -> io::Result<()> {
         let was_empty = self.is_empty();
         self.append(&[])?;
         if was_empty {
@@ -172,9 +172,9 @@ fn record_of(line: &[u8]) -> Option<Record> {
 
 pub struct Reader(BufReader<File>);
 
-/// A stretch of a segment.
+/// As much of a segment as is replayed in one write.
 #[derive(Default)]
-pub struct Stretch {
+pub struct Chunk {
     pub records: Vec<Record>,
     pub damaged: Vec<u8>,
     pub is_last: bool,
@@ -193,18 +193,18 @@ impl Reader {
         Ok(Self(file))
     }
 
-    pub fn next_stretch(&mut self) -> io::Result<Stretch> {
-        let (mut stretch, mut line, mut bytes) = (Stretch::default(), Vec::new(), 0);
-        while !stretch.is_last && stretch.records.len() < REPLAY_RECORDS && bytes < SEGMENT_BYTES {
+    pub fn next_chunk(&mut self) -> io::Result<Chunk> {
+        let (mut chunk, mut line, mut bytes) = (Chunk::default(), Vec::new(), 0);
+        while !chunk.is_last && chunk.records.len() < REPLAY_RECORDS && bytes < SEGMENT_BYTES {
             line.clear();
             bytes += self.0.read_until(b'\n', &mut line)? as u64;
             match record_of(&line) {
-                Some(record) => stretch.records.push(record),
-                None if line.ends_with(b"\n") => stretch.damaged.extend(&line),
+                Some(record) => chunk.records.push(record),
+                None if line.ends_with(b"\n") => chunk.damaged.extend(&line),
                 // The end, or a write that a crash cut short, and that was therefore never acknowledged.
-                None => stretch.is_last = true,
+                None => chunk.is_last = true,
             }
         }
-        Ok(stretch)
+        Ok(chunk)
     }
 }

@@ -1,6 +1,8 @@
 use std::{fs, path::Path, sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use serde_json::json;
+use sqlx::Connection;
 
 use super::{
     Spooled,
@@ -9,7 +11,7 @@ use super::{
 use crate::{
     returner::{
         JobFilter, Record, Returner, StoreError,
-        conformance::{answer, conformance_suite, eventually, jid, load, whole_job},
+        conformance::{answer, conformance_suite, event, eventually, jid, load, whole_job},
         sql::tests::{postgres_at, sqlite},
     },
     services::Postgres,
@@ -17,7 +19,7 @@ use crate::{
 };
 
 async fn spooled(store: Arc<dyn Returner>, dir: &Path, tasks: &Tasks) -> Arc<Spooled> {
-    Spooled::open(store, dir.join("spool"), 64 << 20, tasks).await.unwrap()
+    Spooled::open(store, Vec::new(), dir.join("spool"), 64 << 20, tasks).await.unwrap()
 }
 
 async fn drained(spool: &Spooled) {
@@ -65,7 +67,8 @@ async fn what_is_written_while_postgres_is_dead_or_frozen_is_stored_once_it_is_b
 async fn a_full_spool_says_so_and_keeps_what_it_took() {
     let (postgres, dir) = (Postgres::shared(), tempfile::tempdir().unwrap());
     let url = postgres.fresh_database();
-    let spool = Spooled::open(postgres_at(&url).await, dir.path().into(), 4_000, &Tasks::default()).await.unwrap();
+    let spool =
+        Spooled::open(postgres_at(&url).await, Vec::new(), dir.path().into(), 4_000, &Tasks::default()).await.unwrap();
     // The database answers, and takes no write: as when its disk is full.
     postgres.sql(&url, "ALTER FUNCTION save_batch RENAME TO out_of_order");
 
@@ -94,7 +97,9 @@ async fn a_record_that_the_store_refuses_is_set_aside_and_blocks_no_other() {
     postgres.sql(&url, "ALTER TABLE returns DROP CONSTRAINT returns_minion_check");
     let again = tempfile::tempdir().unwrap();
     fs::write(again.path().join("1.spool"), set_aside).unwrap();
-    let spool = Spooled::open(postgres_at(&url).await, again.path().into(), 1 << 20, &Tasks::default()).await.unwrap();
+    let spool = Spooled::open(postgres_at(&url).await, Vec::new(), again.path().into(), 1 << 20, &Tasks::default())
+        .await
+        .unwrap();
     drained(&spool).await;
     assert_eq!(jobs_in(&*spool).await, [9]);
 }
@@ -140,4 +145,25 @@ fn a_spool_in_use_or_of_a_newer_format_is_left_alone() {
     let other = tempfile::tempdir().unwrap();
     let _first = Segments::open(other.path().into(), 1).unwrap();
     assert!(Segments::open(other.path().into(), 1).err().unwrap().to_string().contains("another saltgate"));
+}
+
+#[tokio::test]
+async fn reads_that_hang_leave_connections_for_pings_and_writes() {
+    let (url, dir) = (Postgres::shared().fresh_database(), tempfile::tempdir().unwrap());
+    let store = postgres_at(&url).await;
+    let spool = spooled(store.clone(), dir.path(), &Tasks::default()).await;
+    let mut blocker = sqlx::PgConnection::connect(&url).await.unwrap();
+    sqlx::raw_sql("BEGIN; LOCK TABLE silent_minions").execute(&mut blocker).await.unwrap();
+
+    let readers = join_all((0..30).map(async |_| spool.job(&jid(1)).await));
+    let others = async {
+        let waiting = "SELECT count(*) >= 8 FROM pg_locks JOIN pg_database ON database = oid
+                       WHERE NOT granted AND datname = current_database()";
+        while !sqlx::query_scalar::<_, bool>(waiting).fetch_one(&mut blocker).await.unwrap() {}
+        store.ping().await.unwrap();
+        store.write(&[event(1, "new")]).await.unwrap();
+    };
+    let (outcomes, ()) = tokio::join!(readers, others);
+    assert!(outcomes.iter().all(|outcome| matches!(outcome, Err(StoreError::Unavailable(_)))));
+    assert_eq!(spool.health(), Default::default());
 }

@@ -13,43 +13,55 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use sqlx::{AssertSqlSafe, FromRow, postgres::PgRow, sqlite::SqliteRow};
+use tokio::sync::Semaphore;
 
 use self::{
-    rows::{Cell, bind_cells, counts_of, end_of},
-    select::Select,
+    rows::{counts_of, end_of},
+    select::{Param, Select},
 };
 use super::{
-    EventFilter, JobFilter, LastJob, LastJobsOf, Minion, Record, Returner, StoreError,
+    EventFilter, JobFilter, LastJob, Minion, Record, Returner, StoreError,
     assemble::{job_of, minions_of},
     batch::Batch,
+    large_reads::{Budget, LargeReads, parse},
     text::{from_stored, json_from_stored, parsed, unescape},
 };
 use crate::{
     db::{Db, read, write_to},
-    model::{Event, EventId, Jid, Job, JobSummary, Load, Return, Timestamp, User},
+    model::{Event, EventId, Jid, Job, JobSummary, Json, Load, Return, Timestamp, User},
 };
 
 /// One step of the clean-up takes at most this many jobs, and about this many returns or loose events.
-const JOBS_A_STEP: usize = 500;
-const ROWS_A_STEP: usize = 2_000;
+const JOBS_PER_STEP: usize = 500;
+const ROWS_PER_STEP: usize = 2_000;
 
 pub struct SqlStore {
     db: Db,
     /// Tests a jid against `$1`, a JSON list.
-    among: &'static str,
-    /// Ends a query that picks rows to delete, so that it waits for nobody.
-    unless_locked: &'static str,
+    in_list: &'static str,
+    /// Lets the clean-up pass over rows that another transaction has locked.
+    skip_locked: &'static str,
+    /// Estimates a value's bytes without reading it.
+    size_of: &'static str,
+    connections: Semaphore,
+    large_reads: LargeReads,
 }
 
 type Time = DateTime<Utc>;
+type Text = Option<String>;
+/// A return, a silent minion or the job itself, as [`Select::job`] gives them.
+type JobPart = (Text, Text, Text, Text, i64, Option<Time>, bool, bool);
 
 impl SqlStore {
     pub fn new(db: Db) -> Self {
-        let (among, unless_locked) = match db {
+        let (in_list, skip_locked) = match db {
             Db::Postgres(_) => ("= ANY (ARRAY(SELECT json_array_elements_text($1::json)))", "FOR UPDATE SKIP LOCKED"),
             Db::Sqlite { .. } => ("IN (SELECT value FROM json_each($1))", ""),
         };
-        Self { db, among, unless_locked }
+        // Postgres knows only the size after compression.
+        let size_of = if matches!(db, Db::Postgres(_)) { "4.0 * pg_column_size" } else { "octet_length" };
+        let connections = Semaphore::new(db.connections_for_history());
+        Self { db, in_list, skip_locked, size_of, connections, large_reads: LargeReads::new() }
     }
 
     async fn save(&self, batch: &Batch<'_>) -> Result<bool, StoreError> {
@@ -63,10 +75,43 @@ impl SqlStore {
     where
         T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow> + Send + Unpin,
     {
+        let _connection = self.connections.acquire().await;
         Ok(read!(self.db, |pool| {
             let query = sqlx::query_as(AssertSqlSafe(select.sql)).persistent(select.keep_plan);
-            bind_cells!(query, &select.cells).fetch_all(pool).await
+            let query = select.params.iter().fold(query, |query, param| match param {
+                Param::Text(text) => query.bind(&**text),
+                Param::Integer(number) => query.bind(*number),
+            });
+            query.fetch_all(pool).await
         })?)
+    }
+
+    async fn fetch_job(&self, jid: &Jid, budget: Budget) -> Result<Option<Job>, StoreError> {
+        let rows: Vec<JobPart> = self.fetch(Select::job(jid, self.size_of, &budget)).await?;
+        let (bytes, jid) = (rows.iter().map(|row| 64 + row.2.as_ref().map_or(0, String::len)).sum(), jid.clone());
+        parse(bytes, move || job_from_rows(&jid, rows)).await
+    }
+
+    async fn fetch_events(
+        &self,
+        filter: &EventFilter,
+        limit: usize,
+        budget: Budget,
+    ) -> Result<Vec<Arc<Event>>, StoreError> {
+        let rows: Vec<(String, String, String, Text, Text, Text, Text)> =
+            self.fetch(Select::events(filter, limit, self.size_of, &budget)).await?;
+        let bytes = json_bytes(rows.iter().map(|row| &row.2), &budget)?;
+        let events = rows.into_iter().map(|(id, tag, data, jid, eauth, name, master)| {
+            Ok(Arc::new(Event {
+                id: parsed(&id)?,
+                tag: unescape(tag),
+                data: json_from_stored(data)?,
+                jid: jid.as_deref().map(parsed).transpose()?,
+                owner: eauth.zip(name).map(|(eauth, name)| User::new(unescape(eauth), unescape(name))),
+                master: master.map(|name| unescape(name).into()),
+            }))
+        });
+        parse(bytes, || events.collect()).await
     }
 
     async fn fetch_summaries(&self, select: Select<'_>) -> Result<Vec<JobSummary>, StoreError> {
@@ -90,27 +135,25 @@ impl SqlStore {
     async fn clean_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
         let pick = format!(
             "SELECT jid, total FROM jobs WHERE jid < $1 AND (authority IS NULL OR ended_at < $2)
-             ORDER BY jid LIMIT {JOBS_A_STEP} {}",
-            self.unless_locked
+             ORDER BY jid LIMIT {JOBS_PER_STEP} {}",
+            self.skip_locked
         );
         write_to!(self.db, |pool| {
-            // A read that turns into a write would fail on SQLite, if another process wrote in between.
-            let begin = if matches!(self.db, Db::Sqlite { .. }) { "BEGIN IMMEDIATE" } else { "BEGIN" };
-            let mut transaction = pool.begin_with(begin).await?;
+            let mut transaction = pool.begin_with(self.db.begin()).await?;
             let pick = sqlx::query_as(AssertSqlSafe(pick)).bind(Jid::at(before).to_string()).bind(before.utc());
             let old: Vec<(String, i64)> = pick.persistent(false).fetch_all(&mut *transaction).await?;
-            let mut room = ROWS_A_STEP as i64;
+            let mut rows_left = ROWS_PER_STEP as i64;
             let step = old.iter().take_while(|(_, results)| {
-                room -= results;
-                room + results > 0
+                rows_left -= results;
+                rows_left + results > 0
             });
             let jids: Vec<_> = step.map(|(jid, _)| jid).collect();
             for table in ["events", "returns", "silent_minions", "jobs"].into_iter().filter(|_| !jids.is_empty()) {
-                let delete = sqlx::query(AssertSqlSafe(format!("DELETE FROM {table} WHERE jid {}", self.among)));
+                let delete = sqlx::query(AssertSqlSafe(format!("DELETE FROM {table} WHERE jid {}", self.in_list)));
                 delete.persistent(false).bind(serde_json::to_string(&jids)?).execute(&mut *transaction).await?;
             }
             transaction.commit().await?;
-            Ok(jids.len() < old.len() || old.len() == JOBS_A_STEP)
+            Ok(jids.len() < old.len() || old.len() == JOBS_PER_STEP)
         })
     }
 
@@ -118,15 +161,50 @@ impl SqlStore {
         let delete = format!(
             "DELETE FROM events WHERE id IN (
                  SELECT id FROM events WHERE id < $1 AND (SELECT authority FROM jobs WHERE jid = events.jid) IS NULL
-                 ORDER BY id LIMIT {ROWS_A_STEP} {})",
-            self.unless_locked
+                 ORDER BY id LIMIT {ROWS_PER_STEP} {})",
+            self.skip_locked
         );
         let removed = write_to!(self.db, |pool| {
             let delete = sqlx::query(AssertSqlSafe(delete)).persistent(false);
             delete.bind(EventId::before(before).to_string()).execute(pool).await?.rows_affected()
         });
-        Ok(removed == ROWS_A_STEP as u64)
+        Ok(removed == ROWS_PER_STEP as u64)
     }
+}
+
+/// The size of the JSON that a query gave. A query that is over its budget gives empty strings instead.
+fn json_bytes<'a>(documents: impl Iterator<Item = &'a String>, budget: &Budget) -> Result<usize, StoreError> {
+    documents.map(|json| if json.is_empty() { Err(budget.exceeded()) } else { Ok(json.len()) }).sum()
+}
+
+fn job_from_rows(jid: &Jid, rows: Vec<JobPart>) -> Result<Option<Job>, StoreError> {
+    let (mut head, mut returns, mut silent) = (None, Vec::new(), Vec::new());
+    for row in rows {
+        match row {
+            (Some(minion), Some(fun), Some(value), extra, retcode, Some(ended_at), success, provisional) => {
+                // A query that is over its budget gives empty strings.
+                let unloaded = value.is_empty();
+                returns.push(Return {
+                    jid: jid.clone(),
+                    minion: unescape(minion),
+                    fun: unescape(fun),
+                    value: json_from_stored(if unloaded { "null".into() } else { value })?,
+                    unloaded,
+                    retcode,
+                    success,
+                    ended_at: ended_at.into(),
+                    extra: extra.map(json_from_stored).transpose()?,
+                    provisional,
+                });
+            }
+            (Some(minion), ..) => silent.push(unescape(minion)),
+            (None, _, Some(load), _, _, ended_at, cancelled, _) => {
+                head = Some((from_stored(&load)?, end_of(ended_at, cancelled)));
+            }
+            (None, _, None, ..) => return Ok(None),
+        }
+    }
+    Ok(head.map(|(load, end)| job_of(load, end, returns, silent)))
 }
 
 #[async_trait]
@@ -139,37 +217,24 @@ impl Returner for SqlStore {
         self.save(&Batch::of(records)).await.map(drop)
     }
 
-    async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
-        type Text = Option<String>;
-        let rows: Vec<(Text, Text, Text, Text, i64, Option<Time>, bool, bool)> = self.fetch(Select::job(jid)).await?;
-        let (mut head, mut returns, mut silent) = (None, Vec::new(), Vec::new());
-        for row in rows {
-            match row {
-                (Some(minion), Some(fun), Some(value), extra, retcode, Some(ended_at), success, provisional) => {
-                    returns.push(Return {
-                        jid: jid.clone(),
-                        minion: unescape(minion),
-                        fun: unescape(fun),
-                        value: json_from_stored(value)?,
-                        retcode,
-                        success,
-                        ended_at: ended_at.into(),
-                        extra: extra.map(json_from_stored).transpose()?,
-                        provisional,
-                    });
-                }
-                (Some(minion), ..) => silent.push(unescape(minion)),
-                (None, _, Some(load), _, _, ended_at, cancelled, _) => {
-                    head = Some((from_stored(&load)?, end_of(ended_at, cancelled)));
-                }
-                (None, _, None, ..) => return Ok(None),
-            }
-        }
-        Ok(head.map(|(load, end)| job_of(load, end, returns, silent)))
+    async fn outline(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+        self.large_reads.run_for_job(jid, |budget| self.fetch_job(jid, budget)).await
+    }
+
+    async fn values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError> {
+        let rows: Vec<(String, String)> = self.fetch(Select::returns(jid, minions, "CAST(value AS TEXT)")).await?;
+        let bytes = rows.iter().map(|(_, value)| value.len()).sum();
+        let values = rows.into_iter().map(|(minion, value)| Ok((unescape(minion), json_from_stored(value)?)));
+        parse(bytes, || values.collect()).await
+    }
+
+    async fn answered(&self, jid: &Jid, minions: &[String]) -> Result<Vec<String>, StoreError> {
+        let rows: Vec<(String, bool)> = self.fetch(Select::returns(jid, minions, "provisional")).await?;
+        Ok(rows.into_iter().filter(|(_, provisional)| !provisional).map(|(minion, _)| unescape(minion)).collect())
     }
 
     async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError> {
-        self.fetch_summaries(Select::summaries(self.among, serde_json::to_string(jids)?)).await
+        self.fetch_summaries(Select::summaries(self.in_list, serde_json::to_string(jids)?)).await
     }
 
     async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>, StoreError> {
@@ -180,27 +245,16 @@ impl Returner for SqlStore {
         Ok(minions_of(&self.fetch_last_jobs(Select::last_jobs_after(after, limit)).await?, limit))
     }
 
-    async fn last_jobs(&self, of: LastJobsOf<'_>) -> Result<Vec<LastJob>, StoreError> {
-        self.fetch_last_jobs(Select::last_jobs_of(of)).await
+    async fn last_jobs(&self, minion: &str) -> Result<Vec<LastJob>, StoreError> {
+        self.fetch_last_jobs(Select::last_jobs_of(minion)).await
     }
 
     async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {
-        type Text = Option<String>;
-        let rows: Vec<(String, String, String, Text, Text, Text)> = self.fetch(Select::events(filter, limit)).await?;
-        let events = rows.into_iter().map(|(id, tag, data, jid, eauth, name)| {
-            Ok(Arc::new(Event {
-                id: parsed(&id)?,
-                tag: unescape(tag),
-                data: json_from_stored(data)?,
-                jid: jid.as_deref().map(parsed).transpose()?,
-                owner: eauth.zip(name).map(|(eauth, name)| User::new(unescape(eauth), unescape(name))),
-            }))
-        });
-        events.collect()
+        self.large_reads.run(|budget| self.fetch_events(filter, limit, budget)).await
     }
 
     async fn clean_old_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
-        // Jobs go first, so that the search for loose events need not pass over theirs.
+        // Jobs go first, so that the search for events without a job has fewer events to scan.
         Ok(self.clean_jobs(before).await? || self.clean_loose_events(before).await?)
     }
 
@@ -219,7 +273,7 @@ impl Returner for SqlStore {
 
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
-        let for_good = match &error {
+        let is_permanent = match &error {
             sqlx::Error::Database(refusal) => refusal.code().is_some_and(|code| match code.len() {
                 // SQLSTATE's classes for bad data, a broken constraint and a limit that was passed.
                 5 => ["22", "23", "54"].iter().any(|class| code.starts_with(class)),
@@ -231,7 +285,7 @@ impl From<sqlx::Error> for StoreError {
         };
         match error {
             sqlx::Error::PoolTimedOut => Self::Unavailable("no connection to the database could be had in time".into()),
-            _ if for_good => Self::Refused(error.to_string()),
+            _ if is_permanent => Self::Refused(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
         }
     }

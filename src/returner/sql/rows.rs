@@ -4,64 +4,38 @@ use std::borrow::Cow;
 
 use chrono::{DateTime, Utc};
 
+use self::Column::{Flag, Integer, Text, Time};
 use crate::{
     model::{Client, Counts, End, Event, Jid, Load, Return},
     returner::{
         StoreError,
         batch::{is_minion, needs_tag_index},
-        text::{escape, escape_json, key, overflow, to_stored},
+        text::{escape, escape_json, full_name, key, to_stored},
     },
 };
 
-/// One value of a row. Its kind is known even where it is null, since Postgres takes a typed array for each column.
-#[derive(Clone)]
-pub enum Cell<'a> {
-    Text(Option<Cow<'a, str>>),
-    Integer(Option<i64>),
-    Flag(bool),
-    Time(Option<DateTime<Utc>>),
+/// A column's type, and how to get its value from a row.
+pub enum Column<R> {
+    Text(fn(&R) -> Option<Cow<'_, str>>),
+    Integer(fn(&R) -> Option<i64>),
+    Flag(fn(&R) -> bool),
+    Time(fn(&R) -> Option<DateTime<Utc>>),
 }
 
-impl<'a> Cell<'a> {
-    pub fn text(text: impl Into<Cow<'a, str>>) -> Self {
-        Self::Text(Some(text.into()))
-    }
+pub trait Row: Sized {
+    const TABLE: &'static str;
 
-    pub fn count(count: usize) -> Self {
-        Self::Integer(Some(i64::try_from(count).unwrap_or(i64::MAX)))
-    }
+    /// In any order: both dialects bind them by name.
+    fn columns() -> Vec<(&'static str, Column<Self>)>;
 }
 
-/// Binds cells to a query of either dialect.
-macro_rules! bind_cells {
-    ($query:expr, $cells:expr) => {
-        $cells.into_iter().fold($query, |query, cell: &Cell<'_>| match cell {
-            Cell::Text(text) => query.bind(text.as_deref()),
-            Cell::Integer(number) => query.bind(*number),
-            Cell::Flag(flag) => query.bind(*flag),
-            Cell::Time(time) => query.bind(*time),
-        })
-    };
-}
-pub(super) use bind_cells;
-
-/// The rows to write. Their cells are in the order of these columns, and of the arguments of `save_batch`.
 #[derive(Default)]
 pub struct Rows<'a> {
-    pub jobs: Vec<[Cell<'a>; 13]>,
-    pub silent: Vec<[Cell<'a>; 3]>,
-    pub returns: Vec<[Cell<'a>; 12]>,
-    pub events: Vec<[Cell<'a>; 9]>,
+    pub jobs: Vec<JobRow<'a>>,
+    pub silent: Vec<SilentRow<'a>>,
+    pub returns: Vec<ReturnRow<'a>>,
+    pub events: Vec<&'a Event>,
 }
-
-pub const JOBS: &str =
-    "jobs (jid, authority, client, origin, username, eauth, fun, load, ended_at, cancelled, total, succeeded, failed)";
-pub const SILENT: &str = "silent_minions (jid, minion, full_minion)";
-pub const RETURNS: &str = "returns (jid, minion, fun, value, retcode, success, ended_at, extra, provisional, \
-                           from_minion, full_minion, full_fun)";
-pub const EVENTS: &str = "events (id, fired_at, jid, tag, by_tag, eauth, username, data, full_tag)";
-/// The place of `value` in [`RETURNS`].
-pub const RETURN_VALUE: usize = 3;
 
 impl<'a> Rows<'a> {
     pub fn add_job(
@@ -71,56 +45,108 @@ impl<'a> Rows<'a> {
         end: Option<End>,
         counts: Counts,
     ) -> Result<(), StoreError> {
-        self.jobs.push([
-            Cell::text(jid.as_str()),
-            Cell::Integer(load.map(|load| load.authority as i64)),
-            Cell::Text(load.map(|load| load.client.to_string().into())),
-            Cell::Text(load.map(|load| load.origin.to_string().into())),
-            Cell::Text(load.and_then(|load| load.user.as_deref()).map(key)),
-            Cell::Text(load.and_then(|load| load.eauth.as_deref()).map(key)),
-            Cell::Text(load.map(|load| key(&load.fun.to_string()).into_owned().into())),
-            Cell::Text(load.map(to_stored).transpose()?.map(Cow::from)),
-            Cell::Time(end.map(|end| end.at.utc())),
-            Cell::Flag(end.is_some_and(|end| end.cancelled)),
-            Cell::count(counts.total),
-            Cell::count(counts.succeeded),
-            Cell::count(counts.failed),
-        ]);
+        self.jobs.push(JobRow { jid, load, load_json: load.map(to_stored).transpose()?, end, counts });
         Ok(())
     }
 
     pub fn add_result(&mut self, jid: &'a Jid, minion: &'a str, answer: Option<&'a Return>, client: Option<Client>) {
-        let Some(answer) = answer else {
-            return self.silent.push([Cell::text(jid.as_str()), Cell::text(key(minion)), Cell::Text(overflow(minion))]);
-        };
-        self.returns.push([
-            Cell::text(jid.as_str()),
-            Cell::text(key(minion)),
-            Cell::text(key(&answer.fun)),
-            Cell::text(escape_json(answer.value.text())),
-            Cell::Integer(Some(answer.retcode)),
-            Cell::Flag(answer.success),
-            Cell::Time(Some(answer.ended_at.utc())),
-            Cell::Text(answer.extra.as_ref().map(|extra| escape_json(extra.text()))),
-            Cell::Flag(answer.provisional),
-            Cell::Flag(is_minion(minion, client)),
-            Cell::Text(overflow(minion)),
-            Cell::Text(overflow(&answer.fun)),
-        ]);
+        match answer {
+            Some(answer) => self.returns.push(ReturnRow { answer, value: escape_json(answer.value.text()), client }),
+            None => self.silent.push(SilentRow { jid, minion }),
+        }
     }
+}
 
-    pub fn add_event(&mut self, event: &'a Event) {
-        self.events.push([
-            Cell::text(event.id.to_string()),
-            Cell::Time(Some(event.id.time.utc())),
-            Cell::Text(event.jid.as_ref().map(|jid| jid.as_str().into())),
-            Cell::text(key(&event.tag)),
-            Cell::Flag(needs_tag_index(event)),
-            Cell::Text(event.owner.as_ref().map(|owner| escape(&owner.eauth))),
-            Cell::Text(event.owner.as_ref().map(|owner| escape(&owner.name))),
-            Cell::text(escape_json(event.data.text())),
-            Cell::Text(overflow(&event.tag)),
-        ]);
+pub struct JobRow<'a> {
+    jid: &'a Jid,
+    load: Option<&'a Load>,
+    load_json: Option<String>,
+    end: Option<End>,
+    counts: Counts,
+}
+
+impl Row for JobRow<'_> {
+    const TABLE: &'static str = "jobs";
+
+    fn columns() -> Vec<(&'static str, Column<Self>)> {
+        vec![
+            ("jid", Text(|row| Some(row.jid.as_str().into()))),
+            ("authority", Integer(|row| Some(row.load?.authority as i64))),
+            ("client", Text(|row| Some(row.load?.client.to_string().into()))),
+            ("origin", Text(|row| Some(row.load?.origin.to_string().into()))),
+            ("username", Text(|row| row.load?.user.as_deref().map(key))),
+            ("eauth", Text(|row| row.load?.eauth.as_deref().map(key))),
+            ("fun", Text(|row| Some(key(&row.load?.fun.to_string()).into_owned().into()))),
+            ("load", Text(|row| row.load_json.as_deref().map(Cow::from))),
+            ("ended_at", Time(|row| Some(row.end?.at.utc()))),
+            ("cancelled", Flag(|row| row.end.is_some_and(|end| end.cancelled))),
+            ("total", Integer(|row| row.counts.total.try_into().ok())),
+            ("succeeded", Integer(|row| row.counts.succeeded.try_into().ok())),
+            ("failed", Integer(|row| row.counts.failed.try_into().ok())),
+        ]
+    }
+}
+
+pub struct SilentRow<'a> {
+    jid: &'a Jid,
+    minion: &'a str,
+}
+
+impl Row for SilentRow<'_> {
+    const TABLE: &'static str = "silent_minions";
+
+    fn columns() -> Vec<(&'static str, Column<Self>)> {
+        vec![
+            ("jid", Text(|row| Some(row.jid.as_str().into()))),
+            ("minion", Text(|row| Some(key(row.minion)))),
+            ("full_minion", Text(|row| full_name(row.minion))),
+        ]
+    }
+}
+
+pub struct ReturnRow<'a> {
+    answer: &'a Return,
+    pub value: Cow<'a, str>,
+    client: Option<Client>,
+}
+
+impl Row for ReturnRow<'_> {
+    const TABLE: &'static str = "returns";
+
+    fn columns() -> Vec<(&'static str, Column<Self>)> {
+        vec![
+            ("jid", Text(|row| Some(row.answer.jid.as_str().into()))),
+            ("minion", Text(|row| Some(key(&row.answer.minion)))),
+            ("full_minion", Text(|row| full_name(&row.answer.minion))),
+            ("from_minion", Flag(|row| is_minion(&row.answer.minion, row.client))),
+            ("fun", Text(|row| Some(key(&row.answer.fun)))),
+            ("full_fun", Text(|row| full_name(&row.answer.fun))),
+            ("value", Text(|row| Some(Cow::Borrowed(&row.value)))),
+            ("retcode", Integer(|row| Some(row.answer.retcode))),
+            ("success", Flag(|row| row.answer.success)),
+            ("ended_at", Time(|row| Some(row.answer.ended_at.utc()))),
+            ("extra", Text(|row| row.answer.extra.as_ref().map(|extra| escape_json(extra.text())))),
+            ("provisional", Flag(|row| row.answer.provisional)),
+        ]
+    }
+}
+
+impl Row for &Event {
+    const TABLE: &'static str = "events";
+
+    fn columns() -> Vec<(&'static str, Column<Self>)> {
+        vec![
+            ("id", Text(|event| Some(event.id.to_string().into()))),
+            ("fired_at", Time(|event| Some(event.id.time.utc()))),
+            ("jid", Text(|event| event.jid.as_ref().map(|jid| jid.as_str().into()))),
+            ("tag", Text(|event| Some(key(&event.tag)))),
+            ("full_tag", Text(|event| full_name(&event.tag))),
+            ("by_tag", Flag(|event| needs_tag_index(event))),
+            ("eauth", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.eauth)))),
+            ("username", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.name)))),
+            ("master", Text(|event| event.master.as_deref().map(escape))),
+            ("data", Text(|event| Some(escape_json(event.data.text())))),
+        ]
     }
 }
 

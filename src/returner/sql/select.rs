@@ -1,32 +1,51 @@
 //! The queries that read, which are the same in both dialects.
 
-use super::rows::Cell;
+use std::borrow::Cow;
+
 use crate::{
     model::Jid,
-    returner::{EventFilter, JobFilter, LastJobsOf, batch::job_named_by, text::key},
+    returner::{EventFilter, JobFilter, batch::job_in_tag, large_reads::Budget, text::key},
 };
 
-/// A statement whose text is all saltgate's own: whatever a user gave is in `cells`.
+/// A value to bind.
+pub enum Param<'a> {
+    Text(Cow<'a, str>),
+    Integer(i64),
+}
+
+impl<'a> Param<'a> {
+    fn text(text: impl Into<Cow<'a, str>>) -> Self {
+        Self::Text(text.into())
+    }
+
+    fn count(count: usize) -> Self {
+        Self::Integer(i64::try_from(count).unwrap_or(i64::MAX))
+    }
+}
+
+/// A statement whose text is all saltgate's own: whatever a user gave is in `params`.
 #[derive(Default)]
 pub struct Select<'a> {
     pub sql: String,
-    pub cells: Vec<Cell<'a>>,
-    /// One plan suits it whatever its values are.
+    pub params: Vec<Param<'a>>,
+    /// Whether Postgres may cache the statement, because one plan suits any values.
     pub keep_plan: bool,
 }
 
+/// As the index `jobs_by_master` has it.
+const MASTER: &str = "coalesce(load ->> 'master', '')";
 const SUMMARY: &str = "CAST(load AS TEXT), jobs.ended_at, cancelled, total, succeeded, failed";
 
 impl<'a> Select<'a> {
-    /// The placeholder that stands for `cell`.
-    fn bind(&mut self, cell: Cell<'a>) -> String {
-        self.cells.push(cell);
-        format!("${}", self.cells.len())
+    /// The placeholder that stands for `param`.
+    fn bind(&mut self, param: Param<'a>) -> String {
+        self.params.push(param);
+        format!("${}", self.params.len())
     }
 
     /// One condition for each test that has a value.
-    fn conditions<const N: usize>(&mut self, tests: [(&str, Option<Cell<'a>>); N]) -> String {
-        let given = tests.into_iter().filter_map(|(test, cell)| Some(format!(" AND {test} {}", self.bind(cell?))));
+    fn conditions<const N: usize>(&mut self, tests: [(&str, Option<Param<'a>>); N]) -> String {
+        let given = tests.into_iter().filter_map(|(test, param)| Some(format!(" AND {test} {}", self.bind(param?))));
         given.collect()
     }
 
@@ -34,41 +53,63 @@ impl<'a> Select<'a> {
         Self { sql, ..self }
     }
 
+    /// A column of JSON as text; or an empty string in every row, if the `size` of all `rows` is over the budget.
+    fn json_within(&mut self, budget: &Budget, column: &str, rows: &str) -> String {
+        let most = self.bind(Param::Integer(budget.left()));
+        format!("CASE WHEN (SELECT sum(size) FROM ({rows}) AS sizes) <= {most} THEN CAST({column} AS TEXT) ELSE '' END")
+    }
+
     /// The job's row, its returns and its silent minions, from one snapshot.
-    pub fn job(jid: &'a Jid) -> Self {
-        let sql = "
-            SELECT coalesce(full_minion, minion), coalesce(full_fun, fun), CAST(value AS TEXT), CAST(extra AS TEXT),
+    pub fn job(jid: &'a Jid, size_of: &str, budget: &Budget) -> Self {
+        let mut select = Self { params: vec![Param::text(jid.as_str())], keep_plan: true, ..Self::default() };
+        let value = select.json_within(
+            budget,
+            "value",
+            &format!("SELECT {size_of}(value) AS size FROM returns WHERE jid = $1"),
+        );
+        select.with(format!(
+            "SELECT coalesce(full_minion, minion), coalesce(full_fun, fun), {value}, CAST(extra AS TEXT),
                    retcode, ended_at, success, provisional
             FROM returns WHERE jid = $1
             UNION ALL SELECT coalesce(full_minion, minion), NULL, NULL, NULL, 0, NULL, false, false
             FROM silent_minions WHERE jid = $1
             UNION ALL SELECT NULL, NULL, CAST(load AS TEXT), NULL, 0, ended_at, cancelled, false
-            FROM jobs WHERE jid = $1";
-        Self { sql: sql.into(), cells: vec![Cell::text(jid.as_str())], keep_plan: true }
+            FROM jobs WHERE jid = $1"
+        ))
     }
 
-    pub fn summaries(among: &str, jids: String) -> Self {
-        let sql = format!("SELECT {SUMMARY} FROM jobs WHERE jid {among} AND authority IS NOT NULL");
-        Self { sql, cells: vec![Cell::text(jids)], keep_plan: false }
+    /// The minion and `column` of those minions' returns.
+    pub fn returns(jid: &'a Jid, minions: &'a [String], column: &str) -> Self {
+        let mut select = Self { params: vec![Param::text(jid.as_str())], ..Self::default() };
+        let names: String = minions.iter().map(|minion| select.bind(Param::text(key(minion))) + ", ").collect();
+        select.with(format!(
+            "SELECT coalesce(full_minion, minion), {column} FROM returns WHERE jid = $1 AND minion IN ({names}NULL)"
+        ))
+    }
+
+    pub fn summaries(in_list: &str, jids: String) -> Self {
+        let sql = format!("SELECT {SUMMARY} FROM jobs WHERE jid {in_list} AND authority IS NOT NULL");
+        Self { sql, params: vec![Param::text(jids)], keep_plan: false }
     }
 
     pub fn jobs(filter: &'a JobFilter, limit: usize) -> Self {
         let mut select = Self::default();
-        let name = |name: Option<&'a String>| name.map(|name| Cell::text(key(name)));
-        let bound = |jid: Option<Jid>| jid.map(|jid| Cell::text(jid.to_string()));
-        let conditions = select.conditions([
+        let name = |name: Option<&'a String>| name.map(|name| Param::text(key(name)));
+        let bound = |jid: Option<Jid>| jid.map(|jid| Param::text(jid.to_string()));
+        let mut conditions = select.conditions([
             ("jid <", bound(filter.before.iter().cloned().chain(filter.until.map(Jid::at)).min())),
             ("jid >=", bound(filter.since.map(Jid::at))),
-            ("status =", filter.status.map(|status| Cell::text(status.to_string()))),
-            ("client =", filter.client.map(|client| Cell::text(client.to_string()))),
-            ("origin =", filter.origin.map(|origin| Cell::text(origin.to_string()))),
+            ("status =", filter.status.map(|status| Param::text(status.to_string()))),
+            ("client =", filter.client.map(|client| Param::text(client.to_string()))),
+            ("origin =", filter.origin.map(|origin| Param::text(origin.to_string()))),
             ("jobs.fun =", name(filter.fun.as_ref())),
             ("username =", name(filter.user.as_ref())),
             ("username =", name(filter.owner.as_ref().map(|owner| &owner.name))),
             ("eauth =", name(filter.owner.as_ref().map(|owner| &owner.eauth))),
             ("minion =", name(filter.minion.as_ref())),
         ]);
-        let newest = format!("ORDER BY jid DESC LIMIT {}", select.bind(Cell::count(limit)));
+        conditions += &select.of_masters(filter);
+        let newest = format!("ORDER BY jid DESC LIMIT {}", select.bind(Param::count(limit)));
         let page =
             |tables| format!("SELECT {SUMMARY}, jid FROM {tables} WHERE authority IS NOT NULL{conditions} {newest}");
         select.with(if filter.minion.is_some() {
@@ -80,65 +121,73 @@ impl<'a> Select<'a> {
         })
     }
 
+    fn of_masters(&mut self, filter: &'a JobFilter) -> String {
+        let mut conditions = String::new();
+        if let Some(master) = &filter.master {
+            let (name, quoted) =
+                (self.bind(Param::text(key(master))), self.bind(Param::text(format!("\"{}\"", key(master)))));
+            let list = "CAST(load -> 'masters' AS TEXT)";
+            conditions += &format!(
+                " AND {MASTER} IN ({name}, '*') AND ({MASTER} <> '*' OR replace({list}, {quoted}, '') <> {list})"
+            );
+        }
+        if let Some(scope) = &filter.scope {
+            let names =
+                scope.masters.iter().map(|name| self.bind(Param::text(key(name.as_deref().unwrap_or_default()))));
+            let names: String = names.map(|name| name + ", ").collect();
+            let owner = scope.or_owner.as_ref().map(|owner| {
+                let [eauth, name] = [&owner.eauth, &owner.name].map(|text| self.bind(Param::text(key(text))));
+                format!(" OR (eauth = {eauth} AND username = {name})")
+            });
+            conditions += &format!(" AND ({MASTER} IN ({names}NULL){})", owner.unwrap_or_default());
+        }
+        conditions
+    }
+
     /// The last jobs of `limit` minions whose ids are above `after`.
     pub fn last_jobs_after(after: Option<&str>, limit: usize) -> Self {
         let mut select = Self::default();
         // No stored text has NUL, so this is the first that sorts after the id.
-        let first = select.bind(Cell::text(after.map(|id| format!("{}\u{1}", key(id))).unwrap_or_default()));
-        let limit = select.bind(Cell::count(limit));
-        select.with(last_jobs(&each_minion(&first, &format!("AND place < {limit}")), EACH_FUNCTION))
+        let first = select.bind(Param::text(after.map(|id| format!("{}\u{1}", key(id))).unwrap_or_default()));
+        let limit = select.bind(Param::count(limit));
+        // A skip scan: it takes one index entry for each minion, however long that minion's history is.
+        select.with(last_jobs(&format!(
+            "SELECT (SELECT min(minion) FROM returns WHERE from_minion AND minion >= {first}), 1
+             UNION ALL
+             SELECT (SELECT min(minion) FROM returns WHERE from_minion AND minion > minions.minion), place + 1
+             FROM minions WHERE minion IS NOT NULL AND place < {limit}"
+        )))
     }
 
-    pub fn last_jobs_of(of: LastJobsOf<'a>) -> Self {
-        let (name, sql) = match of {
-            LastJobsOf::Minion(id) => {
-                (id, last_jobs("SELECT (SELECT minion FROM returns WHERE minion = $1 LIMIT 1), 1", EACH_FUNCTION))
-            }
-            LastJobsOf::Function(fun) => {
-                (fun, last_jobs(&each_minion("''", ""), "SELECT minion, CAST($1 AS TEXT) FROM minions"))
-            }
-        };
-        Self { sql, cells: vec![Cell::text(key(name))], keep_plan: false }
+    pub fn last_jobs_of(minion: &'a str) -> Self {
+        let sql = last_jobs("SELECT (SELECT minion FROM returns WHERE minion = $1 LIMIT 1), 1");
+        Self { sql, params: vec![Param::text(key(minion))], keep_plan: false }
     }
 
-    pub fn events(filter: &'a EventFilter, limit: usize) -> Self {
+    pub fn events(filter: &'a EventFilter, limit: usize, size_of: &str, budget: &Budget) -> Self {
         let mut select = Self::default();
-        let mut conditions = select.conditions([
-            ("id >", filter.after.map(|id| Cell::text(id.to_string()))),
-            ("jid =", filter.jid.as_ref().map(|jid| Cell::text(jid.as_str()))),
-            ("tag =", filter.tag.as_ref().map(|tag| Cell::text(key(tag)))),
+        let conditions = select.conditions([
+            ("id >", filter.after.map(|id| Param::text(id.to_string()))),
+            ("jid =", filter.jid.as_ref().map(|jid| Param::text(jid.as_str()))),
+            ("tag =", filter.tag.as_ref().map(|tag| Param::text(key(tag)))),
         ]);
-        let first = format!("ORDER BY id LIMIT {}", select.bind(Cell::count(limit)));
-        let page = |conditions: &str| {
-            format!(
-                "SELECT id, coalesce(full_tag, tag), CAST(data AS TEXT), jid, eauth, username FROM events
-                 WHERE true{conditions} {first}"
-            )
-        };
-        if let (Some(tag), None) = (&filter.tag, &filter.jid) {
-            if let Some(jid) = job_named_by(tag) {
-                let own = page(&format!(
-                    "{conditions} AND NOT by_tag AND jid = {}",
-                    select.bind(Cell::text(jid.to_string()))
-                ));
-                let other = page(&format!("{conditions} AND by_tag"));
-                return select
-                    .with(format!("SELECT * FROM ({own}) AS own UNION ALL SELECT * FROM ({other}) AS other {first}"));
+        let first = format!("ORDER BY id LIMIT {}", select.bind(Param::count(limit)));
+        let tag_alone = filter.tag.as_deref().filter(|_| filter.jid.is_none());
+        let named_job = tag_alone.and_then(job_in_tag).map(|jid| select.bind(Param::text(jid.to_string())));
+        let page = |columns: &str| {
+            let part = |more: &str| format!("SELECT id, {columns} FROM events WHERE true{conditions} {more} {first}");
+            match &named_job {
+                Some(jid) => {
+                    let (own, other) = (part(&format!("AND NOT by_tag AND jid = {jid}")), part("AND by_tag"));
+                    format!("SELECT * FROM ({own}) AS own UNION ALL SELECT * FROM ({other}) AS other {first}")
+                }
+                None => part(if tag_alone.is_some() { "AND by_tag" } else { "" }),
             }
-            conditions.push_str(" AND by_tag");
-        }
-        select.with(page(&conditions))
+        };
+        let data = select.json_within(budget, "data", &page(&format!("{size_of}(data) AS size")));
+        select
+            .with(page(&format!("coalesce(full_tag, tag) AS whole_tag, {data} AS json, jid, eauth, username, master")))
     }
-}
-
-/// Hops through the index from one minion to the next, and so never reads a minion's history.
-fn each_minion(first: &str, while_also: &str) -> String {
-    format!(
-        "SELECT (SELECT min(minion) FROM returns WHERE from_minion AND minion >= {first}), 1
-         UNION ALL
-         SELECT (SELECT min(minion) FROM returns WHERE from_minion AND minion > minions.minion), place + 1
-         FROM minions WHERE minion IS NOT NULL {while_also}"
-    )
 }
 
 const EACH_FUNCTION: &str = "
@@ -148,13 +197,13 @@ const EACH_FUNCTION: &str = "
     FROM pairs WHERE fun IS NOT NULL";
 
 /// Ordering by the function too leaves the planner no index but the one that has the answer as its first entry.
-fn last_jobs(minions: &str, pairs: &str) -> String {
+fn last_jobs(minions: &str) -> String {
     // A join in their place may read the whole table: the planner cannot tell how few pairs there are.
     let [minion, fun, success, ended_at] =
         ["coalesce(full_minion, minion)", "coalesce(full_fun, fun)", "success", "ended_at"]
             .map(|column| format!("(SELECT {column} FROM returns WHERE jid = latest.jid AND minion = latest.minion)"));
     format!(
-        "WITH RECURSIVE minions (minion, place) AS ({minions}), pairs (minion, fun) AS ({pairs}),
+        "WITH RECURSIVE minions (minion, place) AS ({minions}), pairs (minion, fun) AS ({EACH_FUNCTION}),
          latest (minion, fun, jid) AS MATERIALIZED (
              SELECT minion, fun, (SELECT jid FROM returns
                                   WHERE from_minion AND minion = pairs.minion AND fun >= pairs.fun AND fun <= pairs.fun

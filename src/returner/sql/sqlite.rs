@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use chrono::{DateTime, Utc};
 use sqlx::{AssertSqlSafe, SqliteConnection, SqlitePool};
 
-use super::rows::{self, Cell, Rows, bind_cells, counts_of, end_of};
+use super::rows::{Column, Row, Rows, counts_of, end_of};
 use crate::{
     model::{Counts, End, Jid},
     returner::{
         StoreError,
-        batch::{Batch, Standing, merge_ends},
+        batch::{Batch, ResultState, merge_ends},
         text::{key, parsed},
     },
 };
@@ -32,7 +32,7 @@ struct Stored {
     end: Option<End>,
     counts: Counts,
     /// Of the minions that the batch names, by their keys.
-    standings: HashMap<String, Standing>,
+    states: HashMap<String, ResultState>,
 }
 
 /// Tells whether a load was stored.
@@ -44,10 +44,10 @@ pub async fn save(pool: &SqlitePool, batch: &Batch<'_>) -> Result<bool, StoreErr
     for (jid, change) in &batch.jobs {
         let mut job = known.remove(*jid).unwrap_or_default();
         for (minion, answer) in &change.results {
-            let before = job.standings.get(&*key(minion)).copied();
-            if Standing::of(*answer).count_over(before, &mut job.counts) {
+            let before = job.states.get(&*key(minion)).copied();
+            if ResultState::of(*answer).merge_over(before, &mut job.counts) {
                 rows.add_result(jid, minion, *answer, change.load.map(|load| load.client));
-                answered.extend((before == Some(Standing::Silent)).then(|| (*jid, key(minion))));
+                answered.extend((before == Some(ResultState::Silent)).then(|| (*jid, key(minion))));
             }
         }
         let load = change
@@ -56,13 +56,13 @@ pub async fn save(pool: &SqlitePool, batch: &Batch<'_>) -> Result<bool, StoreErr
         let jobs = if load.is_some() { &mut with_load } else { &mut rows };
         jobs.add_job(jid, load, merge_ends(job.end, change.end), job.counts)?;
     }
-    batch.events.values().for_each(|event| rows.add_event(event));
+    rows.events.extend(batch.events.values());
 
-    insert(&mut transaction, "INSERT", rows::JOBS, &with_load.jobs, MERGE_JOB).await?;
-    insert(&mut transaction, "INSERT", rows::JOBS, &rows.jobs, MERGE_PROGRESS).await?;
-    insert(&mut transaction, "INSERT", rows::SILENT, &rows.silent, "").await?;
-    insert(&mut transaction, "REPLACE", rows::RETURNS, &rows.returns, "").await?;
-    insert(&mut transaction, "INSERT", rows::EVENTS, &rows.events, "ON CONFLICT DO NOTHING").await?;
+    insert(&mut transaction, "INSERT", &with_load.jobs, MERGE_JOB).await?;
+    insert(&mut transaction, "INSERT", &rows.jobs, MERGE_PROGRESS).await?;
+    insert(&mut transaction, "INSERT", &rows.silent, "").await?;
+    insert(&mut transaction, "REPLACE", &rows.returns, "").await?;
+    insert(&mut transaction, "INSERT", &rows.events, "ON CONFLICT DO NOTHING").await?;
     if !answered.is_empty() {
         sqlx::query(
             "DELETE FROM silent_minions WHERE (jid, minion) IN (SELECT value ->> 0, value ->> 1 FROM json_each($1))",
@@ -97,7 +97,7 @@ async fn stored(connection: &mut SqliteConnection, batch: &Batch<'_>) -> Result<
     let mut known = HashMap::new();
     for (jid, authority, ended_at, cancelled, total, succeeded, failed) in jobs {
         let (end, counts) = (end_of(ended_at, cancelled), counts_of([total, succeeded, failed]));
-        known.insert(parsed(&jid)?, Stored { authority, end, counts, standings: HashMap::new() });
+        known.insert(parsed(&jid)?, Stored { authority, end, counts, states: HashMap::new() });
     }
 
     let changes = batch.jobs.iter().filter(|(jid, _)| known.contains_key(**jid));
@@ -106,7 +106,7 @@ async fn stored(connection: &mut SqliteConnection, batch: &Batch<'_>) -> Result<
     if named.is_empty() {
         return Ok(known);
     }
-    let standings: Vec<(String, String, Option<bool>, bool)> = sqlx::query_as(
+    let states: Vec<(String, String, Option<bool>, bool)> = sqlx::query_as(
         "WITH named (jid, minion) AS (SELECT value ->> 0, value ->> 1 FROM json_each($1))
          SELECT jid, minion, success, provisional FROM named CROSS JOIN returns USING (jid, minion)
          UNION ALL SELECT jid, minion, NULL, false FROM named CROSS JOIN silent_minions USING (jid, minion)",
@@ -114,26 +114,35 @@ async fn stored(connection: &mut SqliteConnection, batch: &Batch<'_>) -> Result<
     .bind(serde_json::to_string(&named)?)
     .fetch_all(connection)
     .await?;
-    for (jid, minion, success, provisional) in standings {
-        let standing = success.map_or(Standing::Silent, |success| Standing::Answered { success, provisional });
-        known.entry(parsed(&jid)?).or_default().standings.insert(minion, standing);
+    for (jid, minion, success, provisional) in states {
+        let state = success.map_or(ResultState::Silent, |success| ResultState::Answered { success, provisional });
+        known.entry(parsed(&jid)?).or_default().states.insert(minion, state);
     }
     Ok(known)
 }
 
-async fn insert<const N: usize>(
+async fn insert<R: Row>(
     connection: &mut SqliteConnection,
     verb: &str,
-    table: &str,
-    mut rows: &[[Cell<'_>; N]],
+    mut rows: &[R],
     on_conflict: &str,
 ) -> Result<(), StoreError> {
-    // Each statement is a trip to SQLite's thread. With few sizes of them, they all stay prepared.
+    let (names, columns): (Vec<_>, Vec<_>) = R::columns().into_iter().unzip();
+    // Many rows in one statement save trips to SQLite's thread. With only four sizes, each statement stays prepared.
     for size in [256, 32, 4, 1] {
         while let Some((some, rest)) = rows.split_at_checked(size) {
-            let values = vec![format!("({})", ["?"; N].join(",")); size].join(",");
-            let statement = sqlx::query(AssertSqlSafe(format!("{verb} INTO {table} VALUES {values} {on_conflict}")));
-            bind_cells!(statement, some.as_flattened()).execute(&mut *connection).await?;
+            let values = vec![format!("({})", vec!["?"; names.len()].join(",")); size].join(",");
+            let sql = format!("{verb} INTO {} ({}) VALUES {values} {on_conflict}", R::TABLE, names.join(", "));
+            let mut statement = sqlx::query(AssertSqlSafe(sql));
+            for row in some {
+                statement = columns.iter().fold(statement, |statement, column| match column {
+                    Column::Text(get) => statement.bind(get(row)),
+                    Column::Integer(get) => statement.bind(get(row)),
+                    Column::Flag(get) => statement.bind(get(row)),
+                    Column::Time(get) => statement.bind(get(row)),
+                });
+            }
+            statement.execute(&mut *connection).await?;
             rows = rest;
         }
     }

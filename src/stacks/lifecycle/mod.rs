@@ -1,28 +1,38 @@
 //! Every change of a stack's state. Nothing here does I/O or reads a clock: a step is begun by marking it as in
 //! progress, and whoever has stored that mark runs it.
 
+mod frontier;
 mod state;
 #[cfg(test)]
 mod tests;
+mod update;
+#[cfg(test)]
+mod update_tests;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::Duration,
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use self::frontier::Frontier;
+pub use self::{
+    state::{Change, Earlier, Head, Input, Outcome, Progress, Resource, Status, StepId, Verb, Verdict, Waiting},
+    update::Plan,
 };
-
-pub use self::state::{Change, Head, Input, Outcome, Progress, Resource, Status, StepId, Verdict};
 use super::graph::{Graph, Work};
 use crate::model::{Jid, Map, Timestamp};
 
-/// The most calls of one stack that run at a time. A `wait_for` takes no place, since it may wait for one of them.
-pub const SIDE_BY_SIDE: usize = 32;
+/// The most calls of one stack that run at a time. A `wait_for` does not count, since it may wait for one of them.
+pub const MAX_CONCURRENT_CALLS: usize = 32;
 /// An event this long before a create or a delete was asked for still counts for a `wait_for`.
-pub const MOMENT: Duration = Duration::from_secs(2);
+pub const EARLY_EVENT_WINDOW: Duration = Duration::from_secs(2);
 
-/// What the lifecycle cannot know by itself.
-pub trait Surroundings {
+/// What the lifecycle needs from outside.
+pub trait Environment {
     fn next_jid(&mut self) -> Jid;
+
+    /// What tells a resource's create from another. `None` if it cannot be filled in.
+    fn digest(&mut self, index: usize, resources: &[Resource]) -> Option<String>;
+
+    /// What a `wait_for` that begins now waits for.
+    fn waiting(&mut self, index: usize, verb: Verb, resources: &[Resource], now: Timestamp) -> Option<Waiting>;
 
     /// The outputs of a complete stack, and what is wrong with them.
     fn outputs(&mut self, resources: &[Resource]) -> (Map, Option<String>);
@@ -39,39 +49,35 @@ pub struct Lifecycle {
     frontier: Frontier,
 }
 
-/// How far the walk over the graph has come, forwards in a create and backwards in a delete.
-#[derive(Default)]
-struct Frontier {
-    /// For each resource, those that wait for it, and how many it waits for.
-    followers: Vec<Vec<usize>>,
-    blockers: Vec<usize>,
-    ready_calls: VecDeque<usize>,
-    ready_others: VecDeque<usize>,
-}
-
 impl Lifecycle {
     pub fn create(graph: Arc<Graph>, rollback: bool, listens_since: Timestamp) -> Self {
-        let mut stack = Self::restore(graph, Head { rollback, listens_since, ..Head::default() }, []);
+        let mut stack = Self::restore(graph, Head { rollback, listens_since, ..Head::default() }, Vec::new(), []);
         stack.begin_round(Status::CreateInProgress, None);
         stack
     }
 
-    pub fn restore(graph: Arc<Graph>, head: Head, log: impl IntoIterator<Item = Change>) -> Self {
-        let mut resources = vec![Resource::default(); graph.nodes.len()];
+    /// `resources` are as the latest update found them, and `log` is what came after.
+    pub fn restore(
+        graph: Arc<Graph>,
+        head: Head,
+        mut resources: Vec<Resource>,
+        log: impl IntoIterator<Item = Change>,
+    ) -> Self {
+        resources.resize(graph.nodes.len(), Resource::default());
         for change in log {
-            if let Change::Resource { place, state, .. } = change
-                && let Some(resource) = resources.get_mut(place)
+            if let Change::Resource { index, state, .. } = change
+                && let Some(resource) = resources.get_mut(index)
             {
                 *resource = state;
             }
         }
         let (changes, counts, frontier) = Default::default();
         let mut stack = Self { graph, head, resources, changes, counts, running_calls: 0, frontier };
-        for place in 0..stack.resources.len() {
-            *stack.counts.entry(stack.resources[place].status).or_default() += 1;
-            stack.running_calls += usize::from(stack.work_under_way(place).is_call());
+        for index in 0..stack.resources.len() {
+            *stack.counts.entry(stack.resources[index].status).or_default() += 1;
+            stack.running_calls += usize::from(stack.running_work(index).is_call());
         }
-        stack.survey();
+        stack.rebuild_frontier();
         stack
     }
 
@@ -83,8 +89,23 @@ impl Lifecycle {
         &self.resources
     }
 
-    pub fn counts(&self) -> &BTreeMap<Status, usize> {
-        &self.counts
+    /// For a resource whose attributes no earlier template took, and so were not kept.
+    pub fn supply_attributes(&mut self, index: usize, attributes: Arc<str>) {
+        self.resources[index].attributes = Some(attributes);
+    }
+
+    /// A resource that has left the template, and is deleted, is no part of the stack.
+    pub fn has(&self, index: usize) -> bool {
+        !self.graph.nodes[index].is_removed || self.resources[index].exists
+    }
+
+    pub fn counts(&self) -> BTreeMap<Status, usize> {
+        let (mut counts, nodes) = (self.counts.clone(), &self.graph.nodes);
+        for index in (nodes.partition_point(|node| !node.is_removed)..nodes.len()).filter(|index| !self.has(*index)) {
+            *counts.entry(self.resources[index].status).or_default() -= 1;
+        }
+        counts.retain(|_, count| *count > 0);
+        counts
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {
@@ -93,157 +114,203 @@ impl Lifecycle {
 
     /// The resource, for as long as that step of it is in progress.
     pub fn step(&self, id: StepId) -> Option<&Resource> {
-        self.resources.get(id.place).filter(|resource| resource.status.is_in_progress() && resource.round == id.round)
+        self.resources
+            .get(id.index)
+            .filter(|resource| resource.status.is_in_progress() && StepId::of(id.index, resource) == id)
     }
 
-    /// Tells whether the input was taken. One that was not has changed nothing.
+    /// Tells whether the input was accepted. A refused input changes nothing.
     pub fn apply(&mut self, input: Input, now: Timestamp) -> bool {
         use Status::*;
         match (input, self.head.status) {
-            (Input::Delete, DeleteComplete) => {}
+            (Input::Delete | Input::Abandon(_), DeleteComplete) => {}
             (Input::Delete, DeleteInProgress) => {
                 if self.head.failure.take().is_some() {
                     self.set_status(DeleteInProgress, None);
                 }
             }
             (Input::Delete, _) | (Input::Retry, DeleteFailed) => {
-                (self.head.failure, self.head.listens_since) = (None, now - MOMENT);
+                (self.head.failure, self.head.listens_since) = (None, now - EARLY_EVENT_WINDOW);
                 self.begin_round(DeleteInProgress, None);
             }
-            (Input::Retry, CreateFailed) => {
+            (Input::Retry, CreateFailed | UpdateFailed) => {
                 self.head.failure = None;
-                self.begin_round(CreateInProgress, None);
-                for place in self.places(|status| matches!(status, CreateFailed | DeleteComplete)) {
-                    self.change(place, |resource| {
-                        (resource.status, resource.reason, resource.jid) = (Pending, None, None)
+                for index in self.indexes(|status| matches!(status, CreateFailed | DeleteComplete)) {
+                    if !self.graph.nodes[index].is_removed && self.resources[index].earlier.is_none() {
+                        self.change(index, |resource| {
+                            (resource.status, resource.reason, resource.jid) = (Pending, None, None)
+                        });
+                    }
+                }
+                // The stack's own event comes first.
+                let resets = self.take_changes();
+                self.begin_round(if self.head.revision == 0 { CreateInProgress } else { UpdateInProgress }, None);
+                self.changes.extend(resets);
+            }
+            (Input::Abandon(_), status) if status.is_in_progress() => return false,
+            (Input::Abandon(why), _) => self.set_status(DeleteComplete, Some(why)),
+            (Input::Retry, _) => return false,
+            (Input::Step(id, progress), _) => return self.step(id).is_some() && self.progress(id.index, progress),
+        }
+        true
+    }
+
+    fn progress(&mut self, index: usize, progress: Progress) -> bool {
+        let Some(verb) = self.resources[index].status.verb() else { return false };
+        match progress {
+            Progress::Postponed(why) => self.change(index, |resource| {
+                (resource.postponed, resource.reason, resource.jid) = (true, Some(why), None);
+            }),
+            Progress::Resumed(_) if verb != Verb::Delete && !self.may_create() => return false,
+            Progress::Resumed(jid) => self.change(index, |resource| {
+                (resource.postponed, resource.reason, resource.jid) = (false, None, jid);
+            }),
+            Progress::Named(jid) => self.change(index, |resource| resource.jid = Some(jid)),
+            Progress::Ended(outcome) => self.end(index, verb, outcome),
+        }
+        true
+    }
+
+    fn end(&mut self, index: usize, verb: Verb, outcome: Outcome) {
+        let is_done = matches!(outcome.verdict, Verdict::Done | Verdict::Skipped);
+        self.change(index, |resource| resource.end(verb, outcome));
+        if self.resources[index].round != self.head.round {
+            self.frontier.earlier_steps -= 1;
+            if self.frontier.earlier_steps == 0 {
+                self.rebuild_frontier();
+            }
+        } else if !self.goes_forwards() {
+            self.unblock_followers(index);
+        } else if self.is_half_replaced(index) {
+            self.frontier.half_replaced.push_back(index);
+        } else if is_done {
+            self.unblock_followers(index);
+        } else if self.may_create() {
+            self.head.failure = Some(self.failure_message(index));
+            let why = format!("not begun, because resource {} failed", self.graph.nodes[index].name);
+            for index in self.indexes(|status| status == Status::Pending) {
+                if !self.graph.nodes[index].is_removed {
+                    self.change(index, |resource| {
+                        (resource.status, resource.reason) = (Status::CreateFailed, Some(why.clone()))
                     });
                 }
             }
-            (Input::Retry, _) => return false,
-            (Input::Step(id, progress), _) => return self.step(id).is_some() && self.progress(id.place, progress),
-        }
-        true
-    }
-
-    fn progress(&mut self, place: usize, progress: Progress) -> bool {
-        let is_create = self.resources[place].status == Status::CreateInProgress;
-        match progress {
-            Progress::Postponed(why) => self.change(place, |resource| {
-                (resource.postponed, resource.reason, resource.jid) = (true, Some(why), None);
-            }),
-            Progress::Resumed(_) if is_create && !self.may_create() => return false,
-            Progress::Resumed(jid) => self.change(place, |resource| {
-                (resource.postponed, resource.reason, resource.jid) = (false, None, jid);
-            }),
-            Progress::Named(jid) => self.change(place, |resource| resource.jid = Some(jid)),
-            Progress::Ended(outcome) => self.end(place, is_create, outcome),
-        }
-        true
-    }
-
-    fn end(&mut self, place: usize, is_create: bool, Outcome { verdict, reason, attributes }: Outcome) {
-        let is_done = matches!(verdict, Verdict::Done | Verdict::Needless);
-        self.change(place, |resource| {
-            (resource.reason, resource.postponed) = (reason, false);
-            resource.jid.take_if(|_| matches!(verdict, Verdict::Needless | Verdict::NotRun));
-            resource.status = match (is_create, is_done) {
-                (true, true) => Status::CreateComplete,
-                (true, false) => Status::CreateFailed,
-                (false, true) => Status::DeleteComplete,
-                (false, false) => Status::DeleteFailed,
-            };
-            if is_create && verdict != Verdict::NotRun {
-                // What an earlier try made is still there to be deleted.
-                resource.attributes = attributes.or(resource.attributes.take().filter(|_| resource.exists));
-                (resource.exists, resource.whole) = (true, is_done);
-            } else if is_done {
-                resource.exists = false;
-            }
-        });
-        if !is_create || (is_done && self.may_create()) {
-            self.pass(place);
-        } else if self.may_create() {
-            self.head.failure = Some(self.blame(place));
-            let why = format!("not begun, because resource {} failed", self.graph.nodes[place].name);
-            for place in self.places(|status| status == Status::Pending) {
-                self.change(place, |resource| {
-                    (resource.status, resource.reason) = (Status::CreateFailed, Some(why.clone()))
-                });
-            }
-        } else if self.count(Status::CreateInProgress) == 0 {
-            // Only now is it known what a delete has to reach.
-            self.survey();
         }
     }
 
     /// Begins all that may begin, and ends the stack if nothing is left. Gives the steps to run.
-    pub fn advance(&mut self, now: Timestamp, surroundings: &mut impl Surroundings) -> Vec<StepId> {
+    pub fn advance(&mut self, now: Timestamp, environment: &mut impl Environment) -> Vec<StepId> {
         let mut begun = Vec::new();
         while self.head.status.is_in_progress() {
-            let status = self.head.status;
-            let is_deleting = status == Status::DeleteInProgress && self.count(Status::CreateInProgress) == 0;
-            while (is_deleting || self.may_create())
-                && let Some(place) = self.next_ready()
-            {
-                let (work, round) = (self.work(place, status), self.head.round);
-                if work == Work::Nothing {
-                    self.end(
-                        place,
-                        !is_deleting,
-                        Outcome { verdict: Verdict::Needless, reason: None, attributes: None },
-                    );
-                    continue;
-                }
-                let jid = (work == Work::OnMinions).then(|| surroundings.next_jid());
-                self.change(place, |resource| {
-                    *resource = Resource { status, reason: None, jid, round, began_at: now, ..resource.clone() };
-                });
-                begun.push(StepId { place, round });
+            while let Some(index) = self.next_ready() {
+                let plan = if self.goes_forwards() { self.plan_for(index, environment) } else { Plan::Delete };
+                let verb = match plan {
+                    Plan::Create | Plan::Unknown => Verb::Create,
+                    Plan::Update => Verb::Update,
+                    Plan::Replace | Plan::Delete => Verb::Delete,
+                    Plan::Keep => {
+                        self.keep(index);
+                        continue;
+                    }
+                };
+                begun.extend(self.begin(index, verb, now, environment));
             }
-            if self.count(Status::CreateInProgress) + self.count(Status::DeleteInProgress) > 0 {
+            if self.counts.keys().any(|status| status.is_in_progress()) {
                 break;
             }
-            self.conclude(now, surroundings);
+            self.finish(now, environment);
         }
         begun
     }
 
-    fn conclude(&mut self, now: Timestamp, surroundings: &mut impl Surroundings) {
-        let left_over = self.places(|status| status == Status::DeleteFailed).first().map(|place| self.blame(*place));
-        let (status, reason) = match (self.head.status, self.head.failure.clone(), left_over) {
-            (Status::CreateInProgress, None, _) => {
+    /// Nothing is stored for it: after a restart the same is decided again.
+    fn keep(&mut self, index: usize) {
+        // A step of an earlier update failed before it had sent anything.
+        if !self.resources[index].status.is_made() {
+            self.change(index, |resource| (resource.status, resource.reason) = (Status::CreateComplete, None));
+        }
+        self.unblock_followers(index);
+    }
+
+    /// `None` if there is nothing to run, and the step has ended at once.
+    fn begin(
+        &mut self,
+        index: usize,
+        verb: Verb,
+        now: Timestamp,
+        environment: &mut impl Environment,
+    ) -> Option<StepId> {
+        let (work, Head { round, revision, .. }) = (self.work(index, verb), &self.head);
+        let (round, revision) = (*round, if verb == Verb::Delete { self.resources[index].revision } else { *revision });
+        if work == Work::Nothing {
+            (self.resources[index].round, self.resources[index].revision) = (round, revision);
+            self.end(index, verb, Outcome { verdict: Verdict::Skipped, reason: None, attributes: None });
+            return None;
+        }
+        let jid = (work == Work::OnMinions).then(|| environment.next_jid());
+        let waiting = (work == Work::Wait).then(|| environment.waiting(index, verb, &self.resources, now)).flatten();
+        self.change(index, |resource| {
+            let status = verb.in_progress();
+            *resource =
+                Resource { status, reason: None, jid, round, revision, waiting, began_at: now, ..resource.clone() };
+        });
+        Some(StepId::of(index, &self.resources[index]))
+    }
+
+    fn finish(&mut self, now: Timestamp, environment: &mut impl Environment) {
+        use Status::*;
+        let undeleted = self.indexes(|status| status == DeleteFailed).first().map(|index| self.failure_message(*index));
+        let (status, reason) = match (self.head.status, self.head.failure.clone(), undeleted) {
+            (UpdateInProgress, None, _) if !self.head.is_converged => {
+                (self.head.is_converged, self.head.listens_since) = (true, now - EARLY_EVENT_WINDOW);
+                return self.rebuild_frontier();
+            }
+            (UpdateInProgress, Some(failure), _) | (UpdateInProgress, None, Some(failure)) => {
+                (UpdateFailed, Some(failure))
+            }
+            (making @ (CreateInProgress | UpdateInProgress), None, _) => {
                 let reason;
-                (self.head.outputs, reason) = surroundings.outputs(&self.resources);
-                (Status::CreateComplete, reason)
+                (self.head.outputs, reason) = environment.outputs(&self.resources);
+                (if making == CreateInProgress { CreateComplete } else { UpdateComplete }, reason)
             }
-            (Status::CreateInProgress, Some(failure), _) if self.head.rollback => {
-                self.head.listens_since = now - MOMENT;
-                return self.begin_round(Status::DeleteInProgress, Some(format!("rolling back: {failure}")));
+            (CreateInProgress, Some(failure), _) if self.head.rollback => {
+                self.head.listens_since = now - EARLY_EVENT_WINDOW;
+                return self.begin_round(DeleteInProgress, Some(format!("rolling back: {failure}")));
             }
-            (Status::CreateInProgress, failure, _) => (Status::CreateFailed, failure),
-            (_, None, None) => (Status::DeleteComplete, None),
-            (_, None, left_over) => (Status::DeleteFailed, left_over),
-            (_, Some(failure), None) => (Status::CreateFailed, Some(format!("rolled back: {failure}"))),
-            (_, Some(failure), Some(left_over)) => {
-                (Status::DeleteFailed, Some(format!("{failure}; in the rollback, {left_over}")))
+            (CreateInProgress, failure, _) => (CreateFailed, failure),
+            (_, None, None) => (DeleteComplete, None),
+            (_, None, undeleted) => (DeleteFailed, undeleted),
+            (_, Some(failure), None) => {
+                for index in self.indexes(|status| status == DeleteComplete) {
+                    if let Some((reason, jid)) = self.resources[index].failure.clone() {
+                        // A delete that was left out has said why.
+                        let both = [reason, self.resources[index].reason.clone()].into_iter().flatten();
+                        let reason = both.reduce(|failure, delete| format!("{failure}; {delete}"));
+                        self.change(index, |own| (own.status, own.reason, own.jid) = (CreateFailed, reason, jid));
+                    }
+                }
+                (CreateFailed, Some(format!("rolled back: {failure}")))
+            }
+            (_, Some(failure), Some(undeleted)) => {
+                (DeleteFailed, Some(format!("{failure}; in the rollback, {undeleted}")))
             }
         };
         self.set_status(status, reason);
     }
 
-    fn blame(&self, place: usize) -> String {
-        let reason = self.resources[place].reason.as_deref().unwrap_or_default();
-        format!("resource {} failed: {reason}", self.graph.nodes[place].name)
+    fn failure_message(&self, index: usize) -> String {
+        let reason = self.resources[index].reason.as_deref().unwrap_or_default();
+        format!("resource {} failed: {reason}", self.graph.nodes[index].name)
     }
 
     fn may_create(&self) -> bool {
-        self.head.status == Status::CreateInProgress && self.head.failure.is_none()
+        self.goes_forwards() && self.head.failure.is_none()
     }
 
     fn begin_round(&mut self, status: Status, reason: Option<String>) {
         self.head.round += 1;
         self.set_status(status, reason);
-        self.survey();
+        self.rebuild_frontier();
     }
 
     fn set_status(&mut self, status: Status, reason: Option<String>) {
@@ -251,89 +318,31 @@ impl Lifecycle {
         self.changes.push(Change::Stack { status, reason });
     }
 
-    fn change(&mut self, place: usize, change: impl FnOnce(&mut Resource)) {
-        self.running_calls -= usize::from(self.work_under_way(place).is_call());
-        *self.counts.entry(self.resources[place].status).or_default() -= 1;
-        change(&mut self.resources[place]);
-        *self.counts.entry(self.resources[place].status).or_default() += 1;
+    fn change(&mut self, index: usize, change: impl FnOnce(&mut Resource)) {
+        self.running_calls -= usize::from(self.running_work(index).is_call());
+        *self.counts.entry(self.resources[index].status).or_default() -= 1;
+        change(&mut self.resources[index]);
+        *self.counts.entry(self.resources[index].status).or_default() += 1;
         self.counts.retain(|_, count| *count > 0);
-        self.running_calls += usize::from(self.work_under_way(place).is_call());
-        let (name, state) = (self.graph.nodes[place].name.clone(), self.resources[place].clone());
-        self.changes.push(Change::Resource { place, name, state });
+        self.running_calls += usize::from(self.running_work(index).is_call());
+        let (name, state) = (self.graph.nodes[index].name.clone(), self.resources[index].clone());
+        self.changes.push(Change::Resource { index, name, state });
     }
 
-    fn count(&self, status: Status) -> usize {
-        self.counts.get(&status).copied().unwrap_or(0)
+    fn indexes(&self, wanted: impl Fn(Status) -> bool) -> Vec<usize> {
+        (0..self.resources.len()).filter(|index| wanted(self.resources[*index].status)).collect()
     }
 
-    fn places(&self, wanted: impl Fn(Status) -> bool) -> Vec<usize> {
-        (0..self.resources.len()).filter(|place| wanted(self.resources[*place].status)).collect()
-    }
-
-    fn work(&self, place: usize, status: Status) -> Work {
-        match status {
-            Status::CreateInProgress => self.graph.nodes[place].create,
-            Status::DeleteInProgress => self.graph.nodes[place].delete,
-            _ => Work::Nothing,
+    fn work(&self, index: usize, verb: Verb) -> Work {
+        let node = &self.graph.nodes[index];
+        match verb {
+            Verb::Create => node.create,
+            Verb::Update => node.update,
+            Verb::Delete => self.resources[index].earlier.as_ref().map_or(node.delete, |earlier| earlier.work),
         }
     }
 
-    pub fn work_under_way(&self, place: usize) -> Work {
-        self.work(place, self.resources[place].status)
-    }
-
-    /// Finds the frontier anew.
-    fn survey(&mut self) {
-        let needs: Vec<_> = self.graph.nodes.iter().map(|node| node.depends_on.clone()).collect();
-        let (leaders, followers) = match self.head.status {
-            Status::CreateInProgress => (needs, self.graph.dependents()),
-            Status::DeleteInProgress => (self.graph.dependents(), needs),
-            _ => return,
-        };
-        let blockers: Vec<_> = leaders.iter().map(Vec::len).collect();
-        let first = (0..blockers.len()).filter(|place| blockers[*place] == 0).collect();
-        self.frontier = Frontier { followers, blockers, ..Frontier::default() };
-        self.reach(first);
-    }
-
-    fn pass(&mut self, place: usize) {
-        let freed = self.frontier.free_followers(place);
-        self.reach(freed.into());
-    }
-
-    /// Takes resources that wait for no other. The walk goes through those that need no work in this round.
-    fn reach(&mut self, mut reached: VecDeque<usize>) {
-        while let Some(place) = reached.pop_front() {
-            let resource = &self.resources[place];
-            let is_settled = match self.head.status {
-                Status::CreateInProgress => resource.status == Status::CreateComplete,
-                _ => !resource.exists || (resource.status == Status::DeleteFailed && resource.round == self.head.round),
-            };
-            if resource.status.is_in_progress() {
-                continue;
-            } else if is_settled {
-                reached.extend(self.frontier.free_followers(place));
-            } else if self.work(place, self.head.status).is_call() {
-                self.frontier.ready_calls.push_back(place);
-            } else {
-                self.frontier.ready_others.push_back(place);
-            }
-        }
-    }
-
-    fn next_ready(&mut self) -> Option<usize> {
-        let (frontier, has_room) = (&mut self.frontier, self.running_calls < SIDE_BY_SIDE);
-        frontier.ready_others.pop_front().or_else(|| frontier.ready_calls.pop_front_if(|_| has_room))
-    }
-}
-
-impl Frontier {
-    fn free_followers(&mut self, place: usize) -> Vec<usize> {
-        let mut followers = std::mem::take(&mut self.followers[place]);
-        followers.retain(|follower| {
-            self.blockers[*follower] -= 1;
-            self.blockers[*follower] == 0
-        });
-        followers
+    pub fn running_work(&self, index: usize) -> Work {
+        self.resources[index].status.verb().map_or(Work::Nothing, |verb| self.work(index, verb))
     }
 }

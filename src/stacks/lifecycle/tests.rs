@@ -9,11 +9,19 @@ use crate::stacks::graph::Node;
 
 const SEEDS: u64 = 1500;
 
-struct Nowhere;
+struct NoEnvironment;
 
-impl Surroundings for Nowhere {
+impl Environment for NoEnvironment {
     fn next_jid(&mut self) -> Jid {
         Jid::at(Timestamp::default())
+    }
+
+    fn digest(&mut self, _: usize, _: &[Resource]) -> Option<String> {
+        None
+    }
+
+    fn waiting(&mut self, _: usize, _: Verb, _: &[Resource], _: Timestamp) -> Option<Waiting> {
+        None
     }
 
     fn outputs(&mut self, _: &[Resource]) -> (Map, Option<String>) {
@@ -27,11 +35,14 @@ fn random_graph(rng: &mut Rng) -> Graph {
     let mut rank: Vec<_> = (0..size).collect();
     rng.shuffle(&mut rank);
     let works = [Work::OnMinions, Work::OnMinions, Work::OnMaster, Work::Wait, Work::Nothing];
-    let node = |place: usize| Node {
-        name: format!("r{place}"),
-        depends_on: (0..size).filter(|other| rank[*other] < rank[place] && rng.f64() < density).collect(),
+    let node = |index: usize| Node {
+        name: format!("r{index}"),
+        depends_on: (0..size).filter(|other| rank[*other] < rank[index] && rng.f64() < density).collect(),
         create: works[rng.usize(..4)],
         delete: works[rng.usize(..works.len())],
+        update: Work::Nothing,
+        depended_on: Vec::new(),
+        is_removed: false,
     };
     Graph { nodes: (0..size).map(node).collect() }
 }
@@ -76,52 +87,54 @@ impl World {
 
     fn advance(&mut self) {
         self.log.extend(self.stack.take_changes());
-        let begun = self.stack.advance(Timestamp::default(), &mut Nowhere);
+        let begun = self.stack.advance(Timestamp::default(), &mut NoEnvironment);
         let mut marked = Vec::new();
         for change in self.stack.take_changes() {
-            if let Change::Resource { place, state, .. } = &change {
-                self.check_begin(*place, state.status);
+            if let Change::Resource { index, state, .. } = &change {
+                self.check_begin(*index, state.status);
                 if state.status.is_in_progress() {
-                    marked.push(StepId { place: *place, round: state.round });
+                    marked.push(StepId::of(*index, state));
                     self.running.push((marked[marked.len() - 1], state.status == Status::CreateInProgress));
                 }
             }
             self.log.push(change);
         }
         assert_eq!(begun, marked, "a step runs if and only if its mark is to be stored");
-        let calls = self.running.iter().filter(|(id, _)| self.stack.work_under_way(id.place).is_call()).count();
+        let calls = self.running.iter().filter(|(id, _)| self.stack.running_work(id.index).is_call()).count();
         self.most_calls = self.most_calls.max(calls);
     }
 
-    fn check_begin(&mut self, place: usize, status: Status) {
-        assert!(self.running.iter().all(|(id, _)| id.place != place), "r{place} has two steps at once");
-        if status == Status::CreateInProgress {
-            assert!(!self.has_failed && !self.is_unwanted, "r{place} began after a failure or a delete");
-            assert!(!self.made.contains(&place), "r{place} is created twice");
-            let needs = &self.graph.nodes[place].depends_on;
-            return assert!(needs.iter().all(|needed| self.made.contains(needed)), "r{place} began too early");
+    fn check_begin(&mut self, index: usize, status: Status) {
+        assert!(self.running.iter().all(|(id, _)| id.index != index), "r{index} has two steps at once");
+        if status == Status::CreateFailed {
+            return assert!(self.has_failed && self.reached.contains(&index), "only a rollback gives a failure back");
+        } else if status == Status::CreateInProgress {
+            assert!(!self.has_failed && !self.is_unwanted, "r{index} began after a failure or a delete");
+            assert!(!self.made.contains(&index), "r{index} is created twice");
+            let needs = &self.graph.nodes[index].depends_on;
+            return assert!(needs.iter().all(|needed| self.made.contains(needed)), "r{index} began too early");
         }
         assert!(self.is_unwanted || (self.has_failed && self.stack.head.rollback), "nobody asked for a delete");
         assert!(self.running.iter().all(|(_, is_create)| !is_create), "a delete began before the create had stopped");
-        assert!(self.began.contains(&place), "r{place} is deleted, and never began");
-        assert!(!self.reached.contains(&place), "r{place} is deleted twice in a round");
+        assert!(self.began.contains(&index), "r{index} is deleted, and never began");
+        assert!(!self.reached.contains(&index), "r{index} is deleted twice in a round");
         let (dependents, mut seen) = (self.graph.dependents(), HashSet::new());
-        let mut above = dependents[place].clone();
+        let mut above = dependents[index].clone();
         while let Some(other) = above.pop() {
-            assert!(!self.began.contains(&other) || self.reached.contains(&other), "r{place} goes before r{other}");
+            assert!(!self.began.contains(&other) || self.reached.contains(&other), "r{index} goes before r{other}");
             above.extend(dependents[other].iter().filter(|next| seen.insert(**next)));
         }
         if status == Status::DeleteComplete {
-            assert_eq!(self.graph.nodes[place].delete, Work::Nothing);
-            self.note_delete(place, true);
+            assert_eq!(self.graph.nodes[index].delete, Work::Nothing);
+            self.note_delete(index, true);
         }
     }
 
-    fn note_delete(&mut self, place: usize, is_done: bool) {
-        self.reached.insert(place);
+    fn note_delete(&mut self, index: usize, is_done: bool) {
+        self.reached.insert(index);
         if is_done {
-            self.began.remove(&place);
-            self.made.remove(&place);
+            self.began.remove(&index);
+            self.made.remove(&index);
         }
     }
 
@@ -139,16 +152,16 @@ impl World {
         assert!(self.apply(ended.clone()));
         assert!(!self.apply(ended), "a repeated report changes nothing");
         if !is_create {
-            return self.note_delete(id.place, verdict == Verdict::Done);
+            return self.note_delete(id.index, verdict == Verdict::Done);
         }
         self.has_failed |= verdict != Verdict::Done;
-        self.began.extend((verdict != Verdict::NotRun).then_some(id.place));
-        self.made.extend((verdict == Verdict::Done).then_some(id.place));
+        self.began.extend((verdict != Verdict::NotRun).then_some(id.index));
+        self.made.extend((verdict == Verdict::Done).then_some(id.index));
     }
 
     fn restart(&mut self) {
         self.log.extend(self.stack.take_changes());
-        let restored = Lifecycle::restore(self.graph.clone(), self.stack.head.clone(), self.log.clone());
+        let restored = Lifecycle::restore(self.graph.clone(), self.stack.head.clone(), Vec::new(), self.log.clone());
         assert_eq!((&restored.resources, &restored.counts), (&self.stack.resources, &self.stack.counts));
         self.stack = restored;
     }
@@ -190,7 +203,7 @@ impl World {
             (false, false) => Status::CreateComplete,
         };
         assert_eq!(self.stack.head.status, expected);
-        assert!(self.is_unwanted || self.stack.count(Status::Pending) == 0);
+        assert!(self.is_unwanted || !self.stack.counts.contains_key(&Status::Pending));
     }
 }
 
@@ -216,5 +229,5 @@ fn every_stack_ends_and_keeps_its_order_whatever_fails() {
         }
         most_calls = most_calls.max(world.most_calls);
     }
-    assert_eq!((rests.len(), most_calls), (4, SIDE_BY_SIDE));
+    assert_eq!((rests.len(), most_calls), (4, MAX_CONCURRENT_CALLS));
 }

@@ -14,7 +14,7 @@ use crate::{
         function::{Failure, Function, MAX_OUTPUT, Reply, seconds},
         minion::Minion,
     },
-    model::python::{self, Arguments},
+    salt::python::{self, Arguments},
 };
 
 const OPTIONS: [&str; 11] = [
@@ -69,19 +69,19 @@ async fn run(minion: &Minion, arguments: &Arguments, one_stream: bool) -> Result
         return Err(Failure::Arguments("the command must be a string".into()));
     };
     let timeout = arguments.get("timeout").filter(|timeout| python::is_true(timeout));
-    let patience = timeout.map_or(Ok(Duration::MAX), seconds)?;
+    let time_limit = timeout.map_or(Ok(Duration::MAX), seconds)?;
     let good_retcodes: Option<Vec<_>> =
         arguments.list("success_retcodes").iter().map(|code| python::int(code)).collect();
     let good_retcodes =
         good_retcodes.ok_or(Failure::Invocation("success_retcodes must be a list of integers".into()))?;
     let input = arguments.text("stdin").map(|text| text.replace("\\n", "\n"));
 
-    let _turn = minion.host.processes.acquire().await;
+    let _permit = minion.host.processes.acquire().await;
     let cannot_run = |error| Failure::Execution(format!("Unable to run command '{line}', reason: {error}"));
     let mut process =
         Process::spawn(command(line, arguments).await?, input.is_some(), one_stream).map_err(cannot_run)?;
     let pid = process.child.id();
-    let Ok(ended) = tokio::time::timeout(patience, process.finish(input)).await else {
+    let Ok(ended) = tokio::time::timeout(time_limit, process.finish(input)).await else {
         // As in Salt, the job's own retcode stays 0.
         let stdout = format!("{line} : Timed out after {} seconds", timeout.map(python::text).unwrap_or_default());
         return Ok(Reply { value: json!({"pid": pid, "retcode": 1, "stdout": stdout, "stderr": ""}), retcode: 0 });
@@ -154,10 +154,10 @@ impl Process {
         Ok(Self { child: command.stdout(writer).process_group(0).spawn()?, output })
     }
 
-    /// The exit code, or minus the signal; the output; the errors.
+    /// Returns the exit code (or the negated signal), stdout and stderr.
     async fn finish(&mut self, input: Option<String>) -> io::Result<(i64, String, String)> {
         let (stdin, stderr) = (self.child.stdin.take(), self.child.stderr.take());
-        let feed = async {
+        let write_input = async {
             if let Some((mut stdin, input)) = stdin.zip(input) {
                 // A command need not read all of its input.
                 let _ = stdin.write_all(input.as_bytes()).await;
@@ -170,8 +170,8 @@ impl Process {
                 None => Ok(String::new()),
             }
         };
-        let ((), output, errors) = tokio::try_join!(feed, collect(&mut self.output), errors)?;
-        // Reaped last: until then the group's number is not given to another.
+        let ((), output, errors) = tokio::try_join!(write_input, collect(&mut self.output), errors)?;
+        // Reaped last: until then no other process can get the group's id.
         let status = self.child.wait().await?;
         Ok((status.code().or(status.signal().map(|signal| -signal)).unwrap_or(1).into(), output, errors))
     }
@@ -187,7 +187,7 @@ impl Drop for Process {
     }
 }
 
-/// Reads to the end, so that the command is not held up, and keeps the start.
+/// Keeps the first [`MAX_OUTPUT`] bytes, and reads on to the end so that the command does not block.
 async fn collect(mut stream: impl AsyncRead + Unpin) -> io::Result<String> {
     let mut kept = Vec::new();
     (&mut stream).take(MAX_OUTPUT as u64).read_to_end(&mut kept).await?;

@@ -4,7 +4,7 @@ use crate::{
         function::{Failure, Function, Outcome, ok},
         minion::Minion,
     },
-    model::python::Arguments,
+    salt::python::Arguments,
 };
 
 pub static TABLE: Table = &[Function {

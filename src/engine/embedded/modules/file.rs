@@ -15,7 +15,7 @@ use crate::{
         function::{Failure, Function, MAX_OUTPUT, Outcome, ok},
         minion::Minion,
     },
-    model::python::{self, Arguments},
+    salt::python::{self, Arguments},
 };
 
 pub static TABLE: Table = &[
@@ -59,16 +59,16 @@ async fn blocking(minion: &Minion, arguments: Arguments, work: fn(&str, &Argumen
         (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with('/') => format!("{}{rest}", home.display()),
         _ => path.clone(),
     };
-    let turn = minion.host.file_operations.clone().acquire_owned().await;
+    let permit = minion.host.file_operations.clone().acquire_owned().await;
     let done = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
+        let _permit = permit;
         work(&path, &arguments)
     });
     done.await.map_err(|error| Failure::exception("RuntimeError", error))?
 }
 
 /// A named pipe with nobody at its other end would hold a thread for ever.
-fn without_waiting() -> fs::OpenOptions {
+fn non_blocking() -> fs::OpenOptions {
     let mut options = fs::OpenOptions::new();
     options.custom_flags(OFlags::NONBLOCK.bits().cast_signed());
     options
@@ -79,7 +79,7 @@ fn read(path: &str, arguments: &Arguments) -> Outcome {
         return Err(Failure::not_offered("binary"));
     }
     let mut bytes = Vec::new();
-    let file = without_waiting().read(true).open(path);
+    let file = non_blocking().read(true).open(path);
     let length = file.and_then(|file| file.take(MAX_OUTPUT as u64 + 1).read_to_end(&mut bytes));
     if length.map_err(|error| Failure::os(&error, path))? > MAX_OUTPUT {
         return Err(Failure::Execution(format!("'{path}' is larger than the {MAX_OUTPUT} bytes that a return holds")));
@@ -94,7 +94,7 @@ fn write(path: &str, arguments: &Arguments) -> Outcome {
         None => &arguments.more,
     };
     let text: String = lines.iter().flat_map(|line| [python::text(line), "\n".into()]).collect();
-    let file = without_waiting().write(true).create(true).truncate(true).open(path);
+    let file = non_blocking().write(true).create(true).truncate(true).open(path);
     file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| Failure::os(&error, path))?;
     ok(format!("Wrote {} lines to \"{path}\"", lines.len()))
 }

@@ -2,9 +2,10 @@ use serde_json::Value;
 
 use super::Table;
 use crate::{
-    engine::embedded::function::{Failure, Function, Outcome, at_once, ok},
-    model::{
-        Map, matcher,
+    engine::embedded::function::{Failure, Function, Outcome, ok, ready},
+    model::Map,
+    salt::{
+        matcher,
         python::{self, Arguments},
     },
 };
@@ -15,22 +16,22 @@ pub static TABLE: Table = &[
         signature: "sanitize?",
         doc: "Return all grains.",
         run: |minion, arguments| match arguments.flag("sanitize", false) {
-            true => at_once(Err(Failure::not_offered("sanitize"))),
-            false => at_once(ok(minion.grains())),
+            true => ready(Err(Failure::not_offered("sanitize"))),
+            false => ready(ok(minion.grains())),
         },
     },
     Function {
         name: "grains.item",
         signature: "* **",
         doc: "Return the grains that are named, each under its name.",
-        run: |minion, arguments| at_once(item(&minion.grains(), &arguments)),
+        run: |minion, arguments| ready(item(&minion.grains(), &arguments)),
     },
     Function {
         name: "grains.get",
         signature: "key default? delimiter? ordered?",
         doc: "Return the grain at `key`, a path such as `ipv4:0`, or else `default`.",
         run: |minion, arguments| {
-            at_once(ok(get(&minion.grains(), &arguments.text("key").unwrap_or_default(), &arguments)))
+            ready(ok(get(&minion.grains(), &arguments.text("key").unwrap_or_default(), &arguments)))
         },
     },
 ];

@@ -2,8 +2,9 @@ use serde_json::Value;
 
 use super::Table;
 use crate::{
-    engine::embedded::function::{Function, at_once, ok},
-    model::{Jid, Map, python::Arguments},
+    engine::embedded::function::{Function, ok, ready},
+    model::{Jid, Map},
+    salt::python::Arguments,
 };
 
 pub static TABLE: Table = &[
@@ -14,7 +15,7 @@ pub static TABLE: Table = &[
         run: |minion, _| {
             let others =
                 minion.host.running.jobs_of(minion.worker()).into_iter().filter(|(jid, _)| *jid != minion.job.jid);
-            at_once(ok(others.map(|(_, load)| with_pid(&load)).collect::<Value>()))
+            ready(ok(others.map(|(_, load)| with_pid(&load)).collect::<Value>()))
         },
     },
     Function {
@@ -23,7 +24,7 @@ pub static TABLE: Table = &[
         doc: "Return the job `jid` if it is running, and else an empty map.",
         run: |minion, arguments| {
             let load = jid(&arguments).and_then(|jid| minion.host.running.find(minion.worker(), &jid));
-            at_once(ok(load.map(|load| with_pid(&load)).unwrap_or_default()))
+            ready(ok(load.map(|load| with_pid(&load)).unwrap_or_default()))
         },
     },
     Function {
@@ -33,7 +34,7 @@ pub static TABLE: Table = &[
         run: |minion, arguments| {
             let killed = jid(&arguments).filter(|jid| minion.host.running.kill(minion.worker(), jid));
             let report = |jid| format!("Signal 9 sent to job {jid} at pid {}", std::process::id());
-            at_once(ok(killed.map(report).unwrap_or_default()))
+            ready(ok(killed.map(report).unwrap_or_default()))
         },
     },
 ];

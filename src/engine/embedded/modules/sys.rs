@@ -2,8 +2,9 @@ use serde_json::Value;
 
 use super::Table;
 use crate::{
-    engine::embedded::function::{Function, at_once, ok},
-    model::{Glob, Map, python},
+    engine::embedded::function::{Function, ok, ready},
+    model::Map,
+    salt::{Glob, python},
 };
 
 pub static TABLE: Table = &[
@@ -11,13 +12,13 @@ pub static TABLE: Table = &[
         name: "sys.list_functions",
         signature: "* **",
         doc: "Return the names of all functions, or of those in the modules or globs that are given.",
-        run: |_, arguments| at_once(ok(docs(&arguments.more).into_iter().map(|(name, _)| name).collect::<Value>())),
+        run: |_, arguments| ready(ok(docs(&arguments.more).into_iter().map(|(name, _)| name).collect::<Value>())),
     },
     Function {
         name: "sys.doc",
         signature: "*",
         doc: "Return what all functions do, or those in the modules or globs that are given.",
-        run: |_, arguments| at_once(ok(docs(&arguments.more))),
+        run: |_, arguments| ready(ok(docs(&arguments.more))),
     },
 ];
 
@@ -34,7 +35,7 @@ fn docs(patterns: &[Value]) -> Map {
     docs
 }
 
-/// What a minion returns for a function that it lacks: beside those that begin with the name, if there are any.
+/// What a minion returns for a function that it lacks. As in Salt, it lists the functions that begin with that name.
 pub fn not_available(fun: &str) -> Value {
     let (mut similar, complaint) = (docs(&[format!("{fun}*").into()]), format!("'{fun}' is not available.").into());
     if similar.is_empty() {

@@ -2,24 +2,24 @@ use serde_json::{Value, json};
 
 use super::Table;
 use crate::{
-    engine::embedded::function::{Failure, Function, Outcome, Reply, at_once, ok, seconds},
-    model::python::{self, Arguments},
+    engine::embedded::function::{Failure, Function, Outcome, Reply, ok, ready, seconds},
+    salt::python::{self, Arguments},
 };
 
 pub static TABLE: Table = &[
-    Function { name: "test.ping", signature: "", doc: "Return true.", run: |_, _| at_once(ok(true)) },
+    Function { name: "test.ping", signature: "", doc: "Return true.", run: |_, _| ready(ok(true)) },
     Function {
         name: "test.echo",
         signature: "text",
         doc: "Return `text`.",
-        run: |_, arguments| at_once(ok(arguments.get("text").cloned())),
+        run: |_, arguments| ready(ok(arguments.get("text").cloned())),
     },
     Function {
         name: "test.arg",
         signature: "* **",
         doc: "Return the arguments, as `args` and `kwargs`.",
         run: |minion, arguments| {
-            at_once(ok(json!({"args": arguments.more, "kwargs": minion.with_load(arguments.keywords)})))
+            ready(ok(json!({"args": arguments.more, "kwargs": minion.with_load(arguments.keywords)})))
         },
     },
     Function {
@@ -33,7 +33,7 @@ pub static TABLE: Table = &[
         signature: "code?",
         doc: "Return true, with the retcode `code`, 42 by default.",
         run: |_, arguments| {
-            at_once(arguments.get("code").map_or(Ok(42), int).map(|retcode| Reply { value: true.into(), retcode }))
+            ready(arguments.get("code").map_or(Ok(42), int).map(|retcode| Reply { value: true.into(), retcode }))
         },
     },
     Function {
@@ -41,7 +41,7 @@ pub static TABLE: Table = &[
         signature: "message?",
         doc: "Fail with an exception that says `message`.",
         run: |_, arguments| {
-            at_once(Err(Failure::exception("Exception", arguments.text("message").unwrap_or("Test Exception".into()))))
+            ready(Err(Failure::exception("Exception", arguments.text("message").unwrap_or("Test Exception".into()))))
         },
     },
 ];

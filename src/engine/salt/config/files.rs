@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::{
     config::ConfigError,
-    model::{Glob, Map, yaml},
+    model::{Map, yaml},
+    salt::Glob,
 };
 
 const MAX_INCLUDE_DEPTH: usize = 16;

@@ -1,6 +1,9 @@
 //! The master's own settings, with Salt's defaults.
 
+mod auth_modules;
+mod caveats;
 mod files;
+mod sdb;
 
 use std::{
     fmt,
@@ -11,11 +14,15 @@ use std::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{config::ConfigError, model::Map};
+use crate::{config::ConfigError, model::Map, salt::python};
 
 pub struct MasterConfig {
     settings: Map,
+    /// The folder that it was read from.
+    pub dir: PathBuf,
     cache_dir: PathBuf,
+    /// Where `extension_modules` may be.
+    extension_dirs: [PathBuf; 2],
     pub(super) pki_dir: PathBuf,
     pub(super) pid_file: PathBuf,
     /// The account that the master runs as.
@@ -24,9 +31,11 @@ pub struct MasterConfig {
     pub(super) request_address: (String, u16),
     pub(super) event_pub: Endpoint,
     pub(super) event_pull: Endpoint,
-    pub(super) nodegroups: Map,
+    pub nodegroups: Map,
     pub(super) timeout: Duration,
     pub(super) gather_job_timeout: Duration,
+    /// `None` without `order_masters`.
+    pub syndic_wait: Option<Duration>,
     worker_threads: usize,
 }
 
@@ -47,7 +56,13 @@ pub(super) enum Endpoint {
 impl MasterConfig {
     /// Reads `dir/master` and all that it includes. It blocks.
     pub fn load(dir: &Path) -> Result<Self, ConfigError> {
-        Self::new(files::read(dir)?)
+        let (mut settings, dir) = (files::read(dir)?, std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned()));
+        let pid_file = pid_file(&settings)?;
+        let references = sdb::references(&mut settings);
+        if !references.is_empty() {
+            sdb::resolve(references, &dir.join("master"), &salt_python(&pid_file))?;
+        }
+        Ok(Self { dir, ..Self::new(settings)? })
     }
 
     pub(super) fn new(settings: Map) -> Result<Self, ConfigError> {
@@ -76,7 +91,7 @@ impl MasterConfig {
             named => named.to_owned(),
         };
         let transport = setting(&settings, "transport", Transport::Zeromq)?;
-        if transport == Transport::Tcp && settings.get("ssl").is_some_and(is_set) {
+        if transport == Transport::Tcp && settings.get("ssl").is_some_and(python::is_true) {
             return Err(unusable("ssl", "saltgate does not speak TLS to the master's ret_port"));
         }
         let pki_dir = match (settings.get("cluster_id"), settings.get("cluster_pki_dir")) {
@@ -85,8 +100,16 @@ impl MasterConfig {
         };
         Ok(Self {
             cache_dir: under(&root, &cache_dir),
+            extension_dirs: [
+                text("extension_modules", "/var/cache/salt/master/extmods")?,
+                format!("{cache_dir}/extmods"),
+            ]
+            .map(|dir| under(&root, &dir)),
             pki_dir,
-            pid_file: under(&root, &text("pidfile", "/var/run/salt-master.pid")?),
+            dir: PathBuf::new(),
+            pid_file: pid_file(&settings)?,
+            syndic_wait: Some(seconds("syndic_wait", 5.0)?)
+                .filter(|_| settings.get("order_masters").is_some_and(python::is_true)),
             user: text("user", &own_account())?,
             transport,
             request_address: (host, setting(&settings, "ret_port", 4506)?),
@@ -112,22 +135,73 @@ impl MasterConfig {
 
     /// Whether a setting that is off by default is on.
     pub(super) fn has(&self, key: &str) -> bool {
-        self.get(key).is_some_and(is_set)
+        self.get(key).is_some_and(python::is_true)
     }
 
-    /// The file of the key by which the master checks nothing.
+    /// Whether a setting that is on by default is off.
+    pub(super) fn is_off(&self, key: &str) -> bool {
+        self.get(key).is_some() && !self.has(key)
+    }
+
+    /// Whether `local_cache` gets the minions' returns.
+    pub(super) fn keeps_returns(&self) -> bool {
+        let is_local = self.get("master_job_cache").is_none_or(|name| name == "local_cache");
+        is_local && !self.is_off("job_cache") && !self.has("ext_job_cache")
+    }
+
+    pub(super) fn has_key_files(&self) -> bool {
+        self.get("keys.cache_driver").is_none_or(|driver| driver.is_null() || driver == "localfs_key")
+    }
+
+    /// Salt turns it on for the `rest` eauth, whatever the config says.
+    pub fn keeps_acl_in_token(&self) -> bool {
+        self.has("keep_acl_in_token") || self.get("external_auth").is_some_and(|eauths| eauths.get("rest").is_some())
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.get("cluster_id")?.as_str()
+    }
+
+    /// What its cluster's other peers know this master by.
+    pub fn peer_id(&self) -> Option<String> {
+        self.cluster_id().map(|_| peer_id(&self.id()).to_owned())
+    }
+
+    /// As a minion's id: the master's own, under which a job lists a runner's result.
+    pub fn id(&self) -> String {
+        self.get("id").and_then(Value::as_str).map_or_else(|| format!("{}_master", host_name()), str::to_owned)
+    }
+
+    /// `netapi_enable_clients` and salt-api's `api_acl`, which hold for this master through any replica.
+    pub fn access_settings(&self) -> Map {
+        let section = ["rest_cherrypy", "rest_tornado"].into_iter().find(|name| self.has(name));
+        let api_acl = section.and_then(|name| self.get(name)?.get("api_acl"));
+        let all = [("netapi_enable_clients", self.get("netapi_enable_clients")), ("api_acl", api_acl)];
+        all.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.clone()))).collect()
+    }
+
+    pub(super) fn file(&self) -> PathBuf {
+        self.dir.join("master")
+    }
+
+    /// It blocks.
+    pub(super) fn python(&self) -> PathBuf {
+        salt_python(&self.pid_file)
+    }
+
+    /// The file with the master's own key. A request with that key skips all permission checks.
     pub fn key_file(&self) -> PathBuf {
         self.cache_dir.join(format!(".{}_key", self.user))
     }
 
-    /// The keys of two accounts may act in any name, and every other only as root.
+    /// The key of `root` or `salt` may publish under any user name. Any other account's key must claim to be root.
     pub(super) fn name_for_key<'a>(&self, wanted: &'a str) -> &'a str {
         if ["root", "salt"].contains(&self.user.as_str()) { wanted } else { "root" }
     }
 
     /// How many workers serve `cmd`: those of its pool where the master has `worker_pools`.
     pub(super) fn workers_for(&self, cmd: &str) -> usize {
-        let pools = self.get("worker_pools").filter(|_| self.get("worker_pools_enabled").is_none_or(is_set));
+        let pools = self.get("worker_pools").filter(|_| self.get("worker_pools_enabled").is_none_or(python::is_true));
         let serving = |cmd: &str| {
             let serves = |pool: &&Value| pool["commands"].as_array().is_some_and(|all| all.iter().any(|c| c == cmd));
             pools?.as_object()?.values().find(serves)?["worker_count"].as_u64()
@@ -164,20 +238,35 @@ fn unusable(key: &str, cause: impl fmt::Display) -> ConfigError {
     ConfigError(format!("cannot use the master's setting {key}: {cause}"))
 }
 
-/// Whether Python holds the value to be true.
-fn is_set(value: &Value) -> bool {
-    match value {
-        Value::Null => false,
-        Value::Bool(truth) => *truth,
-        Value::Number(number) => number.as_f64() != Some(0.0),
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-    }
-}
-
 fn under(root: &Path, path: &str) -> PathBuf {
     if Path::new(path).starts_with(root) { path.into() } else { root.join(path.trim_start_matches('/')) }
+}
+
+fn pid_file(settings: &Map) -> Result<PathBuf, ConfigError> {
+    let root: PathBuf = setting(settings, "root_dir", "/".into())?;
+    Ok(under(&root, &setting(settings, "pidfile", "/var/run/salt-master.pid".to_owned())?))
+}
+
+/// The Python that the master runs on; while it is down, that of Salt's packages, else the one on `PATH`.
+fn salt_python(pid_file: &Path) -> PathBuf {
+    let title = super::runners::master_title(pid_file);
+    let running = title.as_deref().and_then(|title| title.split(' ').next()).filter(|word| word.contains("python"));
+    let mut known = running.into_iter().chain(["/opt/saltstack/salt/bin/python3"]).map(Path::new);
+    known.find(|path| path.is_absolute() && path.is_file()).unwrap_or(Path::new("python3")).to_owned()
+}
+
+/// Salt names a peer with and without the suffix that it gives a master's default id.
+pub fn peer_id(id: &str) -> &str {
+    id.strip_suffix("_master").unwrap_or(id)
+}
+
+/// The host's name as Salt has it: with its domain, if the hosts file gives one.
+fn host_name() -> String {
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let hosts = std::fs::read_to_string("/etc/hosts").unwrap_or_default();
+    let mut names = hosts.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
+    let qualified = names.find(|known| known.strip_prefix(&name).is_some_and(|rest| rest.starts_with('.')));
+    qualified.map_or(name, str::to_owned)
 }
 
 fn own_account() -> String {

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | NaN, the infinities | `"NaN"`, `"Infinity"`, `"-Infinity"` |
 //! | bytes | a string if they are UTF-8, else `{"__bytes__": BASE64}` |
+//! | a string of its digits, as Salt sends it | an integer beyond 64 bits, on its way to Salt |
 //! | a key that is not a string | its JSON text |
 //! | a datetime (extension 78) | ISO 8601, without a zone |
 //! | a constant (extension 79) | its name |
@@ -15,13 +16,13 @@ use rmp::encode::{self, ByteBuf};
 use serde_json::{Value, json};
 
 use super::token::{Damaged, Token, Tokens};
-use crate::model::{MAX_DEPTH, Map};
+use crate::model::{MAX_DEPTH, Map, big_integers};
 
 const BYTES: &str = "__bytes__";
 const DATETIME: i8 = 78;
 const CONSTANT: i8 = 79;
 
-/// A header may claim any length, so no more than this is set aside on its word.
+/// A header may claim any length, so no more than this is allocated in advance.
 const MAX_RESERVED: usize = 256;
 
 pub fn decode(bytes: &[u8]) -> Result<Value, Damaged> {
@@ -30,25 +31,25 @@ pub fn decode(bytes: &[u8]) -> Result<Value, Damaged> {
     if tokens.0.is_empty() { Ok(value) } else { Err(Damaged::Malformed("bytes after the end of the msgpack")) }
 }
 
-fn read_value(tokens: &mut Tokens, room: usize) -> Result<Value, Damaged> {
+fn read_value(tokens: &mut Tokens, depth_left: usize) -> Result<Value, Damaged> {
     Ok(match tokens.read()? {
-        token @ (Token::List(_) | Token::Map(_)) if room == 0 => json_text(token, tokens, false)?.into(),
+        token @ (Token::List(_) | Token::Map(_)) if depth_left == 0 => json_text(token, tokens, false)?.into(),
         Token::List(length) => {
             let mut items = Vec::with_capacity(length.min(MAX_RESERVED));
             for _ in 0..length {
-                items.push(read_value(tokens, room - 1)?);
+                items.push(read_value(tokens, depth_left - 1)?);
             }
             Value::Array(items)
         }
         Token::Map(length) => {
             let mut fields = Map::with_capacity(length.min(MAX_RESERVED));
             for _ in 0..length {
-                fields.insert(read_key(tokens)?, read_value(tokens, room - 1)?);
+                fields.insert(read_key(tokens)?, read_value(tokens, depth_left - 1)?);
             }
             Value::Object(fields)
         }
         token => match scalar(token) {
-            bytes @ Value::Object(_) if room == 0 => bytes.to_string().into(),
+            bytes @ Value::Object(_) if depth_left == 0 => bytes.to_string().into(),
             value => value,
         },
     })
@@ -157,7 +158,7 @@ fn write_value(out: &mut ByteBuf, value: &Value) -> Option<()> {
             (_, Some(signed)) => encode::write_sint(out, signed).ok().map(drop),
             _ => encode::write_f64(out, number.as_f64()?).ok(),
         },
-        Value::String(text) => encode::write_str(out, text).ok(),
+        Value::String(text) => encode::write_str(out, big_integers::unmarked(text)).ok(),
         Value::Array(items) => {
             encode::write_array_len(out, items.len() as u32).ok()?;
             items.iter().try_for_each(|item| write_value(out, item))

@@ -23,7 +23,7 @@ pub(super) enum Token<'a> {
     Map(usize),
 }
 
-/// A token, less the bytes that follow its header.
+/// A token's header, without the bytes that follow it.
 enum Header {
     Whole(Token<'static>),
     Bytes(usize),

@@ -1,29 +1,43 @@
-// The frame around the views, and which view a URL shows.
+// Which view a URL shows.
 
-import { Problem, endSession, request, session } from "./lib/api.js";
+import { applyTheme, drawSidebar, firstView, sidebar } from "./frame.js";
+import { Problem, endSession, refreshSession, session } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { ago } from "./lib/format.js";
 import { icon } from "./lib/icons.js";
 import { button, empty, failure, heading, linkButton, row } from "./lib/parts.js";
-import { followLink, reload } from "./lib/router.js";
+import { entryKey, followLink, here, reload } from "./lib/router.js";
+import { finishSignOn } from "./lib/sign-on.js";
+import { KEYS, USERS, accountView, accountsView } from "./views/accounts.js";
+import { actionEditor, actionView, actionsView } from "./views/actions.js";
+import { auditView } from "./views/audit.js";
+import { approvalsView } from "./views/approvals.js";
 import { eventsView } from "./views/events.js";
+import { fleetView } from "./views/fleet.js";
 import { jobView } from "./views/job.js";
 import { jobsView } from "./views/jobs.js";
 import { keysView } from "./views/keys.js";
 import { loginView } from "./views/login.js";
+import { mastersView } from "./views/masters.js";
+import { meView } from "./views/me.js";
 import { minionView } from "./views/minion.js";
 import { minionsView } from "./views/minions.js";
 import { newStackView } from "./views/new-stack.js";
+import { rulesView } from "./views/rules.js";
 import { runView } from "./views/run.js";
 import { stackView } from "./views/stack.js";
 import { stacksView } from "./views/stacks.js";
+import { webhookEditor, webhookView, webhooksView } from "./views/webhooks.js";
 
 /** @type {Map<string, import("./lib/router.js").View>} */
 const VIEWS = new Map(
   Object.entries({
+    fleet: fleetView,
     run: runView,
     jobs: jobsView,
     "jobs/": jobView,
+    approvals: approvalsView,
+    masters: mastersView,
     minions: minionsView,
     "minions/": minionView,
     keys: keysView,
@@ -31,70 +45,34 @@ const VIEWS = new Map(
     stacks: stacksView,
     "stacks/": stackView,
     "new-stack": newStackView,
+    rules: rulesView,
+    actions: actionsView,
+    "actions/": actionView,
+    "new-action": actionEditor,
+    webhooks: webhooksView,
+    "webhooks/": webhookView,
+    "new-webhook": webhookEditor,
+    users: accountsView(USERS),
+    "users/": accountView(USERS),
+    "new-user": accountView(USERS),
+    "api-keys": accountsView(KEYS),
+    "api-keys/": accountView(KEYS),
+    "new-api-key": accountView(KEYS),
+    audit: auditView,
+    me: meView,
   }),
 );
 
-const MENU = /** @type {const} */ ([
-  ["run", "Run"],
-  ["jobs", "Jobs"],
-  ["minions", "Minions"],
-  ["keys", "Keys"],
-  ["events", "Events"],
-  ["stacks", "Stacks"],
-]);
-
-const sidebar = h("header", { class: "sidebar" });
+/** @type {Map<string, number>} How far each entry of the browser's history was scrolled. */
+const scrolled = new Map();
 const main = h("main");
 let visit = new AbortController();
-let shownPath = "";
+let [shownPath, shownEntry] = ["", ""];
 
-const lostView = () => [
+const notFoundView = () => [
   heading("Not found"),
-  empty("There is no such page", "The address may be mistyped.", linkButton("See the jobs", "/ui/jobs")),
+  empty("There is no such page", "The address may be mistyped.", linkButton("Go to the start", "/ui")),
 ];
-
-/** Goes from the system's theme to the other one, and back. */
-function switchTheme() {
-  const other = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
-  if (localStorage.getItem("theme") === other) localStorage.removeItem("theme");
-  else localStorage.setItem("theme", other);
-  applyTheme();
-}
-
-function applyTheme() {
-  document.documentElement.style.colorScheme = localStorage.getItem("theme") ?? "";
-}
-
-async function logOut() {
-  // An API key cannot be revoked this way, and is only forgotten.
-  const isUnreached = await request("POST", "/v1/logout").catch((error) => error.isPassing);
-  endSession(isUnreached ? "You are logged out here, but saltgate could not revoke the token." : undefined);
-}
-
-/**
- * @param {import("./lib/api.js").Session} holder
- * @param {string} current
- */
-function drawSidebar({ user, eauth }, current) {
-  const links = MENU.map(([name, label]) =>
-    h("a", { href: `/ui/${name}`, "aria-current": name === current && "page" }, icon(name), label),
-  );
-  const label = (/** @type {string} */ text) => h("span", { class: "label" }, text);
-  fill(
-    sidebar,
-    h("button", { class: "skip button", onclick: focusHeading }, "Skip to the content"),
-    h("a", { class: "brand", href: "/ui" }, h("img", { src: "/ui/assets/icon.svg", alt: "" }), "saltgate"),
-    h("nav", { "aria-label": "Views" }, links),
-    h(
-      "div",
-      { class: "account" },
-      h("a", { href: "/docs" }, icon("book"), label("API reference")),
-      h("button", { onclick: switchTheme }, icon("theme"), label("Light or dark")),
-      h("button", { onclick: logOut }, icon("logout"), label("Log out")),
-      h("p", {}, h("strong", {}, user), " ", h("span", { class: "muted" }, eauth)),
-    ),
-  );
-}
 
 function focusHeading() {
   /** @type {HTMLElement | null} */ (main.querySelector("[autofocus]") ?? main.querySelector("h1"))?.focus();
@@ -104,22 +82,24 @@ function focusHeading() {
 function errorView(error) {
   const status = error instanceof Problem ? error.status : 0;
   const title = status === 404 ? "Not found" : status === 403 ? "Not allowed" : "This could not be shown";
-  const reset = location.search && linkButton("Reset the filters", location.pathname);
+  const reset = location.search && linkButton("Reset the filters", here());
   return [heading(title), failure(error), row(button("Try again", reload), reset)];
 }
 
 async function show() {
   visit.abort();
   const { signal } = (visit = new AbortController());
-  const [name = "jobs", id = "", ...rest] = location.pathname.split("/").filter(Boolean).slice(1);
-  const holder = session();
-  // The login takes the place of any view, so the URL stays and leads back there.
-  const view = holder ? (!rest.length && VIEWS.get(id ? `${name}/` : name)) || lostView : loginView;
-  const isSameView = Boolean(holder) && shownPath === location.pathname;
+  if (shownEntry) scrolled.set(shownEntry, scrollY);
+  shownEntry = "";
+  const [name = firstView(), id = "", ...rest] = here().split("/").filter(Boolean).slice(1);
+  const login = session();
+  // The login page keeps the URL, so the user is back at the same view after logging in.
+  const view = login ? (!rest.length && VIEWS.get(id ? `${name}/` : name)) || notFoundView : loginView;
+  const isSameView = Boolean(login) && shownPath === location.pathname;
   const focusedField = isSameView && document.activeElement?.id;
-  shownPath = holder ? location.pathname : "";
-  sidebar.hidden = !holder;
-  if (holder) drawSidebar(holder, name === "new-stack" ? "stacks" : name);
+  shownPath = login ? location.pathname : "";
+  sidebar.hidden = !login;
+  if (login) drawSidebar(login, name.replace(/^new-(.*)/, "$1s"), focusHeading);
   if (!isSameView) fill(main, h("p", { class: "loading muted", role: "status" }, icon("busy"), "Loading…"));
 
   main.ariaBusy = "true";
@@ -135,7 +115,16 @@ async function show() {
   const field = focusedField && document.getElementById(focusedField);
   if (field) field.focus();
   else focusHeading();
-  scrollTo(0, 0);
+  shownEntry = login ? entryKey() : "";
+  scrollTo(0, scrolled.get(shownEntry) ?? 0);
+}
+
+/**
+ * The browser cannot point at a wrong field that is folded away, and the button would seem dead.
+ * @param {Event} event
+ */
+function unfold({ target }) {
+  if (target instanceof Element) target.closest("details")?.setAttribute("open", "");
 }
 
 function refreshTimes() {
@@ -145,6 +134,9 @@ function refreshTimes() {
 applyTheme();
 document.body.append(sidebar, main);
 addEventListener("click", followLink);
-addEventListener("popstate", show);
+addEventListener("invalid", unfold, true);
+history.scrollRestoration = "manual";
 setInterval(refreshTimes, 30_000);
+await finishSignOn().then(refreshSession, (error) => endSession(error.message));
+addEventListener("popstate", show);
 show();

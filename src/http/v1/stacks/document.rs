@@ -7,17 +7,19 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::{
     PartialSchema, ToSchema,
-    openapi::{ObjectBuilder, RefOr, Schema, Type, schema::AdditionalProperties},
+    openapi::{ObjectBuilder, OneOfBuilder, RefOr, Schema, Type, schema::AdditionalProperties},
 };
 
 use crate::{
-    model::{Jid, Map, Timestamp},
-    stacks::{Stack, Status, Summary},
+    model::{Jid, Map, MasterName, Timestamp},
+    stacks::{Stack, Status, Summary, Waiting},
 };
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = StackOverview)]
 pub struct Overview {
+    /// Opaque. A later stack of the same name has another.
+    id: String,
     name: String,
     status: Status,
     /// Why it has failed.
@@ -27,6 +29,9 @@ pub struct Overview {
     /// Its owner, as whom its calls run.
     user: String,
     eauth: String,
+    /// Where its steps run, unless they name a master. `null` where that was not recorded.
+    #[schema(required)]
+    master: Option<MasterName>,
     created_at: Timestamp,
     updated_at: Timestamp,
     /// With the defaults filled in, and the hidden ones masked.
@@ -38,9 +43,23 @@ pub struct Overview {
 }
 
 impl From<Summary> for Overview {
-    fn from(Summary { name, owner, parameters, created_at, updated_at, head, .. }: Summary) -> Self {
+    fn from(summary: Summary) -> Self {
+        let id = summary.id();
+        let Summary { name, owner, master, parameters, created_at, updated_at, head, .. } = summary;
         let (status, reason, outputs) = (head.status, head.reason, head.outputs);
-        Self { name, status, reason, user: owner.name, eauth: owner.eauth, created_at, updated_at, parameters, outputs }
+        Self {
+            id,
+            name,
+            status,
+            reason,
+            user: owner.name,
+            eauth: owner.eauth,
+            master,
+            created_at,
+            updated_at,
+            parameters,
+            outputs,
+        }
     }
 }
 
@@ -52,6 +71,10 @@ pub struct StackDocument {
     /// In the template's order.
     #[schema(value_type = BTreeMap<String, ResourceDocument>)]
     resources: IndexMap<String, ResourceDocument>,
+    /// With the hidden values masked. Only a look-up has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = BTreeMap<String, Value>, required = false)]
+    pub template: Option<Value>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -62,22 +85,30 @@ struct ResourceDocument {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     reason: Option<String>,
-    /// The job of its latest create or delete.
+    /// The job of its latest create, update or delete.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     jid: Option<Jid>,
     /// With those that `get_attr` adds.
     depends_on: Vec<String>,
+    /// Whether a step of it has ever begun. One that has not is `CREATE_FAILED` once another has failed.
+    begun: bool,
+    /// While its step is a `wait_for`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    waiting: Option<Waiting>,
 }
 
 impl From<Stack> for StackDocument {
     fn from(Stack { summary, lifecycle }: Stack) -> Self {
-        let resources = lifecycle.graph.nodes.iter().zip(lifecycle.resources()).map(|(node, resource)| {
+        let all = lifecycle.graph.nodes.iter().zip(lifecycle.resources()).enumerate();
+        let resources = all.filter(|(index, _)| lifecycle.has(*index)).map(|(_, (node, resource))| {
             let depends_on = lifecycle.graph.names(&node.depends_on).map(str::to_owned).collect();
             let (status, reason, jid) = (resource.status, resource.reason.clone(), resource.jid.clone());
-            (node.name.clone(), ResourceDocument { status, reason, jid, depends_on })
+            let (begun, waiting) = (resource.round > 0, resource.waiting.clone());
+            (node.name.clone(), ResourceDocument { status, reason, jid, depends_on, begun, waiting })
         });
-        Self { overview: summary.into(), resources: resources.collect() }
+        Self { overview: summary.into(), resources: resources.collect(), template: None }
     }
 }
 
@@ -108,8 +139,14 @@ impl PartialSchema for StackRequest {
             |kind: Type, description: &str| ObjectBuilder::new().schema_type(kind).description(Some(description));
         let template = field(Type::Object, "The page on stacks in the manual has its grammar.")
             .property("description", field(Type::String, "For its readers."))
-            .property("parameters", field(Type::Object, "By name: `type`, `default`, `allowed_values`, `hidden`."))
-            .property("resources", field(Type::Object, "By name: `create`, `delete`, `depends_on`, `timeout`."))
+            .property(
+                "parameters",
+                field(Type::Object, "By name: `type`, `default`, `allowed_values`, `pattern`, `min`, `max`, `hidden`."),
+            )
+            .property(
+                "resources",
+                field(Type::Object, "By name: `create`, `update`, `delete`, `depends_on`, `timeout`."),
+            )
             .property("outputs", field(Type::Object, "By name: a value, which may use `get_attr`."))
             .property("rollback", field(Type::Boolean, "As the request's own."))
             .required("resources");
@@ -118,7 +155,10 @@ impl PartialSchema for StackRequest {
                 "name",
                 field(Type::String, "A create needs it.").pattern(Some("^[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}$")),
             )
-            .property("template", template)
+            .property(
+                "template",
+                OneOfBuilder::new().item(template).item(field(Type::String, "The text of a template's file.")),
+            )
             .property("parameters", field(Type::Object, "Values for the template's parameters."))
             .property("rollback", field(Type::Boolean, "Delete what was made if the create fails."))
             .required("template")
@@ -132,16 +172,14 @@ impl PartialSchema for StackRequest {
 }
 
 fn example_with(key: &str, value: Value) -> Value {
-    json!({"name": "shop", "status": "CREATE_COMPLETE", "user": "admin", "eauth": "local",
+    json!({"id": "00065b6f2a1c9d40", "name": "shop", "status": "CREATE_COMPLETE", "user": "admin", "eauth": "local", "master": "east",
         "created_at": "2026-12-25T04:08:56.120000Z", "updated_at": "2026-12-25T04:08:56.310000Z",
         "parameters": {"greeting": "hi"}, "outputs": {"said": {"web1": "hi"}}, key: value})
 }
 
 fn example() -> Value {
-    example_with(
-        "resources",
-        json!({"note": {"status": "CREATE_COMPLETE", "jid": "20261225040856123456", "depends_on": []}}),
-    )
+    let note = json!({"status": "CREATE_COMPLETE", "jid": "20261225040856123456", "depends_on": [], "begun": true});
+    example_with("resources", json!({"note": note}))
 }
 
 pub fn summary_example() -> Value {

@@ -1,4 +1,4 @@
-//! Creating, following and deleting stacks.
+//! Creating, updating, following and deleting stacks.
 
 mod document;
 
@@ -11,6 +11,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
@@ -18,19 +19,19 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use self::document::{StackDocument, StackRequest, SummaryDocument};
 use super::{
     events::{EventDocument, EventPage},
-    fields::{Limit, Seconds},
+    fields::{Limit, PageQuery, Seconds},
 };
 use crate::{
     auth::Principal,
-    bus::Published,
+    events::Published,
     http::{
         Api,
         body::{Path, Query, Text},
-        problem::{Fault, Problem},
+        problem::Problem,
         sse,
     },
-    model::{EventId, Timestamp},
-    stacks::{Request, Stack, StackError, Summary},
+    model::{EventId, Timestamp, yaml},
+    stacks::{Plan, Request, Stack, StackError, Summary},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -41,7 +42,8 @@ pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(create_stack, list_stacks))
         .routes(routes!(validate_stack))
-        .routes(routes!(get_stack, delete_stack))
+        .routes(routes!(get_stack, update_stack, delete_stack))
+        .routes(routes!(take_over_stack))
         .routes(routes!(retry_stack))
         .routes(routes!(stack_events))
 }
@@ -50,16 +52,13 @@ impl From<StackError> for Problem {
     fn from(error: StackError) -> Self {
         match error {
             StackError::Unreadable(_) => Self::malformed(error),
-            StackError::Invalid(ref faults) => {
-                let faults =
-                    faults.iter().map(|fault| Fault { path: fault.path.clone(), detail: fault.detail.clone() });
-                Self::invalid(&error).with_errors(faults.collect())
-            }
+            StackError::Invalid(faults) => Self::of_faults(&faults),
             StackError::NotFound(_) => Self::not_found(error),
             StackError::Conflict(_) => Self::new(StatusCode::CONFLICT, "conflict", error),
             StackError::Forbidden(_) => Self::forbidden(error),
             StackError::Auth(error) => error.into(),
             StackError::Db(error) => error.into(),
+            StackError::Job(error) => error.into(),
         }
     }
 }
@@ -68,11 +67,25 @@ impl FromRequest<Api> for Request {
     type Rejection = Problem;
 
     async fn from_request(request: axum::extract::Request, api: &Api) -> Result<Self, Problem> {
-        Text::from_request(request, api).await?.parse_with(|body| Ok(Self::parse(&body.text, body.is_json())?)).await
+        let parse = |body: &Text| {
+            let measure =
+                |file: &str| yaml::measure(file).map_err(|error| format!("template is not valid YAML: {error}"));
+            let check_size = |file: &str| body.check_size(measure(file)?).map_err(|problem| problem.detail);
+            Ok(Self::parse(&body.text, body.is_json(), check_size)?)
+        };
+        Text::from_request(request, api).await?.parse_off_runtime(parse).await
     }
 }
 
-/// The stack of the path's name, if the caller may see it.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct IdQuery {
+    /// The stack's `id`. If another stack has taken the name since, the answer is 409 and nothing is done.
+    #[param(nullable = false)]
+    id: Option<String>,
+}
+
+/// The stack of the path's name and the query's `id`, if the caller may see it.
 struct VisibleStack(Summary);
 
 impl FromRequestParts<Api> for VisibleStack {
@@ -81,7 +94,8 @@ impl FromRequestParts<Api> for VisibleStack {
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
         let viewer = Principal::from_request_parts(parts, api).await?;
         let Path(name) = Path::<String>::from_request_parts(parts, api).await?;
-        Ok(Self(api.stacks.find(&viewer, &name).await?))
+        let Query(IdQuery { id }) = Query::from_request_parts(parts, api).await?;
+        Ok(Self(api.stacks.find(&viewer, &name, id.as_deref()).await?))
     }
 }
 
@@ -107,6 +121,10 @@ async fn create_stack(State(api): State<Api>, owner: Principal, request: Request
 struct StackOrder {
     /// The resources of each list can run side by side, once those of the lists before it are complete.
     order: Vec<Vec<String>>,
+    /// A stack has this name, so it can be updated, and not created.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    name_in_use: bool,
 }
 
 /// Check a stack, and run nothing
@@ -118,19 +136,23 @@ async fn validate_stack(
     owner: Principal,
     request: Request,
 ) -> Result<Json<StackOrder>, Problem> {
-    Ok(Json(StackOrder { order: api.stacks.validate(&owner, request).await? }))
+    let name = request.name.clone().unwrap_or_default();
+    let order = api.stacks.validate(&owner, request).await?;
+    Ok(Json(StackOrder { order, name_in_use: api.stacks.is_in_use(&name).await? }))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct PageQuery {
+struct StacksQuery {
     #[serde(default)]
     #[param(inline, required = false)]
     limit: Limit,
     /// The `next` of the page before.
     #[param(value_type = Option<String>)]
     cursor: Option<EventId>,
+    /// Only this master's stacks.
+    master: Option<crate::model::MasterName>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -142,16 +164,16 @@ struct StackPage {
 }
 
 /// List stacks, newest first
-#[utoipa::path(get, path = "/v1/stacks", tag = "stacks", params(PageQuery), responses(
+#[utoipa::path(get, path = "/v1/stacks", tag = "stacks", params(StacksQuery), responses(
     (status = 200, description = "A page of the stacks that you may see, but for those that are deleted.", body = StackPage,
         example = json!({"items": [document::summary_example()], "next": null}))))]
 async fn list_stacks(
     State(api): State<Api>,
     viewer: Principal,
-    Query(query): Query<PageQuery>,
+    Query(query): Query<StacksQuery>,
 ) -> Result<Json<StackPage>, Problem> {
     let before: Option<Timestamp> = query.cursor.map(|cursor| cursor.time);
-    let mut stacks = api.stacks.list(&viewer, before, query.limit.to_fetch()).await?;
+    let mut stacks = api.stacks.list(&viewer, query.master.as_ref(), before, query.limit.to_fetch()).await?;
     let next = query.limit.cut(&mut stacks, |last| EventId::before(last.created_at));
     Ok(Json(StackPage { items: stacks.into_iter().map(SummaryDocument::from).collect(), next }))
 }
@@ -160,50 +182,126 @@ async fn list_stacks(
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct StackQuery {
-    /// Wait this many seconds at most for the end of a create or a delete.
+    /// Wait this many seconds at most for the end of a create, an update or a delete.
     wait: Option<Seconds>,
+    /// [`VisibleStack`] reads it.
+    #[serde(rename = "id")]
+    #[param(ignore)]
+    _id: Option<String>,
 }
 
 /// Look up a stack
 ///
 /// A deleted one can be read for 30 days, or until its name is used again.
-#[utoipa::path(get, path = "/v1/stacks/{name}", tag = "stacks", params(("name" = String, Path, example = "shop"), StackQuery),
-    responses((status = 200, description = "The stack, in progress or not.", body = StackDocument)))]
+#[utoipa::path(get, path = "/v1/stacks/{name}", tag = "stacks", params(("name" = String, Path, example = "shop"), StackQuery, IdQuery),
+    responses((status = 200, description = "The stack, in progress or not.", body = StackDocument), (status = 409)))]
 async fn get_stack(
     State(api): State<Api>,
     viewer: Principal,
     Query(query): Query<StackQuery>,
     VisibleStack(stack): VisibleStack,
 ) -> Result<Json<StackDocument>, Problem> {
-    if let Some(Seconds(patience)) = query.wait {
-        let _seat = api.take_seat(&viewer)?;
+    if let Some(Seconds(limit)) = query.wait {
+        let _permit = api.stream_permit(&viewer)?;
         tokio::select! {
-            _ = tokio::time::timeout(patience, api.stacks.wait_for_rest(&viewer, &stack)) => {}
+            _ = tokio::time::timeout(limit, api.stacks.wait_for_end(&viewer, &stack)) => {}
             () = api.shutdown.draining.cancelled() => {}
             () = viewer.ended() => return Err(Problem::unauthorized("token_expired", "the token ended while this request waited")),
         }
     }
-    Ok(Json(api.stacks.read(stack).await?.into()))
+    let stack = api.stacks.read(stack).await?;
+    let template = api.stacks.shown_template(&stack.summary).await?;
+    let mut document = StackDocument::from(stack);
+    document.template = template;
+    Ok(Json(document))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct UpdateQuery {
+    /// Tell what it would do, and run nothing.
+    #[param(nullable = false)]
+    preview: Option<bool>,
+    /// [`VisibleStack`] reads it.
+    #[serde(rename = "id")]
+    #[param(ignore)]
+    _id: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(examples(json!({"changes": {"dir": "keep", "note": "update", "link": "unknown", "old": "delete"}})))]
+struct StackPreview {
+    /// By resource.
+    #[schema(value_type = BTreeMap<String, Plan>)]
+    changes: IndexMap<String, Plan>,
+}
+
+/// Update a stack
+///
+/// In the background. What has not changed runs nothing. Only the stack's owner may, and not while it is in progress.
+#[utoipa::path(put, path = "/v1/stacks/{name}", tag = "stacks", params(("name" = String, Path, example = "shop"), UpdateQuery, IdQuery),
+    request_body(content((StackRequest = "application/json"), (StackRequest = "application/yaml"))),
+    responses(
+        (status = 200, description = "With `preview`: what it would do.", body = StackPreview),
+        (status = 202, description = "The stack as its update starts.", body = StackDocument), (status = 409)))]
+async fn update_stack(
+    State(api): State<Api>,
+    caller: Principal,
+    Query(query): Query<UpdateQuery>,
+    VisibleStack(stack): VisibleStack,
+    request: Request,
+) -> Result<Response, Problem> {
+    if query.preview == Some(true) {
+        let changes = api.stacks.preview(&caller, stack, request).await?.into_iter().collect();
+        return Ok(Json(StackPreview { changes }).into_response());
+    }
+    Ok(accepted(api.stacks.update(&caller, stack, request).await?))
+}
+
+/// Become a stack's owner
+///
+/// It takes the right `admin`. The stack's calls then run as you.
+#[utoipa::path(post, path = "/v1/stacks/{name}/take-over", tag = "stacks", params(("name" = String, Path, example = "shop"), IdQuery),
+    responses((status = 200, description = "The stack, which is now yours.", body = StackDocument), (status = 409)))]
+async fn take_over_stack(
+    State(api): State<Api>,
+    admin: Principal,
+    VisibleStack(stack): VisibleStack,
+) -> Result<Json<StackDocument>, Problem> {
+    Ok(Json(api.stacks.take_over(&admin, stack).await?.into()))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DeleteQuery {
+    /// Run no delete, and leave the resources as they are. It takes the right `admin`.
+    #[param(nullable = false)]
+    force: Option<bool>,
 }
 
 /// Delete a stack
 ///
-/// In the background, in reverse order. A create that is in progress is stopped first. For someone else's stack you
+/// In the background, in reverse order. A create or an update that is in progress is stopped first. For someone else's stack you
 /// need the right to make all of its calls.
-#[utoipa::path(delete, path = "/v1/stacks/{name}", tag = "stacks", params(("name" = String, Path, example = "shop")),
-    responses((status = 202, description = "The stack as its delete starts.", body = StackDocument)))]
+#[utoipa::path(delete, path = "/v1/stacks/{name}", tag = "stacks", params(("name" = String, Path, example = "shop"), DeleteQuery, IdQuery),
+    responses((status = 202, description = "The stack as its delete starts.", body = StackDocument), (status = 409)))]
 async fn delete_stack(
     State(api): State<Api>,
     caller: Principal,
+    Query(query): Query<DeleteQuery>,
     VisibleStack(stack): VisibleStack,
 ) -> Result<Response, Problem> {
-    Ok(accepted(api.stacks.delete(&caller, stack).await?))
+    Ok(accepted(match query.force {
+        Some(true) => api.stacks.abandon(&caller, stack).await?,
+        _ => api.stacks.delete(&caller, stack).await?,
+    }))
 }
 
 /// Go on from what failed
 ///
 /// What is complete is left alone. For someone else's stack you need the right to make all of its calls.
-#[utoipa::path(post, path = "/v1/stacks/{name}/retry", tag = "stacks", params(("name" = String, Path, example = "shop")),
+#[utoipa::path(post, path = "/v1/stacks/{name}/retry", tag = "stacks", params(("name" = String, Path, example = "shop"), IdQuery),
     responses((status = 202, description = "The stack as it starts again.", body = StackDocument), (status = 409)))]
 async fn retry_stack(
     State(api): State<Api>,
@@ -236,9 +334,9 @@ async fn stack_events(
 }
 
 fn stream(api: Api, viewer: &Principal, stack: Summary, after: Option<EventId>) -> Result<Response, Problem> {
-    let (seat, mut follower) = (api.take_seat(viewer)?, api.stacks.follow(viewer, stack, after));
+    let (permit, mut follower) = (api.stream_permit(viewer)?, api.stacks.follow(viewer, stack, after));
     Ok(sse::respond(async_stream::stream! {
-        let mut over = pin!(api.shutdown.draining.run_until_cancelled(seat.viewer.ended()));
+        let mut over = pin!(api.shutdown.draining.run_until_cancelled(permit.viewer.ended()));
         yield Bytes::from_static(sse::GREETING.as_bytes());
         loop {
             let next = tokio::select! {

@@ -1,17 +1,23 @@
 // The client of /v1, and the session that it acts in.
 
-import { reload } from "./router.js";
+import { h } from "./dom.js";
+import { forgetDrafts } from "./drafts.js";
+import { parseJson, writeJson } from "./json.js";
+import { reload, withPrefix } from "./router.js";
 
-/** @typedef {{ token: string, user: string, eauth: string }} Session */
+/** @typedef {{ token: string, user: string, eauth: string, perms?: unknown[], rights?: string[], may_call?: boolean }} Session */
 /** @typedef {"pending" | "succeeded" | "failed" | "no_response" | "cancelled"} ResultStatus */
-/** @typedef {{ status: ResultStatus, return?: unknown, retcode?: number }} Result */
+/** @typedef {{ status: ResultStatus, return?: unknown, retcode?: number, reason?: string, decided_by?: string, progress?: { done: number, total: number } }} Result */
 /** @typedef {Record<ResultStatus | "total", number>} Counts */
 
 /**
  * @typedef {object} JobSummary
  * @property {string} jid
  * @property {string} client
+ * @property {boolean} [ssh]
  * @property {string} origin
+ * @property {string | string[] | null} master
+ * @property {Record<string, { status: string, reason?: string, jid?: string }>} [masters]
  * @property {string | null} user
  * @property {string | string[]} fun
  * @property {unknown[]} arg
@@ -20,6 +26,17 @@ import { reload } from "./router.js";
  * @property {string | null} tgt_type
  * @property {Record<string, unknown>} metadata
  * @property {string} status
+ * @property {string} [reason]
+ * @property {string} [parent]
+ * @property {string} [purpose]
+ * @property {string} [action]
+ * @property {string} [retry_of]
+ * @property {boolean} [rollout]
+ * @property {string} [phase]
+ * @property {object} [check]
+ * @property {{ needed: number, rule: string }} [approvals]
+ * @property {{ step: string, at: string, by?: { eauth: string, name: string }, comment?: string }[]} [steps]
+ * @property {string[]} [children]
  * @property {string} started_at
  * @property {string | null} ended_at
  * @property {Counts} counts
@@ -27,10 +44,28 @@ import { reload } from "./router.js";
 
 /** @typedef {JobSummary & { results: Record<string, Result> }} Job */
 /** @typedef {{ jid: string, status: ResultStatus, ended_at: string }} LastJob */
-/** @typedef {{ id: string, accepted: boolean, last_seen: string | null, last_jobs: Record<string, LastJob> }} Minion */
-/** @typedef {{ status: string, reason?: string, jid?: string, depends_on: string[] }} Resource */
-/** @typedef {{ name: string, status: string, reason?: string, user: string, created_at: string, updated_at: string }} StackSummary */
-/** @typedef {StackSummary & { resources: Record<string, Resource>, parameters: unknown, outputs: unknown }} Stack */
+/** @typedef {{ status: string, sls: string, id: string }} StateFault */
+/** @typedef {{ jid: string, ended_at: string, test: boolean, changed: number, failed: number, error?: string, states?: StateFault[] }} StateRun */
+
+/**
+ * @typedef {object} Minion
+ * @property {string} id
+ * @property {string} master
+ * @property {boolean} accepted
+ * @property {string | null} last_seen
+ * @property {string | null} last_heard
+ * @property {string} presence
+ * @property {string | null} presence_since
+ * @property {string} health
+ * @property {StateRun | null} last_state_run
+ * @property {Record<string, unknown> | null} grains
+ * @property {boolean} [grains_cut]
+ * @property {Record<string, LastJob>} last_jobs
+ */
+
+/** @typedef {{ status: string, reason?: string, jid?: string, depends_on: string[], begun: boolean, waiting?: { tag: string, deadline: string } }} Resource */
+/** @typedef {{ id: string, name: string, status: string, reason?: string, user: string, eauth: string, created_at: string, updated_at: string }} StackSummary */
+/** @typedef {StackSummary & { resources: Record<string, Resource>, parameters: object, outputs: unknown, template?: { parameters?: Record<string, { default?: unknown }> } }} Stack */
 
 /**
  * @template T
@@ -39,20 +74,21 @@ import { reload } from "./router.js";
 
 /** @typedef {{ signal?: AbortSignal, headers?: Record<string, string>, body?: object | string }} Options */
 
-/** A refusal by the gateway, or with status 0 the lack of an answer. */
+/** An error reply of the gateway. Status 0 means that no reply came. */
 export class Problem extends Error {
   /**
    * @param {number} status
-   * @param {{ detail: string, errors?: { path: string, detail: string }[] }} body
+   * @param {{ detail: string, code?: string, errors?: { path: string, detail: string }[] }} body
    */
-  constructor(status, { detail, errors = [] }) {
+  constructor(status, { detail, code, errors = [] }) {
     super(detail);
+    this.code = code;
     this.status = status;
     this.errors = errors;
   }
 
-  /** Whether the same request may do better later. */
-  get isPassing() {
+  /** Whether the same request may succeed later. */
+  get isTransient() {
     return this.status === 0 || this.status === 429 || this.status >= 500;
   }
 }
@@ -61,31 +97,36 @@ export class Problem extends Error {
 export const session = () => JSON.parse(sessionStorage.getItem("session") ?? "null");
 
 /** @param {Session} given */
-export function beginSession({ token, user, eauth }) {
+export function beginSession({ token, user, eauth, perms, rights, may_call }) {
+  const whose = JSON.stringify([eauth, user]);
+  if (sessionStorage.getItem("whose") !== whose) forgetDrafts();
   sessionStorage.clear();
-  sessionStorage.setItem("session", JSON.stringify({ token, user, eauth }));
-  reload();
+  sessionStorage.setItem("whose", whose);
+  sessionStorage.setItem("session", JSON.stringify({ token, user, eauth, perms, rights, may_call }));
 }
 
-/** @param {string} [reason] What the login page tells the user. */
-export function endSession(reason) {
-  sessionStorage.clear();
-  if (reason) sessionStorage.setItem("ended", reason);
-  reload();
+/** The user's rights may have changed since they logged in. If they cannot be read, the view will say why. */
+export async function refreshSession() {
+  const known = session();
+  const now = known && (await get("/v1/me").catch(() => null));
+  if (now) sessionStorage.setItem("session", JSON.stringify({ ...known, ...now }));
 }
 
 /**
- * Keeps the digits of an integer that a double would round, such as a jid or an inode, where the browser can.
- * @param {string} text
+ * @param {string} [reason] What the login page tells the user.
+ * @param {boolean} isLogout What they have typed is then forgotten.
  */
-export function parseJson(text) {
-  const { rawJSON } = /** @type {{ rawJSON?: (text: string) => unknown }} */ (JSON);
-  if (!rawJSON || !/[:,[]\s*-?\d{16}/.test(text)) return JSON.parse(text);
-  /** @type {(key: string, value: unknown, context?: { source: string }) => unknown} */
-  const keepDigits = (_, value, context) =>
-    context && Number.isInteger(value) && !Number.isSafeInteger(value) ? rawJSON(context.source) : value;
-  return JSON.parse(text, keepDigits);
+export function endSession(reason, isLogout = false) {
+  const whose = sessionStorage.getItem("whose");
+  sessionStorage.clear();
+  if (reason) sessionStorage.setItem("ended", reason);
+  if (whose && !isLogout) sessionStorage.setItem("whose", whose);
+  reload();
+  if (isLogout) forgetDrafts();
 }
+
+/** Why the session has ended, unless the user logged out. */
+export const endOfSession = () => sessionStorage.getItem("ended");
 
 /** @returns {never} */
 function unreachable() {
@@ -100,11 +141,11 @@ function unreachable() {
  */
 export async function send(method, url, { signal, headers, body } = {}) {
   const token = session()?.token;
-  const response = await fetch(url, {
+  const response = await fetch(withPrefix(url), {
     method,
     signal,
     cache: "no-store",
-    body: typeof body === "object" ? JSON.stringify(body) : body,
+    body: typeof body === "object" ? writeJson(body) : body,
     headers: {
       ...(token && { Authorization: `Bearer ${token}` }),
       ...(body && { "Content-Type": "application/json" }),
@@ -121,7 +162,7 @@ export async function send(method, url, { signal, headers, body } = {}) {
  * @param {string} method
  * @param {string} url
  * @param {Options} [options]
- * @returns {Promise<any>} The shape is the route's, and the caller names it.
+ * @returns {Promise<any>} The caller declares the type, which depends on the route.
  */
 export const request = async (method, url, options) =>
   parseJson((await (await send(method, url, options)).text().catch(unreachable)) || "null");
@@ -131,6 +172,44 @@ export const request = async (method, url, options) =>
  * @param {AbortSignal} [signal]
  */
 export const get = (url, signal) => request("GET", url, { signal });
+
+const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+/** Starts jobs under an Idempotency-Key, so that trying again after a lost reply runs nothing twice. */
+export class JobStarter {
+  /** The key. A draft keeps it with its form. */
+  value = newKey();
+
+  /** For when the next request is meant as another job. */
+  renew = () => void (this.value = newKey());
+
+  /**
+   * @param {string} url
+   * @param {object | string} [body]
+   */
+  async start(url, body) {
+    try {
+      const job = await request("POST", url, { body, headers: { "Idempotency-Key": this.value } });
+      this.renew();
+      return job;
+    } catch (error) {
+      // This key will never lead to a job, and the user is told that one may have run.
+      if (error instanceof Problem && error.status === 409 && error.code === "outcome_unknown") this.renew();
+      throw error;
+    }
+  }
+}
+
+/**
+ * Saves a route's CSV as a file.
+ * @param {string} url
+ * @param {string} name
+ */
+export async function download(url, name) {
+  const href = URL.createObjectURL(await (await send("GET", url, { headers: { Accept: "text/csv" } })).blob());
+  h("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
 
 /**
  * Runs a call that has one result, and gives its return.

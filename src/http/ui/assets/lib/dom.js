@@ -1,11 +1,13 @@
 // Builds elements. A string always becomes a text node, so nothing that a minion says can become markup.
 
+import { withPrefix } from "./router.js";
+
 /** @typedef {Node | string | false | null | undefined} Leaf */
 /** @typedef {Leaf | Leaf[]} Child */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: Event) => unknown)>} Attributes */
 
 /** @param {Child[]} children */
-const present = (children) => /** @type {(Node | string)[]} */ (children.flat().filter(Boolean));
+const nonEmpty = (children) => /** @type {(Node | string)[]} */ (children.flat().filter(Boolean));
 
 /**
  * @template {Element} E
@@ -16,10 +18,12 @@ const present = (children) => /** @type {(Node | string)[]} */ (children.flat().
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    else if (typeof value === "string" && (name === "href" || name === "src"))
+      element.setAttribute(name, withPrefix(value));
     else if (value === true) element.setAttribute(name, "");
     else if (value !== false && value != null) element.setAttribute(name, String(value));
   }
-  for (const child of present(children)) element.append(child);
+  for (const child of nonEmpty(children)) element.append(child);
   return element;
 }
 
@@ -40,7 +44,7 @@ export const svg = (tag, attributes = {}, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 /** @param {Element | null} control */
-const identity = (control) =>
+const focusKey = (control) =>
   control?.getAttribute("data-key") ?? control?.getAttribute("href") ?? control?.textContent;
 
 /**
@@ -49,12 +53,12 @@ const identity = (control) =>
  * @param {Child[]} children
  */
 export function fill(parent, ...children) {
-  const focused = parent.contains(document.activeElement) ? identity(document.activeElement) : null;
+  const focused = parent.contains(document.activeElement) ? focusKey(document.activeElement) : null;
   parent.replaceChildren();
   build(parent, {}, children);
   if (!focused) return;
   const controls = /** @type {NodeListOf<HTMLElement>} */ (parent.querySelectorAll("a, button, summary"));
-  [...controls].find((control) => identity(control) === focused)?.focus({ preventScroll: true });
+  [...controls].find((control) => focusKey(control) === focused)?.focus({ preventScroll: true });
 }
 
 /**
@@ -74,13 +78,13 @@ export function arrange(parent, wanted) {
  * Gives a function that runs `work` soon, once, however often it is called until then.
  * @param {() => unknown} work
  */
-export function coalesced(work) {
-  let isDue = false;
+export function throttled(work) {
+  let isScheduled = false;
   return () => {
-    if (isDue) return;
-    isDue = true;
+    if (isScheduled) return;
+    isScheduled = true;
     setTimeout(() => {
-      isDue = false;
+      isScheduled = false;
       work();
     }, 150);
   };

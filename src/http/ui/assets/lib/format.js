@@ -1,13 +1,15 @@
 // Values as text.
 
+import { isCollection, writeJson } from "./json.js";
+
 /**
  * @param {unknown} value
  * @returns {value is Record<string, unknown>}
  */
-export const isRecord = (value) => value instanceof Object && !Array.isArray(value);
+export const isRecord = (value) => isCollection(value) && !Array.isArray(value);
 
 /** @param {unknown} value */
-export const hasEntries = (value) => value instanceof Object && Object.keys(value).length > 0;
+export const hasEntries = (value) => isCollection(value) && Object.keys(value).length > 0;
 
 /** @param {number} count */
 export const number = (count) => count.toLocaleString("en");
@@ -26,9 +28,9 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /**
  * @param {string} text
- * @param {number} most
+ * @param {number} maxLength
  */
-export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+export const clip = (text, maxLength) => (text.length > maxLength ? `${text.slice(0, maxLength - 1)}…` : text);
 
 /** @param {number} milliseconds */
 export function duration(milliseconds) {
@@ -45,31 +47,45 @@ export const took = (job) => (job.ended_at ? duration(Date.parse(job.ended_at) -
 /** @param {string} time */
 export function ago(time) {
   const minutes = Math.floor((Date.now() - Date.parse(time)) / 60_000);
-  if (minutes < 1) return "just now";
-  if (minutes < 60) return `${minutes} min ago`;
-  return minutes < 48 * 60 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / (24 * 60))} days ago`;
+  const size = minutes < -1 ? -minutes : minutes;
+  if (size < 1) return Date.parse(time) > Date.now() + 5000 ? "within a minute" : "just now";
+  const hours = Math.floor(size / 60);
+  const span = size < 60 ? `${size} min` : hours < 48 ? `${hours} h` : `${Math.floor(hours / 24)} days`;
+  return minutes < 0 ? `in ${span}` : `${span} ago`;
 }
 
 /** @param {{ tgt: string | string[] | null, tgt_type: string | null }} job */
 export const target = ({ tgt, tgt_type }) => [tgt ?? []].flat().join(tgt_type === "list" ? "," : " ");
 
-/**
- * A job's arguments for the eye: a string stands as it is.
- * @param {{ arg: unknown[], kwarg: Record<string, unknown> }} job
- */
-export function argumentsOf({ arg, kwarg }) {
-  const text = (/** @type {unknown} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
-  return [...arg.map(text), ...Object.entries(kwarg).map(([name, value]) => `${name}=${text(value)}`)].join("  ");
-}
+/** The fields of a job that hold its call's options. Each is there only if the call had it. */
+const OPTIONS = [
+  "batch",
+  "subset",
+  "timeout",
+  "batch_wait",
+  "failhard",
+  "max_failures",
+  "check",
+  "deliver_within",
+  "not_before",
+  "not_after",
+  "preview",
+];
 
 /**
- * Nested data in outline, much as Salt prints it.
+ * @param {object} job
+ * @returns {Record<string, unknown>}
+ */
+export const optionsOf = (job) => Object.fromEntries(Object.entries(job).filter(([name]) => OPTIONS.includes(name)));
+
+/**
+ * Nested data as indented text, much as Salt prints it.
  * @param {unknown} value
  * @returns {string}
  */
 export function outline(value) {
   if (typeof value === "string") return value || '""';
-  if (!hasEntries(value)) return JSON.stringify(value) ?? "";
+  if (!hasEntries(value)) return value === undefined ? "" : writeJson(value);
   const indented = (/** @type {unknown} */ inner) => outline(inner).replace(/\n$/, "").replaceAll("\n", "\n  ");
   if (Array.isArray(value)) return value.map((item) => `- ${indented(item)}`).join("\n");
   const lines = Object.entries(/** @type {object} */ (value)).map(([key, inner]) => {

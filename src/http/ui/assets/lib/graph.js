@@ -1,9 +1,9 @@
-// A stack's resources as a graph: each stands to the right of all that it depends on.
+// A stack's resources as a graph: each is drawn to the right of all that it depends on.
 
 import { svg } from "./dom.js";
 import { clip } from "./format.js";
 import { icon } from "./icons.js";
-import { labelOf, toneOf } from "./parts.js";
+import { labelOf, resourceStatus, toneOf } from "./parts.js";
 import { path } from "./router.js";
 
 /** @typedef {import("./api.js").Resource} Resource */
@@ -26,11 +26,11 @@ function layOut(resources) {
     // Level with its topmost dependency, which keeps edges short and crossings few.
     const column = ready.map(([name, { depends_on }]) => {
       const levels = depends_on.map((other) => places.get(other)?.y ?? 0);
-      return { name, wish: levels.length ? Math.min(...levels) : MARGIN };
+      return { name, preferredY: levels.length ? Math.min(...levels) : MARGIN };
     });
     let y = -STEP.y;
-    for (const { name, wish } of column.sort((a, b) => a.wish - b.wish)) {
-      y = Math.max(y + STEP.y, wish);
+    for (const { name, preferredY } of column.sort((a, b) => a.preferredY - b.preferredY)) {
+      y = Math.max(y + STEP.y, preferredY);
       places.set(name, { x, y });
     }
     waiting = waiting.filter(([name]) => !places.has(name));
@@ -65,16 +65,17 @@ function edge(from, to) {
  * @param {Resource} resource
  * @param {Place} place
  */
-function node(name, { status, jid }, { x, y }) {
+function node(name, resource, { x, y }) {
+  const [status, jid] = [resourceStatus(resource), resource.jid];
   const tone = toneOf(status);
   const mark = icon(tone);
   for (const [key, value] of Object.entries({ x: 13, y: 19, width: 18, height: 18 }))
     mark.setAttribute(key, `${value}`);
   const label = `${name}: ${labelOf(status)}`;
-  const behaviour = jid ? { href: path`/ui/jobs/${jid}` } : { role: "img" };
+  const behaviour = jid ? { href: path`/ui/jobs/${jid}` } : { role: "img", "aria-label": label };
   return svg(
     jid ? "a" : "g",
-    { class: `node ${tone}`, transform: `translate(${x} ${y})`, "aria-label": label, ...behaviour },
+    { class: `node ${tone}`, transform: `translate(${x} ${y})`, ...behaviour },
     svg("title", {}, label),
     svg("rect", { ...NODE, rx: 8 }),
     mark,

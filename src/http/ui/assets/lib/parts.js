@@ -4,18 +4,18 @@ import { Problem } from "./api.js";
 import { fill, h } from "./dom.js";
 import { ago, number, sentence } from "./format.js";
 import { icon } from "./icons.js";
-import { navigate, path, search } from "./router.js";
+import { here, navigate, path, search } from "./router.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {"good" | "bad" | "warn" | "busy" | "idle" | "off" | "changed"} Tone Both a colour and an icon. */
 
 /** @type {[RegExp, Tone][]} */
 const TONES = [
-  [/^(succeeded|accepted|CREATE_COMPLETE)$/, "good"],
-  [/^(failed|rejected|denied)$|_FAILED$/, "bad"],
-  [/^no_response$/, "warn"],
-  [/^running$|_IN_PROGRESS$/, "busy"],
-  [/^pending$/i, "idle"],
+  [/^(succeeded|accepted|up|in_sync|CREATE_COMPLETE|UPDATE_COMPLETE|started|delivered)$/, "good"],
+  [/^(failed|rejected|denied|down|refused|missed)$|_FAILED$/, "bad"],
+  [/^(no_response|unknown|drifted|skipped|paused|awaiting_approval)$/, "warn"],
+  [/^(running|previewing|starting)$|_IN_PROGRESS$/, "busy"],
+  [/^(pending|scheduled)$/i, "idle"],
 ];
 
 /** Worst first. */
@@ -33,6 +33,16 @@ export const labelOf = (status) => sentence(status.toLowerCase().replaceAll("_",
  */
 export const badge = (status, tone = toneOf(status)) =>
   h("span", { class: `badge ${tone}` }, icon(tone), labelOf(status));
+
+/** A rollout's phase says more than `running`. */
+export const jobBadge = (/** @type {import("./api.js").JobSummary} */ { status, phase }) =>
+  badge(phase && phase !== "active" ? phase : status);
+
+/**
+ * A resource that never ran has not failed, whatever its stack has.
+ * @param {import("./api.js").Resource} resource
+ */
+export const resourceStatus = ({ status, begun }) => (status === "CREATE_FAILED" && !begun ? "not_begun" : status);
 
 /** @param {import("./api.js").Counts} counts */
 export function progress(counts) {
@@ -62,8 +72,12 @@ export const row = (...children) => h("div", { class: "row" }, ...children);
  */
 export const jobLink = (jid, text = jid) => h("a", { class: "mono", href: path`/ui/jobs/${jid}` }, text);
 
-/** @param {string} id */
-export const minionLink = (id) => h("a", { class: "mono", href: path`/ui/minions/${id}` }, id);
+/**
+ * @param {string} id
+ * @param {string} [master] Several masters may have a minion with this id.
+ */
+export const minionLink = (id, master) =>
+  h("a", { class: "mono", href: path`/ui/minions/${id}` + search({ master }) }, id);
 
 /**
  * @param {string} label
@@ -81,13 +95,18 @@ export const button = (label, onclick, kind = "") =>
   h("button", { type: "button", class: kind === "link" ? kind : `button ${kind}`, onclick }, label);
 
 /**
- * A view's head. It also names the browser's tab.
+ * A view's title bar. It also sets the title of the browser's tab.
  * @param {string} title
- * @param {{ beside?: Child, below?: Child, actions?: Child }} parts
+ * @param {{ status?: Child, subtitle?: Child, actions?: Child }} parts
  */
-export function heading(title, { beside, below, actions } = {}) {
+export function heading(title, { status, subtitle, actions } = {}) {
   document.title = `${title} · saltgate`;
-  const text = h("div", {}, row(h("h1", { tabindex: -1 }, title), beside), below && h("p", { class: "muted" }, below));
+  const text = h(
+    "div",
+    {},
+    row(h("h1", { tabindex: -1 }, title), status),
+    subtitle && h("p", { class: "muted" }, subtitle),
+  );
   return h("header", { class: "heading" }, text, row(actions));
 }
 
@@ -97,7 +116,7 @@ export function heading(title, { beside, below, actions } = {}) {
  */
 export const section = (title, ...children) => h("section", { "aria-label": title }, h("h2", {}, title), ...children);
 
-/** @param {Record<string, Child>} given Those without a value are left out. */
+/** @param {Record<string, Child>} given A fact without a value is left out. */
 export function facts(given) {
   const known = Object.entries(given).filter(([, value]) => value);
   const items = known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)));
@@ -164,17 +183,22 @@ export const attempt = (place, work) => async (/** @type {Event} */ event) => {
 };
 
 /**
- * Asks before something that cannot be undone. Escape, and the button that has the focus, say no.
+ * Asks before something that cannot be undone. The safe button has the focus, and Escape cancels.
  * @param {string} question
  * @param {Child} consequence
  * @param {string} verb
  * @param {"danger" | "primary"} kind
+ * @param {Promise<unknown>} [ready] Until it settles, there is no saying yes.
  * @returns {Promise<boolean>}
  */
-export function confirmed(question, consequence, verb, kind = "danger") {
+export function confirmed(question, consequence, verb, kind = "danger", ready) {
   const dialog = h("dialog", { class: "card", "aria-label": question }, h("h2", {}, question), h("p", {}, consequence));
   const answer = (/** @type {string} */ value) => () => dialog.close(value);
-  dialog.append(row(button("Go back", answer("")), button(verb, answer("yes"), kind)));
+  const yes = button(verb, answer("yes"), kind);
+  yes.disabled = Boolean(ready);
+  ready?.finally(() => (yes.disabled = false));
+  dialog.append(row(button("Go back", answer("")), yes));
+  addEventListener("popstate", answer(""), { once: true });
   document.querySelector("main")?.append(dialog);
   dialog.showModal();
   return new Promise((resolve) =>
@@ -194,7 +218,11 @@ export function table(columns, rows) {
   const head = columns.map((name) => h("th", { scope: "col" }, name));
   const cells = (/** @type {Child[]} */ cells) => cells.map((cell, at) => h("td", { "data-label": columns[at] }, cell));
   const body = rows.map((given) => h("tr", {}, cells(given)));
-  return h("div", { class: "table card" }, h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)));
+  return h(
+    "div",
+    { class: "table card", tabindex: 0, role: "group", "aria-label": `${columns[0]} table` },
+    h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body)),
+  );
 }
 
 /**
@@ -202,8 +230,7 @@ export function table(columns, rows) {
  * @param {string | null} next
  */
 export function pager(query, next) {
-  const at = (/** @type {string | null} */ cursor) =>
-    location.pathname + search({ ...Object.fromEntries(query), cursor });
+  const at = (/** @type {string | null} */ cursor) => here() + search({ ...Object.fromEntries(query), cursor });
   const links = [query.has("cursor") && linkButton("First page", at(null)), next && linkButton("Next page", at(next))];
   return links.some(Boolean) && h("nav", { class: "row pager", "aria-label": "Pages" }, links);
 }
@@ -243,6 +270,15 @@ export function select(name, options, chosen) {
 }
 
 /**
+ * Options for a filter's `select`.
+ * @param {string[]} values
+ */
+export const anyOf = (...values) => ({
+  "": "Any",
+  ...Object.fromEntries(values.map((value) => [value, labelOf(value)])),
+});
+
+/**
  * @param {string} label
  * @param {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} control
  * @param {Child} [hint]
@@ -262,12 +298,9 @@ export function filters(...fields) {
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
     const given = [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]);
-    navigate(location.pathname + search(Object.fromEntries(given)));
+    navigate(here() + search(Object.fromEntries(given)));
   };
-  const actions = row(
-    h("button", { class: "button" }, "Apply"),
-    location.search && h("a", { href: location.pathname }, "Reset"),
-  );
+  const actions = row(h("button", { class: "button" }, "Apply"), location.search && h("a", { href: here() }, "Reset"));
   const form = h("form", { class: "filters", role: "search", onsubmit }, ...fields, actions);
   for (const choice of form.querySelectorAll("select")) choice.addEventListener("change", onsubmit);
   return form;

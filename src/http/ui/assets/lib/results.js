@@ -1,8 +1,9 @@
-// A job's results, with equal ones grouped. Only what is on show is in the page, so a fleet's size hardly matters.
+// A job's results, with equal ones grouped. Only the visible groups are built, so large fleets stay fast.
 
-import { arrange, coalesced, fill, h } from "./dom.js";
+import { arrange, throttled, fill, h } from "./dom.js";
 import { byName, clip, counted, number, outline } from "./format.js";
 import { icon } from "./icons.js";
+import { writeJson } from "./json.js";
 import { output } from "./output.js";
 import {
   RESULT_STATUSES,
@@ -11,6 +12,7 @@ import {
   disclosure,
   empty,
   input,
+  jobLink,
   labelOf,
   minionLink,
   muted,
@@ -18,31 +20,35 @@ import {
   row,
   toneOf,
 } from "./parts.js";
-import { stateList, statesOf, tally, essence } from "./states.js";
+import { noteInUrl } from "./router.js";
+import { comparableStates, countOutcomes, partList, partsOf, stateList, statesOf } from "./states.js";
 
 /** @typedef {import("./api.js").Result} Result */
 
-const GROUPS_AT_A_TIME = 50;
-const GROUPS_OPEN_AT_FIRST = 10;
+const GROUPS_PER_PAGE = 50;
+const INITIALLY_OPEN_GROUPS = 10;
 const NAMES_IN_SUMMARY = 3;
-const NAMES_AT_FIRST = 12;
-const NAMES_AT_A_TIME = 500;
+const INITIAL_NAMES = 12;
+const NAMES_PER_PAGE = 500;
 
 /** @type {Record<string, string>} */
-const SILENCE = {
+const NO_RETURN_TEXT = {
   pending: "No return yet.",
   no_response: "No return came. The minion may be down, or cut off from the master.",
   cancelled: "The job was cancelled before a return came.",
 };
 
-/** The minions that have one result. */
+/** @param {Result} result */
+const statesRun = ({ progress }) => (progress ? `${number(progress.done)} of ${counted(progress.total, "state")}` : "");
+
+/** The minions that have the same result. */
 class Group {
   /** @type {string[]} Those that pass the filter. */
   minions = [];
   /** @type {{ element: HTMLElement, title: HTMLElement, names: HTMLElement } | undefined} */
   #shown;
   #drawn = "";
-  #mostNames = NAMES_AT_FIRST;
+  #maxNames = INITIAL_NAMES;
 
   /**
    * @param {string} first The minion that had this result first.
@@ -61,15 +67,31 @@ class Group {
     const title = h("strong", { class: "mono" });
     const names = h("div", { class: "names" });
     const returned = "return" in result;
-    const gist = states ? tally(states) : returned && clip(outline(result.return), 160);
+    const parts = states ? null : partsOf(result.return);
+    const all = states ?? parts?.flatMap((part) => part.states ?? []);
+    const excerpt = all
+      ? countOutcomes(all)
+      : clip(returned ? outline(result.return) : (result.reason ?? statesRun(result)), 160);
     const summary = [
       badge(result.status),
       title,
-      h("span", { class: states ? "grow muted" : "gist muted mono" }, gist),
+      h("span", { class: states ? "grow muted" : "excerpt muted mono" }, excerpt),
       Boolean(result.retcode) && muted(`retcode ${result.retcode}`),
     ];
-    const body = () => (returned ? output(result.return) : muted(SILENCE[result.status]));
-    const content = () => [names, states ? stateList(states, this.first) : body()];
+    const reason = result.reason ?? (!returned && (statesRun(result) || NO_RETURN_TEXT[result.status]));
+    const content = () => [
+      names,
+      reason &&
+        h(
+          "p",
+          { class: "reason muted" },
+          reason,
+          result.decided_by && [" ", jobLink(result.decided_by, `See ${this.first}'s`)],
+        ),
+      ...(parts
+        ? partList(parts, this.first)
+        : [states ? stateList(states, this.first) : returned && output(result.return)]),
+    ];
     return { element: disclosure("group card", summary, content, open), title, names };
   }
 
@@ -80,21 +102,22 @@ class Group {
   draw(open, areMinions) {
     const { element, title, names } = (this.#shown ??= this.#build(open));
     const { minions } = this;
-    const listed = minions.slice(0, this.#mostNames);
+    const listed = minions.slice(0, this.#maxNames);
     const drawn = JSON.stringify([minions.length, listed]);
     if (drawn === this.#drawn) return element;
     this.#drawn = drawn;
     const showMore = () => {
-      this.#mostNames += NAMES_AT_A_TIME;
+      this.#maxNames += NAMES_PER_PAGE;
       this.draw(open, areMinions);
     };
     const hidden = minions.length - listed.length;
     const more = hidden > 0 && button(`and ${number(hidden)} more`, showMore, "link");
     if (more) more.dataset.key = "more";
     const isFew = minions.length <= NAMES_IN_SUMMARY;
-    const few = minions.slice(0, NAMES_IN_SUMMARY).map((id) => (areMinions ? minionLink(id) : h("span", {}, id)));
+    const few = minions.slice(0, NAMES_IN_SUMMARY).map((id) => h("span", {}, id));
     fill(title, isFew ? few : counted(minions.length, "minion"));
-    fill(names, !isFew && listed.map(minionLink), more);
+    // A link inside of a summary could not be reached by a screen reader.
+    fill(names, areMinions && listed.map((id) => minionLink(id)), more);
     return element;
   }
 }
@@ -107,8 +130,13 @@ export class Results {
   /** @type {string[]} */
   #sorted = [];
   #status = "";
-  #mostGroups = GROUPS_AT_A_TIME;
+  #maxGroups = GROUPS_PER_PAGE;
   #areMinions;
+  #onFilter;
+  /** @type {import("./api.js").Counts | null} The job's own, while not all of its results are here. */
+  counts = null;
+  /** @type {((event: Event) => unknown) | null} Reads more results that pass the filter. */
+  readMore = null;
 
   #bar = h("div", { class: "meter" });
   #tabs = h("div", { class: "row", role: "group", "aria-label": "Show by status" });
@@ -123,12 +151,42 @@ export class Results {
     this.#list,
     this.#foot,
   );
-  drawSoon = coalesced(() => this.draw());
+  drawSoon = throttled(() => this.draw());
 
-  /** @param {boolean} areMinions False where the result is the master's. */
-  constructor(areMinions) {
+  /**
+   * @param {boolean} areMinions False where the result is the master's.
+   * @param {() => unknown} onFilter
+   * @param {URLSearchParams} query
+   */
+  constructor(areMinions, onFilter, query) {
+    this.#status = RESULT_STATUSES.find((status) => status === query.get("status")) ?? "";
+    this.#search.value = query.get("minion") ?? "";
+    this.#search.addEventListener("input", () => noteInUrl({ minion: this.#search.value }));
     this.#areMinions = areMinions;
+    this.#onFilter = throttled(onFilter);
     this.#search.addEventListener("input", this.drawSoon);
+    this.#search.addEventListener("input", this.#onFilter);
+  }
+
+  get size() {
+    return this.#byMinion.size;
+  }
+
+  /** @param {string} minion */
+  has(minion) {
+    return this.#byMinion.has(minion);
+  }
+
+  /** As the route of a job's results takes it. */
+  get filter() {
+    const text = this.#search.value.trim().replace(/[*?[]/g, "[$&]");
+    return { status: this.#status, minion: text && `*${text}*` };
+  }
+
+  /** Forgets the results that are pending, since some of them no longer are. */
+  dropPending() {
+    for (const [minion, group] of this.#byMinion) if (group.result.status === "pending") this.#byMinion.delete(minion);
+    this.#sorted = [];
   }
 
   /**
@@ -137,38 +195,47 @@ export class Results {
    */
   set(minion, result) {
     const states = statesOf(result.return);
-    const content = JSON.stringify([result.status, result.retcode, states ? essence(states) : result.return]);
+    const content = writeJson([
+      result.status,
+      result.retcode,
+      result.reason,
+      result.progress,
+      states
+        ? comparableStates(states)
+        : (partsOf(result.return)?.map(({ fun, own, states }) => [fun, states ? comparableStates(states) : own]) ??
+          result.return),
+    ]);
     const group = this.#byContent.get(content) ?? new Group(minion, result, states);
     this.#byContent.set(content, group);
     this.#byMinion.set(minion, group);
   }
 
   /**
-   * Like `set`, but a return that is known stands: streams repeat events, and outrun the job's document.
+   * Like `set`, but never replaces a return: a stream may repeat events, or be ahead of the job's document.
    * @param {string} minion
    * @param {Result} result
    */
-  offer(minion, result) {
+  setIfPending(minion, result) {
     if ((this.#byMinion.get(minion)?.result.status ?? "pending") === "pending") this.set(minion, result);
   }
 
   draw() {
     if (this.#sorted.length !== this.#byMinion.size) this.#sorted = [...this.#byMinion.keys()].sort(byName);
     const counts = { total: this.#sorted.length, pending: 0, succeeded: 0, failed: 0, no_response: 0, cancelled: 0 };
-    const sought = this.#search.value.trim().toLowerCase();
+    const searchText = this.#search.value.trim().toLowerCase();
     /** @type {Set<Group>} */
     const found = new Set();
     for (const minion of this.#sorted) {
       const group = /** @type {Group} */ (this.#byMinion.get(minion));
       const { status } = group.result;
       counts[status] += 1;
-      if ((this.#status && status !== this.#status) || !minion.toLowerCase().includes(sought)) continue;
+      if ((this.#status && status !== this.#status) || !minion.toLowerCase().includes(searchText)) continue;
       if (!found.has(group)) group.minions = [];
       found.add(group);
       group.minions.push(minion);
     }
-    this.#drawCounts(counts);
-    this.#drawGroups([...found], counts.total);
+    this.#drawCounts(this.counts ?? counts);
+    this.#drawGroups([...found], (this.counts ?? counts).total);
   }
 
   /** @param {import("./api.js").Counts} counts */
@@ -178,6 +245,8 @@ export class Results {
     const tab = (/** @type {string} */ status, /** @type {number} */ count) => {
       const onclick = () => {
         this.#status = status;
+        noteInUrl({ status });
+        this.#onFilter();
         this.draw();
       };
       const state = { "data-key": status || "all", "aria-pressed": String(status === this.#status) };
@@ -200,17 +269,19 @@ export class Results {
     const rank = (/** @type {Group} */ group) => RESULT_STATUSES.indexOf(group.result.status);
     const shown = groups
       .sort((a, b) => rank(a) - rank(b) || b.minions.length - a.minions.length)
-      .slice(0, this.#mostGroups);
-    const elements = shown.map((group, index) => group.draw(index < GROUPS_OPEN_AT_FIRST, this.#areMinions));
+      .slice(0, this.#maxGroups);
+    const elements = shown.map((group, index) => group.draw(index < INITIALLY_OPEN_GROUPS, this.#areMinions));
     arrange(this.#list, elements);
     const showMore = () => {
-      this.#mostGroups += GROUPS_AT_A_TIME;
+      this.#maxGroups += GROUPS_PER_PAGE;
       this.draw();
     };
     const advice = total ? "No minion of this job passes the filter." : "No minion has been sent this job.";
     fill(
       this.#foot,
       groups.length === 0 && empty("No results", advice),
+      this.readMore &&
+        row(button("Read more results", this.readMore), muted(`${number(this.size)} of ${number(total)} are read`)),
       groups.length > shown.length &&
         row(
           button("Show more", showMore),

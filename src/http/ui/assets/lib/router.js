@@ -1,4 +1,6 @@
-// Each view has a URL below /ui, and all that selects what it shows is in that URL.
+// Each view has a URL under /ui. Its filters and its page are in that URL too.
+//
+// All code writes paths as the gateway has them, such as /ui/jobs. A proxy's prefix is added where one leaves the code.
 
 /**
  * @typedef {object} Visit
@@ -8,6 +10,14 @@
  */
 
 /** @typedef {(visit: Visit) => Promise<import("./dom.js").Child[]> | import("./dom.js").Child[]} View */
+
+const PREFIX = new URL("../../..", import.meta.url).pathname.slice(0, -1);
+
+/** @param {string} url */
+export const withPrefix = (url) => (url.startsWith("/") ? PREFIX + url : url);
+
+/** The path of the view that is shown. */
+export const here = () => location.pathname.slice(PREFIX.length);
 
 /** @param {Record<string, string | null | undefined>} query Empty values are left out. */
 export function search(query) {
@@ -22,13 +32,28 @@ export function search(query) {
  */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
-/** Shows the view of the current URL anew. */
+/** Draws the view of the current URL again. */
 export const reload = () => void dispatchEvent(new PopStateEvent("popstate"));
+
+/** Tells this entry of the browser's history from every other, so that Back finds what was left there. */
+export function entryKey() {
+  if (!history.state?.key) history.replaceState({ key: crypto.getRandomValues(new Uint32Array(2)).join("-") }, "");
+  return /** @type {string} */ (history.state.key);
+}
 
 /** @param {string} url */
 export function navigate(url) {
-  if (url !== location.pathname + location.search) history.pushState(null, "", url);
+  if (url !== here() + location.search) history.pushState(null, "", withPrefix(url));
   reload();
+}
+
+/**
+ * Puts a filter that the view applies by itself into its URL.
+ * @param {Record<string, string>} values
+ */
+export function noteInUrl(values) {
+  const query = search({ ...Object.fromEntries(new URLSearchParams(location.search)), ...values });
+  history.replaceState(history.state, "", location.pathname + query);
 }
 
 /**
@@ -37,7 +62,8 @@ export function navigate(url) {
  */
 export function followLink(event) {
   const href = event.target instanceof Element && event.target.closest("a")?.getAttribute("href");
-  if (!href || !href.startsWith("/ui") || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+  if (!href || !href.startsWith(withPrefix("/ui")) || !isPlain) return;
   event.preventDefault();
-  navigate(href);
+  navigate(href.slice(PREFIX.length));
 }

@@ -1,19 +1,33 @@
-// Server-sent events, read with fetch, because EventSource cannot send the token.
+// Keeps views up to date. Server-sent events are read with fetch, because EventSource cannot send the token.
 
-import { Problem, parseJson, send } from "./api.js";
+import { Problem, send } from "./api.js";
+import { parseJson } from "./json.js";
 
-/** @typedef {{ tag: string, data: any }} BusEvent */
+/** @typedef {{ tag: string, data: any, id?: string }} BusEvent */
 
 /** The tag that says that events may be missing. */
 export const GAP = "saltgate/stream/gap";
 
 /** Three heartbeats. A connection that is silent for longer is dead. */
-const SILENCE_MS = 45_000;
+const IDLE_TIMEOUT_MS = 45_000;
+/** A resumed stream repeats the events of its last few seconds. */
+const IDS_KEPT = 20_000;
+const POLL_MS = 4000;
 const FIRST_RETRY_MS = 500;
 const LAST_RETRY_MS = 10_000;
 
 /** @param {number} milliseconds */
-export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/**
+ * Runs `work` every few seconds, while the tab is visible and until `signal` aborts.
+ * @param {AbortSignal} signal
+ * @param {() => unknown} work
+ * @param {number} every Milliseconds.
+ */
+export async function poll(signal, work, every = POLL_MS) {
+  for (await sleep(every); !signal.aborted; await sleep(every)) if (!document.hidden) await work();
+}
 
 /**
  * @param {ReadableStream<BufferSource>} body
@@ -22,7 +36,7 @@ export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resol
 async function readFrames(body, onFrame) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   for (let rest = ""; ;) {
-    const watchdog = setTimeout(() => reader.cancel(), SILENCE_MS);
+    const watchdog = setTimeout(() => reader.cancel(), IDLE_TIMEOUT_MS);
     const { value } = await reader
       .read()
       .catch(() => ({ value: undefined }))
@@ -39,7 +53,7 @@ async function readFrames(body, onFrame) {
 }
 
 /**
- * Follows a stream, and resumes it where it broke off. Rejects when the gateway refuses it for good.
+ * Follows a stream, and resumes it where it broke off. Rejects when the gateway refuses it, and a retry would not help.
  * @param {string} url
  * @param {object} listener
  * @param {AbortSignal} listener.signal
@@ -50,19 +64,25 @@ async function readFrames(body, onFrame) {
 export async function follow(url, { signal, onEvent, onConnection, isOver }) {
   /** @type {Record<string, string>} */
   const headers = { Accept: "text/event-stream" };
+  const seen = new Set();
   for (let delay = FIRST_RETRY_MS; !signal.aborted; delay = Math.min(delay * 2, LAST_RETRY_MS)) {
     try {
-      const { body } = await send("GET", url, { signal, headers });
+      const { body, headers: given } = await send("GET", url, { signal, headers });
+      const start = given.get("Stream-Start-Id");
+      if (start) headers["Last-Event-ID"] ??= start;
       onConnection(true);
       delay = FIRST_RETRY_MS;
       await readFrames(/** @type {ReadableStream} */ (body), ({ id, data }) => {
         if (id) headers["Last-Event-ID"] = id;
-        if (data) onEvent(parseJson(data));
+        // A gap has no id, and its text has its time.
+        if (!data || seen.has(id ?? data)) return;
+        if (seen.add(id ?? data).size > IDS_KEPT) seen.delete(seen.values().next().value);
+        onEvent({ ...parseJson(data), id });
       });
       if (signal.aborted || (await isOver?.())) return;
     } catch (error) {
       if (signal.aborted) return;
-      if (!(error instanceof Problem && error.isPassing)) throw error;
+      if (!(error instanceof Problem && error.isTransient)) throw error;
     }
     onConnection(false);
     await sleep(delay);

@@ -1,5 +1,8 @@
-import { coalesced, fill, h } from "../lib/dom.js";
+import { get } from "../lib/api.js";
+import { throttled, fill, h } from "../lib/dom.js";
 import { clip, number } from "../lib/format.js";
+import { globsOf } from "../lib/forms.js";
+import { writeJson } from "../lib/json.js";
 import { output } from "../lib/output.js";
 import {
   badge,
@@ -15,20 +18,22 @@ import {
   notice,
   slot,
 } from "../lib/parts.js";
-import { GAP, follow } from "../lib/stream.js";
+import { GAP, follow, poll } from "../lib/stream.js";
 
-/** @typedef {import("../lib/stream.js").BusEvent & { at: Date }} Arrival */
+/** @typedef {import("../lib/stream.js").BusEvent} BusEvent */
 
-const MOST_KEPT = 500;
+const MAX_EVENTS = 500;
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
-/** @param {Arrival} event */
-function eventRow({ tag, data, at }) {
+/** @param {BusEvent} event */
+function eventRow({ tag, data, id = "" }) {
   if (tag === GAP) return notice("warn", h("code", {}, tag), ` Events may be missing here: ${data.reason}.`);
+  // An id begins with the event's own time, in microseconds.
+  const at = parseInt(id.slice(0, 16), 16) / 1000 || Date.now();
   const summary = [
     h("span", { class: "muted mono" }, CLOCK.format(at)),
     h("strong", { class: "mono" }, tag),
-    h("span", { class: "gist muted mono" }, clip(JSON.stringify(data), 200)),
+    h("span", { class: "excerpt muted mono" }, clip(writeJson(data), 200)),
   ];
   const jid = /^\d{20}$/.test(data?.jid) && String(data.jid);
   return disclosure("event", summary, () => [output(data), jid && h("p", {}, "Job ", jobLink(jid))]);
@@ -36,36 +41,49 @@ function eventRow({ tag, data, at }) {
 
 /** @param {import("../lib/router.js").Visit} visit */
 export function eventsView({ query, signal }) {
-  const tags = query.get("tag")?.split(/\s+/).filter(Boolean) ?? [];
+  const tags = globsOf(query.getAll("tag").join(" "));
   const status = h("span", { role: "status" }, badge("connecting", "busy"));
   const list = h("div", { class: "events card" });
-  const [message, held] = [slot(), h("span")];
-  const nothing = empty(
+  const [message, outage, newCount] = [slot(), slot(), h("span")];
+  const placeholder = empty(
     "Waiting for events",
-    `They show here as they happen, newest first. The last ${MOST_KEPT} stay.`,
+    `They show here as they happen, newest first. The last ${MAX_EVENTS} stay.`,
   );
-  /** @type {Arrival[]} */
-  let waiting = [];
+  /** @type {BusEvent[]} */
+  let queued = [];
   let arrived = 0;
   let isPaused = false;
   let isConnected = false;
+  /** @type {string[]} */
+  let mastersDown = [];
 
   function draw() {
     if (!isPaused) {
-      list.prepend(...waiting.slice(-MOST_KEPT).map(eventRow).reverse());
-      while (list.children.length > MOST_KEPT) list.lastElementChild?.remove();
-      [waiting, arrived] = [[], 0];
+      list.prepend(...queued.slice(-MAX_EVENTS).map(eventRow).reverse());
+      while (list.children.length > MAX_EVENTS) list.lastElementChild?.remove();
+      [queued, arrived] = [[], 0];
     }
     fill(
-      held,
-      arrived > 0 && `${number(arrived)} new${arrived > MOST_KEPT ? `, of which the last ${MOST_KEPT} will show` : ""}`,
+      newCount,
+      arrived > 0 &&
+        `${number(arrived)} new${arrived > MAX_EVENTS ? `, of which the last ${MAX_EVENTS} will show` : ""}`,
     );
-    nothing.hidden = list.children.length > 0;
+    placeholder.hidden = list.children.length > 0;
   }
-  const drawSoon = coalesced(draw);
+  const drawSoon = throttled(draw);
 
   function drawStatus() {
-    const live = isPaused ? badge("paused", "off") : badge("live", "good");
+    const live = isPaused
+      ? badge("paused", "off")
+      : mastersDown.length
+        ? badge("master down", "bad")
+        : badge("live", "good");
+    fill(
+      outage,
+      isConnected &&
+        mastersDown.length > 0 &&
+        notice("warn", `No events come from ${mastersDown.join(", ")}, which is down.`),
+    );
     fill(status, isConnected ? live : badge("reconnecting", "warn"));
   }
 
@@ -80,11 +98,14 @@ export function eventsView({ query, signal }) {
     draw();
   });
 
-  follow(`/v1/events?${new URLSearchParams(tags.map((tag) => ["tag", tag]))}`, {
+  const wanted = new URLSearchParams(tags.map((tag) => ["tag", tag]));
+  const master = query.get("master");
+  if (master) wanted.set("master", master);
+  follow(`/v1/events?${wanted}`, {
     signal,
     onEvent(event) {
       arrived += 1;
-      if (waiting.push({ ...event, at: new Date() }) > 2 * MOST_KEPT) waiting = waiting.slice(-MOST_KEPT);
+      if (queued.push(event) > 2 * MAX_EVENTS) queued = queued.slice(-MAX_EVENTS);
       drawSoon();
     },
     onConnection(isUp) {
@@ -96,12 +117,25 @@ export function eventsView({ query, signal }) {
     fill(message, failure(error));
   });
 
+  // The stream is the gateway's, and stays open without a master.
+  const lookAtMasters = async () => {
+    /** @type {{ items: { name: string, status: string }[] }} */
+    const { items } = await get("/v1/masters", signal);
+    mastersDown = items
+      .filter(({ name, status }) => status !== "up" && (!master || master === name))
+      .map(({ name }) => name);
+    if (isConnected) drawStatus();
+  };
+  lookAtMasters().catch(() => {});
+  poll(signal, () => lookAtMasters().catch(() => {}));
+
   const globs = input("tag", { class: "mono", value: query.get("tag"), placeholder: "salt/job/*/ret/* salt/key" });
   return [
-    heading("Events", { beside: [status, held], actions: [pause, clear] }),
-    filters(field("Tags, as globs", globs)),
+    heading("Events", { status: [status, newCount], actions: [pause, clear] }),
+    filters(field("Tags, as globs", globs), field("Master", input("master", { value: master, placeholder: "Any" }))),
     message,
-    nothing,
+    outage,
+    placeholder,
     list,
   ];
 }

@@ -1,6 +1,7 @@
-import { get, request } from "../lib/api.js";
+import { JobStarter, get, send, session } from "../lib/api.js";
+import { argumentsOf } from "../lib/arguments.js";
 import { fill, h } from "../lib/dom.js";
-import { argumentsOf, clip, hasEntries, outline, target, took } from "../lib/format.js";
+import { clip, counted, hasEntries, optionsOf, outline, target, took } from "../lib/format.js";
 import {
   attempt,
   badge,
@@ -10,32 +11,40 @@ import {
   facts,
   failure,
   heading,
+  jobBadge,
+  jobLink,
   linkButton,
   muted,
   notice,
   row,
   slot,
 } from "../lib/parts.js";
+import { resultPages } from "../lib/result-pages.js";
 import { Results } from "../lib/results.js";
+import { isAdmin, mayCall } from "../lib/rights.js";
+import { rolloutParts } from "../lib/rollout.js";
 import { navigate, path, search } from "../lib/router.js";
-import { GAP, follow } from "../lib/stream.js";
+import { GAP, follow, poll } from "../lib/stream.js";
 
-/** @typedef {import("../lib/api.js").Job} Job */
+/** @typedef {import("../lib/api.js").JobSummary & Partial<import("../lib/api.js").Job>} Job */
+
+/** A job on more minions is polled, since its stream would bring every return to the browser. */
+const MAX_STREAMED = 200;
 
 /** @type {Job | undefined} */
-let handedOver;
+let justStarted;
 
 /**
- * Goes to a job that has just been started. Its caller's copy may hold a secret that the stored one lacks.
+ * Goes to a job that has just been started. The reply to the call is shown, since it may hold a secret that is not stored.
  * @param {Job} job
  */
 export function openJob(job) {
-  handedOver = job;
+  justStarted = job;
   navigate(path`/ui/jobs/${job.jid}`);
 }
 
 /**
- * The result in a return's event. Of several functions, each has its own `retcode` and `success`.
+ * The result in a return's event. In a job with several functions, each has its own `retcode` and `success`.
  * @param {Record<string, any>} data
  * @returns {import("../lib/api.js").Result}
  */
@@ -45,29 +54,55 @@ function resultOf(data) {
   return { status: retcode ? "failed" : "succeeded", return: data.return, retcode };
 }
 
+/** @param {NonNullable<Job["masters"]>} masters */
+const partsOf = (masters) =>
+  Object.entries(masters).map(([name, { status, reason, jid }]) =>
+    row(name, badge(status), jid && jobLink(jid), reason && muted(reason)),
+  );
+
 /** @param {Job} job */
 const jobFacts = (job) =>
   facts({
     Target: job.tgt ? [h("code", {}, clip(target(job), 120)), " ", muted(job.tgt_type)] : `master (${job.client})`,
+    Master: job.masters ? partsOf(job.masters) : job.master,
+    Through: job.ssh && "salt-ssh",
     User: job.user,
+    Action: job.action && h("a", { class: "mono", href: path`/ui/actions/${job.action}` }, job.action),
     Origin: job.origin,
     Started: new Date(job.started_at).toLocaleString(),
     Took: took(job),
     Jid: h("code", {}, job.jid),
+    Options: hasEntries(optionsOf(job)) && h("code", {}, argumentsOf({ arg: [], kwarg: optionsOf(job) })),
+    "Started by": job.parent && [jobLink(job.parent), job.purpose && muted(` as its ${job.purpose} job`)],
+    "A retry of": job.retry_of && jobLink(job.retry_of),
+    "Jobs it started":
+      hasEntries(job.children) &&
+      h(
+        "div",
+        { class: "names" },
+        job.children?.map((jid) => jobLink(jid)),
+      ),
     Metadata: hasEntries(job.metadata) && h("pre", {}, clip(outline(job.metadata), 1000)),
   });
 
 /** @param {import("../lib/router.js").Visit} visit */
-export async function jobView({ id, signal }) {
+export async function jobView({ id, query, signal }) {
   const url = path`/v1/jobs/${id}`;
   /** @type {Job} */
-  let job = handedOver?.jid === id ? handedOver : await get(url, signal);
-  handedOver = undefined;
+  let job = justStarted?.jid === id ? justStarted : await get(`${url}?results=false`, signal);
+  justStarted = undefined;
 
   const [message, connection, summary] = [slot(), slot(), slot()];
   const status = h("span", { role: "status" });
   const actions = row();
-  const results = new Results(job.client === "local");
+  const showFailure = (/** @type {unknown} */ error) => fill(message, failure(error));
+  const results = new Results(
+    job.client === "local" || Boolean(job.masters),
+    () => {
+      if (results.counts) readResults().catch(showFailure);
+    },
+    query,
+  );
 
   const cancel = attempt(message, async () => {
     if (
@@ -77,34 +112,94 @@ export async function jobView({ id, signal }) {
         "Cancel the job",
       )
     ) {
-      draw(await request("POST", `${url}/cancel`));
+      await (await send("POST", `${url}/cancel`)).body?.cancel();
+      await refresh();
     }
   });
 
-  /** @param {Job} latest */
-  function draw(latest) {
-    // Answers may overtake each other, and a job that has ended never runs again.
-    if (job.ended_at && !latest.ended_at) return;
-    job = latest;
-    for (const [minion, result] of Object.entries(job.results)) {
-      if (result.status === "pending") results.offer(minion, result);
-      else results.set(minion, result);
+  const rollout = job.rollout ? rolloutParts(url, () => refresh(), signal) : null;
+  const steer = (/** @type {string} */ verb) =>
+    attempt(message, async () => {
+      await (await send("POST", `${url}/${verb}`)).body?.cancel();
+      await refresh();
+    });
+  const takeOver = attempt(message, async () => {
+    const consequence = "Its further waves go by your rights. Do this when its requester is gone.";
+    if (!(await confirmed("Take this rollout over?", consequence, "Take it over", "primary"))) return;
+    await (await send("POST", `${url}/take-over`)).body?.cancel();
+    await refresh();
+  });
+  const starter = new JobStarter();
+  const retry = attempt(message, async () => {
+    const minions = counted(job.counts.total - job.counts.succeeded, "minion");
+    const warning = "A new job runs the same call, in your name. A minion that did not answer may have run it already.";
+    if (await confirmed("Retry where it did not succeed?", warning, `Retry on ${minions}`, "primary")) {
+      openJob(await starter.start(`${url}/retry`));
     }
-    results.draw();
-    fill(status, badge(job.status));
-    fill(summary, jobFacts(job));
-    const again = linkButton("Run again", `/ui/run${search({ from: id })}`);
-    fill(actions, !job.ended_at && button("Cancel", cancel, "danger"), again);
+  });
+
+  /** @param {[string, import("../lib/api.js").Result][]} read */
+  function take(read) {
+    for (const [minion, result] of read) {
+      if (result.status !== "pending") results.set(minion, result);
+      else if (!job.ended_at) results.setIfPending(minion, result);
+    }
   }
 
-  const refresh = async () => draw(await get(url, signal));
-  const showFailure = (/** @type {unknown} */ error) => fill(message, failure(error));
+  /** Reads for one turn. */
+  async function readResults(pages = resultPages(url, results.filter, job.counts, signal), isFirst = true) {
+    const { value, done } = await pages.next();
+    if (job.counts.total > MAX_STREAMED && isFirst) results.dropPending();
+    take(value.map((result) => [result.minion, result]));
+    const isPartial = results.size < job.counts.total || (job.counts.total > MAX_STREAMED && !job.ended_at);
+    results.counts = isPartial ? job.counts : null;
+    results.readMore = done ? null : attempt(message, () => readResults(pages, false));
+    results.draw();
+  }
+
+  /** @param {Job} latest */
+  async function draw(latest) {
+    // Answers may overtake each other, and a job that has ended never runs again.
+    if (job.ended_at && !latest.ended_at) return;
+    if (latest.ended_at && !job.ended_at) results.dropPending();
+    job = latest;
+    take(Object.entries(job.results ?? {}));
+    if (job.results) results.draw();
+    else await readResults();
+    await rollout?.draw(job);
+    fill(status, jobBadge(job));
+    fill(summary, job.reason && notice("warn", job.reason), jobFacts(job));
+    const again = linkButton("Run again", `/ui/run${search({ from: id })}`);
+    const mayRetry =
+      job.ended_at && job.status !== "succeeded" && job.client === "local" && job.origin === "api" && !job.ssh;
+    fill(
+      actions,
+      (job.phase === "active" || job.phase === "scheduled") && button("Pause", steer("pause")),
+      job.phase === "paused" && button("Resume", steer("resume"), "primary"),
+      !job.ended_at && button("Cancel", cancel, "danger"),
+      job.rollout && !job.ended_at && isAdmin() && job.user !== session()?.user && button("Take over", takeOver),
+      mayRetry && mayCall() && button("Retry the failed", retry),
+      job.ended_at &&
+        isAdmin() &&
+        !job.ssh &&
+        !job.action &&
+        linkButton("Save as an action", `/ui/new-action${search({ from: id })}`),
+      job.action ? linkButton("Run again", path`/ui/actions/${job.action}`) : mayCall() && again,
+    );
+  }
+
+  const refresh = async () => draw(await get(`${url}?results=false`, signal));
 
   /** @param {import("../lib/stream.js").BusEvent} event */
   function onEvent({ tag, data }) {
     const returnOf = `salt/job/${id}/ret/`;
-    if (tag.startsWith(returnOf) && "return" in data) {
-      results.offer(tag.slice(returnOf.length), resultOf(data));
+    // On several masters, only the job tells under which name a return stands.
+    if (tag.startsWith(returnOf) && "return" in data && !job.masters) {
+      results.setIfPending(tag.slice(returnOf.length), resultOf(data));
+      results.drawSoon();
+    } else if (tag.startsWith(`salt/job/${id}/prog/${data?.id}/`) && !job.masters) {
+      const progress = { done: Number(tag.split("/").pop()) + 1, total: Number(data.data?.len) };
+      if (results.has(data.id)) results.setIfPending(data.id, { status: "pending", progress });
       results.drawSoon();
     } else if (tag === GAP) {
       fill(message, notice("warn", `The stream had a gap (${data.reason}), so the results were read anew.`));
@@ -112,18 +207,35 @@ export async function jobView({ id, signal }) {
     }
   }
 
-  draw(job);
-  if (!job.ended_at) {
+  await draw(job);
+  // Only the job tells what a rollout has made of a return.
+  if (!job.ended_at && (job.counts.total > MAX_STREAMED || rollout)) {
+    poll(
+      signal,
+      () => job.ended_at ?? refresh().catch(showFailure),
+      job.counts.total > MAX_STREAMED ? undefined : 1000,
+    );
+  } else if (!job.ended_at) {
+    // A runner's stream does not have the events of the jobs that it starts.
+    if (job.client === "runner" || job.masters) poll(signal, () => job.ended_at ?? refresh().catch(() => {}));
     const isOver = () => refresh().then(() => Boolean(job.ended_at));
     follow(`${url}/events`, { signal, onEvent, onConnection: connectionNotice(connection), isOver }).catch(showFailure);
   }
+  // A late return corrects a job that has ended.
+  const readAgain = async () => {
+    /** @type {Job} */
+    const latest = await get(`${url}?results=false`, signal);
+    if (latest.counts.no_response !== job.counts.no_response) await draw(latest);
+  };
+  poll(signal, () => job.ended_at && job.counts.no_response > 0 && readAgain().catch(() => {}));
   const given = argumentsOf(job);
-  const below = given && h("code", { class: "arguments" }, given);
+  const subtitle = given && h("code", { class: "arguments" }, given);
   return [
-    heading(job.fun.toString(), { beside: status, below, actions }),
+    heading(job.fun.toString(), { status, subtitle, actions }),
     message,
     connection,
     summary,
+    rollout?.elements,
     results.element,
   ];
 }

@@ -1,23 +1,91 @@
-import { get } from "../lib/api.js";
-import { byName } from "../lib/format.js";
-import { badge, empty, heading, jobLink, linkButton, section, table, time } from "../lib/parts.js";
+import { h } from "../lib/dom.js";
+import { listText, listOf, minionBadge } from "../lib/fleet.js";
+import { byName, clip, hasEntries, number, outline } from "../lib/format.js";
+import { liveView } from "../lib/paged.js";
+import {
+  badge,
+  empty,
+  facts,
+  heading,
+  jobLink,
+  linkButton,
+  muted,
+  notice,
+  row,
+  section,
+  table,
+  time,
+} from "../lib/parts.js";
 import { path, search } from "../lib/router.js";
-import { keyBadge } from "./minions.js";
 
-/** @param {import("../lib/router.js").Visit} visit */
-export async function minionView({ id, signal }) {
-  /** @type {import("../lib/api.js").Minion} */
-  const minion = await get(path`/v1/minions/${id}`, signal);
+/** @typedef {import("../lib/api.js").Minion} Minion */
+
+/** @param {Minion} minion */
+function minionFacts(minion) {
+  const { presence_since, last_state_run: run } = minion;
+  return facts({
+    Presence: row(minionBadge(minion.presence), presence_since && muted("since ", time(presence_since))),
+    "Last heard": time(minion.last_heard),
+    Health: minionBadge(minion.health),
+    "Last highstate":
+      run &&
+      row(
+        jobLink(run.jid, run.test ? "test run" : "run"),
+        time(run.ended_at),
+        muted(`${number(run.failed)} failed, ${number(run.changed)} ${run.test ? "would change" : "changed"}`),
+      ),
+    Master: minion.master,
+    Key: badge(minion.accepted ? "accepted" : "not_accepted"),
+  });
+}
+
+/** @param {import("../lib/api.js").StateFault} state */
+const stateRow = ({ id, sls, status }) => [
+  h("a", { class: "mono", href: listOf({ state: id, sls }) }, id),
+  h("code", {}, sls),
+  minionBadge(status),
+];
+
+/** @param {Minion} minion */
+function grainTable({ grains, grains_cut }) {
+  if (!grains) return empty("No grains", "The master has none cached, or you may not run grains.items here.");
+  const rows = Object.entries(grains)
+    .sort(([a], [b]) => byName(a, b))
+    .map(([name, value]) => [h("code", {}, name), h("pre", {}, clip(listText(value) ?? outline(value), 2000))]);
+  return [grains_cut && notice("warn", "The largest grains are too large to keep."), table(["Grain", "Value"], rows)];
+}
+
+/** @param {Minion} minion */
+function minionParts(minion) {
+  const { error, states = [] } = minion.last_state_run ?? {};
   const rows = Object.entries(minion.last_jobs)
     .sort(([, a], [, b]) => byName(b.ended_at, a.ended_at))
     .map(([fun, job]) => [jobLink(job.jid, fun), badge(job.status), time(job.ended_at)]);
+
+  const none = empty("No jobs", "This minion has had no job that you may see.");
+  return [
+    minionFacts(minion),
+    error && notice("bad", `The last highstate did not run: ${error}`),
+    hasEntries(states) && section("States that fail or drift", table(["State", "SLS", "Status"], states.map(stateRow))),
+    section("Last job of each function", rows.length ? table(["Function", "Result", "Ended"], rows) : none),
+    section("Grains", grainTable(minion)),
+  ];
+}
+
+/** @param {import("../lib/router.js").Visit} visit */
+export async function minionView({ id, query, signal }) {
+  let master = "";
+  const parts = await liveView(
+    path`/v1/minions/${id}` + search({ master: query.get("master") }),
+    signal,
+    (/** @type {Minion} */ minion) => {
+      master = minion.master;
+      return minionParts(minion);
+    },
+  );
   const actions = [
     linkButton("All its jobs", `/ui/jobs${search({ minion: id })}`),
-    linkButton("Run on it", `/ui/run${search({ tgt: id, tgt_type: "list" })}`, "primary"),
+    linkButton("Run on it", `/ui/run${search({ tgt: id, tgt_type: "list", master })}`, "primary"),
   ];
-  const none = empty("No jobs", "This minion has returned no job that you may see.");
-  return [
-    heading(id, { beside: keyBadge(minion), below: ["Last seen: ", time(minion.last_seen)], actions }),
-    section("Last job of each function", rows.length ? table(["Function", "Result", "Returned"], rows) : none),
-  ];
+  return [heading(id, { actions }), parts];
 }

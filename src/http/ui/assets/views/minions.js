@@ -1,53 +1,164 @@
-import { h } from "../lib/dom.js";
+import { download, get } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import {
+  HEALTHS,
+  PRESENCES,
+  TARGET_TYPES,
+  filterOf,
+  grainText,
+  listText,
+  keysLink,
+  listOf,
+  minionBadge,
+  noMinions,
+  undecidedNotice,
+} from "../lib/fleet.js";
+import { clip, counted } from "../lib/format.js";
 import { pagedList } from "../lib/paged.js";
 import {
+  anyOf,
+  attempt,
   badge,
+  button,
   empty,
   field,
   filters,
   heading,
   input,
   jobLink,
-  linkButton,
   minionLink,
   muted,
   row,
+  select,
+  slot,
   table,
   time,
 } from "../lib/parts.js";
-import { navigate, path } from "../lib/router.js";
+import { navigate, search } from "../lib/router.js";
+import { runOn } from "./run.js";
 
 /** @typedef {import("../lib/api.js").Minion} Minion */
+/** @typedef {import("../lib/api.js").Page<Minion> & { total: number, undecided: number }} MinionPage */
 
-/** @param {Minion} minion */
-export const keyBadge = (minion) => badge(minion.accepted ? "accepted" : "not_accepted");
+/** The filters that come from a chart, and have no field. */
+const PICKED = ["grain", "value", "state", "sls", "seen_before"];
 
 /** @param {import("../lib/api.js").LastJob | undefined} job */
 const lastJob = (job) => (job ? row(badge(job.status), jobLink(job.jid), time(job.ended_at)) : muted("never"));
 
+/**
+ * @param {Minion} minion
+ * @param {string[]} grains
+ * @param {string | null} fun
+ */
+const minionRow = (minion, grains, fun) => [
+  row(minionLink(minion.id, minion.master), !minion.accepted && muted("no key")),
+  minion.master,
+  minionBadge(minion.presence),
+  minionBadge(minion.health),
+  time(minion.last_heard),
+  ...grains.map(
+    (name) =>
+      minion.grains &&
+      Object.hasOwn(minion.grains, name) &&
+      clip(listText(minion.grains[name]) ?? grainText(minion.grains[name]), 60),
+  ),
+  ...(fun ? [lastJob(Object.values(minion.last_jobs).sort((a, b) => b.jid.localeCompare(a.jid))[0])] : []),
+];
+
+/**
+ * Opens the run form with exactly the minions of the list.
+ * @param {Record<string, string>} filter
+ */
+async function runOnAll(filter) {
+  /** @type {Pick<Minion, "id" | "master">[]} */
+  const minions = [];
+  for (let cursor = null, isDone = false; !isDone; isDone = !cursor) {
+    /** @type {MinionPage} */
+    const page = await get(`/v1/minions${search({ ...filter, cursor, limit: "1000" })}`);
+    // A long list that is just a target's is better sent as that target.
+    if (page.next && Object.keys(filter).every((name) => ["tgt", "tgt_type", "master"].includes(name)))
+      return navigate(`/ui/run${search({ tgt: "*", master: "*", ...filter })}`);
+    minions.push(...page.items.map(({ id, master }) => ({ id, master })));
+    cursor = page.next;
+  }
+  if (!minions.length) throw new Error("the list is empty");
+  runOn([...new Set(minions.map(({ id }) => id))], [...new Set(minions.map(({ master }) => master))]);
+}
+
+/**
+ * @param {Record<string, string>} filter
+ * @param {URLSearchParams} query
+ */
+function pickedFilters({ grain, value, state, sls, seen_before }, query) {
+  const words = [
+    grain && `${grain} is ${value}`,
+    state && `state ${state}`,
+    sls && `in ${sls}`,
+    seen_before && `last heard before ${seen_before}`,
+  ];
+  const rest = Object.fromEntries([...query].filter(([name]) => ![...PICKED, "cursor"].includes(name)));
+  const text = words.filter(Boolean).join(" ");
+  return text && row(h("strong", {}, `Only: ${text}`), h("a", { href: listOf(rest) }, "Remove this filter"));
+}
+
 /** @param {import("../lib/router.js").Visit} visit */
 export async function minionsView(visit) {
-  const fun = visit.query.get("fun");
-  const list = await pagedList("/v1/minions", visit, (/** @type {Minion[]} */ minions) => {
-    const rows = minions.map((minion) => [
-      minionLink(minion.id),
-      keyBadge(minion),
-      time(minion.last_seen),
-      ...(fun ? [lastJob(Object.values(minion.last_jobs)[0])] : []),
-    ]);
-    if (rows.length) return table(["Minion", "Key", "Last seen", ...(fun ? [`Last ${fun}`] : [])], rows);
-    return empty("No minions", "A minion shows here once its key is accepted.", linkButton("See the keys", "/ui/keys"));
+  const { query } = visit;
+  const [filter, fun] = [filterOf(query), query.get("fun")];
+  const grains = (query.get("grains") ?? "")
+    .split(",")
+    .map((name) => name.trim())
+    .filter(Boolean);
+  const [message, total] = [slot(), h("span")];
+  const list = await pagedList("/v1/minions", visit, (/** @type {Minion[]} */ minions, page) => {
+    const { total: count, undecided } = /** @type {MinionPage} */ (page);
+    fill(total, counted(count, "minion"));
+    const columns = [
+      "Minion",
+      "Master",
+      "Presence",
+      "Health",
+      "Last heard",
+      ...grains,
+      ...(fun ? [`Last ${fun}`] : []),
+    ];
+    const rows = minions.map((minion) => minionRow(minion, grains, fun));
+    const none = () =>
+      Object.keys(filter).length ? empty("No minion matches", "Try a wider filter.") : empty(...noMinions, keysLink());
+    return [undecidedNotice(undecided), rows.length ? table(columns, rows) : none()];
   });
 
-  const id = input("id", { required: true, placeholder: "A minion's id", "aria-label": "A minion's id" });
-  const onsubmit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    navigate(path`/ui/minions/${id.value.trim()}`);
-  };
-  const actions = h("form", { class: "inline", onsubmit }, id, h("button", { class: "button" }, "Open"));
+  const text = (/** @type {string} */ name, /** @type {string} */ placeholder) =>
+    input(name, { value: query.get(name), placeholder });
+  const actions = [
+    button(
+      "Export CSV",
+      attempt(message, () =>
+        download(`/v1/minions${search({ ...filter, grains: query.get("grains") })}`, "minions.csv"),
+      ),
+    ),
+    button(
+      "Run on these",
+      attempt(message, () => runOnAll(filter)),
+      "primary",
+    ),
+  ];
   return [
-    heading("Minions", { below: "A minion counts as seen when it returns a job.", actions }),
-    filters(field("Show the last job of", input("fun", { value: fun, placeholder: "state.apply" }))),
+    heading("Minions", { subtitle: total, actions }),
+    filters(
+      field("Part of an id", text("search", "Any")),
+      field("Target", text("tgt", "web*")),
+      field("Target type", select("tgt_type", TARGET_TYPES, query.get("tgt_type"))),
+      field("Presence", select("presence", anyOf(...PRESENCES), query.get("presence"))),
+      field("Health", select("health", anyOf(...HEALTHS), query.get("health"))),
+      field("Master", text("master", "Any")),
+      field("Grains to show", text("grains", "os,osrelease")),
+      field("Last job of", text("fun", "state.apply")),
+      PICKED.map((name) => h("input", { type: "hidden", name, value: query.get(name) })),
+    ),
+    pickedFilters(filter, query),
+    message,
     list,
   ];
 }

@@ -1,0 +1,25 @@
+# A stack for a pipeline. A new version updates one file, and the check then runs again.
+#
+#   saltgate stack apply -f examples/app.yaml -p root=/srv/app -p version=2
+parameters:
+  root: {pattern: '/.+', description: A folder that does not exist yet. A delete removes it whole.}
+  version: {pattern: '[0-9a-z.]+'}
+resources:
+  folder:
+    create: {tgt: 'web*', fun: file.mkdir, arg: [{get_param: root}]}
+    delete: {tgt: 'web*', fun: file.remove, arg: [{get_param: root}]}
+  release:
+    depends_on: [folder]
+    create: &deploy
+      tgt: 'web*'
+      fun: file.write
+      arg: [{list_join: [/, [{get_param: root}, VERSION]]}, {get_param: version}]
+    update: *deploy
+  check:
+    depends_on: [release]
+    create:
+      tgt: 'web*'
+      fun: cmd.run
+      arg: [cat VERSION]
+      kwarg: {cwd: {get_param: root}}
+      expect: {get_param: version}

@@ -1,0 +1,126 @@
+//! Reads an action, and finds every fault that does not depend on who saves it. Nothing here does I/O.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use super::schedule::Schedule;
+use crate::{
+    events::{Hidden, MASK},
+    model::{
+        Call,
+        document::{Faults, Path},
+    },
+    template::{Expression, FillError, Filled, Parameter, Parameters, Reader, Scope, Task, TaskTemplate},
+};
+
+const MAX_BYTES: usize = 256 << 10;
+/// How many of each parameter's allowed values are tried when an action is saved.
+const MAX_SAMPLES: usize = 100;
+
+pub struct Definition {
+    parameters: Parameters,
+    call: Option<TaskTemplate>,
+    pub schedule: Option<Schedule>,
+}
+
+impl Definition {
+    pub fn read(document: &Value, faults: &mut Faults) -> Self {
+        let root = Path::Root;
+        faults.check_fields(document, root, &["description", "parameters", "call", "schedule"]);
+        faults.field::<String>(document, root, "description", "a string");
+        let parameters = Parameters::declare(&document["parameters"], root.key("parameters"), faults);
+        let written = Some(&document["call"]).filter(|call| call.is_object() && call.get("wait_for").is_none());
+        let call =
+            faults.require(written, root.key("call"), "a call, such as {tgt: web1, fun: test.ping}").and_then(|call| {
+                let mut reader =
+                    Reader { parameters: &parameters, resources: &IndexSet::new(), faults, reads: BTreeSet::new() };
+                TaskTemplate::read(call, &Value::Null, root.key("call"), &mut reader)
+            });
+        let schedule = Some(&document["schedule"]).filter(|schedule| !schedule.is_null());
+        let schedule = schedule.and_then(|schedule| Schedule::read(schedule, root.key("schedule"), faults));
+        Self { parameters, call, schedule }
+    }
+
+    /// Finds the further faults of an action that is about to be saved. Gives its call as far as that is known, for
+    /// each allowed value.
+    pub fn check(&mut self, document: &Value, faults: &mut Faults) -> Vec<(String, Filled)> {
+        let text = document.to_string();
+        if text.len() > MAX_BYTES {
+            faults.add("call", format_args!("an action may have {} KiB", MAX_BYTES >> 10));
+            return Vec::new();
+        } else if text.contains(MASK) {
+            faults.add("call", format_args!("{MASK} stands for a value that was masked: write the value itself"));
+        }
+        let without_default = self.parameters.0.iter().filter(|(_, parameter)| !parameter.has_default());
+        for (name, _) in without_default.filter(|_| self.schedule.is_some()) {
+            faults.add(Path::Root.key("parameters").key(name), "needs a default, since a schedule gives no values");
+        }
+        self.check_bounds(faults);
+        let (mut calls, mut wrong) = (Vec::new(), BTreeSet::new());
+        for place in 0..MAX_SAMPLES {
+            let has_more = self.parameters.sample(place);
+            let (filled, unfilled) = self.fill(&Hidden::default());
+            calls.extend(filled.map(|filled| ("call".to_owned(), filled)));
+            wrong.extend(unfilled);
+            if !has_more {
+                break;
+            }
+        }
+        wrong.into_iter().for_each(|(path, why)| faults.add(path, why));
+        if self.schedule.is_some() && faults.0.is_empty() {
+            self.call_with(&Value::Null, faults);
+        }
+        calls
+    }
+
+    /// Whoever runs an action must not choose more than its author has allowed.
+    fn check_bounds(&self, faults: &mut Faults) {
+        let Some(call) = &self.call else { return };
+        let in_check = |name| call.field("check").and_then(|check| check.field(name));
+        let uses = |field: Option<&Expression>, wanted: fn(&Parameter) -> bool| {
+            field.is_some_and(|field| field.uses_parameter(&self.parameters, wanted))
+        };
+        let choices = ["fun", "master", "tgt_type"].map(|name| (name, call.field(name)));
+        for (name, field) in choices.into_iter().chain([("check.fun", in_check("fun"))]) {
+            if uses(field, |parameter| !parameter.lists_its_values()) {
+                faults.add(format_args!("call.{name}"), "a parameter here needs allowed_values");
+            }
+        }
+        if uses(call.field("tgt"), |parameter| !parameter.lists_its_values() && !parameter.has_pattern()) {
+            faults.add("call.tgt", "a parameter here needs allowed_values or a pattern");
+        }
+        let maps = [("kwarg", call.field("kwarg")), ("check", call.field("check")), ("check.kwarg", in_check("kwarg"))];
+        for (name, _) in maps.into_iter().filter(|(_, field)| field.is_some_and(Expression::is_function)) {
+            faults.add(format_args!("call.{name}"), "write its keys out: a parameter may give only their values");
+        }
+        if call.field("expect").is_some() {
+            faults.add("call.expect", "only a stack's step takes it; an action can have a check with expect");
+        }
+    }
+
+    /// The call with these values, and the values to hide. `None` after a fault.
+    pub fn call_with(&mut self, given: &Value, faults: &mut Faults) -> Option<(Filled, Vec<String>)> {
+        self.parameters.assign(given, faults);
+        let secrets = self.parameters.secrets(faults);
+        let hidden = Hidden::new(secrets.iter().cloned());
+        let (filled, unfilled) = self.fill(&hidden);
+        unfilled.into_iter().for_each(|(path, why)| faults.add(path, hidden.mask_text(&why)));
+        Some((filled.filter(|_| faults.0.is_empty())?, secrets))
+    }
+
+    fn fill(&self, hidden: &Hidden) -> (Option<Filled>, Vec<(String, String)>) {
+        let Some(call) = &self.call else { return (None, Vec::new()) };
+        let (filled, unfilled) = call.fill(&Scope::new(&self.parameters, &IndexSet::new(), None), hidden);
+        let wrong = unfilled.into_iter().filter(|(_, why)| *why != FillError::Unknown);
+        (filled, wrong.map(|(field, why)| (format!("call.{field}"), why.to_string())).collect())
+    }
+}
+
+/// An action has no step that could time out, so its `timeout` is the call's own.
+pub fn into_call(filled: Filled) -> Option<Call> {
+    let Task::Call(mut call) = filled.task else { return None };
+    call.options.timeout = filled.timeout;
+    Some(*call)
+}

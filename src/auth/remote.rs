@@ -1,0 +1,161 @@
+//! What only the replica beside a master can say of that master's users and minions, and how to ask it from any other.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{Acl, Auth, AuthError, Delegation, principal::Basis};
+use crate::{
+    cluster::{
+        Route, Service,
+        rpc::{Reply, read_reply, reply},
+    },
+    engine::{EngineError, SaltToken},
+    model::{Call, MasterAddress, Secret, Target, User},
+};
+
+/// Above the master's own limit for a login, and above a ping through syndics.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    /// Gives `Option<SaltToken>`. With an empty eauth, the master's config picks one.
+    Login {
+        user: User,
+        #[serde(serialize_with = "Secret::write_exposed")]
+        password: Secret,
+    },
+    /// Gives `Option<SaltToken>`.
+    LookUp(#[serde(serialize_with = "Secret::write_exposed")] Secret),
+    Forget(#[serde(serialize_with = "Secret::write_exposed")] Secret),
+    /// Gives `Option<Rights>`.
+    Rights(SaltToken),
+    /// Gives `Result<Option<Target>, Refusal>`: see [`Auth::check_minions`].
+    Check {
+        user: User,
+        perms: Vec<Value>,
+        call: Box<Call>,
+        narrowing: Narrowing,
+    },
+    /// Gives the minions that these permissions name.
+    Reach(Vec<Value>),
+    /// Gives `Result<Vec<Value>, Refusal>`: the permissions that [`Auth::resume`] finds.
+    Resume(Delegation, bool),
+    /// Gives `Option<Survey>`.
+    Survey {
+        call: Box<Call>,
+        targets: Vec<Target>,
+    },
+}
+
+/// When a call is to go to exactly the minions that were checked.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Narrowing {
+    /// The call is not sent yet.
+    Never,
+    /// The master checks the call too.
+    WhereNeeded,
+    Always,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Rights {
+    perms: Vec<Value>,
+    /// `None` where an eauth module gave the permissions.
+    groups: Option<Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Refusal {
+    Forbidden(String),
+    BadCall(String),
+}
+
+impl From<Refusal> for AuthError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Forbidden(why) => Self::Forbidden(why),
+            Refusal::BadCall(why) => Self::BadCall(why),
+        }
+    }
+}
+
+impl Auth {
+    pub(super) fn serve_other_replicas(&self) {
+        let auth = Arc::downgrade(&self.0);
+        self.0.masters.rpc.serve(Service::Auth, move |_, request| {
+            let auth = auth.upgrade().map(Auth).ok_or_else(|| EngineError::Unavailable("saltgate is stopping".into()));
+            async move { auth?.answer(request).await }.boxed()
+        });
+    }
+
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        master: &MasterAddress,
+        request: Request,
+    ) -> Result<T, EngineError> {
+        let answer = match self.0.masters.route(master)? {
+            Route::Here => self.answer(request).boxed().await,
+            Route::Via(slot) => self.0.masters.rpc.ask(slot, Service::Auth, &request, PATIENCE).await,
+        };
+        read_reply(answer).map_err(EngineError::harmless)
+    }
+
+    async fn answer(&self, request: Request) -> Reply {
+        let (engine, external) = (&self.0.engine, self.external());
+        match request {
+            Request::Login { user, password } => {
+                let eauth = Some(user.eauth.as_str()).filter(|eauth| !eauth.is_empty());
+                match eauth
+                    .or(external.default_eauth_for(&user.name))
+                    .filter(|eauth| external.directory(eauth).is_some())
+                {
+                    Some(eauth) => reply(engine.login(eauth, &user.name, &password).await?),
+                    None => reply(()),
+                }
+            }
+            Request::LookUp(token) => reply(engine.look_up(&token).await?),
+            Request::Forget(token) => reply(engine.forget(&token).await?),
+            Request::Rights(token) => reply(external.rights(&token).map(|(acl, basis)| Rights {
+                perms: acl.perms().to_vec(),
+                groups: if let Basis::Groups(groups) = basis { Some(groups) } else { None },
+            })),
+            Request::Check { user, perms, call, narrowing } => {
+                reply(match self.check_minions(&user, &Acl::new(perms), &call, narrowing).await {
+                    Ok(narrowed) => Ok::<Option<Target>, _>(narrowed),
+                    Err(AuthError::Engine(error)) => return Err(error),
+                    Err(AuthError::BadCall(why)) => Err(Refusal::BadCall(why)),
+                    Err(other) => Err(Refusal::Forbidden(other.to_string())),
+                })
+            }
+            Request::Resume(delegation, sponsored) => reply(match self.resume(&delegation, sponsored).await {
+                Ok(owner) => Ok(owner.perms().to_vec()),
+                Err(error @ (AuthError::Db(_) | AuthError::TokenRevoked)) => {
+                    return Err(EngineError::Unavailable(error.to_string()));
+                }
+                Err(other) => Err(Refusal::Forbidden(other.to_string())),
+            }),
+            Request::Survey { call, targets } => reply(self.survey_here(&call, targets).await?),
+            Request::Reach(perms) => reply::<BTreeSet<String>>(self.reach_here(&Acl::new(perms)).await?),
+        }
+    }
+
+    /// What a Salt token's user may do, by their own master's `external_auth`.
+    pub(super) async fn rights(
+        &self,
+        master: &MasterAddress,
+        token: &SaltToken,
+    ) -> Result<(Arc<Acl>, Basis), AuthError> {
+        let rights = if master.name == *self.0.masters.own() {
+            self.external().rights(token)
+        } else {
+            let rights: Option<Rights> = self.ask(master, Request::Rights(token.clone())).await?;
+            rights.map(|Rights { perms, groups }| {
+                (Arc::new(Acl::new(perms)), groups.map_or(Basis::Module, Basis::Groups))
+            })
+        };
+        rights.ok_or(AuthError::NoPermissions)
+    }
+}

@@ -1,0 +1,348 @@
+//! This process among those that share the database: its slot, its jids, and who else is alive.
+
+use std::{
+    collections::HashMap,
+    io::Write,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::Profile;
+use crate::{
+    db::{Db, DbError, execute, select},
+    model::{JidClock, MasterName, Span, Timestamp},
+};
+
+const BEAT: Duration = Duration::from_secs(1);
+/// A replica whose beat has not changed for this long is taken for dead. No clock of another host is trusted for that.
+const DEAD_AFTER: Duration = Duration::from_secs(5);
+/// When every slot has been used, one that has been still for this long is free again.
+const FREE_AFTER: Duration = Duration::from_secs(600);
+/// How far ahead the stored jid floor is, so that it covers the jids until the next beat.
+const FLOOR_AHEAD: Duration = Duration::from_millis(1500);
+/// The same for when the wall clock has stepped back, and each jid is one tick after the last. It is shorter than a
+/// beat, so that one restart after another does not push the jids ever further ahead.
+const FLOOR_MARGIN: Duration = Duration::from_millis(900);
+/// A smaller step of the clock is not worth a warning.
+const CLOCK_JUMP: Duration = Duration::from_secs(5);
+
+/// `replica.json` in the data folder. It can be written while the database is down.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Saved {
+    /// New at each start, so that of two copies of a data folder only one keeps the slot.
+    id: String,
+    jid_floor: Timestamp,
+    /// The times up to `jid_floor` that jids were drawn from.
+    #[serde(default)]
+    used: Vec<Span>,
+    first_started_at: Timestamp,
+    heard_until: Option<Timestamp>,
+    /// Kept, since a container's host name changes whenever it is made anew.
+    #[serde(default)]
+    master: Option<MasterName>,
+}
+
+/// Another replica, running or not, that has told of its master.
+pub(super) struct Member {
+    pub slot: u8,
+    pub beat: Timestamp,
+    pub master: MasterName,
+    pub profile: Arc<Profile>,
+}
+
+struct Peer {
+    beat: i64,
+    changed: Option<Instant>,
+}
+
+pub struct Replica {
+    pub db: Db,
+    master: MasterName,
+    slot: u8,
+    clock: Arc<JidClock>,
+    started_at: Timestamp,
+    file: PathBuf,
+    saved: Mutex<Saved>,
+    peers: Mutex<HashMap<u8, Peer>>,
+    members: Mutex<Arc<[Member]>>,
+    /// This replica's [`Profile`], as JSON.
+    profile: Mutex<Option<String>>,
+    reaches_database: AtomicBool,
+    /// A bit for each other slot that is alive.
+    alive: AtomicU32,
+    had_peers: AtomicBool,
+    beating: tokio::sync::Mutex<()>,
+    displaced: CancellationToken,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error("{} replicas use this database already, which is the most", JidClock::SLOTS)]
+    Full,
+    #[error(transparent)]
+    Db(#[from] DbError),
+}
+
+type Row = (i32, String, i64, i64, Option<String>, Option<String>);
+
+impl Replica {
+    /// Without a `master` it keeps the name that this data folder had, and at first takes `default`.
+    pub async fn join(
+        db: Db,
+        data_dir: &Path,
+        master: Option<MasterName>,
+        default: MasterName,
+    ) -> Result<Self, JoinError> {
+        let (file, now) = (data_dir.join("replica.json"), Timestamp::now());
+        let earlier = tokio::fs::read(&file).await.ok().and_then(|json| serde_json::from_slice::<Saved>(&json).ok());
+        let earlier = earlier.unwrap_or(Saved { first_started_at: now, ..Saved::default() });
+        let (id, master) =
+            (format!("{:032x}", fastrand::u128(..)), master.or(earlier.master.clone()).unwrap_or(default));
+        let (slot, used) = loop {
+            let rows = all(&db).await?;
+            let own = rows.iter().find(|(_, id, ..)| *id == earlier.id);
+            let unused = (0..i32::from(JidClock::SLOTS)).find(|slot| rows.iter().all(|row| row.0 != *slot));
+            let stale = rows.iter().filter(|row| row.2 < (now - FREE_AFTER).micros()).min_by_key(|row| (row.2, row.3));
+            let (slot, holder, floor) = match (own.or(stale.filter(|_| unused.is_none())), unused) {
+                (Some((slot, holder, _, floor, ..)), _) => (*slot, holder.as_str(), Timestamp::from_micros(*floor)),
+                (None, Some(slot)) => (slot, "", Timestamp::default()),
+                (None, None) => return Err(JoinError::Full),
+            };
+            if hold(&db, (&master, None), slot, holder, &id, now.micros(), floor).await? {
+                let floor = floor.max(earlier.jid_floor);
+                let is_whole = own.is_some() && earlier.used.last().is_some_and(|(_, last)| *last == floor);
+                break (slot as u8, if is_whole { earlier.used.clone() } else { vec![(Timestamp::default(), floor)] });
+            }
+        };
+        let heard_until = earlier.heard_until.filter(|time| *time <= now);
+        let saved = Saved { id, heard_until, master: Some(master.clone()), ..earlier };
+        let replica = Self {
+            db,
+            master,
+            slot,
+            clock: Arc::new(JidClock::new(slot, used)),
+            started_at: now,
+            file,
+            saved: Mutex::new(saved),
+            peers: Mutex::default(),
+            members: Mutex::default(),
+            profile: Mutex::default(),
+            reaches_database: AtomicBool::new(true),
+            alive: AtomicU32::new(0),
+            had_peers: AtomicBool::new(false),
+            beating: Default::default(),
+            displaced: CancellationToken::new(),
+        };
+        replica.beat().await?;
+        Ok(replica)
+    }
+
+    pub async fn keep_beating(self: Arc<Self>) {
+        let (mut wall, mut steady, mut was_ahead) = (Timestamp::now(), Instant::now(), false);
+        loop {
+            tokio::time::sleep(BEAT).await;
+            let (expected, now) = (wall + steady.elapsed(), Timestamp::now());
+            (wall, steady) = (now, Instant::now());
+            if now.since(expected).max(expected.since(now)) > CLOCK_JUMP {
+                tracing::warn!(from = %expected, to = %now, "the clock has jumped");
+            }
+            let lead = self.clock.tick(now).since(now);
+            if !std::mem::replace(&mut was_ahead, lead > CLOCK_JUMP) && was_ahead {
+                tracing::warn!(
+                    seconds = lead.as_secs(),
+                    "the clock is at a time that jids were drawn from before, so new jids are ahead of it"
+                );
+            }
+            let beaten = self.beat().await;
+            self.reaches_database.store(beaten.is_ok(), Ordering::Relaxed);
+            if let Err(error) = beaten {
+                tracing::debug!(%error, "cannot tell the other replicas that this one is alive");
+                // They could not beat either, and must not look dead for that when the database is back.
+                let mut peers = self.peers.lock();
+                let alive = peers.iter_mut().filter(|(slot, _)| self.is_peer(**slot));
+                alive.for_each(|(_, peer)| peer.changed = Some(Instant::now()));
+            }
+        }
+    }
+
+    pub(super) async fn beat(&self) -> Result<(), DbError> {
+        // Two at once would write the same draft of `replica.json`.
+        let _turn = self.beating.lock().await;
+        let now = Timestamp::now();
+        let (latest, mut used) = (self.clock.tick(now), self.clock.used());
+        for (first, last) in &mut used {
+            let covered = if (*first..=*last).contains(&latest) { now + FLOOR_AHEAD } else { *last };
+            *last = covered.max(*last + FLOOR_MARGIN);
+        }
+        self.record(now.micros(), used).await?;
+        let rows = all(&self.db).await?;
+        let (mut peers, mut members) = (self.peers.lock(), Vec::new());
+        for (slot, _, beat, _, master, profile) in rows.into_iter().filter(|row| row.0 != i32::from(self.slot)) {
+            if let Some((master, profile)) = master.zip(profile.and_then(|json| serde_json::from_str(&json).ok())) {
+                members.push(Member {
+                    slot: slot as u8,
+                    beat: Timestamp::from_micros(beat),
+                    master: master.into(),
+                    profile,
+                });
+            }
+            let is_recent = now.since(Timestamp::from_micros(beat)) < DEAD_AFTER;
+            let peer = peers.entry(slot as u8).or_insert(Peer { beat, changed: is_recent.then(Instant::now) });
+            if peer.beat != beat {
+                *peer = Peer { beat, changed: Some(Instant::now()) };
+            }
+        }
+        let alive =
+            peers.iter().filter(|(_, peer)| peer.beat != 0 && peer.changed.is_some_and(|at| at.elapsed() < DEAD_AFTER));
+        *self.members.lock() = members.into();
+        self.set_alive(alive.fold(0, |bits, (slot, _)| bits | bit(*slot)));
+        Ok(())
+    }
+
+    async fn record(&self, beat: i64, used: Vec<Span>) -> Result<(), DbError> {
+        let floor = used.iter().map(|(_, last)| *last).max().unwrap_or_default();
+        let saved = {
+            let mut saved = self.saved.lock();
+            (saved.jid_floor, saved.used) = (floor, used);
+            saved.clone()
+        };
+        let (file, id) = (self.file.clone(), saved.id.clone());
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || save(&file, &saved)).await {
+            tracing::debug!(%error, "cannot write replica.json");
+        }
+        let profile = self.profile.lock().clone();
+        if !hold(&self.db, (&self.master, profile), i32::from(self.slot), &id, &id, beat, floor).await? {
+            self.displaced.cancel();
+        }
+        Ok(())
+    }
+
+    /// Tells the others that this replica is gone, so that they take up its work at once.
+    pub async fn leave(&self) {
+        if let Err(error) = self.record(0, self.clock.used()).await {
+            tracing::debug!(%error, "cannot tell the other replicas that this one has stopped");
+        }
+    }
+
+    /// Ends if another process has taken this one's slot. To go on then could repeat a jid.
+    pub async fn displaced(&self) {
+        self.displaced.cancelled().await;
+    }
+
+    /// A message from a replica shows that it is alive, sooner than its next beat.
+    pub(super) fn heard_from(&self, slot: u8) {
+        if slot != self.slot && !self.is_peer(slot) {
+            self.peers.lock().insert(slot, Peer { beat: -1, changed: Some(Instant::now()) });
+            self.set_alive(self.alive.load(Ordering::Relaxed) | bit(slot));
+        }
+    }
+
+    fn set_alive(&self, bits: u32) {
+        self.alive.store(bits, Ordering::Relaxed);
+        self.had_peers.fetch_or(bits != 0, Ordering::Relaxed);
+    }
+
+    /// The master that this replica stands beside.
+    pub fn master(&self) -> &MasterName {
+        &self.master
+    }
+
+    pub(super) fn members(&self) -> Arc<[Member]> {
+        self.members.lock().clone()
+    }
+
+    /// The others learn of it with the next beat.
+    pub(super) fn set_profile(&self, profile: &Profile) {
+        *self.profile.lock() = serde_json::to_string(profile).ok();
+    }
+
+    /// Whether the last beat was written.
+    pub fn reaches_database(&self) -> bool {
+        self.reaches_database.load(Ordering::Relaxed)
+    }
+
+    pub fn slot(&self) -> u8 {
+        self.slot
+    }
+
+    /// Whether another replica is alive in that slot.
+    pub fn is_peer(&self, slot: u8) -> bool {
+        self.alive.load(Ordering::Relaxed) & bit(slot) != 0
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.alive.load(Ordering::Relaxed) != 0
+    }
+
+    pub fn has_been_alone(&self) -> bool {
+        !self.had_peers.load(Ordering::Relaxed)
+    }
+
+    /// How long that slot has been still, as far as this replica has seen.
+    pub fn absence(&self, slot: u8) -> Duration {
+        let changed = self.peers.lock().get(&slot).and_then(|peer| peer.changed);
+        changed.map_or_else(|| Timestamp::now().since(self.started_at), |at| at.elapsed())
+    }
+
+    pub fn clock(&self) -> &Arc<JidClock> {
+        &self.clock
+    }
+
+    pub fn started_at(&self) -> Timestamp {
+        self.started_at
+    }
+
+    /// When this data folder was first used.
+    pub fn first_started_at(&self) -> Timestamp {
+        self.saved.lock().first_started_at
+    }
+
+    pub fn heard_until(&self) -> Option<Timestamp> {
+        self.saved.lock().heard_until
+    }
+
+    pub fn set_heard_until(&self, time: Timestamp) {
+        self.saved.lock().heard_until = Some(time);
+    }
+}
+
+fn bit(slot: u8) -> u32 {
+    1 << (slot % JidClock::SLOTS)
+}
+
+async fn all(db: &Db) -> Result<Vec<Row>, DbError> {
+    select!(db, "SELECT slot, id, seen_at, jid_floor, master, profile FROM replicas")
+}
+
+/// Writes the slot's row if it is free or `holder`'s, and tells whether it was.
+async fn hold(
+    db: &Db,
+    (master, profile): (&str, Option<String>),
+    slot: i32,
+    holder: &str,
+    id: &str,
+    beat: i64,
+    floor: Timestamp,
+) -> Result<bool, DbError> {
+    let upsert = "INSERT INTO replicas (slot, id, seen_at, jid_floor, master, profile) VALUES ($1, $2, $3, $4, $6, $7)
+                  ON CONFLICT (slot) DO UPDATE SET id = $2, seen_at = $3, jid_floor = $4, master = $6, profile = $7
+                  WHERE replicas.id = $5";
+    execute!(db, upsert, slot, id, beat, floor.micros(), holder, master, &profile)
+}
+
+fn save(file: &Path, saved: &Saved) -> std::io::Result<()> {
+    let draft = file.with_extension("new");
+    let mut out = std::fs::File::create(&draft)?;
+    out.write_all(&serde_json::to_vec(saved)?)?;
+    out.sync_data()?;
+    std::fs::rename(draft, file)
+}

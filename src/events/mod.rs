@@ -1,0 +1,12 @@
+//! The one bus that every event passes through.
+
+mod hidden;
+pub mod ipc;
+mod redact;
+mod ring;
+mod sender;
+
+pub use hidden::Hidden;
+pub use redact::{MASK, Redactor};
+pub use ring::{Bus, Published, Subscription, Via, gap};
+pub use sender::EventSender;

@@ -1,0 +1,303 @@
+//! Fan-out. Recent events stand in one ring, and a subscriber is only a place in it: it holds no queue, so a slow one
+//! costs nothing and delays nobody.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    ops::ControlFlow,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::RwLock;
+use serde_json::json;
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    metrics::METRICS,
+    model::{Event, EventId, Json, RawEvent, Timestamp},
+};
+
+/// A subscriber that is further behind than any of these has a gap.
+const MAX_EVENTS: usize = 100_000;
+const MAX_BYTES: usize = 40 << 20;
+const MAX_AGE: Duration = Duration::from_secs(30);
+/// While more than [`BURST`] events come in this time, subscribers are woken only this often.
+const PACE: Duration = Duration::from_millis(20);
+const BURST: usize = 16;
+/// Of the events that a subscriber has read from the store before they got here, any beyond these come to it twice.
+const MAX_READ_EARLY: usize = 10_000;
+
+/// An event with the parts of its wire forms that are the same for every subscriber.
+#[derive(Debug)]
+pub struct Published {
+    pub event: Arc<Event>,
+    id: String,
+    quoted_tag: String,
+}
+
+impl Published {
+    pub fn new(event: Arc<Event>) -> Self {
+        Self { id: event.id.to_string(), quoted_tag: json!(event.tag).to_string(), event }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// As [`Published::write_json`], with the `master` where that is known.
+    pub fn write_json_with_master(&self, out: &mut Vec<u8>) {
+        self.write_json(out);
+        if let Some(master) = self.event.master.as_ref().filter(|master| !master.is_several()) {
+            out.pop();
+            out.extend_from_slice(b", \"master\": ");
+            let _ = serde_json::to_writer(&mut *out, master);
+            out.push(b'}');
+        }
+    }
+
+    /// Appends `{"tag": …, "data": …}`, which holds no line break.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        for part in ["{\"tag\": ", &self.quoted_tag, ", \"data\": ", self.event.data.text(), "}"] {
+            out.extend_from_slice(part.as_bytes());
+        }
+    }
+}
+
+/// The notice for one subscriber that it has missed events.
+pub fn gap(reason: &str) -> Published {
+    METRICS.gaps.inc();
+    let now = Timestamp::now();
+    let RawEvent { tag, data } = RawEvent::new(Event::GAP, json!({ "reason": reason })).stamped(now);
+    Published::new(Arc::new(Event::new(now, tag, Json::from(&data), None, None)))
+}
+
+/// How an event got here. One that comes both ways is published once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Via {
+    ThisReplica,
+    AnotherReplica,
+}
+
+#[derive(Default)]
+struct Ring {
+    entries: VecDeque<(Instant, Published)>,
+    /// The number of the first entry. Numbers count every event since the start.
+    first: u64,
+    bytes: usize,
+    places: HashMap<EventId, (u64, Via)>,
+    /// Each published event with a later time is still here.
+    whole_after: Timestamp,
+}
+
+impl Ring {
+    fn end(&self) -> u64 {
+        self.first + self.entries.len() as u64
+    }
+
+    fn is_in_a_burst(&self) -> bool {
+        self.entries.iter().nth_back(BURST).is_some_and(|(arrived, _)| arrived.elapsed() < PACE)
+    }
+
+    fn drop_oldest(&mut self) {
+        let Some((_, Published { event, .. })) = self.entries.pop_front() else { return };
+        if self.places.get(&event.id).is_some_and(|(place, _)| *place == self.first) {
+            self.places.remove(&event.id);
+        }
+        self.first += 1;
+        self.bytes -= event.weight();
+        self.whole_after = self.whole_after.max(event.id.time);
+    }
+}
+
+#[derive(Clone)]
+pub struct Bus(Arc<Shared>);
+
+struct Shared {
+    ring: RwLock<Ring>,
+    published: Notify,
+    grew: watch::Sender<()>,
+}
+
+impl Bus {
+    pub fn new() -> Self {
+        let ring = Ring { whole_after: Timestamp::now(), ..Ring::default() };
+        Self(Arc::new(Shared { ring: RwLock::new(ring), published: Notify::new(), grew: watch::Sender::new(()) }))
+    }
+
+    /// Runs for as long as there are subscribers to wake. In a burst each then takes many events in one write.
+    pub async fn wake_subscribers(self) {
+        loop {
+            self.0.published.notified().await;
+            self.0.grew.send_replace(());
+            if self.0.ring.read().is_in_a_burst() {
+                tokio::time::sleep(PACE).await;
+            }
+        }
+    }
+
+    /// Tells whether the event was news.
+    pub fn publish(&self, event: Arc<Event>, via: Via) -> bool {
+        let published = Published::new(event);
+        let mut ring = self.0.ring.write();
+        let id = published.event.id;
+        if ring.places.get(&id).is_some_and(|(_, earlier)| via == Via::AnotherReplica || *earlier != via) {
+            return false;
+        }
+        let place = ring.end();
+        ring.places.insert(id, (place, via));
+        ring.bytes += published.event.weight();
+        ring.entries.push_back((Instant::now(), published));
+        while ring.entries.len() > MAX_EVENTS || (ring.bytes > MAX_BYTES && ring.entries.len() > 1) {
+            ring.drop_oldest();
+        }
+        drop(ring);
+        METRICS.events.inc();
+        self.0.published.notify_one();
+        true
+    }
+
+    /// Gives back the memory of old events.
+    pub fn expire(&self) {
+        let mut ring = self.0.ring.write();
+        while ring.entries.front().is_some_and(|(arrived, _)| arrived.elapsed() > MAX_AGE) {
+            ring.drop_oldest();
+        }
+        let room = 2 * ring.entries.len() + 64;
+        if ring.entries.capacity() > 4 * room {
+            ring.entries.shrink_to(room);
+            ring.places.shrink_to(room);
+        }
+    }
+
+    /// From the next event on.
+    pub fn subscribe(&self) -> Subscription {
+        self.subscribe_at(self.0.ring.read().end())
+    }
+
+    /// From the event after `id` on, if that is still here.
+    pub fn subscribe_after(&self, id: EventId) -> Option<Subscription> {
+        let place = self.0.ring.read().places.get(&id)?.0;
+        Some(self.subscribe_at(place + 1))
+    }
+
+    /// From the first event that is here of `time` or later, and whether none such has been dropped.
+    pub fn subscribe_since(&self, time: Timestamp) -> (Subscription, bool) {
+        let ring = self.0.ring.read();
+        let whole = ring.whole_after < time;
+        // The subscriber will read the store first, so keep it clear of the entries that are about to go.
+        let near = |arrived: &Instant| whole || arrived.elapsed() < MAX_AGE / 6;
+        let skipped = ring.entries.iter().take_while(|(arrived, entry)| entry.event.id.time < time || !near(arrived));
+        (self.subscribe_at(ring.first + skipped.count() as u64), whole)
+    }
+
+    fn subscribe_at(&self, next: u64) -> Subscription {
+        let mut grew = self.0.grew.subscribe();
+        grew.mark_changed();
+        Subscription { bus: self.clone(), next, grew, read_early: HashSet::new() }
+    }
+}
+
+pub struct Subscription {
+    bus: Bus,
+    next: u64,
+    grew: watch::Receiver<()>,
+    read_early: HashSet<EventId>,
+}
+
+impl Subscription {
+    /// Waits until [`Subscription::read`] may have something.
+    pub async fn ready(&mut self) {
+        // The sender lives as long as `self.bus`.
+        let _ = self.grew.changed().await;
+    }
+
+    /// Hands over the waiting events, after a gap event if some are gone, until `take` has had enough.
+    /// Tells whether more are waiting.
+    pub fn read(&mut self, mut take: impl FnMut(&Published) -> ControlFlow<()>) -> bool {
+        /// Publishers wait for the lock meanwhile.
+        const AT_ONCE: usize = 1024;
+        let ring = self.bus.0.ring.read();
+        if self.next < ring.first {
+            self.next = ring.first;
+            let _ = take(&gap("this stream fell behind"));
+        }
+        for (_, published) in ring.entries.range((self.next - ring.first) as usize..).take(AT_ONCE) {
+            self.next += 1;
+            if !self.read_early.contains(&published.event.id) && take(published).is_break() {
+                break;
+            }
+        }
+        let more = self.next < ring.end();
+        if more {
+            self.grew.mark_changed();
+        }
+        more
+    }
+
+    /// Whether the subscriber must take this event from the store, since it is not ahead of it here. Another replica
+    /// may have stored it before relaying it, so [`Subscription::read`] passes it over if it comes after all.
+    pub fn take_from_store(&mut self, id: EventId) -> bool {
+        let ring = self.bus.0.ring.read();
+        let place = ring.places.get(&id).map(|(place, _)| *place);
+        if place.is_none() && id.time > ring.whole_after && self.read_early.len() < MAX_READ_EARLY {
+            self.read_early.insert(id);
+        }
+        place.is_none_or(|place| place < self.next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(number: usize) -> Arc<Event> {
+        Arc::new(Event::new(Timestamp::from_micros(1), format!("e/{number}"), Json::from(&json!({})), None, None))
+    }
+
+    fn tags(subscription: &mut Subscription) -> Vec<String> {
+        let mut tags = Vec::new();
+        while subscription.read(|published| {
+            tags.push(published.event.tag.clone());
+            ControlFlow::Continue(())
+        }) {}
+        tags
+    }
+
+    #[test]
+    fn a_subscriber_that_fell_behind_is_told_so_and_goes_on() {
+        let bus = Bus::new();
+        let mut slow = bus.subscribe();
+        for number in 0..MAX_EVENTS + 2 {
+            bus.publish(event(number), Via::ThisReplica);
+        }
+        let seen = tags(&mut slow);
+        assert_eq!(seen[..2], [Event::GAP, "e/2"]);
+        assert_eq!(seen.len(), MAX_EVENTS + 1);
+    }
+
+    #[test]
+    fn an_event_that_is_stored_before_it_is_relayed_comes_once() {
+        let (bus, time) = (Bus::new(), Timestamp::now() + Duration::from_secs(1));
+        let [passed, ahead, late, unstored] = ["passed", "ahead", "late", "unstored"]
+            .map(|tag| Arc::new(Event::new(time, tag.into(), Json::from(&json!({})), None, None)));
+        bus.publish(passed.clone(), Via::AnotherReplica);
+        let mut subscription = bus.subscribe();
+        bus.publish(ahead.clone(), Via::AnotherReplica);
+        assert_eq!([&passed, &ahead, &late].map(|event| subscription.take_from_store(event.id)), [true, false, true]);
+        bus.publish(late, Via::AnotherReplica);
+        bus.publish(unstored, Via::AnotherReplica);
+        assert_eq!(tags(&mut subscription), ["ahead", "unstored"]);
+    }
+
+    #[test]
+    fn an_event_from_both_the_master_and_another_replica_is_published_once() {
+        let bus = Bus::new();
+        let mut subscription = bus.subscribe();
+        for (number, via) in
+            [(1, Via::ThisReplica), (1, Via::AnotherReplica), (2, Via::AnotherReplica), (2, Via::ThisReplica)]
+        {
+            bus.publish(event(number), via);
+        }
+        assert_eq!(tags(&mut subscription), ["e/1", "e/2"]);
+    }
+}

@@ -1,0 +1,332 @@
+//! What a view of the fleet gives: pages of minions, counts, and the states that fail.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{
+    Fleet, Stage,
+    contact::{Presence, ever},
+    minion::Minion,
+    texts::Texts,
+    view::{Entry, Pass, View, faults_of, text_of, top_of, values_at},
+};
+use crate::{
+    metrics::METRICS,
+    model::{Jid, Json, MasterName, Timestamp},
+    salt::{
+        matcher::traverse,
+        state_run::{Health, StateFault},
+    },
+};
+
+/// How many of a state's minions are named.
+const NAMED_MINIONS: usize = 20;
+/// `/metrics` may be public, and a count reads the whole index.
+const GAUGES_LAST: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = MinionFacts)]
+pub struct MinionReport {
+    pub id: String,
+    /// A minion that has several masters is listed once, with one of them.
+    pub master: MasterName,
+    /// Whether the master has accepted its key. A masterless minion has none.
+    pub accepted: bool,
+    /// When its latest stored return came.
+    #[schema(required)]
+    pub last_seen: Option<Timestamp>,
+    /// When it last gave any sign of life.
+    #[schema(required)]
+    pub last_heard: Option<Timestamp>,
+    pub presence: Presence,
+    #[schema(required)]
+    pub presence_since: Option<Timestamp>,
+    pub health: Health,
+    /// Its last highstate. `null` also if you may not see that job.
+    #[schema(required)]
+    pub last_state_run: Option<RunReport>,
+    /// A list has only those that it was asked for. `null` if the master has none, or you may not see them.
+    #[schema(required, value_type = Option<BTreeMap<String, Value>>)]
+    pub grains: Option<BTreeMap<String, Json>>,
+    /// Its grains were too large, and the largest are left out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub grains_cut: bool,
+    /// Whether another master has a different minion with this id.
+    #[serde(skip)]
+    pub has_namesake: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = StateRun)]
+pub struct RunReport {
+    jid: Jid,
+    ended_at: Timestamp,
+    test: bool,
+    /// How many states changed something, or in a test would.
+    changed: u32,
+    failed: u32,
+    /// Why no state ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    error: Option<String>,
+    /// The first 100 that failed or drifted. A list leaves them out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    states: Vec<StateFault>,
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub items: Vec<MinionReport>,
+    pub next: Option<String>,
+    pub total: usize,
+    pub undecided: usize,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = FleetSummary)]
+pub struct Summary {
+    total: usize,
+    /// How many more the target may or may not mean: their grains are not known, or not yours to see.
+    undecided: usize,
+    presence: PresenceCounts,
+    health: HealthCounts,
+    /// By the grain that was asked for, the largest first.
+    groups: Vec<Group>,
+    /// How many groups there are, with those beyond the limit.
+    total_groups: usize,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+struct PresenceCounts {
+    up: usize,
+    down: usize,
+    unknown: usize,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+struct HealthCounts {
+    in_sync: usize,
+    drifted: usize,
+    failed: usize,
+    unknown: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = GrainGroup)]
+struct Group {
+    /// `null` for the minions that lack the grain. A minion counts once for each item of a list.
+    value: Value,
+    count: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct StateCount {
+    #[serde(flatten)]
+    state: StateFault,
+    count: usize,
+    /// The first 20, by id.
+    minions: BTreeSet<String>,
+}
+
+/// With `wanted`, it has only those grains, and no states.
+fn report(id: &str, entry: Entry, others: &[Minion], texts: &Texts, wanted: Option<&[String]>) -> MinionReport {
+    let Entry { minion, presence: (presence, presence_since), .. } = entry;
+    let known = minion.grains.as_ref().filter(|_| entry.scope.grains.has(minion));
+    let grain = |path: &String| {
+        let top = texts.json(entry.grain(texts.find(top_of(path)))?);
+        let Some((_, rest)) = path.split_once(':') else { return Some((path.clone(), top)) };
+        Some((path.clone(), traverse(&top.parse(), rest, ":")?.into()))
+    };
+    let last_state_run = entry.run().map(|run| {
+        let (about, faults) = (&run.about, faults_of(run.faults, texts));
+        RunReport {
+            jid: about.jid.clone(),
+            ended_at: about.ended_at,
+            test: about.verdict.test,
+            changed: about.verdict.changed,
+            failed: about.verdict.failed,
+            error: faults.error,
+            states: if wanted.is_none() { faults.states } else { Vec::new() },
+        }
+    });
+    MinionReport {
+        id: id.to_owned(),
+        master: minion.master.clone(),
+        accepted: minion.key.is_accepted,
+        last_seen: ever(minion.contact.returned),
+        last_heard: ever(minion.contact.heard),
+        presence,
+        presence_since,
+        health: minion.health(),
+        last_state_run,
+        grains: known.map(|all| {
+            wanted.map_or_else(|| texts.grains(all).values, |paths| paths.iter().filter_map(grain).collect())
+        }),
+        grains_cut: known.is_some_and(|grains| grains.is_cut),
+        has_namesake: others
+            .iter()
+            .any(|other| other.number != minion.number && other.is_listed() && !entry.is_same(other)),
+    }
+}
+
+impl View {
+    /// The minions after an id, with these grains. The minions of one id are never parted. Counting reads them all.
+    pub async fn page(
+        self: &Arc<Self>,
+        after: Option<String>,
+        limit: usize,
+        grains: Arc<[String]>,
+        counts: bool,
+    ) -> Page {
+        let view = self.clone();
+        let page = self.fleet.read(move |index| {
+            let (mut page, mut pass) = (Page::default(), Pass::new(&view, &index.texts));
+            for (id, minions) in index.after(after.as_deref().filter(|_| !counts)) {
+                let (is_due, before) = (page.next.is_none() && Some(id) > after.as_deref(), page.items.len());
+                pass.each(id, minions, |entry| {
+                    page.total += 1;
+                    page.items.extend(is_due.then(|| report(id, entry, minions, &index.texts, Some(&grains))));
+                });
+                if is_due && before > 0 && page.items.len() > before.max(limit) {
+                    page.items.truncate(before);
+                    page.next = page.items.last().map(|last| last.id.clone());
+                    if !counts {
+                        break;
+                    }
+                }
+            }
+            Page { undecided: pass.undecided, ..page }
+        });
+        page.await
+    }
+
+    /// Of several with this id, the first by master.
+    pub async fn minion(self: &Arc<Self>, id: String) -> Option<MinionReport> {
+        let view = self.clone();
+        let found = self.fleet.read(move |index| {
+            let (minions, mut first) = (index.named(&id), None);
+            Pass::new(&view, &index.texts).each(&id, minions, |entry| first = first.or(Some(entry)));
+            first.map(|entry| report(&id, entry, minions, &index.texts, None))
+        });
+        found.await
+    }
+
+    /// `by` is a grain's path.
+    pub async fn summary(self: &Arc<Self>, by: Option<String>, limit: usize) -> Summary {
+        let view = self.clone();
+        let summary = self.fleet.read(move |index| {
+            let (mut summary, mut pass, mut tops) =
+                (Summary::default(), Pass::new(&view, &index.texts), foldhash::HashMap::<_, usize>::default());
+            let name = by.as_deref().and_then(|path| index.texts.find(top_of(path)));
+            for (id, minions) in index.after(None) {
+                pass.each(id, minions, |entry| {
+                    summary.count(&entry);
+                    *tops.entry(entry.grain(name)).or_default() += 1;
+                });
+            }
+            let mut groups = HashMap::<Value, usize>::new();
+            for (path, (top, count)) in by.iter().flat_map(|path| tops.iter().map(move |top| (path, top))) {
+                let values =
+                    top.map(|top| values_at(path, index.texts.json(top).parse())).filter(|values| !values.is_empty());
+                for value in indexmap::IndexSet::<_>::from_iter(values.unwrap_or_else(|| vec![Value::Null])) {
+                    *groups.entry(value).or_default() += count;
+                }
+            }
+            summary.groups = groups.into_iter().map(|(value, count)| Group { value, count }).collect();
+            summary.groups.sort_by_cached_key(|group| (Reverse(group.count), text_of(&group.value)));
+            (summary.total_groups, summary.undecided) = (summary.groups.len(), pass.undecided);
+            summary.groups.truncate(limit);
+            summary
+        });
+        summary.await
+    }
+
+    /// Failed states first, and then those with the most minions.
+    pub async fn states(self: &Arc<Self>, limit: usize) -> Vec<StateCount> {
+        let view = self.clone();
+        let states = self.fleet.read(move |index| {
+            let (mut pass, mut by_faults) = (Pass::new(&view, &index.texts), HashMap::<_, (usize, Vec<&str>)>::new());
+            for (id, minions) in index.after(None) {
+                pass.each(id, minions, |entry| {
+                    if entry.minion.health() != Health::InSync
+                        && let Some(run) = entry.run()
+                    {
+                        let (count, ids) = by_faults.entry(run.faults).or_default();
+                        *count += 1;
+                        ids.extend((ids.len() < NAMED_MINIONS).then_some(id));
+                    }
+                });
+            }
+            let mut by_state = BTreeMap::<_, (usize, BTreeSet<&str>)>::new();
+            for (faults, (count, ids)) in by_faults {
+                for state in faults_of(faults, &index.texts).states {
+                    let (all, named) = by_state.entry(state).or_default();
+                    *all += count;
+                    named.extend(&ids);
+                }
+            }
+            let mut states = Vec::from_iter(by_state);
+            states.sort_by_key(|(state, (count, _))| (state.status, Reverse(*count)));
+            let counted = states.into_iter().take(limit).map(|(state, (count, ids))| StateCount {
+                state,
+                count,
+                minions: ids.into_iter().take(NAMED_MINIONS).map(str::to_owned).collect(),
+            });
+            counted.collect()
+        });
+        states.await
+    }
+}
+
+impl Summary {
+    fn count(&mut self, entry: &Entry) {
+        self.total += 1;
+        *match entry.presence.0 {
+            Presence::Up => &mut self.presence.up,
+            Presence::Down => &mut self.presence.down,
+            Presence::Unknown => &mut self.presence.unknown,
+        } += 1;
+        *match entry.minion.health() {
+            Health::InSync => &mut self.health.in_sync,
+            Health::Drifted => &mut self.health.drifted,
+            Health::Failed => &mut self.health.failed,
+            Health::Unknown => &mut self.health.unknown,
+        } += 1;
+    }
+}
+
+impl Fleet {
+    /// There are no gauges until the stored facts are in, so that a restart does not look like a lost fleet.
+    pub async fn update_gauges(self: &Arc<Self>) {
+        static UPDATED: tokio::sync::Mutex<Option<Instant>> = tokio::sync::Mutex::const_new(None);
+        let mut updated = UPDATED.lock().await;
+        if *self.stage.borrow() == Stage::Starting || updated.is_some_and(|at| at.elapsed() < GAUGES_LAST) {
+            return;
+        }
+        let mut summaries = Vec::new();
+        for master in self.jobs.masters().names() {
+            summaries.push((master.to_string(), serde_json::json!(self.view_of(master).summary(None, 0).await)));
+        }
+        for (gauges, label) in [(&METRICS.minions_by_presence, "presence"), (&METRICS.minions_by_health, "health")] {
+            gauges.clear();
+            for (master, summary) in &summaries {
+                for (value, count) in summary[label].as_object().into_iter().flatten() {
+                    gauges
+                        .get_or_create(&[("master", master.clone()), (label, value.clone())])
+                        .set(count.as_i64().unwrap_or(0));
+                }
+            }
+        }
+        *updated = Some(Instant::now());
+    }
+}

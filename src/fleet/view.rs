@@ -1,0 +1,289 @@
+//! The part of the fleet that a viewer may see and a filter lets through.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde_json::Value;
+
+use super::{
+    Fleet,
+    contact::Presence,
+    matching::Verdicts,
+    minion::{Minion, Run},
+    texts::{Symbol, Texts},
+};
+use crate::{
+    auth::Principal,
+    jobs::JobError,
+    model::{MasterChoice, MasterName, Target, Timestamp},
+    salt::{
+        matcher::traverse,
+        state_run::{Faults, Health},
+    },
+};
+
+/// Whoever may run these on a minion may see what they would show.
+const GRAINS: &str = "grains.items";
+const PILLAR: &str = "pillar.items";
+
+/// Every field that is set must hold.
+#[derive(Default)]
+pub struct Filter {
+    pub target: Option<Target>,
+    pub master: Option<MasterName>,
+    pub presence: Option<Presence>,
+    pub health: Option<Health>,
+    /// Last heard before this, or never.
+    pub seen_before: Option<Timestamp>,
+    /// A part of the id, in any letter case.
+    pub search: Option<String>,
+    /// A grain's path, and one of its [values](values_at) as [text](text_of).
+    pub grain: Option<(String, String)>,
+    /// The id and the SLS of a state that failed or drifted.
+    pub state: Option<String>,
+    pub sls: Option<String>,
+}
+
+/// The minions that some permissions cover. `None` for all.
+pub(super) struct Cover(Option<Vec<Arc<Verdicts>>>);
+
+impl Cover {
+    pub fn has(&self, minion: &Minion) -> bool {
+        self.0.as_ref().is_none_or(|targets| targets.iter().any(|verdicts| verdicts.of(minion) == Some(true)))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
+/// What the viewer may see of one master's minions.
+pub(super) struct Scope {
+    pub master: MasterName,
+    /// `None` for saltgate itself.
+    viewer: Option<Principal>,
+    reach: Cover,
+    pub grains: Cover,
+    pillar: Cover,
+    /// Embedded minions are up for as long as their replica is.
+    embedded: Option<Presence>,
+}
+
+pub struct View {
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) scopes: Vec<Scope>,
+    filter: Filter,
+    target: Option<Verdicts>,
+    now: Timestamp,
+}
+
+/// A minion as the viewer sees it.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    pub minion: &'a Minion,
+    pub scope: &'a Scope,
+    pub presence: (Presence, Option<Timestamp>),
+    /// Whether the target means it.
+    verdict: Option<bool>,
+}
+
+impl<'a> Entry<'a> {
+    /// Only for someone who may see its job.
+    pub fn run(&self) -> Option<&'a Run> {
+        let sees =
+            |run: &&Run| self.scope.viewer.as_ref().is_none_or(|viewer| viewer.sees(run.about.owner.as_ref(), None));
+        self.minion.run.as_deref().filter(sees)
+    }
+
+    /// The value of a top-level grain, for someone who may see it.
+    pub fn grain(&self, name: Option<Symbol>) -> Option<Symbol> {
+        self.minion.grains.as_ref().filter(|_| self.scope.grains.has(self.minion))?.get(name?)
+    }
+
+    /// Whether both are one minion, which has several masters.
+    pub fn is_same(&self, other: &Minion) -> bool {
+        self.minion.key.digest.is_some() && self.minion.key.digest == other.key.digest
+    }
+
+    /// Of one minion's masters, the one with the highest rank stands for all.
+    fn rank(&self) -> impl Ord {
+        let ran_at = self.minion.run.as_ref().map(|run| run.about.ended_at);
+        (self.verdict == Some(true), self.presence.0 == Presence::Up, ran_at, std::cmp::Reverse(&self.minion.master))
+    }
+}
+
+/// The value at the rest of a grain's path, given the top-level grain's. Each item of a list counts by itself.
+pub(super) fn values_at(path: &str, top: Value) -> Vec<Value> {
+    match path.split_once(':').map_or(Some(&top), |(_, rest)| traverse(&top, rest, ":")) {
+        Some(Value::Array(items)) => items.clone(),
+        found => Vec::from_iter(found.cloned()),
+    }
+}
+
+pub(super) fn top_of(path: &str) -> &str {
+    path.split_once(':').map_or(path, |(top, _)| top)
+}
+
+pub(super) fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub(super) fn faults_of(symbol: Symbol, texts: &Texts) -> Faults {
+    serde_json::from_str(texts.text(symbol)).unwrap_or_default()
+}
+
+impl Fleet {
+    /// `reads_grains` says that the answer will show some, or count by one.
+    pub async fn view(
+        self: &Arc<Self>,
+        viewer: &Principal,
+        mut filter: Filter,
+        reads_grains: bool,
+    ) -> Result<Arc<View>, JobError> {
+        let choice = MasterChoice::One(filter.master.clone().unwrap_or_else(MasterName::several));
+        let viewers = self.auth.on_masters(viewer, Some(&choice))?;
+        self.catch_up().await?;
+        let masters = Vec::from_iter(viewers.iter().map(|there| there.master().clone()));
+        let target = match &filter.target {
+            Some(target) => Some(self.verdicts(target, &masters).await?),
+            None => None,
+        };
+        let needs_pillar = target.as_ref().is_some_and(|target| target.needs_pillar);
+        let needs_grains =
+            reads_grains || filter.grain.is_some() || target.as_ref().is_some_and(|target| target.needs_grains);
+
+        let (mut known, mut scopes) = (HashMap::new(), Vec::new());
+        for there in viewers {
+            let reach = self.cover(there.reach(), &masters, &mut known).await;
+            let grains = self.cover(there.reach_of(GRAINS), &masters, &mut known).await;
+            let pillar = self.cover(there.reach_of(PILLAR).filter(|_| needs_pillar), &masters, &mut known).await;
+            let master = there.master().clone();
+            scopes.push(Scope { embedded: self.embedded(&master), master, viewer: Some(there), reach, grains, pillar });
+        }
+        let has_none = |cover: fn(&Scope) -> &Cover| scopes.iter().all(|scope| cover(scope).is_empty());
+        if needs_grains && has_none(|scope| &scope.grains) {
+            return Err(JobError::denied(viewer, "read grains, or filter by them", &format!("that takes {GRAINS}")));
+        } else if needs_pillar && has_none(|scope| &scope.pillar) {
+            return Err(JobError::denied(viewer, "filter by pillar", &format!("that takes {PILLAR}")));
+        }
+        filter.search = filter.search.map(|text| text.to_lowercase());
+        Ok(Arc::new(View { fleet: self.clone(), scopes, filter, target, now: Timestamp::now() }))
+    }
+
+    /// All of one master's minions, for saltgate's own use.
+    pub(super) fn view_of(self: &Arc<Self>, master: MasterName) -> Arc<View> {
+        let (reach, grains, pillar) = (Cover(None), Cover(None), Cover(None));
+        let scope = Scope { embedded: self.embedded(&master), master, viewer: None, reach, grains, pillar };
+        Arc::new(View {
+            fleet: self.clone(),
+            scopes: vec![scope],
+            filter: Filter::default(),
+            target: None,
+            now: Timestamp::now(),
+        })
+    }
+
+    fn embedded(&self, master: &MasterName) -> Option<Presence> {
+        let masters = self.jobs.masters();
+        let is_running = || !masters.routes(&master.clone().into()).is_empty();
+        (!masters.capabilities(master).outlives_gateway)
+            .then(|| if is_running() { Presence::Up } else { Presence::Down })
+    }
+
+    /// A permission whose target cannot be resolved covers no minion.
+    async fn cover(
+        self: &Arc<Self>,
+        targets: Option<Vec<&Target>>,
+        masters: &[MasterName],
+        known: &mut HashMap<Target, Arc<Verdicts>>,
+    ) -> Cover {
+        let Some(targets) = targets else { return Cover(None) };
+        let mut all = Vec::new();
+        for target in targets {
+            if !known.contains_key(target) {
+                known.insert(target.clone(), Arc::new(self.verdicts(target, masters).await.unwrap_or_default()));
+            }
+            all.extend(known.get(target).cloned());
+        }
+        Cover(Some(all))
+    }
+}
+
+/// One pass over the index. It remembers what the filter says of each text that minions share.
+pub(super) struct Pass<'a> {
+    view: &'a View,
+    texts: &'a Texts,
+    grain: Option<Symbol>,
+    passes_grain: HashMap<Symbol, bool>,
+    passes_state: HashMap<Symbol, bool>,
+    /// How many minions pass the rest of the filter, and may or may not be meant by its target.
+    pub undecided: usize,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(view: &'a View, texts: &'a Texts) -> Self {
+        let grain = view.filter.grain.as_ref().and_then(|(path, _)| texts.find(top_of(path)));
+        Self { view, texts, grain, passes_grain: HashMap::new(), passes_state: HashMap::new(), undecided: 0 }
+    }
+
+    /// Hands over those of one id's minions that the view has.
+    pub fn each(&mut self, id: &str, minions: &'a [Minion], mut take: impl FnMut(Entry<'a>)) {
+        for minion in minions {
+            let Some(entry) = self.entry(minion) else { continue };
+            let others = minions.iter().filter(|other| other.number != minion.number && entry.is_same(other));
+            if others.filter_map(|other| self.entry(other)).any(|other| other.rank() > entry.rank())
+                || !self.passes(id, &entry)
+            {
+                continue;
+            }
+            match entry.verdict {
+                Some(_) => take(entry),
+                None => self.undecided += 1,
+            }
+        }
+    }
+
+    /// `None` if the viewer may not know of it, or the target does not mean it.
+    fn entry(&self, minion: &'a Minion) -> Option<Entry<'a>> {
+        let scope = self.view.scopes.iter().find(|scope| scope.master == minion.master)?;
+        let verdict = match &self.view.target {
+            None => Some(true),
+            // The answer would tell them of data that they may not see.
+            Some(target) if (target.needs_grains && !scope.grains.has(minion)) || !scope.pillar.has(minion) => None,
+            Some(target) => target.of(minion),
+        };
+        if verdict == Some(false) || !minion.is_listed() || !scope.reach.has(minion) {
+            return None;
+        }
+        let embedded = scope.embedded.filter(|_| minion.key.is_accepted).map(|presence| (presence, None));
+        Some(Entry {
+            minion,
+            scope,
+            verdict,
+            presence: embedded.unwrap_or_else(|| minion.contact.presence(self.view.now)),
+        })
+    }
+
+    fn passes(&mut self, id: &str, entry: &Entry) -> bool {
+        let (filter, texts) = (&self.view.filter, self.texts);
+        let has_value = |(path, wanted): &(String, String)| {
+            let has = |top| values_at(path, texts.json(top).parse()).iter().any(|value| text_of(value) == *wanted);
+            entry.grain(self.grain).is_some_and(|top| *self.passes_grain.entry(top).or_insert_with(|| has(top)))
+        };
+        let has_state = |run: &Run| {
+            let is_wanted =
+                |wanted: &Option<String>, text: &String| wanted.as_ref().is_none_or(|wanted| wanted == text);
+            *self.passes_state.entry(run.faults).or_insert_with(|| {
+                let states = faults_of(run.faults, texts).states;
+                states.iter().any(|state| is_wanted(&filter.state, &state.id) && is_wanted(&filter.sls, &state.sls))
+            })
+        };
+        filter.presence.is_none_or(|presence| entry.presence.0 == presence)
+            && filter.health.is_none_or(|health| entry.minion.health() == health)
+            && filter
+                .seen_before
+                .is_none_or(|time| entry.minion.contact.heard.max(entry.minion.contact.returned) < time)
+            && filter.search.as_ref().is_none_or(|part| id.to_lowercase().contains(part))
+            && filter.grain.as_ref().is_none_or(has_value)
+            && ((filter.state.is_none() && filter.sls.is_none()) || entry.run().is_some_and(has_state))
+    }
+}

@@ -1,0 +1,236 @@
+//! Following and steering a rollout, approvals, and retries.
+
+use axum::{
+    Json,
+    extract::State,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{
+    document::{self, JobDocument, JobOutline},
+    fields::{Idempotency, Limit},
+    jobs::VisibleJob,
+};
+use crate::{
+    auth::Principal,
+    http::{
+        Api,
+        body::{Query, Text},
+        problem::Problem,
+    },
+    jobs::{PlanGroup, Progress, Watch},
+    model::Jid,
+};
+
+pub fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::new()
+        .routes(routes!(get_rollout))
+        .routes(routes!(get_plan))
+        .routes(routes!(pause_job))
+        .routes(routes!(resume_job))
+        .routes(routes!(approve_job))
+        .routes(routes!(reject_job))
+        .routes(routes!(retry_job))
+        .routes(routes!(take_over_job))
+        .routes(routes!(list_approvals))
+}
+
+/// A rollout's waves and budget
+#[utoipa::path(get, path = "/v1/jobs/{jid}/rollout", tag = "rollouts", params(("jid" = Jid, Path)), responses(
+    (status = 200, description = "Where each minion is.", body = Progress, example = json!({
+        "total": 3, "failures": 0, "max_failures": 0, "may_approve": false, "groups": [
+            {"wave": 1, "stage": "checking", "count": 1, "minions": ["web1"]},
+            {"wave": null, "stage": "waiting", "count": 2, "minions": ["web2", "web3"]}]}))))]
+async fn get_rollout(
+    State(api): State<Api>,
+    viewer: Principal,
+    VisibleJob(job): VisibleJob,
+) -> Result<Json<Progress>, Problem> {
+    Ok(Json(api.jobs.rollouts.progress(&viewer, &job).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct PlanQuery {
+    #[serde(default)]
+    #[param(inline, required = false)]
+    limit: Limit,
+    /// The `next` of the page before.
+    cursor: Option<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct PlanPage {
+    items: Vec<PlanGroup>,
+    /// The cursor of the next page; `null` on the last.
+    #[schema(required)]
+    next: Option<String>,
+}
+
+/// What a preview would change
+///
+/// Minions with equal plans are one item, and the largest comes first.
+#[utoipa::path(get, path = "/v1/jobs/{jid}/plan", tag = "rollouts", params(("jid" = Jid, Path), PlanQuery), responses(
+    (status = 200, description = "A page of the plans.", body = PlanPage, example = json!({"next": null, "items": [{
+        "count": 2, "minions": ["web1", "web2"], "jid": "20261225040856123456", "states": {"file_|-motd_|-/etc/motd_|-managed": {
+            "result": null, "comment": "The file /etc/motd is set to be changed", "changes": {"diff": "-old\n+new\n"}}}}]}))))]
+async fn get_plan(
+    State(api): State<Api>,
+    Query(PlanQuery { limit, cursor }): Query<PlanQuery>,
+    VisibleJob(job): VisibleJob,
+) -> Result<Json<PlanPage>, Problem> {
+    let skip = cursor.unwrap_or_default() as usize;
+    let mut items = api.jobs.rollouts.plans(&job, skip, limit.to_fetch()).await?;
+    let next = limit.cut(&mut items, |_| (skip + limit.get()).to_string());
+    Ok(Json(PlanPage { items, next }))
+}
+
+async fn job_now(api: &Api, job: &Watch) -> Result<Response, Problem> {
+    Ok(document::reply(api, StatusCode::OK, &job.outline().await?).await?)
+}
+
+/// Pause a rollout
+///
+/// No further minion starts, and those at work finish. It takes what a cancel takes.
+#[utoipa::path(post, path = "/v1/jobs/{jid}/pause", tag = "rollouts", params(("jid" = Jid, Path)),
+    responses((status = 200, description = "The job, paused.", body = JobDocument), (status = 409)))]
+async fn pause_job(
+    State(api): State<Api>,
+    caller: Principal,
+    VisibleJob(job): VisibleJob,
+) -> Result<Response, Problem> {
+    api.jobs.calls.pause(&caller, &job).await?;
+    job_now(&api, &job).await
+}
+
+/// Resume a rollout
+///
+/// For someone else's you need the right to make its call.
+#[utoipa::path(post, path = "/v1/jobs/{jid}/resume", tag = "rollouts", params(("jid" = Jid, Path)),
+    responses((status = 200, description = "The job, going on.", body = JobDocument), (status = 409)))]
+async fn resume_job(
+    State(api): State<Api>,
+    caller: Principal,
+    VisibleJob(job): VisibleJob,
+) -> Result<Response, Problem> {
+    api.jobs.rollouts.resume_paused(&caller, &job).await?;
+    job_now(&api, &job).await
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"comment": "CHG-1042"})))]
+struct Decision {
+    /// It stands in the job's `steps`.
+    #[schema(max_length = 1000)]
+    comment: Option<String>,
+}
+
+async fn comment_in(body: Text) -> Result<Option<String>, Problem> {
+    let decision =
+        if body.text.trim().is_empty() { Decision::default() } else { body.parse_with(Text::fields).await? };
+    Ok(decision.comment)
+}
+
+/// Approve a job
+///
+/// It takes the right `approve` and the right to make the call, and you may not be its requester. Where no rule asks
+/// for an approval, the requester confirms their own preview in this way.
+#[utoipa::path(post, path = "/v1/jobs/{jid}/approve", tag = "rollouts", params(("jid" = Jid, Path)), request_body(content = Option<Decision>, example = json!({"comment": "as agreed"})),
+    responses((status = 200, description = "The job, which starts once it has all of its approvals.", body = JobDocument), (status = 409)))]
+async fn approve_job(
+    State(api): State<Api>,
+    caller: Principal,
+    VisibleJob(job): VisibleJob,
+    body: Text,
+) -> Result<Response, Problem> {
+    api.jobs.rollouts.approve(&caller, &job, comment_in(body).await?).await?;
+    job_now(&api, &job).await
+}
+
+/// Reject a job
+///
+/// Whoever could approve it may, and so may its requester.
+#[utoipa::path(post, path = "/v1/jobs/{jid}/reject", tag = "rollouts", params(("jid" = Jid, Path)), request_body(content = Option<Decision>, example = json!({"comment": "as agreed"})),
+    responses((status = 200, description = "The job, cancelled.", body = JobDocument), (status = 409), (status = 504)))]
+async fn reject_job(
+    State(api): State<Api>,
+    caller: Principal,
+    VisibleJob(job): VisibleJob,
+    body: Text,
+) -> Result<Response, Problem> {
+    api.jobs.rollouts.reject(&caller, &job, comment_in(body).await?).await?;
+    job_now(&api, &job).await
+}
+
+/// Have a rollout go on by your rights
+///
+/// For one whose requester is gone. It takes the right `admin`, and the right to make its call.
+#[utoipa::path(post, path = "/v1/jobs/{jid}/take-over", tag = "rollouts", params(("jid" = Jid, Path)),
+    responses((status = 200, description = "The job, which stays its requester's.", body = JobDocument), (status = 409)))]
+async fn take_over_job(
+    State(api): State<Api>,
+    admin: Principal,
+    VisibleJob(job): VisibleJob,
+) -> Result<Response, Problem> {
+    api.jobs.rollouts.take_over(&admin, &job).await?;
+    job_now(&api, &job).await
+}
+
+/// Retry a job where it did not succeed
+///
+/// The new job is your own, and goes by your rights and the present rules.
+#[utoipa::path(post, path = "/v1/jobs/{jid}/retry", tag = "rollouts", params(("jid" = Jid, Path), Idempotency), responses(
+    (status = 202, description = "The new job as it started.", body = JobDocument,
+        headers(("Location" = String, description = "Where the job is."))),
+    (status = 409), (status = 422), (status = 504), (status = 507)))]
+async fn retry_job(
+    State(api): State<Api>,
+    caller: Principal,
+    key: Idempotency,
+    VisibleJob(job): VisibleJob,
+) -> Result<Response, Problem> {
+    let retry = api.jobs.calls.retry(&caller, &job, key.of_request(json!(["retry", job.jid()]))).await?;
+    api.reply_to_call(&retry, None).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct ApprovalsQuery {
+    #[serde(default)]
+    #[param(inline, required = false)]
+    limit: Limit,
+    /// The `next` of the page before.
+    #[param(value_type = Option<String>)]
+    cursor: Option<Jid>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ApprovalPage {
+    items: Vec<JobOutline>,
+    /// The cursor of the next page; `null` on the last.
+    #[schema(value_type = Option<String>, required)]
+    next: Option<Jid>,
+}
+
+/// List what waits for you
+#[utoipa::path(get, path = "/v1/approvals", tag = "rollouts", params(ApprovalsQuery), responses(
+    (status = 200, description = "The jobs that you could approve or confirm now, newest first.", body = ApprovalPage,
+        example = json!({"items": [], "next": null}))))]
+async fn list_approvals(
+    State(api): State<Api>,
+    viewer: Principal,
+    Query(ApprovalsQuery { limit, cursor }): Query<ApprovalsQuery>,
+) -> Result<Response, Problem> {
+    let mut jobs = api.jobs.rollouts.awaiting(&viewer, cursor.as_ref(), limit.to_fetch()).await?;
+    let next = limit.cut(&mut jobs, |last| last.jid().clone());
+    Ok(Json(ApprovalPage { items: jobs.iter().map(|job| JobOutline::from(&*job.peek())).collect(), next })
+        .into_response())
+}

@@ -1,0 +1,126 @@
+//! The rules that bind every call.
+
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, HeaderName, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use serde_json::Value;
+use utoipa::ToSchema;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use crate::{
+    auth::{Principal, Right, Rules},
+    http::{
+        Api,
+        body::{Text, accepts},
+        problem::Problem,
+    },
+    model::document::{self, Faults},
+};
+
+const YAML: &str = "application/yaml";
+
+pub fn routes() -> OpenApiRouter<Api> {
+    OpenApiRouter::new().routes(routes!(get_rules, replace_rules))
+}
+
+#[derive(ToSchema)]
+#[schema(examples(example))]
+#[expect(dead_code, reason = "it describes what `Rules::check` reads")]
+struct RulesDocument {
+    /// Every rule that matches applies.
+    rules: Vec<RuleDocument>,
+}
+
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what `Rules::check` reads")]
+struct RuleDocument {
+    name: String,
+    when: ConditionDocument,
+    #[schema(nullable = false)]
+    unless: Option<ConditionDocument>,
+    /// `deny`, `{approvals: N}`, or `{max_batch: N}` with a count or a percentage.
+    then: Value,
+}
+
+/// Holds when each of its fields does. All but `tgt` and `more_than` also take a list, of which one must hold.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it describes what `Rules::check` reads")]
+struct ConditionDocument {
+    /// A glob of functions.
+    fun: Option<Value>,
+    /// A glob of `EAUTH:NAME`.
+    user: Option<Value>,
+    /// A glob of masters' names.
+    master: Option<Value>,
+    /// `local`, `ssh`, `runner` or `wheel`.
+    client: Option<Value>,
+    /// `{from, to, timezone}` with dates, or `{days, from, to, timezone}` with times of day.
+    during: Option<Value>,
+    /// A compound target. In `when`, the call reaches one of its minions; in `unless`, those minions are exempt.
+    #[schema(nullable = false)]
+    tgt: Option<String>,
+    /// The call reaches more minions than this.
+    #[schema(nullable = false)]
+    more_than: Option<usize>,
+}
+
+fn example() -> Value {
+    serde_json::json!({"rules": [{"name": "no-wide-shell", "when": {"fun": "cmd.*", "more_than": 50}, "then": "deny"}]})
+}
+
+fn etag(revision: i64) -> [(HeaderName, String); 1] {
+    [(header::ETAG, format!("\"{revision}\""))]
+}
+
+/// Read the rules
+#[utoipa::path(get, path = "/v1/rules", tag = "rules", responses(
+    (status = 200, description = "The document, as it was last put. Anyone who is logged in may read it.",
+        headers(("ETag" = String, description = "Its revision, in quotes.")),
+        content((RulesDocument = "application/json", example = json!(example())),
+            (RulesDocument = "application/yaml", example = json!(example()))))))]
+async fn get_rules(State(api): State<Api>, _: Principal, headers: HeaderMap) -> Response {
+    let rules = api.auth.latest_rules().await;
+    match accepts(&headers, YAML).then(|| serde_saphyr::to_string(&rules.document)) {
+        Some(Ok(yaml)) => (etag(rules.revision), [(header::CONTENT_TYPE, YAML)], yaml).into_response(),
+        _ => (etag(rules.revision), Json(&rules.document)).into_response(),
+    }
+}
+
+/// Replace the rules
+///
+/// It takes the right `admin`. A document with a mistake is refused whole, with each one in `errors`.
+#[utoipa::path(put, path = "/v1/rules", tag = "rules", request_body = RulesDocument,
+    params(("If-Match" = Option<String>, Header, nullable = false, description = "The `ETag` that you read. If the rules have changed since, nothing is done.")),
+    responses(
+        (status = 200, description = "They hold on this replica now, and on all within a second.", body = RulesDocument,
+            headers(("ETag" = String, description = "The new revision, in quotes.")), example = json!(example())),
+        (status = 412)))]
+async fn replace_rules(
+    State(api): State<Api>,
+    caller: Principal,
+    headers: HeaderMap,
+    body: Text,
+) -> Result<Response, Problem> {
+    api.auth.check_right(&caller, Right::Admin, "replace the rules")?;
+    let document = body.parse_off_runtime(read).await?;
+    let tags = Vec::from_iter(headers.get_all(header::IF_MATCH).iter().map(|tags| tags.to_str().unwrap_or_default()));
+    let may_replace = |revision: i64| {
+        // A proxy that compresses makes an ETag weak, and a shell takes its quotes.
+        let is_same = |tag: &str| tag == "*" || tag.trim_start_matches("W/").trim_matches('"') == revision.to_string();
+        tags.is_empty() || tags.iter().flat_map(|tags| tags.split(',')).map(str::trim).any(is_same)
+    };
+    let changed = "If-Match: the rules have changed since you read them";
+    let revision = api.auth.replace_rules(&caller, &document, may_replace).await?;
+    let revision = revision.ok_or_else(|| Problem::new(StatusCode::PRECONDITION_FAILED, "changed_since", changed))?;
+    Ok((etag(revision), Json(document)).into_response())
+}
+
+fn read(body: &Text) -> Result<Value, Problem> {
+    let mut faults = Faults::default();
+    let document = document::read(&body.text, body.is_json(), &mut faults).map_err(Problem::malformed)?;
+    Rules::check(&document, &mut faults);
+    if faults.0.is_empty() { Ok(document) } else { Err(Problem::of_faults(&faults.0)) }
+}

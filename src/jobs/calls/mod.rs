@@ -1,0 +1,233 @@
+//! What callers do to jobs: submit, pause, cancel, retry, and post a return.
+
+mod idempotency;
+mod limit;
+mod posted;
+mod retry;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::oneshot;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+
+use self::{idempotency::Claim, limit::CallLimit};
+pub use self::{
+    idempotency::{Idempotency, IdempotencyKey},
+    posted::PostedLoad,
+};
+use super::{
+    JobError, Rollouts, Submission, Watch,
+    events::refuse_forgery,
+    history::History,
+    open::{self, Opened},
+    tracker::{self, KILL_JOB, Tracker},
+};
+use crate::{
+    auth::{Auth, Authorized, Principal, Right, audit},
+    engine::EngineError,
+    model::{Call, Client, Jid, Job, MasterChoice, MasterName, Target, Timestamp},
+    salt::matcher,
+};
+
+pub struct Calls {
+    tracker: Arc<Tracker>,
+    history: Arc<History>,
+    rollouts: Arc<Rollouts>,
+    auth: Auth,
+    idempotency: Idempotency,
+    limit: CallLimit,
+    /// Work that would be lost if saltgate stopped: a submit under way, a job of the embedded engine.
+    unfinished: TaskTracker,
+}
+
+impl Calls {
+    pub(super) fn new(history: Arc<History>, rollouts: Arc<Rollouts>, idempotency: Idempotency, most: usize) -> Self {
+        let (tracker, auth) = (history.tracker.clone(), history.auth.clone());
+        Self {
+            tracker,
+            history,
+            rollouts,
+            auth,
+            idempotency,
+            limit: CallLimit::new(most),
+            unfinished: TaskTracker::new(),
+        }
+    }
+
+    /// Starts a job. It is started, stored and ended also if the caller hangs up.
+    pub async fn submit(self: &Arc<Self>, call: Authorized, mut submission: Submission) -> Result<Watch, JobError> {
+        call.call().fun.check().map_err(JobError::Invalid)?;
+        if let Some(target) = &call.call().target {
+            matcher::check(target).map_err(|error| EngineError::BadTarget(error.to_string()))?;
+        }
+        if call.call().options.ssh.is_some() && !call.parts().is_empty() {
+            return Err(JobError::Invalid("master: an ssh call takes one".into()));
+        }
+        refuse_forgery(call.principal(), call.call())?;
+        super::check_options(call.call()).map_err(JobError::Invalid)?;
+        let Call { arg, kwarg, options, .. } = call.call();
+        // A plan or a return could show an approver what the call's own arguments do not.
+        if options.rollout.preview || options.rollout.approvals.is_some() {
+            submission.hidden.extend(self.tracker.masking.redactor.secrets_in(arg, kwarg));
+        }
+
+        self.history.refuse_prying(&call).await?;
+        self.detached(|calls| async move {
+            let Some(key) = submission.idempotency.take() else { return calls.open(&call, &submission).await };
+            match Box::pin(calls.idempotency.claim(call.principal(), &key)).await? {
+                Claim::Repeat(jid) => calls.history.watch(call.principal(), &jid).await,
+                Claim::First(claim) => {
+                    let mut opened = calls.open(&call, &submission).await;
+                    if let Ok(watch) = &opened {
+                        opened = watch.stored().await.and(opened);
+                    }
+                    claim.settle(opened.as_ref().map(Watch::jid)).await;
+                    opened
+                }
+            }
+        })
+        .await
+    }
+
+    /// Does work that makes no job, unless a request with this key has done it.
+    pub async fn once(
+        self: &Arc<Self>,
+        caller: &Principal,
+        key: Option<IdempotencyKey>,
+        work: impl Future<Output = Result<(), JobError>> + Send + 'static,
+    ) -> Result<(), JobError> {
+        let (Some(key), caller) = (key, caller.clone()) else { return work.await };
+        self.detached(|calls| async move {
+            let Claim::First(claim) = calls.idempotency.claim(&caller, &key).await? else { return Ok(()) };
+            let outcome = work.await;
+            // A key is settled by a jid, and any will do.
+            claim
+                .settle(outcome.as_ref().map(|()| Jid::at(Timestamp::default())).as_ref().map_err(|error| *error))
+                .await;
+            outcome
+        })
+        .await
+    }
+
+    async fn open(&self, call: &Authorized, submission: &Submission) -> Result<Watch, JobError> {
+        let tracker = &self.tracker;
+        tracker.journal.recorder.check()?;
+        let permit = self.limit.acquire(call.principal().requester())?;
+        tracker.journal.recorder.room().await;
+        let Opened { live, supervisor, unanswered, up } = open::open(tracker, call, submission).await?;
+        let (watch, has_run) = (
+            Watch::new(tracker.journal.clone(), live.clone(), true),
+            supervisor.as_ref().is_some_and(|own| own.outcome.is_some()),
+        );
+        // No other replica and no later run could go on with these.
+        let dies_with_process = up.is_none()
+            && (!call.parts().is_empty() || !tracker.masters.capabilities(call.principal().master()).outlives_gateway);
+        // A logout leaves the caller's Salt token on the master while their principal is held, and a slow part needs it.
+        let caller = (up.is_none() && !call.parts().is_empty()).then(|| call.principal().clone());
+        let held = (permit, caller, dies_with_process.then(|| self.unfinished.token()));
+        let begun = up.map(|up| (live.clone(), up));
+        tracker.tasks.spawn(async move {
+            match supervisor {
+                Some(supervisor) => supervisor.run().await,
+                None => live.until(super::state::JobState::has_ended).await,
+            }
+            drop(held);
+        });
+        if let Some((live, up)) = begun {
+            if call.call().options.batch_events {
+                Box::pin(tracker.tell_of_batch(&live, "start")).await;
+            }
+            Box::pin(self.rollouts.begin(&live, call, up, submission)).await?;
+        }
+        if has_run {
+            watch.ended().await;
+        }
+        match unanswered {
+            Some(cause) => watch.stored().await.and(Err(JobError::Unanswered { jid: watch.jid().clone(), cause })),
+            None => Ok(watch),
+        }
+    }
+
+    /// A job that has ended stays as it is.
+    pub async fn cancel(self: &Arc<Self>, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
+        if watch.peek().end().is_some() {
+            return Ok(());
+        }
+        self.check_may_stop(caller, watch).await?;
+        audit::act_on_job(caller, "cancel", watch.jid(), None);
+        let (caller, live) = (caller.clone(), watch.live().clone());
+        self.detached(|calls| async move {
+            match live.load().is_rollout {
+                true => calls.rollouts.cancel(&caller, &live).await,
+                false => Ok(tracker::stop(&calls.tracker, &live).await?),
+            }
+        })
+        .await
+    }
+
+    pub async fn pause(&self, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
+        self.check_may_stop(caller, watch).await?;
+        self.rollouts.pause(caller, watch).await
+    }
+
+    /// Seeing someone else's job is not enough to stop it.
+    async fn check_may_stop(&self, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
+        let (live, job) = (watch.live().clone(), watch.peek());
+        if job.load.owner().as_ref() != Some(caller.user()) && !(job.load.is_rollout && caller.has(Right::Admin)) {
+            for (master, ids) in self.tracker.by_master(&live, job.silent().iter().cloned().collect()) {
+                self.auth.check_permission(caller, call_that_would_stop(&job, master, ids.into_keys())).await?;
+            }
+            // A job whose minions are not known yet may have any.
+            if job.silent().is_empty() {
+                let masters = if job.load.is_fan_out() {
+                    job.load.masters.clone()
+                } else {
+                    vec![self.tracker.address_of(&job.load).name]
+                };
+                for master in masters {
+                    let call = call_that_would_stop(&job, master, []);
+                    self.auth.check_permission(caller, Call { target: job.load.target.clone(), ..call }).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether minions can be told that a positional `name=value` is no keyword.
+    pub fn takes_literal_arguments(&self, master: &MasterName) -> bool {
+        // Salt's protocol has no way to say so; the embedded minions are in saltgate's own process.
+        !self.tracker.masters.capabilities(master).outlives_gateway
+    }
+
+    /// Runs work that must not stop half-way when its caller goes away.
+    async fn detached<T: Send + 'static, F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F) -> Result<T, JobError>
+    where
+        F: Future<Output = Result<T, JobError>> + Send + 'static,
+    {
+        let (reply, outcome) = oneshot::channel();
+        let work = self.unfinished.track_future(Box::pin(work(self.clone())));
+        self.tracker.tasks.spawn(async move { drop(reply.send(work.await)) }.in_current_span());
+        outcome.await.map_err(|_| JobError::Stopping)?
+    }
+
+    pub(super) async fn drain(&self, patience: Duration) {
+        self.unfinished.close();
+        if tokio::time::timeout(patience, async { tokio::join!(self.unfinished.wait(), self.rollouts.drain()) })
+            .await
+            .is_err()
+        {
+            tracing::warn!(jobs = self.unfinished.len(), "stopping before all jobs have ended");
+        }
+    }
+}
+
+/// What the ACL must allow for someone else's job.
+fn call_that_would_stop(job: &Job, master: MasterName, minions: impl IntoIterator<Item = String>) -> Call {
+    let load = &job.load;
+    let call = match load.client {
+        Client::Local => Call::local(Target::list(minions), KILL_JOB, vec![load.jid.as_str().into()]),
+        on_master => Call { kwarg: load.kwarg.clone(), ..Call::new(on_master, load.fun.to_string(), load.arg.clone()) },
+    };
+    Call { master: Some(MasterChoice::One(master)), ..call }
+}

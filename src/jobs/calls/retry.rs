@@ -1,0 +1,83 @@
+//! Runs a job again, on the minions where it did not succeed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Calls, IdempotencyKey};
+use crate::{
+    auth::Principal,
+    events::MASK,
+    jobs::{JobError, Submission, Watch},
+    model::{Call, Client, Load, LocalOptions, MasterChoice, Origin, ResultStatus, Target, Timestamp, UNKNOWN_MINIONS},
+};
+
+impl Calls {
+    /// The new job is the caller's own. It goes by their rights and the present rules, and needs its own approval.
+    pub async fn retry(
+        self: &Arc<Self>,
+        caller: &Principal,
+        watch: &Watch,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Watch, JobError> {
+        // Another replica may have stored returns or the end, and told its caller, before this one has heard of them.
+        if !self.tracker.replica().has_been_alone() {
+            self.tracker.refresh(watch.jid()).await?;
+        }
+        let job = watch.peek();
+        let refuse = |why: &str| JobError::Conflict(format!("job {} cannot be retried: {why}", job.jid()));
+        if job.end().is_none() {
+            return Err(refuse("it has not ended"));
+        } else if job.load.client != Client::Local {
+            return Err(refuse("it has no minions"));
+        }
+        let stored = if job.load.is_rollout { self.rollouts.call_of(job.jid()).await? } else { None };
+        let (mut call, hidden) = match stored {
+            Some(stored) => stored,
+            None => (call_in(&job.load).ok_or_else(|| refuse("saltgate does not have its whole call"))?, Vec::new()),
+        };
+        let is_left = |name: &&str| {
+            job.status_of(name) != ResultStatus::Succeeded && name.split('@').next() != Some(UNKNOWN_MINIONS)
+        };
+        let left = job.results().into_iter().map(|(name, _)| name).filter(is_left).map(str::to_owned).collect();
+        let by_master = self.tracker.by_master(watch.live(), left).into_iter();
+        let left = BTreeMap::from_iter(by_master.map(|(master, ids)| (master, BTreeSet::from_iter(ids.into_keys()))));
+        let masters = Vec::from_iter(left.keys().cloned());
+        call.master =
+            Some(match masters.first().ok_or_else(|| refuse("it has succeeded on each minion that is known"))? {
+                _ if job.load.is_fan_out() => MasterChoice::List(masters),
+                only => MasterChoice::One(only.clone()),
+            });
+        call.target = Some(Target::list(BTreeSet::from_iter(left.values().flatten().cloned())));
+        let options = &mut call.options;
+        (options.subset, options.batch_events, options.rollout.approvals) = (None, false, None);
+        options.rollout.not_after.take_if(|time| *time <= Timestamp::now());
+
+        self.auth
+            .check_enabled(caller, &call, |clients| clients.check_stack_call(&call))
+            .map_err(JobError::Forbidden)?;
+        let mut call = self.auth.authorize(caller, call).await?;
+        call.keep_only(&left);
+        let retry_of = Some(job.jid().clone());
+        self.submit(call, Submission { hidden, retry_of, idempotency: key, ..Submission::default() }).await
+    }
+}
+
+/// Only a rollout's call is kept. Another's is in its load, unless a part of it was redacted or left out.
+fn call_in(load: &Load) -> Option<Call> {
+    let is_masked = serde_json::json!([load.arg, load.kwarg]).to_string().contains(MASK) || load.stack.is_some();
+    // The first release, which named no master, did not note other options either.
+    let is_whole = !is_masked && !load.has_other_options && load.master.is_some();
+    let is_plain =
+        load.origin == Origin::Api && !(load.ssh || load.posted || load.is_rollout) && load.options.batch.is_none();
+    let timeout = load.options.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    (is_whole && is_plain).then(|| Call {
+        fun: load.fun.clone(),
+        kwarg: load.kwarg.clone(),
+        metadata: load.metadata.clone(),
+        options: LocalOptions { timeout, literal_arguments: load.literal_arguments, ..LocalOptions::default() },
+        ..Call::new(Client::Local, "", load.arg.clone())
+    })
+}

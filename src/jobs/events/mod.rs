@@ -1,0 +1,215 @@
+//! Events for callers: streams of those that a viewer may see, first from the store and then from the bus, and firing.
+
+mod fire;
+
+use std::{collections::VecDeque, ops::ControlFlow, sync::Arc, time::Duration};
+
+use tokio::sync::Semaphore;
+
+pub use self::fire::{Sender, refuse_forgery};
+use super::{Watch, journal::Journal, tracker::Tracker};
+use crate::{
+    auth::{Keyring, Principal},
+    events::{Published, Subscription, gap},
+    model::{Event, EventId, Jid, MasterName, RawEvent, Timestamp, User},
+    returner::{EventFilter, PageSize, Returner, StoreError},
+    salt::Glob,
+};
+
+/// Events do not arrive in the order of their stamps, nor in the same order on each replica. Where the exact place is
+/// not known, a stream starts this much earlier, and repeats rather than misses.
+const OVERLAP: Duration = Duration::from_secs(3);
+
+pub enum Start {
+    Now,
+    /// After the event of this `Last-Event-ID`.
+    After(String),
+    /// With the first event of this time or later.
+    Since(Timestamp),
+}
+
+pub struct EventStream {
+    filter: Filter,
+    subscription: Subscription,
+    /// Boxed: most streams have none, and there may be thousands of streams.
+    replay: Option<Box<Replay>>,
+    notice: Option<&'static str>,
+}
+
+struct Filter {
+    viewer: Principal,
+    tags: Vec<Glob>,
+    master: Option<MasterName>,
+    /// A job that the viewer may see.
+    jid: Option<Jid>,
+    /// The one event that the viewer is known to have.
+    has: Option<EventId>,
+}
+
+struct Replay {
+    events: Arc<Events>,
+    next_page: Option<EventFilter>,
+    page: VecDeque<Arc<Event>>,
+    size: PageSize,
+}
+
+impl Filter {
+    fn passes(&self, event: &Event) -> bool {
+        let wanted = match &self.jid {
+            Some(jid) => event.jid.as_ref() == Some(jid),
+            None => {
+                (self.tags.is_empty() || self.tags.iter().any(|tag| tag.matches(&event.tag)))
+                    && (self.master.is_none() || event.master.is_none() || self.master == event.master)
+                    && self.viewer.sees(event.owner.as_ref(), event.master.as_ref())
+            }
+        };
+        (wanted || event.tag == Event::GAP) && self.has != Some(event.id)
+    }
+}
+
+pub struct Events {
+    journal: Arc<Journal>,
+    tracker: Arc<Tracker>,
+    keyring: Keyring,
+    keep_jobs: Option<Duration>,
+    /// After a restart every stream resumes at once, and must leave the database's connections to the recorder.
+    replays: Semaphore,
+}
+
+impl Events {
+    pub(super) fn new(tracker: Arc<Tracker>, keyring: Keyring, keep_jobs: Option<Duration>) -> Self {
+        Self { journal: tracker.journal.clone(), tracker, keyring, keep_jobs, replays: Semaphore::new(2) }
+    }
+
+    /// Fires an event of saltgate's own: see [`Journal::announce`].
+    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<User>, master: Option<MasterName>) {
+        self.journal.announce(event, time, owner, master);
+    }
+
+    /// Waits until all that was announced would survive a crash.
+    pub async fn stored(&self) -> Result<(), StoreError> {
+        self.journal.recorder.settled().await
+    }
+
+    /// Events with any of the tags; with no tag, all.
+    pub fn stream(
+        self: &Arc<Self>,
+        viewer: &Principal,
+        tags: Vec<Glob>,
+        master: Option<MasterName>,
+        start: Start,
+    ) -> EventStream {
+        self.open_stream(Filter { viewer: viewer.clone(), tags, master, jid: None, has: None }, start)
+    }
+
+    /// One job's events, from its first or after a `Last-Event-ID`.
+    pub fn job_stream(self: &Arc<Self>, viewer: &Principal, watch: &Watch, last_id: Option<String>) -> EventStream {
+        let filter = Filter {
+            viewer: viewer.clone(),
+            tags: Vec::new(),
+            master: None,
+            jid: Some(watch.jid().clone()),
+            has: None,
+        };
+        let load = watch.peek().load.clone();
+        let began_here = load.master.as_ref() == Some(self.journal.replica.master())
+            && load.replica == Some(self.journal.replica.slot())
+            && load.started_at > self.journal.replica.started_at();
+        // A master's clock may be behind the one in the jid, so the start of a job from elsewhere has no safe bound.
+        let first = if began_here { load.started_at - OVERLAP } else { Timestamp::default() };
+        self.open_stream(filter, last_id.map_or(Start::Since(first), Start::After))
+    }
+
+    fn open_stream(self: &Arc<Self>, mut filter: Filter, start: Start) -> EventStream {
+        let live = |filter, subscription, notice| EventStream { filter, subscription, replay: None, notice };
+        let since = match start {
+            Start::Now => return live(filter, self.journal.bus.subscribe(), None),
+            Start::Since(time) => time,
+            Start::After(text) => {
+                let Ok(id) = text.parse::<EventId>() else {
+                    return live(
+                        filter,
+                        self.journal.bus.subscribe(),
+                        Some("the Last-Event-ID is not one of saltgate's"),
+                    );
+                };
+                if let Some(subscription) =
+                    self.journal.bus.subscribe_after(id).filter(|_| self.journal.replica.has_been_alone())
+                {
+                    return live(filter, subscription, None);
+                }
+                filter.has = Some(id);
+                id.time - OVERLAP
+            }
+        };
+        let expired = filter.has.zip(self.keep_jobs).is_some_and(|(id, keep)| id.time < Timestamp::now() - keep);
+        let (subscription, whole) = self.journal.bus.subscribe_since(since);
+        let first_page = EventFilter { after: Some(EventId::before(since)), jid: filter.jid.clone(), tag: None };
+        let replay = Replay {
+            events: self.clone(),
+            next_page: Some(first_page),
+            page: VecDeque::new(),
+            size: PageSize::default(),
+        };
+        EventStream {
+            filter,
+            subscription,
+            replay: (!whole || !self.journal.replica.has_been_alone()).then(|| Box::new(replay)),
+            notice: expired.then_some("events that old are no longer kept"),
+        }
+    }
+}
+
+impl EventStream {
+    /// Waits until [`EventStream::read`] may have something. Safe to cancel.
+    pub async fn ready(&mut self) {
+        match &mut self.replay {
+            _ if self.notice.is_some() => {}
+            Some(replay) if replay.page.is_empty() => {
+                if Box::pin(replay.turn_page()).await.is_none() {
+                    self.notice = Some("the store cannot give the earlier events now");
+                    self.replay = None;
+                }
+            }
+            Some(_) => {}
+            None => self.subscription.ready().await,
+        }
+    }
+
+    /// Hands over events until `take` has had enough. Tells whether the stream is behind, and has more already.
+    pub fn read(&mut self, mut take: impl FnMut(&Published) -> ControlFlow<()>) -> bool {
+        if let Some(reason) = self.notice.take() {
+            let _ = take(&gap(reason));
+        }
+        let Some(replay) = &mut self.replay else {
+            let filter = &self.filter;
+            return self
+                .subscription
+                .read(|next| if filter.passes(&next.event) { take(next) } else { ControlFlow::Continue(()) });
+        };
+        while let Some(event) = replay.page.pop_front() {
+            let is_due = self.filter.passes(&event) && self.subscription.take_from_store(event.id);
+            if is_due && take(&Published::new(event)).is_break() {
+                return true;
+            }
+        }
+        if replay.next_page.is_none() {
+            self.replay = None;
+        }
+        true
+    }
+}
+
+impl Replay {
+    async fn turn_page(&mut self) -> Option<()> {
+        let Some(filter) = &self.next_page else { return Some(()) };
+        let store = self.events.journal.caught_up().await.ok()?;
+        let _turn = self.events.replays.acquire().await.ok()?;
+        let page = store.events(filter, self.size.get()).await.ok()?;
+        let after = page.last().map(|last| last.id);
+        self.next_page = (page.len() == self.size.get()).then(|| EventFilter { after, ..filter.clone() });
+        self.size.fit(page.len(), page.iter().map(|event| event.weight()).sum());
+        self.page = page.into();
+        Some(())
+    }
+}

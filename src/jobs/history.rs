@@ -1,0 +1,228 @@
+//! Reads of the history, each held to what its viewer may see.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures_util::{StreamExt, stream::BoxStream};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    JobError, Watch,
+    tracker::{FIND_JOB, RUNNING, Request, Tracker, is_probe},
+};
+use crate::{
+    auth::{Auth, Authorized, Principal},
+    engine::EngineError,
+    model::{Event, EventId, Jid, Job, JobSummary, Load, Map, MasterName, Return, Target, TargetType},
+    returner::{self, EventFilter, JobFilter, PageSize, Returner, Scope, Spooled, StoreError},
+    salt::view::Query,
+};
+
+/// A job's process on a minion.
+#[derive(Serialize, utoipa::ToSchema)]
+#[schema(examples(json!({"minion": "web1", "jid": null, "pid": 4242, "fun": "state.apply", "arg": [], "user": null})))]
+pub struct Process {
+    minion: String,
+    /// `null` for a job that the minion began itself, which gets its jid when it returns.
+    #[schema(required)]
+    jid: Option<Jid>,
+    #[schema(required)]
+    pid: Option<u64>,
+    fun: Value,
+    arg: Vec<Value>,
+    #[schema(required)]
+    user: Option<String>,
+}
+
+pub struct History {
+    pub(super) tracker: Arc<Tracker>,
+    pub(super) auth: Auth,
+}
+
+impl History {
+    pub(super) fn new(tracker: Arc<Tracker>, auth: Auth) -> Self {
+        Self { tracker, auth }
+    }
+
+    /// All of the history, whoever may see it.
+    pub async fn store(&self) -> Result<&Spooled, StoreError> {
+        self.tracker.journal.caught_up().await
+    }
+
+    /// A stored job, whoever may see it. Its returns may be unloaded.
+    pub async fn outline(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+        self.tracker.journal.job(jid).await
+    }
+
+    /// Each of the returns with its value. Few of them are in memory at a time.
+    pub fn loaded(&self, returns: Vec<Arc<Return>>) -> BoxStream<'static, Result<Arc<Return>, StoreError>> {
+        returner::loaded(self.tracker.journal.store.clone(), returns).boxed()
+    }
+
+    /// Someone else's job is not found.
+    pub async fn watch(&self, viewer: &Principal, jid: &Jid) -> Result<Watch, JobError> {
+        let found = self.tracker.find(jid).await?.filter(|live| live.lock().state.is_a_job());
+        let visible = found.filter(|live| sees(viewer, &live.load()));
+        let live = visible.ok_or_else(|| JobError::NotFound(format!("job {jid}")))?;
+        Ok(Watch::new(self.tracker.journal.clone(), live, false))
+    }
+
+    /// A return with its job's hidden values back in it, for a stack to pass on. Never for a reply.
+    pub fn unmasked(&self, answer: &Return) -> Value {
+        self.tracker.masking.unmasked(answer)
+    }
+
+    /// A filter that has a `scope` asks for the jobs of the viewer's master alone.
+    pub async fn list(
+        &self,
+        viewer: &Principal,
+        mut filter: JobFilter,
+        limit: usize,
+    ) -> Result<Vec<JobSummary>, JobError> {
+        let own = viewer.user().clone();
+        (filter.scope, filter.owner) = match self.scope(viewer) {
+            // The same name on another master is another user.
+            _ if viewer.is_masters_user() || filter.scope.is_some() => {
+                let masters = vec![Some(viewer.master().clone()), None];
+                (Some(Scope { masters, or_owner: None }), (!viewer.sees_everyone()).then_some(own))
+            }
+            Some(scope) if scope.masters.is_empty() => (None, Some(own)),
+            scope => (scope, None),
+        };
+        Ok(self.store().await?.jobs(&filter, limit).await?)
+    }
+
+    /// A `jobs` runner shows anyone's job, so it is started only for one that its caller may see.
+    pub async fn refuse_prying(&self, authorized: &Authorized) -> Result<(), JobError> {
+        for part in authorized.parts().iter().filter_map(|(_, part)| part.as_ref().ok()) {
+            Box::pin(self.refuse_prying(part)).await?;
+        }
+        let (caller, call) = (authorized.principal(), authorized.call());
+        match (authorized.parts().is_empty() && !caller.sees_everyone()).then(|| Query::of(call)).flatten() {
+            None => Ok(()),
+            Some(Ok(Query::Job(query))) => {
+                let jid = query.jid.parse().map_err(|_| JobError::NotFound(format!("job {:.40}", query.jid)))?;
+                Box::pin(self.watch(caller, &jid)).await.map(drop)
+            }
+            Some(_) => {
+                let why = "it could show other users' jobs; /v1/jobs has your own";
+                Err(JobError::denied(caller, &format!("run {} so", call.fun), why))
+            }
+        }
+    }
+
+    /// Up to `limit` of a job's events, oldest first. Few of them are in memory at a time.
+    pub fn job_events(
+        &self,
+        job: &Watch,
+        after: Option<EventId>,
+        mut limit: usize,
+    ) -> BoxStream<'static, Result<Arc<Event>, StoreError>> {
+        let (journal, mut size) = (self.tracker.journal.clone(), PageSize::default());
+        let mut filter = EventFilter { after, jid: Some(job.jid().clone()), tag: None };
+        Box::pin(async_stream::try_stream! {
+            let store = journal.caught_up().await?;
+            while limit > 0 {
+                let asked = size.get().min(limit);
+                let page = store.events(&filter, asked).await?;
+                size.fit(page.len(), page.iter().map(|event| event.weight()).sum());
+                limit = if page.len() < asked { 0 } else { limit - asked };
+                filter.after = page.last().map(|last| last.id);
+                for event in page {
+                    yield event;
+                }
+            }
+        })
+    }
+
+    /// A page of the events with exactly this tag, oldest first, whoever they belong to.
+    pub async fn tagged_events(&self, tag: &str, after: EventId, limit: usize) -> Result<Vec<Arc<Event>>, JobError> {
+        Ok(self
+            .store()
+            .await?
+            .events(&EventFilter { after: Some(after), jid: None, tag: Some(tag.to_owned()) }, limit)
+            .await?)
+    }
+
+    /// Asks the minions what they run now.
+    pub async fn running(
+        &self,
+        viewer: &Principal,
+        master: Option<&MasterName>,
+        glob: &str,
+    ) -> Result<Vec<Process>, JobError> {
+        let viewer = &self.auth.on_master(viewer, master.unwrap_or(viewer.master()))?;
+        let mut target = Target::new(glob, TargetType::Glob);
+        if let Some(reach) = self.auth.minions_in_reach(viewer).await? {
+            let matched: Vec<_> = self.resolve(viewer.master(), target).await?.intersection(&reach).cloned().collect();
+            if matched.is_empty() {
+                return Err(EngineError::NoMinions.into());
+            }
+            target = Target::list(matched);
+        }
+        let request = Request::Ask { target, fun: RUNNING.into(), arg: None, patience: None };
+        let answers: BTreeMap<String, Value> = self.tracker.ask(&viewer.master().clone().into(), request).await?;
+
+        let mut processes = Vec::new();
+        for (minion, answer) in answers {
+            for job in answer.as_array().into_iter().flatten().filter(|job| !is_probe(job) && job["fun"] != FIND_JOB) {
+                let mut arg = job["arg"].as_array().or(job["fun_args"].as_array()).cloned().unwrap_or_default();
+                self.tracker.masking.redactor.arguments(&mut arg, &mut Map::new());
+                let (jid, user) =
+                    (job["jid"].as_str().and_then(|jid| jid.parse().ok()), job["user"].as_str().map(str::to_owned));
+                let mut process = Process {
+                    minion: minion.clone(),
+                    jid,
+                    pid: job["pid"].as_u64(),
+                    fun: job["fun"].clone(),
+                    arg,
+                    user,
+                };
+                let known = match &process.jid {
+                    Some(jid) => self.tracker.find(jid).await?,
+                    None => None,
+                };
+                let load = known.map(|live| live.load());
+                if let Some(load) = &load {
+                    // From the load, where a stack's hidden values are masked.
+                    (process.arg, process.user) = (load.wire_arg(), load.user.clone());
+                }
+                if viewer.sees(load.and_then(|load| load.owner()).as_ref(), Some(viewer.master())) {
+                    processes.push(process);
+                }
+            }
+        }
+        processes.sort_by(|a, b| (&a.minion, a.pid).cmp(&(&b.minion, b.pid)));
+        Ok(processes)
+    }
+
+    /// On the viewer's master.
+    pub(super) async fn accepted_in_reach(&self, viewer: &Principal) -> Result<BTreeSet<String>, JobError> {
+        match self.auth.minions_in_reach(viewer).await? {
+            Some(reach) => Ok(reach),
+            None => match self.resolve(viewer.master(), Target::new("*", TargetType::Glob)).await {
+                Err(EngineError::Unresolvable(_)) => Ok(BTreeSet::new()),
+                other => Ok(other?),
+            },
+        }
+    }
+
+    /// The accepted minions that a target means on a master, by its records and whoever may know of them.
+    pub async fn resolve(&self, master: &MasterName, target: Target) -> Result<BTreeSet<String>, EngineError> {
+        self.tracker.ask(&master.clone().into(), Request::Resolve(target)).await.map_err(EngineError::harmless)
+    }
+
+    /// The jobs that the viewer may see. `None` for all.
+    pub(super) fn scope(&self, viewer: &Principal) -> Option<Scope> {
+        let all = self.tracker.masters.names().into_iter().chain([MasterName::several()]).map(Some).chain([None]);
+        let (masters, hidden): (Vec<_>, Vec<_>) = all.partition(|master| viewer.sees(None, master.as_ref()));
+        (!hidden.is_empty()).then(|| Scope { masters, or_owner: Some(viewer.user().clone()) })
+    }
+}
+
+pub(super) fn sees(viewer: &Principal, load: &Load) -> bool {
+    viewer.sees(load.owner().as_ref(), load.master.as_ref())
+}

@@ -1,0 +1,89 @@
+//! The way out for records: to the subscribers, the other replicas and the store. And the way back from the store.
+
+use std::sync::Arc;
+
+use super::recorder::{Recorder, Ticket};
+use crate::{
+    cluster::{Relay, Replica},
+    events::{Bus, Via},
+    model::{Client, Event, Jid, Job, MasterName, Note, RawEvent, Timestamp, User},
+    returner::{EventFilter, Record, Returner, Spooled, StoreError},
+};
+
+const MAX_NOTES: usize = 10_000;
+
+pub struct Journal {
+    pub bus: Bus,
+    pub store: Arc<Spooled>,
+    pub recorder: Recorder,
+    pub relay: Relay,
+    pub replica: Arc<Replica>,
+}
+
+impl Journal {
+    /// `relayed` is false for records that each other replica makes for itself.
+    pub fn commit(&self, records: Vec<Record>, mut relayed: bool) -> Ticket {
+        for record in &records {
+            if let Record::Event(event) = record {
+                relayed &= self.bus.publish(event.clone(), Via::ThisReplica) || records.len() > 1;
+            }
+        }
+        if relayed && self.replica.has_peers() {
+            self.relay.push(&records);
+        }
+        self.recorder.push(records)
+    }
+
+    /// Serialises an event that has been redacted, and that is of no known job.
+    pub fn event(&self, event: RawEvent, time: Timestamp, jid: Option<Jid>, owner: Option<User>) -> Arc<Event> {
+        Arc::new(Event::from_raw(event, time, jid, owner, Some(self.replica.master().clone())))
+    }
+
+    /// Sends an event that is not to be stored.
+    pub fn broadcast(&self, event: Arc<Event>) {
+        if self.bus.publish(event.clone(), Via::ThisReplica) && self.replica.has_peers() {
+            self.relay.push(&[Record::Event(event)]);
+        }
+    }
+
+    /// Fires an event of saltgate's own, such as a stack's, for `owner` and for those who see everyone's.
+    /// With the same `time` it has the same id, and is stored once.
+    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<User>, master: Option<MasterName>) {
+        self.commit(
+            vec![Record::Event(Arc::new(Event::from_raw(event.stamped(time), time, None, owner, master)))],
+            true,
+        );
+    }
+
+    /// Whether a read of the store shows all that was written to it, and if not, why.
+    pub fn check_current(&self) -> Result<(), StoreError> {
+        let health = self.store.health();
+        let behind = (health.backlog_bytes > 0).then(|| "it is catching up from the spool".into());
+        health.store_down.or(behind).map_or(Ok(()), |why| Err(StoreError::Unavailable(why)))
+    }
+
+    /// The store, once a read of it shows all that this replica has taken in.
+    pub async fn caught_up(&self) -> Result<&Spooled, StoreError> {
+        self.recorder.settled().await?;
+        self.check_current().map(|()| &*self.store)
+    }
+
+    /// A stored job with its notes. Most jobs can have none, and cost no second read. Minions' returns may be unloaded.
+    pub async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
+        let stored = match self.store.outline(jid).await? {
+            Some(job) if job.load.client != Client::Local && !job.unloaded().is_empty() => self.store.job(jid).await?,
+            outline => outline,
+        };
+        let Some(mut job) = stored else { return Ok(None) };
+        let lacks_returns = !job.silent().is_empty() || job.returns().is_empty();
+        let end = job.end().filter(|end| end.cancelled || lacks_returns || job.load.is_rollout).map(|_| Note::END);
+        let (children, parts) =
+            (job.load.orchestration.as_ref().map(|_| Note::CHILD), job.load.is_fan_out().then_some(Note::MASTER));
+        for kind in [end, children, parts, job.load.is_rollout.then_some(Note::PHASE)].into_iter().flatten() {
+            let filter = EventFilter { after: None, jid: Some(jid.clone()), tag: Some(Note::tag(jid, kind)) };
+            let events = self.store.events(&filter, MAX_NOTES).await?;
+            events.iter().filter_map(|event| Note::of(event)).for_each(|note| job.notes.add(note));
+        }
+        Ok(Some(job))
+    }
+}

@@ -1,0 +1,344 @@
+//! One call to several masters. It is one job, which this replica drives. Each master's part is stored before it is
+//! sent, is sent once, and waits for no other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Opened, Submission, placement::Placement};
+use crate::{
+    auth::Authorized,
+    engine::EngineError,
+    jobs::{
+        JobError,
+        state::{Input, JobState},
+        tracker::{self, LiveJob, Pinged, Request, Supervisor, Survey, Tracker},
+    },
+    model::{Call, Load, MASTER, MasterName, Part, PartStatus, Reason, Target, Timestamp},
+    returner::Record,
+    salt::listed_minions,
+};
+
+/// How long the masters that have named their minions wait for the others to, so that all results get fitting names.
+const SURVEY_GRACE: Duration = Duration::from_secs(1);
+/// How long the reply waits to say how each master took the call.
+const REPLY_WITHIN: Duration = Duration::from_secs(2);
+
+struct FanOut {
+    tracker: Arc<Tracker>,
+    live: Arc<LiveJob>,
+    call: Authorized,
+    timeout: Option<Duration>,
+    placement: Mutex<Placement>,
+    /// How many masters have not finished their part.
+    unfinished: Mutex<usize>,
+}
+
+/// A master, and the ids of its minions that are up by the names of their results.
+type Up = (MasterName, BTreeMap<String, String>);
+/// What a part has come to before its publish.
+type Surveyed = Result<Survey, EngineError>;
+
+pub async fn open(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission) -> Result<Opened, JobError> {
+    let mut surveys = Box::pin(survey(tracker, call)).await?;
+    let (live, supervisor) = super::insert(tracker, call, submission);
+    live.lock().stores_relayed = true;
+    let ticket = tracker.journal.commit(vec![Record::Load(live.load())], true);
+    if let Err(error) = tracker.journal.recorder.reached(ticket).await {
+        tracker.apply(&live, Input::Refused { why: error.to_string(), at: tracker.replica().clock().now() });
+        return Err(error.into());
+    }
+    let surveyed = surveys.early.iter().flat_map(|(_, survey)| survey).filter(|survey| !survey.is_all);
+    let surveyed = surveyed.flat_map(|survey| survey.keys.keys().cloned());
+    super::record_call(tracker, &live, call, surveyed.collect());
+
+    let options = &call.call().options;
+    let timeouts = call.parts().iter().map(|(master, _)| tracker.masters.capabilities(master).timeout);
+    let timing = Supervisor::timing(&live.load(), options.timeout.or(timeouts.max()).unwrap_or_default());
+    tracker.apply(&live, Input::Held);
+    tracker.apply(&live, Input::Published { minions: Vec::new(), timing });
+
+    let fan_out = FanOut {
+        tracker: tracker.clone(),
+        live: live.clone(),
+        call: call.clone(),
+        timeout: options.timeout,
+        placement: Mutex::new(std::mem::take(&mut surveys.placement)),
+        unfinished: Mutex::new(call.parts().len()),
+    };
+    if call.call().is_rollout() {
+        let up = fan_out.run(surveys, true).await;
+        let up = Some(fan_out.fix_minions(up).await);
+        return Ok(Opened { live, supervisor: Some(supervisor), unanswered: None, up });
+    }
+    let (done, is_done) = oneshot::channel::<()>();
+    tracker.tasks.spawn(async move {
+        fan_out.run(surveys, false).await;
+        fan_out.tracker.apply(&fan_out.live, Input::Released);
+        drop(done);
+    });
+    let _ = tokio::time::timeout(REPLY_WITHIN, is_done).await;
+    Ok(Opened { live, supervisor: Some(supervisor), unanswered: None, up: None })
+}
+
+struct Surveys {
+    placement: Placement,
+    early: Vec<(usize, Surveyed)>,
+    late: mpsc::Receiver<(usize, Surveyed)>,
+}
+
+/// Asks each master's replica which minions the target means. That reads files, so a frozen master does not hold it up.
+async fn survey(tracker: &Arc<Tracker>, call: &Authorized) -> Result<Surveys, EngineError> {
+    let (sender, mut late) = mpsc::channel(call.parts().len());
+    for (at, (master, part)) in call.parts().iter().enumerate() {
+        let (own, master, sender) = (tracker.clone(), master.clone(), sender.clone());
+        let target = part.as_ref().map(|part| part.target().cloned()).map_err(Clone::clone);
+        tracker.tasks.spawn(async move {
+            let survey = match target {
+                Ok(Some(target)) => {
+                    own.within_fan_out(&master, own.ask(&master.clone().into(), Request::Survey(target))).await
+                }
+                other => other.map(|_| Survey::default()),
+            };
+            let _ = sender.send((at, survey.map_err(EngineError::harmless))).await;
+        });
+    }
+    drop(sender);
+    let mut early = Vec::from_iter(late.recv().await);
+    let _ = tokio::time::timeout(SURVEY_GRACE, async { while late.recv_many(&mut early, 64).await > 0 {} }).await;
+
+    let (mut placement, mut may_have_minions) =
+        (Placement::default(), early.len() < call.parts().len() || call.target().is_none());
+    for (at, survey) in &early {
+        let master = &call.parts()[*at].0;
+        may_have_minions |= match survey {
+            Ok(Survey { keys, is_all }) => {
+                placement.add(master, keys.clone());
+                !keys.is_empty() || *is_all || tracker.masters.capabilities(master).syndic_wait.is_some()
+            }
+            Err(error) => !has_no_minions(error),
+        };
+    }
+    match early
+        .iter()
+        .map(|(_, survey)| survey.as_ref().err())
+        .collect::<Option<Vec<_>>>()
+        .and_then(|mut all| all.pop())
+    {
+        _ if may_have_minions => Ok(Surveys { placement, early, late }),
+        Some(error) => Err(error.clone()),
+        None => Err(EngineError::NoMinions),
+    }
+}
+
+/// A nodegroup that only some masters have is a bad target on the others.
+fn has_no_minions(error: &EngineError) -> bool {
+    matches!(error, EngineError::NoMinions | EngineError::BadTarget(_))
+}
+
+impl FanOut {
+    /// For a rollout it sends nothing, and gives each master's minions that are up.
+    async fn run(&self, Surveys { early, mut late, .. }: Surveys, is_in_waves: bool) -> Vec<Up> {
+        let (mut parts, mut up) =
+            (FuturesUnordered::from_iter(early.into_iter().map(|survey| self.part(survey, is_in_waves))), Vec::new());
+        loop {
+            tokio::select! {
+                Some(survey) = late.recv() => parts.push(self.part(survey, is_in_waves)),
+                Some(pinged) = parts.next() => up.extend(pinged),
+                else => break,
+            }
+        }
+        up
+    }
+
+    async fn part(&self, (at, survey): (usize, Surveyed), is_in_waves: bool) -> Option<Up> {
+        let ((master, part), mut names) = (&self.call.parts()[at], BTreeMap::new());
+        let outcome = async {
+            let (part, survey) = (part.as_ref().map_err(Clone::clone)?, survey?);
+            let Some(target) = part.target() else { return self.run_on_master(part).await };
+            self.placement.lock().add(master, survey.keys.clone());
+            let needs_ping = is_in_waves || survey.is_all || self.placement.lock().shares(master);
+            let ids = Vec::from_iter(survey.keys.into_keys());
+            let ids = if needs_ping { self.ping(part, target, ids).await? } else { ids };
+            names = self.placement.lock().take(master, ids);
+            if is_in_waves {
+                return if names.is_empty() { Err(EngineError::NoMinions) } else { Ok(()) };
+            }
+            let target = if needs_ping { Target::list(names.values().cloned()) } else { target.clone() };
+            self.run_on_minions(part, target, &names, needs_ping).await
+        };
+        let outcome = Box::pin(outcome).await;
+        if is_in_waves && outcome.is_ok() {
+            return Some((master.clone(), names));
+        }
+        self.finish(master, names.into_keys().collect(), outcome);
+        None
+    }
+
+    /// Gives the minions that are up. Should the master fail, `surveyed` may still be reached through another.
+    async fn ping(
+        &self,
+        part: &Authorized,
+        target: &Target,
+        surveyed: Vec<String>,
+    ) -> Result<Vec<String>, EngineError> {
+        let (tracker, address) = (&self.tracker, part.master());
+        let (master, capabilities) = (&address.name, tracker.masters.capabilities(&address.name));
+        let patience = self.timeout.unwrap_or(capabilities.timeout);
+        let limit = patience
+            + capabilities.timeout
+            + capabilities.gather_job_timeout
+            + 4 * capabilities.syndic_wait.unwrap_or_default();
+        let pinged =
+            tokio::time::timeout(limit, tracker.ask(&address, Request::Ping { target: target.clone(), patience }))
+                .await;
+        let pinged = pinged.unwrap_or_else(|_| Err(EngineError::Unavailable("it does not answer".into())));
+        let Pinged { up, mut others } = pinged.map_err(EngineError::harmless)?;
+        // A list's other names may be another master's minions.
+        let (listed, surveyed) = (listed_minions(target), BTreeSet::from_iter(surveyed));
+        let mut missed = std::mem::take(&mut others.minions);
+        missed.retain(|id| surveyed.contains(id) || !listed.contains(id));
+        missed.append(&mut others.unanswered);
+        self.placement.lock().miss(master, missed);
+        tracker.apply(&self.live, Input::Found(others.results(str::to_owned)));
+        Ok(up)
+    }
+
+    async fn run_on_minions(
+        &self,
+        part: &Authorized,
+        target: Target,
+        names: &BTreeMap<String, String>,
+        was_pinged: bool,
+    ) -> Result<(), EngineError> {
+        let (tracker, live, address) = (&self.tracker, &self.live, part.master());
+        let (master, has_syndics) =
+            (&address.name, |master: &MasterName| tracker.masters.capabilities(master).syndic_wait.is_some());
+        let finds_more = !was_pinged && has_syndics(master);
+        if names.is_empty() && !finds_more {
+            return Err(EngineError::NoMinions);
+        }
+        let has_the_rest =
+            finds_more && self.call.parts().iter().all(|(other, _)| other == master || !has_syndics(other));
+        self.plan(master, Part { results: Arc::new(names.keys().cloned().collect()), has_the_rest, ..Part::default() })
+            .await?;
+        tracker.apply(live, Input::Sending(names.keys().cloned().collect()));
+        let (call, sent) = (Call { target: Some(target.clone()), ..part.call().clone() }, Timestamp::now());
+        tracker.within_fan_out(master, tracker.publish(live, &address, &call, part.credential())).await?;
+        if finds_more {
+            let found = tracker.discover(live, master, target, Timestamp::now().since(sent)).await;
+            tracker.apply(live, Input::Found(found));
+        }
+        Ok(())
+    }
+
+    async fn run_on_master(&self, part: &Authorized) -> Result<(), EngineError> {
+        let (tracker, live, address) = (&self.tracker, &self.live, part.master());
+        let (master, name) = (address.name.clone(), address.name.qualify(MASTER));
+        self.plan(&master, Part { results: Arc::new([name.clone()].into()), ..Part::default() }).await?;
+        let mut call = part.call().clone();
+        let orchestration = super::name_orchestration(tracker, &mut call);
+        let load = Load {
+            master: Some(master.clone()),
+            masters: Vec::new(),
+            parent: Some(live.jid.clone()),
+            orchestration,
+            ..Load::clone(&live.load())
+        };
+        let (child, supervisor) = tracker::start(tracker, &address, load, &call, part.credential()).await?;
+        supervisor.into_iter().for_each(|supervisor| tracker.tasks.spawn(supervisor.run()));
+        tracker.apply(
+            live,
+            Input::Part { master: master.clone(), part: Part { job: Some(child.jid.clone()), ..Part::default() } },
+        );
+        tracker.apply(live, Input::Sending(vec![name]));
+        let (own, live) = (tracker.clone(), live.clone());
+        tracker.tasks.spawn(async move {
+            // A cancel may have come while the master was naming the job.
+            if live.lock().state.is_cancelled() {
+                let _ = tracker::stop(&own, &child).await;
+            }
+            child.until(JobState::has_ended).await;
+            own.copy_return(&live, &master, &child);
+        });
+        Ok(())
+    }
+
+    /// Stores what is about to be sent.
+    async fn plan(&self, master: &MasterName, part: Part) -> Result<(), EngineError> {
+        self.tracker.apply(&self.live, Input::Part { master: master.clone(), part });
+        self.may_send().await
+    }
+
+    async fn may_send(&self) -> Result<(), EngineError> {
+        let ticket = self.live.lock().ticket;
+        self.tracker.journal.recorder.reached(ticket).await.map_err(|error| EngineError::BadCall(error.to_string()))?;
+        let entry = self.live.lock();
+        let is_over = entry.state.is_cancelled() || entry.state.has_ended();
+        if is_over { Err(EngineError::BadCall("the job was stopped first".into())) } else { Ok(()) }
+    }
+
+    /// Stores through which master each of a rollout's minions is reached, and gives their names.
+    async fn fix_minions(&self, up: Vec<Up>) -> Vec<String> {
+        let options = &self.call.call().options;
+        let mut queue = Vec::from_iter(up.iter().flat_map(|(_, names)| names.keys().cloned()));
+        if let Some(size) = options.subset {
+            queue = fastrand::choose_multiple(queue, size.get());
+        }
+        queue.sort_unstable();
+        for (master, names) in &up {
+            let results = Arc::new(names.keys().filter(|name| queue.binary_search(name).is_ok()).cloned().collect());
+            self.tracker
+                .apply(&self.live, Input::Part { master: master.clone(), part: Part { results, ..Part::default() } });
+        }
+        let outcome = self.may_send().await;
+        up.iter().for_each(|(master, _)| self.finish(master, Vec::new(), outcome.clone()));
+        if outcome.is_ok() { queue } else { Vec::new() }
+    }
+
+    /// The last part to finish first adds the minions that no master reached. So while one is pending, whoever takes
+    /// the job over knows that its results are not all there.
+    fn finish(&self, master: &MasterName, names: Vec<String>, outcome: Result<(), EngineError>) {
+        let (tracker, live, mut unfinished) = (&self.tracker, &self.live, self.unfinished.lock());
+        *unfinished -= 1;
+        if *unfinished == 0 && self.call.call().options.subset.is_none() {
+            self.add_unreached();
+        }
+        let status = match &outcome {
+            Ok(()) => PartStatus::Accepted,
+            Err(error) if has_no_minions(error) => {
+                tracker.apply(
+                    live,
+                    Input::Found(names.into_iter().map(|name| (name, Some(Reason::UnknownMinion))).collect()),
+                );
+                PartStatus::NoMinions
+            }
+            Err(error) => return tracker.fail_part(live, master, names, error),
+        };
+        let reason =
+            outcome.err().filter(|error| !matches!(error, EngineError::NoMinions)).map(|error| error.to_string());
+        tracker.apply(live, Input::Part { master: master.clone(), part: Part { status, reason, ..Part::default() } });
+    }
+
+    fn add_unreached(&self) {
+        let (tracker, live, placement) = (&self.tracker, &self.live, self.placement.lock());
+        for (master, names) in placement.unreached() {
+            let missed = names.iter().map(|name| (name.clone(), Some(Reason::MissedPing))).collect();
+            tracker.apply(live, Input::Part { master, part: Part { results: names.into(), ..Part::default() } });
+            tracker.apply(live, Input::Found(missed));
+        }
+        let job = live.job();
+        let is_known = |id: &String| {
+            placement.knows(id) || job.knows(id) || job.load.masters.iter().any(|master| job.knows(&master.qualify(id)))
+        };
+        let listed = self.call.call().target.iter().flat_map(listed_minions);
+        let unknown = listed.filter(|id| !is_known(id)).map(|id| (id, Some(Reason::UnknownMinion))).collect();
+        tracker.apply(live, Input::Found(unknown));
+    }
+}

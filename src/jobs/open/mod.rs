@@ -1,0 +1,264 @@
+//! Sends an allowed call to the engine, and makes a job of it. A rollout's job is made, and held for its waves.
+
+mod fan_out;
+mod placement;
+
+use std::sync::Arc;
+
+use super::{
+    IdempotencyKey, JobError,
+    state::{Input, Role},
+    tracker::{self, Found, LiveJob, Pinged, Request, Supervisor, Tracker},
+};
+use crate::{
+    auth::{Authorized, audit},
+    engine::EngineError,
+    events::Hidden,
+    model::{
+        Authority, Call, Jid, Job, Load, MASTER, MasterAddress, MasterName, Origin, Purpose, Reason, Target, Timestamp,
+    },
+    returner::Record,
+    salt::{arguments, listed_minions, orchestration},
+};
+
+/// What a submit may say beside the call.
+#[derive(Default)]
+pub struct Submission {
+    /// From [`super::Jobs::next_jid`]. It holds for a `local` call; the master picks a runner's and a wheel's.
+    pub jid: Option<Jid>,
+    pub stack: Option<String>,
+    pub action: Option<String>,
+    /// Values that must show nowhere in the job, its events or its returns.
+    pub hidden: Vec<String>,
+    pub idempotency: Option<IdempotencyKey>,
+    /// The rollout that starts the job.
+    pub parent: Option<(Arc<Load>, Purpose)>,
+    pub retry_of: Option<Jid>,
+}
+
+/// A job that the engine has taken, or may have.
+pub struct Opened {
+    pub live: Arc<LiveJob>,
+    /// Not running yet. `None` if another replica drives the job.
+    pub supervisor: Option<Supervisor>,
+    /// Why the engine's answer did not come.
+    pub unanswered: Option<String>,
+    /// Of a rollout, whose job is held and has been sent to nobody: the minions that are up.
+    pub up: Option<Vec<String>>,
+}
+
+pub async fn open(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission) -> Result<Opened, JobError> {
+    let asked = call.call();
+    match call.target().cloned() {
+        _ if asked.is_rollout() && asked.is_indivisible() => {
+            let masters = call.parts().iter().map(|(master, _)| master.qualify(MASTER));
+            let mut minions = call.target().map_or_else(|| masters.collect(), listed_minions);
+            minions.extend((call.parts().is_empty() && call.target().is_none()).then(|| MASTER.to_owned()));
+            let up = Vec::from_iter(minions);
+            Ok(hold(tracker, call, submission, Pinged { up, others: Found::default() }))
+        }
+        _ if !call.parts().is_empty() => Box::pin(fan_out::open(tracker, call, submission)).await,
+        Some(target) if asked.is_rollout() => {
+            Ok(hold(tracker, call, submission, Box::pin(ping(tracker, call, target)).await?))
+        }
+        Some(target) => on_minions(tracker, call, target, submission).await,
+        None => Box::pin(on_master(tracker, call, submission)).await,
+    }
+}
+
+/// Opens a job that is no rollout, and sees to it that it ends.
+pub async fn start(
+    tracker: &Arc<Tracker>,
+    call: &Authorized,
+    submission: &Submission,
+) -> Result<Arc<LiveJob>, JobError> {
+    tracker.journal.recorder.check()?;
+    let Opened { live, supervisor, .. } = Box::pin(open(tracker, call, submission)).await?;
+    supervisor.into_iter().for_each(|supervisor| tracker.tasks.spawn(supervisor.run()));
+    Ok(live)
+}
+
+/// In the table before anything is sent: a return can overtake the reply to its publish.
+fn insert(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission) -> (Arc<LiveJob>, Supervisor) {
+    let jid = submission.jid.clone().unwrap_or_else(|| tracker.replica().clock().next());
+    let (load, hidden) = load_of(tracker, jid, call, submission);
+    let live = tracker.table.insert(LiveJob::new(Job::new(Arc::new(load)), hidden, Role::Opening));
+    let mut supervisor = Supervisor::new(tracker, &live);
+    supervisor.gather = call.call().options.gather_job_timeout;
+    (live, supervisor)
+}
+
+/// Whoever waits for the job to be stored then waits for its audit record too.
+fn record_call(tracker: &Tracker, live: &LiveJob, call: &Authorized, minions: Vec<String>) {
+    let record = audit::call(call, &live.load(), minions);
+    audit::log_call(&record);
+    let mut entry = live.lock();
+    entry.ticket = tracker.journal.recorder.push([Record::Audit(record.into())]);
+}
+
+fn timeout_of(tracker: &Tracker, call: &Authorized) -> std::time::Duration {
+    call.call().options.timeout.unwrap_or(tracker.masters.capabilities(call.principal().master()).timeout)
+}
+
+fn hold(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission, Pinged { up, others }: Pinged) -> Opened {
+    let (live, supervisor) = insert(tracker, call, submission);
+    record_call(tracker, &live, call, up.iter().chain(&others.minions).chain(&others.unanswered).cloned().collect());
+    let unsent = up.iter().map(|name| (name.clone(), Some(Reason::NotStarted)));
+    tracker.apply(&live, Input::Held);
+    tracker.apply(&live, Input::Found(unsent.chain(missed(others)).collect()));
+    let timing = Supervisor::timing(&live.load(), timeout_of(tracker, call));
+    tracker.apply(&live, Input::Published { minions: Vec::new(), timing });
+    Opened { live, supervisor: Some(supervisor), unanswered: None, up: Some(up) }
+}
+
+fn missed(others: Found) -> impl Iterator<Item = (String, Option<Reason>)> {
+    others.results(str::to_owned).into_iter().map(|(name, reason)| (name, reason.or(Some(Reason::MissedPing))))
+}
+
+async fn on_minions(
+    tracker: &Arc<Tracker>,
+    call: &Authorized,
+    mut target: Target,
+    submission: &Submission,
+) -> Result<Opened, JobError> {
+    let (mut has_target, mut others) = (true, None);
+    if call.call().options.subset.is_some() {
+        let pinged = Box::pin(ping(tracker, call, target)).await?;
+        (has_target, target, others) = (!pinged.up.is_empty(), Target::list(pinged.up), Some(pinged.others));
+    }
+    let ((live, supervisor), master) = (insert(tracker, call, submission), call.master());
+    let master = MasterAddress { peer: live.load().peer.clone().or(master.peer), ..master };
+    others.into_iter().for_each(|others| tracker.apply(&live, Input::Found(missed(others).collect())));
+    // The job is stored as soon as the master announces it, which is before the publish is answered.
+    let record = audit::call(call, &live.load(), Vec::from_iter(listed_minions(&target)));
+    live.lock().audit = Some(record.clone().into());
+    let refuse = |error: &dyn std::fmt::Display| {
+        live.lock().audit = None;
+        let why = live.lock().hidden.mask_text(&error.to_string());
+        tracker.apply(&live, Input::Refused { why, at: tracker.replica().clock().now() });
+    };
+    // Whoever has stored this jid will look for it after a crash. Refilled from the master's job cache alone, the job
+    // would have no owner, and its hidden values would show.
+    let is_stored_first = submission.jid.is_some() || !submission.hidden.is_empty();
+    if is_stored_first {
+        let ticket = tracker.journal.commit(vec![Record::Load(live.load())], true);
+        if !submission.hidden.is_empty() || !call.principal().sees_everyone() {
+            tracker.journal.recorder.reached(ticket).await.inspect_err(|error| refuse(error))?;
+        }
+    }
+    let (published, sent) = (Call { target: Some(target.clone()), ..call.call().clone() }, Timestamp::now());
+    let outcome =
+        if has_target { tracker.publish(&live, &master, &published, call.credential()).await } else { Ok(Vec::new()) };
+    let (mut minions, unanswered) = match outcome {
+        Ok(minions) => (minions, None),
+        Err(EngineError::Unanswered(cause)) => (Vec::new(), Some(cause)),
+        Err(error) => {
+            let is_stored = is_stored_first || live.lock().state.is_a_job();
+            if is_stored {
+                refuse(&error)
+            } else {
+                tracker.table.remove(&live.jid)
+            }
+            return Err(refused(call, error));
+        }
+    };
+    if live.load().was_pinged() {
+        // Below a syndic, the master names none of them.
+        minions.extend(listed_minions(&target));
+    } else {
+        tracker.hold_for_discovery(&live, &target, sent);
+    }
+    audit::log_call(&record);
+    let timing = Supervisor::timing(&live.load(), timeout_of(tracker, call));
+    tracker.apply(&live, Input::Published { minions, timing });
+    Ok(Opened { live, supervisor: Some(supervisor), unanswered, up: None })
+}
+
+/// Finds out who is up, for a rollout or a subset.
+async fn ping(tracker: &Arc<Tracker>, call: &Authorized, target: Target) -> Result<Pinged, JobError> {
+    let options = &call.call().options;
+    let request = Request::Ping { target, patience: options.ping_timeout.unwrap_or(timeout_of(tracker, call)) };
+    let Pinged { mut up, mut others } = tracker.ask(&call.master(), request).await.map_err(EngineError::harmless)?;
+    if let Some(size) = options.subset.filter(|_| !up.is_empty()) {
+        (others, up) = (Found::default(), fastrand::choose_multiple(up, size.get()));
+    }
+    if up.is_empty() && others.minions.is_empty() && others.unanswered.is_empty() && others.silent_syndics.is_empty() {
+        return Err(EngineError::NoMinions.into());
+    }
+    Ok(Pinged { up, others })
+}
+
+async fn on_master(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission) -> Result<Opened, JobError> {
+    let mut sent = call.call().clone();
+    let orchestration = name_orchestration(tracker, &mut sent);
+    let (load, _) = load_of(tracker, Jid::at(Timestamp::default()), call, submission);
+    let started =
+        tracker::start(tracker, &call.master(), Load { orchestration, ..load }, &sent, call.credential()).await;
+    let (live, supervisor) = started.map_err(|error| refused(call, error))?;
+    record_call(tracker, &live, call, Vec::new());
+    Ok(Opened { live, supervisor, unanswered: None, up: None })
+}
+
+/// Gives an orchestration an ID, as `salt-run` does, by which its steps can be known.
+fn name_orchestration(tracker: &Tracker, call: &mut Call) -> Option<Jid> {
+    let (positional, keywords) =
+        orchestration::is_orchestration(call.client, &call.fun).then(|| arguments::on_master(call))?;
+    if let Some(given) = keywords.get(orchestration::ID_KEYWORD).or(positional.get(orchestration::ID_POSITION)) {
+        return given.as_str()?.parse().ok();
+    }
+    let id = tracker.replica().clock().next();
+    call.kwarg.insert(orchestration::ID_KEYWORD.into(), id.as_str().into());
+    Some(id)
+}
+
+fn load_of(tracker: &Tracker, jid: Jid, call: &Authorized, submission: &Submission) -> (Load, Hidden) {
+    let (Call { client, fun, arg, kwarg, metadata, target, options, master: _ }, user) =
+        (call.call().clone(), call.principal().requester());
+    let (masters, address) = (Vec::from_iter(call.parts().iter().map(|(name, _)| name.clone())), call.master());
+    let (parent, purpose) = submission.parent.clone().unzip();
+    let mut load = tracker.own(Load {
+        parent: parent.map(|parent| parent.jid.clone()),
+        purpose,
+        is_rollout: call.call().is_rollout(),
+        retry_of: submission.retry_of.clone(),
+        literal_arguments: options.literal_arguments,
+        has_other_options: !options.extras.is_empty() || !options.ret.is_empty(),
+        user: Some(user.name.clone()),
+        eauth: Some(user.eauth.clone()),
+        arg,
+        kwarg,
+        target,
+        metadata,
+        stack: submission.stack.clone(),
+        action: submission.action.clone(),
+        options: (&options).into(),
+        ssh: options.ssh.is_some(),
+        peer: options
+            .ssh
+            .as_ref()
+            .and_then(|_| address.peer.clone().or(tracker.masters.best_address(&address.name).peer)),
+        batch_events: options.batch_events,
+        master: Some(if masters.is_empty() { address.name } else { MasterName::several() }),
+        masters,
+        ..Load::new(jid, Authority::Submitted, client, Origin::Api, fun)
+    });
+    let hidden = tracker.masking.mask_load(&mut load, &submission.hidden);
+    (load, hidden)
+}
+
+fn refused(call: &Authorized, error: EngineError) -> JobError {
+    let (principal, what) = (call.principal(), call.call());
+    let described = match &what.target {
+        Some(target) => format!("{} on {target}", what.fun),
+        None => format!("{} {}", what.client, what.fun),
+    };
+    match error {
+        EngineError::Refused(_) | EngineError::TokenUnknown => audit::denial(principal, &described, &error.to_string()),
+        EngineError::Unanswered(_) => audit::act(principal, "unanswered call", &described),
+        _ => {}
+    }
+    match error {
+        EngineError::Refused(why) => EngineError::Refused(format!("{described}: {why}")).into(),
+        other => other.into(),
+    }
+}

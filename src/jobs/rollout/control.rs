@@ -1,0 +1,244 @@
+//! What people do to a rollout: approve, reject, pause, resume and cancel it.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{Definition, REQUEST, Rollouts, state::APPROVAL_WITHIN, store::Row};
+use crate::{
+    auth::{AuthError, Principal, Right, audit},
+    engine::EngineError,
+    jobs::{
+        JobError, Watch,
+        state::{Input, JobState, Role},
+        tracker::{self, LiveJob},
+    },
+    model::{
+        Call, Jid, Load, MasterChoice, Target, Timestamp, User,
+        rollout::{Phase, Step, StepKind},
+    },
+};
+
+const MAX_STEPS: usize = 1000;
+const MAX_COMMENT_BYTES: usize = 1000;
+/// Long enough for a takeover, and for minions that do not answer the kill.
+const END_WITHIN: Duration = Duration::from_secs(60);
+
+impl Rollouts {
+    /// The caller's right to pause it has been checked.
+    pub(in crate::jobs) async fn pause(&self, caller: &Principal, job: &Watch) -> Result<(), JobError> {
+        self.take_step(caller, job, StepKind::Paused, None).await
+    }
+
+    /// Someone else's rollout goes on only for a caller who could make its call.
+    pub async fn resume_paused(&self, caller: &Principal, job: &Watch) -> Result<(), JobError> {
+        if job.peek().load.owner().as_ref() != Some(caller.user()) {
+            self.check_may_call(caller, job.live()).await?;
+        }
+        self.take_step(caller, job, StepKind::Resumed, None).await
+    }
+
+    /// Has a rollout go on by an admin's rights. The job stays its requester's.
+    pub async fn take_over(&self, admin: &Principal, job: &Watch) -> Result<(), JobError> {
+        self.auth.check_right(admin, Right::Admin, "take a rollout over")?;
+        let definition = if job.peek().end().is_none() { self.definition(job.jid()).await? } else { None };
+        let definition =
+            definition.ok_or_else(|| JobError::Conflict(format!("job {} is no running rollout", job.jid())))?;
+        self.check_may_call(admin, job.live()).await?;
+        let definition = Definition { delegation: self.auth.delegate(admin).await?, ..definition };
+        let request = self.keyring.encrypt(REQUEST, serde_json::json!(definition).to_string().as_bytes());
+        self.store.replace_request(job.jid(), &request).await?;
+        self.take_step(admin, job, StepKind::TakenOver, None).await
+    }
+
+    pub async fn approve(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), JobError> {
+        self.check_approver(caller, job.live()).await?;
+        self.take_step(caller, job, StepKind::Approved, comment).await
+    }
+
+    /// The requester may withdraw their own.
+    pub async fn reject(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), JobError> {
+        if job.peek().load.owner().as_ref() != Some(caller.user()) {
+            self.check_approver(caller, job.live()).await?;
+        }
+        self.take_step(caller, job, StepKind::Rejected, comment).await?;
+        self.await_end(job.live()).await
+    }
+
+    /// The step keeps any driver from sending more. The driver then kills what runs.
+    pub(in crate::jobs) async fn cancel(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
+        let is_driven_here = live.lock().state.role() == Role::Driver;
+        match self.add_step(live, StepKind::Cancelled, Some(caller.user()), None).await {
+            // It is still being accepted, or never was.
+            Err(JobError::NotFound(_)) => return Ok(tracker::stop(&self.tracker, live).await?),
+            Err(JobError::Db(_)) if is_driven_here => self.tracker.apply(live, Input::CancelBegan),
+            Ok(()) | Err(JobError::Conflict(_)) => {}
+            Err(other) => return Err(other),
+        }
+        self.await_end(live).await
+    }
+
+    async fn await_end(&self, live: &LiveJob) -> Result<(), JobError> {
+        let late = |_| EngineError::Unanswered("nothing further starts, but the job has not ended yet".into());
+        Ok(tokio::time::timeout(END_WITHIN, live.until(JobState::has_ended)).await.map_err(late)?)
+    }
+
+    /// A job that the viewer sees only because they could approve it.
+    pub async fn watch_as_approver(&self, viewer: &Principal, jid: &Jid) -> Result<Option<Watch>, JobError> {
+        let live = if viewer.has(Right::Approve) { self.tracker.find(jid).await? } else { None };
+        let Some(live) = live.filter(|live| live.load().options.rollout.approvals.is_some()) else { return Ok(None) };
+        Ok(self.may_call(viewer, &live).await?.is_ok().then(|| Watch::new(self.tracker.journal.clone(), live, false)))
+    }
+
+    /// The jobs that wait for this viewer's approval or confirmation, newest first.
+    pub async fn awaiting(
+        &self,
+        viewer: &Principal,
+        before: Option<&Jid>,
+        limit: usize,
+    ) -> Result<Vec<Watch>, JobError> {
+        let mut found = Vec::new();
+        for (jid, phase, _) in self.store.open().await? {
+            if phase == Phase::AwaitingApproval
+                && found.len() < limit
+                && before.is_none_or(|before| jid < *before)
+                && let Some(live) = self.tracker.find(&jid).await?
+                && self.may_approve(viewer, &live).await?
+            {
+                found.push(Watch::new(self.tracker.journal.clone(), live, false));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Whether the viewer's approval would be taken now.
+    pub(super) async fn may_approve(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<bool, JobError> {
+        let job = live.job();
+        let has_approved = job.notes.steps.approvers().any(|other| self.auth.are_one_person(other, viewer.user()));
+        Ok(job.end().is_none() && !has_approved && self.why_no_approver(viewer, live).await?.is_none())
+    }
+
+    async fn check_approver(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
+        caller.check_live()?;
+        if live.load().gates().approvals == 0 {
+            return Err(JobError::Conflict(format!("job {} needs no approval", live.jid)));
+        }
+        let why = self.why_no_approver(caller, live).await?;
+        why.map_or(Ok(()), |why| Err(JobError::denied(caller, &format!("decide on job {}", live.jid), &why)))
+    }
+
+    async fn why_no_approver(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<Option<String>, JobError> {
+        let load = live.load();
+        let owner = load.owner().unwrap_or_else(|| User::new("", ""));
+        let why = match &load.options.rollout.approvals {
+            None if owner == *viewer.user() => return Ok(None),
+            None => "no rule asks for an approval, so its requester confirms it",
+            Some(_) if !viewer.has(Right::Approve) => "that takes the permission {'@saltgate': [approve]}",
+            Some(_) if self.auth.are_one_person(&owner, viewer.user()) => {
+                "it takes someone other than its requester, or their keys"
+            }
+            Some(_) => return Ok(self.may_call(viewer, live).await?.err()),
+        };
+        Ok(Some(why.into()))
+    }
+
+    async fn check_may_call(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
+        self.may_call(caller, live)
+            .await?
+            .map_err(|why| JobError::denied(caller, &format!("go on with job {}", live.jid), &why))
+    }
+
+    /// Whether someone's own permissions cover the call on the minions that were fixed, and if not, why.
+    async fn may_call(&self, who: &Principal, live: &Arc<LiveJob>) -> Result<Result<(), String>, JobError> {
+        let Some(Definition { call, .. }) = self.definition(&live.jid).await? else {
+            return Ok(Err("its call is no longer known".into()));
+        };
+        let job = live.job();
+        let is_real = |name: &&str| !name.starts_with("*@") && !job.notes.reasons.contains_key(*name);
+        let mut names =
+            BTreeSet::from_iter(job.results().into_iter().map(|(name, _)| name).filter(is_real).map(String::from));
+        if names.is_empty() {
+            names.extend(job.silent().iter().cloned());
+        }
+        for (master, ids) in self.tracker.by_master(live, Vec::from_iter(names)) {
+            let target = call.target.as_ref().map(|_| Target::list(ids.into_keys()));
+            let own = Call { master: Some(MasterChoice::One(master)), target, ..call.clone() };
+            match self.auth.has_permission(who, own).await {
+                Err(AuthError::Engine(error)) if !matches!(error, EngineError::NoMinions) => return Err(error.into()),
+                Err(refusal) => return Ok(Err(live.lock().hidden.mask_text(&refusal.to_string()))),
+                Ok(()) => {}
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    async fn take_step(
+        &self,
+        caller: &Principal,
+        job: &Watch,
+        kind: StepKind,
+        comment: Option<String>,
+    ) -> Result<(), JobError> {
+        if comment.as_ref().is_some_and(|text| text.len() > MAX_COMMENT_BYTES) {
+            return Err(JobError::Invalid(format!("comment: it may have {MAX_COMMENT_BYTES} bytes")));
+        } else if !job.peek().load.is_rollout {
+            return Err(JobError::Conflict(format!("job {} is no rollout, so it cannot be {kind}", job.jid())));
+        }
+        self.add_step(job.live(), kind, Some(caller.user()), comment.clone()).await?;
+        audit::act_on_job(caller, &kind.to_string(), job.jid(), comment.as_deref());
+        // The step is taken, whatever becomes of its record.
+        let _ = self.tracker.journal.recorder.settled().await;
+        Ok(())
+    }
+
+    /// Stores a step, and then tells the job and its driver.
+    pub(super) async fn add_step(
+        &self,
+        live: &Arc<LiveJob>,
+        kind: StepKind,
+        by: Option<&User>,
+        comment: Option<String>,
+    ) -> Result<(), JobError> {
+        let (load, has_ended) = (live.load(), live.lock().state.has_ended());
+        let add = |row: &mut Row| {
+            row.is_open &= !has_ended;
+            let is_news = self.judge_step(&load, row, kind, by).map_err(|why| format!("job {} {why}", live.jid))?;
+            let after = row.steps.0.last().map_or(load.started_at, |last| last.at) + Duration::from_micros(1);
+            let step = Step { at: Timestamp::now().max(after), step: kind, by: by.cloned(), comment };
+            row.steps.0.extend(is_news.then_some(step));
+            Ok(())
+        };
+        let row = self.store.change_steps(&live.jid, load.gates(), add).await?;
+        let row = row
+            .ok_or_else(|| JobError::NotFound(format!("rollout of job {}", live.jid)))?
+            .map_err(JobError::Conflict)?;
+        self.tracker.apply(live, Input::Stepped(row.steps));
+        self.drivers.lock().get(&live.jid).inspect(|driver| driver.send_modify(|_| ()));
+        Ok(())
+    }
+
+    /// Whether a step changes anything, or why it cannot be taken now.
+    fn judge_step(&self, load: &Load, row: &Row, kind: StepKind, by: Option<&User>) -> Result<bool, String> {
+        use {Phase::*, StepKind::*};
+        if !row.is_open || row.steps.abort().is_some() {
+            return Err("has ended".into());
+        }
+        let is_by_same = |other: &User| by.is_some_and(|by| self.auth.are_one_person(other, by));
+        match (kind, load.gates().phase(&row.steps)) {
+            (Approved, AwaitingApproval) if row.steps.approvers().any(is_by_same) => {
+                Err("has your approval already".into())
+            }
+            (Approved, AwaitingApproval) if Timestamp::now() > load.started_at + APPROVAL_WITHIN => {
+                Err("has expired".into())
+            }
+            (StepKind::Paused | TakenOver, _) if row.steps.0.len() >= MAX_STEPS => Err("has had too many steps".into()),
+            (StepKind::Paused, Phase::Paused) | (Resumed, Scheduled | Active) => Ok(false),
+            (Started, Scheduled | Active) => Ok(row.steps.find(Started).is_none()),
+            (Cancelled | TakenOver, _)
+            | (Previewed, Previewing)
+            | (Rejected, Previewing | AwaitingApproval)
+            | (Approved | Expired, AwaitingApproval)
+            | (StepKind::Paused, Scheduled | Active)
+            | (Resumed, Phase::Paused) => Ok(true),
+            (_, phase) => Err(format!("is {phase}, so it cannot be {kind}")),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What is stored of each of a rollout's minions.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Jid, Reason, Timestamp};
+
+/// Its JSON form is stored, so a new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub stage: Stage,
+    /// From 1. It is 0 until the minion's turn.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub wave: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_at: Option<Timestamp>,
+    /// Of the minion's process, just before the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+    /// The latest job that the rollout has started for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Jid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Its preview is still to run.
+    Unplanned,
+    #[default]
+    Waiting,
+    /// It is waited for under `deliver_within`.
+    Away,
+    /// The job may have gone out, so it is never sent again.
+    Sending,
+    /// The master has taken the job.
+    Sent,
+    Succeeded,
+    /// It counts against the budget.
+    Failed,
+    Skipped,
+}
+
+impl Stage {
+    pub fn is_final(self) -> bool {
+        self >= Self::Succeeded
+    }
+
+    pub fn is_at_work(self) -> bool {
+        matches!(self, Self::Sending | Self::Sent)
+    }
+}
+
+/// What a minion's test run said that it would do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// Keyed, since a plan may hold secrets.
+    pub digest: String,
+    /// The test run.
+    pub job: Jid,
+}
+
+/// What to store in one transaction.
+#[derive(Clone, Debug)]
+pub struct Write {
+    /// By the minions' places.
+    pub entries: Vec<(usize, Entry)>,
+    pub halted: Option<String>,
+    pub checking: usize,
+    pub withheld: usize,
+    pub is_last: bool,
+}

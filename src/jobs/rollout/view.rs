@@ -1,0 +1,180 @@
+//! A rollout as people see it: its waves, its budget and its plans.
+
+use std::collections::{BTreeMap, HashMap};
+
+use futures_util::TryStreamExt;
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{
+    Definition, Rollouts,
+    state::{Entry, Stage},
+};
+use crate::{
+    auth::Principal,
+    jobs::{JobError, Watch},
+    model::{Call, Jid, Job, JobSummary, RolloutCounts, rollout::Phase},
+    returner,
+    salt::plan,
+};
+
+/// How many minions a group names, and how many waves are shown one by one.
+const MAX_NAMED: usize = 200;
+const MAX_WAVES: usize = 100;
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Rollout)]
+pub struct Progress {
+    /// How many minions could get the job. Percentages are of these.
+    total: usize,
+    /// How many have failed, as `max_failures` counts them.
+    failures: usize,
+    /// How many may. `null` without a limit.
+    #[schema(required)]
+    max_failures: Option<usize>,
+    /// Whether your approval or confirmation would be taken now.
+    may_approve: bool,
+    /// By wave and then by stage. Waves before the last 100 are shown as one, under the number of the last of them.
+    groups: Vec<WaveGroup>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct WaveGroup {
+    /// `null` for the minions that have not had a turn.
+    #[schema(required)]
+    wave: Option<usize>,
+    stage: ShownStage,
+    #[serde(flatten)]
+    minions: Names,
+}
+
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = SomeMinions)]
+struct Names {
+    count: usize,
+    /// The first 200 of them.
+    minions: Vec<String>,
+}
+
+impl Names {
+    fn add(&mut self, name: String) {
+        self.minions.extend((self.count < MAX_NAMED).then_some(name));
+        self.count += 1;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = MinionStage)]
+enum ShownStage {
+    Succeeded,
+    Failed,
+    Checking,
+    Running,
+    Previewing,
+    Waiting,
+    Away,
+    Skipped,
+}
+
+/// Minions whose test runs would do the same.
+#[derive(Serialize, ToSchema)]
+pub struct PlanGroup {
+    #[serde(flatten)]
+    minions: Names,
+    /// The test run.
+    jid: Jid,
+    /// The states that would change or fail, as Salt returns them. `null` once the test run is no longer kept.
+    #[schema(required)]
+    states: Option<Value>,
+}
+
+/// The job may know more than the ledger: a return is stored first.
+fn stage_of(job: &Job, name: &str, entry: &Entry) -> ShownStage {
+    match (job.returns().get(name), entry.stage) {
+        (Some(answer), _) if answer.success => ShownStage::Succeeded,
+        (Some(answer), _) if answer.is_unchecked() && job.end().is_none() => ShownStage::Checking,
+        (Some(_), _) | (_, Stage::Failed) => ShownStage::Failed,
+        (_, Stage::Succeeded) => ShownStage::Succeeded,
+        (_, Stage::Sending | Stage::Sent) if job.end().is_some() => ShownStage::Failed,
+        (_, Stage::Sending | Stage::Sent) => ShownStage::Running,
+        (_, Stage::Unplanned) if job.end().is_none() => ShownStage::Previewing,
+        (_, Stage::Waiting) if job.end().is_none() => ShownStage::Waiting,
+        (_, Stage::Away) if job.end().is_none() => ShownStage::Away,
+        _ => ShownStage::Skipped,
+    }
+}
+
+impl Rollouts {
+    pub async fn progress(&self, viewer: &Principal, watch: &Watch) -> Result<Progress, JobError> {
+        let none = || JobError::NotFound(format!("rollout of job {}", watch.jid()));
+        let definition = self.definition(watch.jid()).await?.ok_or_else(none)?;
+        let (mut ledger, job) = (self.store.ledger(watch.jid()).await?, watch.peek());
+        if let Some((_, only)) = ledger.pop_if(|_| definition.call.is_indivisible()) {
+            ledger.extend(job.results().into_iter().map(|(name, _)| (name.to_owned(), only.clone())));
+        }
+        let may_approve =
+            job.phase() == Some(Phase::AwaitingApproval) && self.may_approve(viewer, watch.live()).await?;
+        let (total, max_failures) = (definition.total, definition.terms(&job.load).budget.map(|(most, _)| most));
+        let group = move || {
+            let merged = ledger.iter().map(|(_, entry)| entry.wave).max().unwrap_or_default().saturating_sub(MAX_WAVES);
+            let mut groups = BTreeMap::<_, Names>::new();
+            for (name, entry) in ledger {
+                let wave = (entry.wave > 0).then_some(entry.wave.max(merged));
+                let key = (wave.is_none(), wave, stage_of(&job, &name, &entry));
+                groups.entry(key).or_default().add(job.shown_name(&name).to_owned());
+            }
+            Vec::from_iter(groups.into_iter().map(|((_, wave, stage), minions)| WaveGroup { wave, stage, minions }))
+        };
+        let groups = super::LARGE_WORK.run(group).await;
+        let failed = groups.iter().filter(|group| group.stage == ShownStage::Failed);
+        Ok(Progress {
+            total,
+            failures: failed.map(|group| group.minions.count).sum(),
+            max_failures,
+            may_approve,
+            groups,
+        })
+    }
+
+    /// Up to `limit` groups after the first `skip`, the largest first. Hidden values are masked in them.
+    pub async fn plans(&self, watch: &Watch, skip: usize, limit: usize) -> Result<Vec<PlanGroup>, JobError> {
+        if !watch.peek().load.options.rollout.preview {
+            return Err(JobError::NotFound(format!("preview of job {}", watch.jid())));
+        }
+        let mut by_digest = HashMap::<_, (Names, Jid)>::new();
+        for (name, entry) in self.store.ledger(watch.jid()).await? {
+            if let Some(plan) = entry.plan {
+                by_digest.entry(plan.digest).or_insert_with(|| (Names::default(), plan.job)).0.add(name);
+            }
+        }
+        let mut groups = Vec::from_iter(by_digest.into_values());
+        groups.sort_unstable_by(|(a, _), (b, _)| (b.count, &a.minions).cmp(&(a.count, &b.minions)));
+        let (job, mut page) = (watch.peek(), Vec::new());
+        for (minions, jid) in groups.into_iter().skip(skip).take(limit) {
+            let id = job.place_of(&minions.minions[0]).map_or(&*minions.minions[0], |(_, id)| id);
+            let answer = self.tracker.find(&jid).await?.and_then(|run| run.job().returns().get(id).cloned());
+            let loaded: Vec<_> =
+                returner::loaded(&*self.tracker.journal.store, Vec::from_iter(answer)).try_collect().await?;
+            let states = loaded.first().and_then(|answer| plan::read(&answer.value.parse()));
+            page.push(PlanGroup { minions, jid, states });
+        }
+        Ok(page)
+    }
+
+    /// For a list of jobs, in its order. The list is worth more than these, so a database that is away gives none.
+    pub async fn counts(&self, jobs: &[JobSummary]) -> Vec<RolloutCounts> {
+        let jids = || jobs.iter().filter(|job| job.load.is_rollout).map(|job| &job.load.jid);
+        let known = match jids().min().zip(jids().max()) {
+            Some((first, last)) => self.store.counts(first, last).await.unwrap_or_default(),
+            None => HashMap::new(),
+        };
+        jobs.iter().map(|job| known.get(job.load.jid.as_str()).copied().unwrap_or_default()).collect()
+    }
+
+    /// The call as it was accepted, with its hidden values.
+    pub(in crate::jobs) async fn call_of(&self, jid: &Jid) -> Result<Option<(Call, Vec<String>)>, JobError> {
+        Ok(self.definition(jid).await?.map(|Definition { call, hidden, .. }| (call, hidden)))
+    }
+}

@@ -1,0 +1,459 @@
+//! What a rollout asks of masters and minions. Its previews and checks are jobs of their own, with it as their parent.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, future::join_all};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{
+    Definition, PLAN, Rollouts,
+    driver::Report,
+    state::{Answer, Entry, Group, Input, Plan, Readiness, Setback, Trial},
+};
+use crate::{
+    auth::{AuthError, Authorized, Principal},
+    engine::EngineError,
+    jobs::{
+        JobError, Submission, open,
+        state::{self as job, JobState},
+        tracker::{self, FIND_JOB, GET_GRAIN, LiveJob, PING, Request, Tracker, UPTIME},
+    },
+    model::{
+        Call, Jid, JobStatus, Load, LocalOptions, MasterChoice, MasterName, Purpose, Reason, Return, Target, Timestamp,
+        rollout::{After, RolloutOptions, StepKind},
+    },
+    returner,
+    salt::plan,
+};
+
+/// Whether the master took the first wave, or will be asked again.
+pub type FirstWave = Result<(), EngineError>;
+
+/// What the tasks of one rollout share.
+pub struct Context {
+    pub rollouts: Arc<Rollouts>,
+    pub live: Arc<LiveJob>,
+    pub definition: Definition,
+    /// By lane.
+    pub masters: Vec<MasterName>,
+    /// By place: the name of its result, and its id.
+    pub minions: Vec<(String, String)>,
+    pub first_wave: Mutex<Option<oneshot::Sender<FirstWave>>>,
+    /// While their login lasts, the master checks each wave itself.
+    caller: Mutex<Option<Principal>>,
+    /// By lane, the latest wave that was allowed. It has the credential to publish with.
+    allowed: Mutex<HashMap<usize, Authorized>>,
+    /// The lowest limit that the rules have set.
+    cap: Mutex<usize>,
+    children: Mutex<Vec<Arc<LiveJob>>>,
+    reports: mpsc::Sender<Report>,
+}
+
+/// A plain batch goes by the ping before it, as Salt's does. Any other asks its minions again when their turn comes.
+pub fn pings_first(definition: &Definition, load: &Load) -> bool {
+    let options = &definition.call.options.rollout;
+    options.check.is_some() || options.deliver_within.is_some() || !load.gates().is_open()
+}
+
+fn setback(error: impl Into<JobError>) -> Setback {
+    match error.into() {
+        JobError::Engine(EngineError::NoMinions) | JobError::Auth(AuthError::Engine(EngineError::NoMinions)) => {
+            Setback::KeysGone
+        }
+        error if error.is_transient() || error.may_have_run() => Setback::Later(error.to_string()),
+        error => Setback::Refused(error.to_string()),
+    }
+}
+
+impl Context {
+    pub fn new(
+        rollouts: &Arc<Rollouts>,
+        live: &Arc<LiveJob>,
+        definition: Definition,
+        masters: Vec<MasterName>,
+        minions: Vec<(String, String)>,
+        caller: Option<Principal>,
+        reports: mpsc::Sender<Report>,
+    ) -> Self {
+        let (rollouts, live, (first_wave, allowed, children)) = (rollouts.clone(), live.clone(), Default::default());
+        let (caller, cap) = (caller.into(), usize::MAX.into());
+        Self { rollouts, live, definition, masters, minions, first_wave, caller, allowed, cap, children, reports }
+    }
+
+    pub async fn send(&self, report: Report) {
+        let _ = self.reports.send(report).await;
+    }
+
+    pub async fn report(&self, input: Input) {
+        self.send(Report::Input(input)).await;
+    }
+
+    fn tracker(&self) -> &Arc<Tracker> {
+        &self.rollouts.tracker
+    }
+
+    fn id(&self, place: usize) -> &String {
+        &self.minions[place].1
+    }
+
+    fn list(&self, places: &[usize]) -> Target {
+        Target::list(places.iter().map(|place| self.id(*place).clone()))
+    }
+
+    /// The owner, with their present rights. An approver has vouched for the call, so the owner's last login counts
+    /// even after it has expired.
+    async fn owner(&self, lane: usize) -> Result<Principal, AuthError> {
+        let job = self.live.job();
+        let is_taken_over = job.notes.steps.find(StepKind::TakenOver).is_some();
+        let caller = {
+            let mut caller = self.caller.lock();
+            caller.take_if(|caller| is_taken_over || caller.check_live().is_err());
+            caller.clone()
+        };
+        if let Some(caller) = caller {
+            return Ok(caller);
+        }
+        let is_vouched = self.definition.call.options.rollout.approvals.is_some() && self.approvals() > 0;
+        let stored = if is_taken_over { self.rollouts.definition(job.jid()).await? } else { None };
+        let delegation = &stored.as_ref().unwrap_or(&self.definition).delegation;
+        let rights = self.rollouts.auth.resume_on(&self.masters[lane], delegation, is_vouched).await?;
+        Ok(match job.load.owner().filter(|owner| owner != rights.user()) {
+            Some(owner) => rights.on_behalf_of(owner, None),
+            None => rights,
+        })
+    }
+
+    fn approvals(&self) -> usize {
+        let entry = self.live.lock();
+        let job = entry.state.job();
+        job.notes.steps.approvers().filter(|user| Some(*user) != job.load.owner().as_ref()).count()
+    }
+
+    /// The rollout's call, for these minions alone and with only its check left of what makes it a rollout.
+    fn call_on(&self, lane: usize, places: &[usize]) -> Call {
+        let mut call = self.definition.call.clone();
+        let rollout = RolloutOptions { check: call.options.rollout.check.take(), ..RolloutOptions::default() };
+        call.options = LocalOptions { batch: None, subset: None, batch_events: false, rollout, ..call.options };
+        if !call.is_indivisible() {
+            (call.master, call.target) = (Some(MasterChoice::One(self.masters[lane].clone())), Some(self.list(places)));
+        } else if let Some(hosts) = call.target.as_mut() {
+            *hosts = Target::list(self.live.job().results().into_iter().map(|(host, _)| host.to_owned()));
+        }
+        if call.master.is_none() {
+            call.master = Some(MasterChoice::One(self.masters[lane].clone()));
+        }
+        call
+    }
+
+    /// Checks the owner's rights and the rules as they are now. A test run needs no approval.
+    async fn authorize(&self, group: &Group, is_test: bool) -> Result<Authorized, Setback> {
+        let mut call = self.call_on(group.lane, &group.places);
+        if is_test {
+            call.kwarg.insert("test".into(), true.into());
+            call.options.ret.clear();
+        }
+        let total = if call.is_indivisible() { self.live.job().silent().len() } else { self.definition.total };
+        let owner = self.owner(group.lane).await.map_err(setback)?;
+        let wave = self.rollouts.auth.authorize_wave(&owner, call, total).await.map_err(setback)?;
+        if let Some(asked) = wave.approvals.filter(|asked| !is_test && asked.needed > self.approvals()) {
+            return Err(Setback::Refused(format!("the rule {} now asks for an approval that it lacks", asked.rule)));
+        }
+        match wave.most.filter(|most| *most < *self.cap.lock() || *most < group.places.len()) {
+            Some(most) => {
+                *self.cap.lock() = most;
+                Err(Setback::Capped(most))
+            }
+            None => Ok(wave.call),
+        }
+    }
+
+    /// Gives the answers by minion.
+    async fn ask(
+        &self,
+        lane: usize,
+        places: &[usize],
+        fun: &str,
+        arg: Option<&str>,
+    ) -> Result<HashMap<String, Value>, EngineError> {
+        if places.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let (target, patience) = (self.list(places), self.definition.call.options.timeout);
+        let request = Request::Ask { target, fun: fun.into(), arg: arg.map(str::to_owned), patience };
+        self.tracker().ask(&self.masters[lane].clone().into(), request).await.map_err(EngineError::harmless)
+    }
+
+    async fn start_child(&self, call: &Authorized, purpose: Purpose) -> Result<Arc<LiveJob>, JobError> {
+        let (hidden, parent) = (self.definition.hidden.clone(), Some((self.live.load(), purpose)));
+        let child = open::start(self.tracker(), call, &Submission { hidden, parent, ..Submission::default() }).await?;
+        let mut children = self.children.lock();
+        children.retain(|child| !child.lock().state.has_ended());
+        children.push(child.clone());
+        Ok(child)
+    }
+
+    /// Each return of a job as it comes, whole and with its hidden values.
+    fn answers_of(&self, child: Arc<LiveJob>) -> impl Stream<Item = (Arc<Return>, Value)> {
+        let (tracker, mut seen) = (self.tracker(), 0);
+        async_stream::stream! {
+            let mut trimmed = Vec::new();
+            loop {
+                child.until(|state| state.has_ended() || state.job().returns().len() > seen).await;
+                let job = child.job();
+                let (is_last, mut fresh) = (job.end().is_some(), Vec::from_iter(job.returns()[seen..].values().cloned()));
+                seen = job.returns().len();
+                trimmed.extend(fresh.extract_if(.., |answer| answer.provisional).map(|answer| answer.minion.clone()));
+                fresh.extend(trimmed.iter().filter(|_| is_last).filter_map(|name| job.returns().get(name).cloned()));
+                drop(job);
+                let mut fresh = std::pin::pin!(returner::loaded(&*tracker.journal.store, fresh));
+                while let Ok(Some(answer)) = fresh.try_next().await {
+                    let value = tracker.masking.unmasked(&answer);
+                    yield (answer, value);
+                }
+                if is_last {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Gives the test run's jid, and the digests by id: `None` for a minion that answered with no plan.
+    async fn test_run(&self, group: &Group) -> Result<(Jid, HashMap<String, Option<String>>), Setback> {
+        let child = self.start_child(&self.authorize(group, true).await?, Purpose::Preview).await.map_err(setback)?;
+        let digest = |plan| self.rollouts.keyring.digest(PLAN, plan::fingerprint(plan).as_bytes());
+        let each = self
+            .answers_of(child.clone())
+            .map(|(answer, value)| (answer.minion.clone(), plan::read(&value).map(digest)));
+        Ok((child.jid.clone(), each.collect().await))
+    }
+
+    pub async fn preview(self: Arc<Self>, group: Group) {
+        let (job, mut digests) = match self.test_run(&group).await {
+            Ok(found) => found,
+            Err(setback) => return self.report(Input::Setback(group, setback)).await,
+        };
+        for place in group.places {
+            let plan = digests.remove(self.id(place)).flatten().map(|digest| Plan { digest, job: job.clone() });
+            self.report(Input::Planned(place, plan.ok_or(Reason::NoPlan))).await;
+        }
+    }
+
+    pub async fn prepare(self: Arc<Self>, entries: Vec<Entry>, group: Group) {
+        let prepared = self.readiness(entries, &group).await;
+        if let Err(Setback::Refused(why)) = &prepared {
+            self.tell_first_wave(Err(EngineError::Refused(why.clone())));
+        }
+        self.report(prepared.map_or_else(|setback| Input::Setback(group, setback), Input::Prepared)).await;
+    }
+
+    async fn readiness(&self, entries: Vec<Entry>, group: &Group) -> Result<Vec<(usize, Readiness)>, Setback> {
+        let Definition { call, .. } = &self.definition;
+        let mut found = Vec::from_iter(group.places.iter().map(|place| (*place, Readiness::Ready(None))));
+        if pings_first(&self.definition, &self.live.load()) && !call.is_indivisible() {
+            // A test run is slow, so the pid is read after it.
+            if call.options.rollout.preview {
+                let (job, digests) = self.test_run(group).await?;
+                for ((place, found), entry) in found.iter_mut().zip(entries) {
+                    match digests.get(self.id(*place)) {
+                        None => *found = Readiness::Away,
+                        Some(own) if own.is_some() && *own == entry.plan.map(|plan| plan.digest) => {}
+                        Some(_) => *found = Readiness::PlanChanged(job.clone()),
+                    }
+                }
+            }
+            let is_ready = |(place, found): &(usize, _)| matches!(found, Readiness::Ready(_)).then_some(*place);
+            let ready = Vec::from_iter(found.iter().filter_map(is_ready));
+            let pids = self.ask(group.lane, &ready, GET_GRAIN, Some("pid")).await.map_err(setback)?;
+            for (place, found) in found.iter_mut().filter(|own| is_ready(own).is_some()) {
+                *found = pids.get(self.id(*place)).map_or(Readiness::Away, |pid| Readiness::Ready(pid.as_u64()));
+            }
+        }
+        let allowed = self.authorize(group, false).await?;
+        self.allowed.lock().insert(group.lane, allowed);
+        Ok(found)
+    }
+
+    fn tell_first_wave(&self, outcome: FirstWave) {
+        self.first_wave.lock().take().map(|caller| caller.send(outcome));
+    }
+
+    pub async fn publish(self: Arc<Self>, group: Group) {
+        let (tracker, live) = (self.tracker(), &self.live);
+        let Some(allowed) = self.allowed.lock().get(&group.lane).cloned() else { return };
+        if self.definition.call.is_indivisible() {
+            return self.run_approved(&allowed, group).await;
+        }
+        let call = Call { target: Some(self.list(&group.places)), ..allowed.call().clone() };
+        let names = Vec::from_iter(group.places.iter().map(|place| self.minions[*place].0.clone()));
+        tracker.apply(live, job::Input::Sending(names.clone()));
+        let master = allowed.master();
+        let outcome = tracker.publish(live, &master, &call, allowed.credential());
+        let outcome =
+            if self.masters.len() > 1 { tracker.within_fan_out(&master.name, outcome).await } else { outcome.await };
+        let input = match outcome.map(drop) {
+            // A wave that may have gone out is never sent again.
+            outcome @ (Ok(()) | Err(EngineError::Unanswered(_))) => {
+                Input::Published { places: group.places, is_certain: outcome.is_ok(), job: None }
+            }
+            Err(error) => {
+                let unsent = names.into_iter().map(|name| (name, Some(Reason::NotStarted)));
+                tracker.apply(live, job::Input::Found(unsent.collect()));
+                let setback = setback(error.clone());
+                if matches!(setback, Setback::Refused(_)) {
+                    self.tell_first_wave(Err(error));
+                }
+                Input::NotPublished(group, setback)
+            }
+        };
+        self.report(input).await;
+        self.tell_first_wave(Ok(()));
+    }
+
+    /// Runs an indivisible call as a job of its own.
+    async fn run_approved(self: &Arc<Self>, call: &Authorized, group: Group) {
+        let child = match self.start_child(call, Purpose::Approved).await {
+            Ok(child) => Some(child.jid.clone()),
+            Err(error) if error.may_have_run() => error.jid().cloned(),
+            Err(error) => return self.report(Input::NotPublished(group, setback(error))).await,
+        };
+        self.report(Input::Published { places: group.places, is_certain: child.is_some(), job: child.clone() }).await;
+        self.clone().follow_approved(child).await;
+    }
+
+    /// Makes that job's results the rollout's own. Without a jid, nobody knows whether it ran.
+    pub async fn follow_approved(self: Arc<Self>, jid: Option<Jid>) {
+        let (tracker, live) = (self.tracker(), &self.live);
+        let child = loop {
+            match futures_util::future::OptionFuture::from(jid.as_ref().map(|jid| tracker.find(jid))).await {
+                Some(Err(_)) => tokio::time::sleep(Duration::from_millis(500)).await,
+                found => break found.and_then(Result::ok).flatten(),
+            }
+        };
+        let Some(child) = child else { return self.report(Input::Gone(0, Reason::MasterUnanswered)).await };
+        self.children.lock().push(child.clone());
+        tracker.apply(live, job::Input::StartedChild(child.load()));
+        child.until(JobState::has_ended).await;
+        let job = child.job();
+        let mut returns =
+            std::pin::pin!(returner::loaded(&*tracker.journal.store, job.returns().values().cloned().collect()));
+        while let Ok(Some(answer)) = returns.try_next().await {
+            let answer = Arc::new(Return { jid: live.jid.clone(), ..Return::clone(&answer) });
+            tracker.apply(live, job::Input::Returned { answer, has_more: false });
+        }
+        for (master, part) in job.notes.parts.clone() {
+            tracker.apply(live, job::Input::Part { master, part });
+        }
+        let why = |name: &String| (name.clone(), Some(job.why_silent(name).unwrap_or(Reason::NoAnswer)));
+        tracker.apply(live, job::Input::Found(live.job().silent().iter().map(why).collect()));
+        let has_succeeded = job.summary().status() == JobStatus::Succeeded;
+        self.report(Input::Returned(0, if has_succeeded { Answer::Succeeded } else { Answer::Failed })).await;
+    }
+
+    pub async fn ping(self: Arc<Self>, Group { lane, mut places }: Group) {
+        let answers = self.ask(lane, &places, PING, None).await.unwrap_or_default();
+        places.retain(|place| answers.contains_key(self.id(*place)));
+        self.report(Input::Pinged { lane, up: places }).await;
+    }
+
+    /// One try, on those of the minions that have restarted if they must.
+    pub async fn check(self: Arc<Self>, lane: usize, each: Vec<(usize, After, Entry)>) {
+        let unsure = Vec::from_iter(each.iter().filter(|(_, after, _)| *after > After::Job).map(|(place, ..)| *place));
+        let (asked_at, jid) = (Timestamp::now(), self.live.jid.as_str());
+        let questions = [(GET_GRAIN, Some("pid")), (UPTIME, None), (FIND_JOB, Some(jid))];
+        let answers = join_all(questions.map(|(fun, arg)| self.ask(lane, &unsure, fun, arg))).await;
+        let mut ready = HashMap::new();
+        for (place, after, entry) in each {
+            let [pid, uptime, running] = [0, 1, 2].map(|at| answers[at].as_ref().ok()?.get(self.id(place)));
+            match is_ready(after, &entry, asked_at, [pid, uptime, running]) {
+                Ok(()) => _ = ready.insert(self.id(place), place),
+                Err(trial) => self.report(Input::Tried(place, trial, None)).await,
+            }
+        }
+        let places = Vec::from_iter(ready.values().copied().collect::<BTreeSet<_>>());
+        let (Some(check), Some(mut call), false) =
+            (&self.definition.call.options.rollout.check, self.call_on(lane, &places).of_check(), places.is_empty())
+        else {
+            return;
+        };
+        call.options.timeout = self.definition.call.options.timeout;
+        let started = async {
+            let call = self.rollouts.auth.authorize_check(&self.owner(lane).await?, call).await?;
+            self.start_child(&call, Purpose::Check).await
+        };
+        let child =
+            started.await.inspect_err(|error| tracing::debug!(jid, %error, "cannot start a rollout's check")).ok();
+        let job = child.as_ref().map(|child| child.jid.clone());
+        let mut answers = std::pin::pin!(futures_util::stream::iter(child).flat_map(|child| self.answers_of(child)));
+        while let Some((answer, value)) = answers.next().await {
+            let trial = if answer.success && check.passes(&value) { Trial::Passed } else { Trial::NotPassed };
+            if let Some(place) = ready.remove(&answer.minion) {
+                self.report(Input::Tried(place, trial, job.clone())).await;
+            }
+        }
+        for place in ready.into_values() {
+            self.report(Input::Tried(place, Trial::NotPassed, job.clone())).await;
+        }
+    }
+
+    pub async fn kill(self: Arc<Self>) {
+        let (tracker, children) = (self.tracker(), self.children.lock().clone());
+        tracker.apply(&self.live, job::Input::CancelBegan);
+        // A master that cannot be asked leaves its minions unconfirmed, and their reasons say so.
+        let own = async {
+            self.definition.call.is_indivisible() || tracker::kill_on_minions(tracker, &self.live).await.is_ok()
+        };
+        tokio::join!(own, join_all(children.iter().map(|child| tracker::stop(tracker, child))));
+        self.report(Input::Killed).await;
+    }
+}
+
+/// Whether a minion's check would count now. The answers are its pid, its host's uptime and its look for the job.
+fn is_ready(after: After, entry: &Entry, asked_at: Timestamp, answers: [Option<&Value>; 3]) -> Result<(), Trial> {
+    let [pid, uptime, running] = answers;
+    // Windows gives the seconds alone. Salt cuts their fraction off.
+    let uptime = uptime.and_then(|uptime| uptime["seconds"].as_f64().or(uptime.as_f64()));
+    let since_job = entry.sent_at.map(|sent_at| asked_at.since(sent_at).as_secs_f64());
+    let has_booted = uptime.zip(since_job).is_some_and(|(uptime, since_job)| uptime + 1.0 < since_job);
+    let is_new = pid.and_then(Value::as_u64).zip(entry.pid).is_some_and(|(now, before)| now != before);
+    match (after, running.map(|job| job.as_object().is_some_and(|job| !job.is_empty()))) {
+        (After::Job, _) => Ok(()),
+        (_, Some(true)) => Err(Trial::StillRunning),
+        (After::Restart, Some(false)) if is_new || has_booted => Ok(()),
+        (After::Reboot, Some(false)) if has_booted => Ok(()),
+        _ => Err(Trial::NotRestarted),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_check_waits_for_the_restart_or_the_reboot_that_it_needs() {
+        let entry = Entry { sent_at: Some(Timestamp::ZERO), pid: Some(7), ..Entry::default() };
+        let (not_yet, running) = (Err(Trial::NotRestarted), Err(Trial::StillRunning));
+        for (answers, restart, reboot) in [
+            (json!([7, {"seconds": 9000}, {}]), not_yet, not_yet),
+            (json!([8, {"seconds": 9000}, {}]), Ok(()), not_yet),
+            (json!([7, {"seconds": 20}, {}]), Ok(()), Ok(())),
+            (json!([7, 20.5, {}]), Ok(()), Ok(())),
+            (json!([7, {"seconds": 59}, {}]), not_yet, not_yet),
+            (json!([8, {"seconds": 9000}, {"pid": 5}]), running, running),
+            (json!(["", "'status.uptime' is not available.", {}]), not_yet, not_yet),
+            (json!([8, {"seconds": 20}]), not_yet, not_yet),
+        ] {
+            let at = |after| {
+                is_ready(after, &entry, Timestamp::ZERO + Duration::from_secs(60), [0, 1, 2].map(|at| answers.get(at)))
+            };
+            assert_eq!((at(After::Restart), at(After::Reboot)), (restart, reboot), "{answers}");
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The event loop: it reads the engine's events, and holds back those of a job that someone may be about to claim.
+//!
+//! The master picks a runner's jid, so its events can overtake the reply that names it. Another replica's job is known
+//! here only once that replica says so. Until then nobody knows who may see those events, or what to hide in them.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc},
+    time::Instant,
+};
+
+use super::{Source, Tracker, intake::Incoming};
+use crate::{
+    model::{Client, Jid, RawEvent},
+    salt::{JobTag, is_failed_state},
+};
+
+/// How long another replica has to claim a job.
+const PEER_GRACE: Duration = Duration::from_secs(2);
+/// Beyond this many jobs or events, events go on as nobody's.
+const MAX_HELD_JOBS: usize = 4096;
+const MAX_HELD_EVENTS: usize = 16_384;
+
+#[derive(Default)]
+pub struct Claims {
+    /// How many runner and wheel requests were sent, and the numbers of those that have no answer yet.
+    requests: Mutex<(u64, BTreeSet<u64>)>,
+    /// A job has become known, or may no longer become so: held events are worth another look.
+    pub(super) changed: Notify,
+}
+
+impl Claims {
+    /// Until the result is dropped, the events of runner and wheel jobs that nobody knows are held.
+    pub fn open_request(&self) -> impl Drop {
+        let (count, open) = &mut *self.requests.lock();
+        *count += 1;
+        open.insert(*count);
+        scopeguard::guard(*count, |number| {
+            self.requests.lock().1.remove(&number);
+            self.changed.notify_one();
+        })
+    }
+}
+
+struct Held {
+    events: Vec<Incoming>,
+    /// Requests up to this number were sent before the job's first event came, so it may be one of theirs.
+    last_request: u64,
+    peers_until: Instant,
+}
+
+impl Held {
+    fn if_claimable(tracker: &Tracker, tag: &JobTag) -> Option<Self> {
+        let (replica, on_master) = (tracker.replica(), tag.client != Client::Local);
+        let peer_may_claim = if on_master { replica.has_peers() } else { replica.is_peer(tag.jid.slot()) };
+        let held = Self {
+            events: Vec::new(),
+            last_request: if on_master { tracker.claims.requests.lock().0 } else { 0 },
+            peers_until: Instant::now() + if peer_may_claim { PEER_GRACE } else { Duration::ZERO },
+        };
+        held.is_claimable(tracker, &tag.jid).then_some(held)
+    }
+
+    fn is_claimable(&self, tracker: &Tracker, jid: &Jid) -> bool {
+        let is_asked = tracker.claims.requests.lock().1.first().is_some_and(|oldest| *oldest <= self.last_request);
+        (is_asked || Instant::now() < self.peers_until) && tracker.table.get(jid).is_none()
+    }
+}
+
+pub(super) async fn run(tracker: Arc<Tracker>, mut events: mpsc::Receiver<RawEvent>) {
+    let (mut held, mut arrived) = (IndexMap::<Jid, Held>::new(), Vec::new());
+    loop {
+        let now = Instant::now();
+        let next_due = held.values().map(|held| held.peers_until).filter(|due| *due > now).min();
+        tokio::select! {
+            count = events.recv_many(&mut arrived, 256) => if count == 0 { return },
+            () = tracker.claims.changed.notified(), if !held.is_empty() => {}
+            () = tokio::time::sleep_until(next_due.unwrap_or(now + PEER_GRACE)), if !held.is_empty() => {}
+        }
+        tracker.journal.recorder.room().await;
+
+        let (mut batch, mut excess, mut room) = (Vec::new(), held.len().saturating_sub(MAX_HELD_JOBS), MAX_HELD_EVENTS);
+        held.retain(|jid, held| {
+            let keep = excess == 0 && held.events.len() <= room && held.is_claimable(&tracker, jid);
+            excess = excess.saturating_sub(1);
+            if keep {
+                room -= held.events.len()
+            } else {
+                batch.append(&mut held.events)
+            }
+            keep
+        });
+        let released = batch.len();
+        batch.extend(arrived.drain(..).filter_map(|event| tracker.admit(event, Source::Engine)));
+
+        let _found = tracker.look_up(&mut batch).await;
+        for (index, incoming) in batch.into_iter().enumerate() {
+            let waiting = match &incoming.tag {
+                _ if index < released => None,
+                Some(tag) if held.contains_key(&tag.jid) => held.get_mut(&tag.jid),
+                Some(tag) => Held::if_claimable(&tracker, tag).map(|new| held.entry(tag.jid.clone()).or_insert(new)),
+                // The return that it repeats may be among those held, and tells what to hide in it.
+                None => held.values_mut().next_back().filter(|_| is_failed_state(&incoming.event.data)),
+            };
+            match waiting {
+                Some(waiting) => waiting.events.push(incoming),
+                None => tracker.process(incoming),
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Starts a runner or a wheel function. The replica beside its master drives it, since only that one sees its process.
+
+use std::sync::Arc;
+
+use super::{LiveJob, Request, Supervisor, Tracker};
+use crate::{
+    cluster::{Route, Service},
+    engine::{Credential, EngineError},
+    jobs::state::{Input, JobState, Role, records_of},
+    model::{Call, Jid, Job, Load, MASTER, MasterAddress},
+};
+
+/// `load` is the job's but for its jid, which the master picks. There is a supervisor to run if the job is driven here.
+pub async fn start(
+    tracker: &Arc<Tracker>,
+    master: &MasterAddress,
+    load: Load,
+    call: &Call,
+    credential: &Credential,
+) -> Result<(Arc<LiveJob>, Option<Supervisor>), EngineError> {
+    let route = tracker.masters.route(master)?;
+    if route == Route::Here {
+        return here(tracker, load, call, credential, None).await.map(|(live, supervisor)| (live, Some(supervisor)));
+    }
+    let request = Request::Start { load: load.into(), call: Box::new(call.clone()), credential: credential.clone() };
+    let jid = tracker.ask_by(route, request).await?;
+    let unread = || EngineError::Unanswered(format!("it is job {jid}, which cannot be read here yet"));
+    let live = tracker.find(&jid).await.ok().flatten().ok_or_else(unread)?;
+    let mut entry = live.lock();
+    (entry.stores_relayed, entry.ticket) = (true, tracker.journal.recorder.push(records_of(entry.state.job())));
+    drop(entry);
+    Ok((live, None))
+}
+
+pub(super) async fn for_another_replica(
+    tracker: &Arc<Tracker>,
+    load: &Load,
+    call: &Call,
+    credential: &Credential,
+    caller: Option<u8>,
+) -> Result<Jid, EngineError> {
+    let (live, supervisor) = here(tracker, load.clone(), call, credential, caller).await?;
+    let has_run = supervisor.outcome.is_some();
+    tracker.tasks.spawn(supervisor.run());
+    if has_run {
+        live.until(JobState::has_ended).await;
+    }
+    Ok(live.jid.clone())
+}
+
+async fn here(
+    tracker: &Arc<Tracker>,
+    load: Load,
+    call: &Call,
+    credential: &Credential,
+    caller: Option<u8>,
+) -> Result<(Arc<LiveJob>, Supervisor), EngineError> {
+    let _request = tracker.claims.open_request();
+    let started = tracker.engine.start(call, credential).await?;
+    let load = tracker.own(Load { started_at: started.jid.time(), jid: started.jid, ..load });
+    let load = Arc::new(Load { peer: tracker.masters.own_address().peer, ..load });
+    let fresh = LiveJob::new(Job::new(load.clone()), tracker.masking.hidden_of(&load), Role::Opening);
+    // The job is in the table already if its events could not be held for as long as the reply took.
+    let live = tracker.insert(&fresh);
+    let timing = Supervisor::timing(&load, tracker.engine.capabilities().timeout);
+    live.lock().caller = caller;
+    tracker.apply(&live, Input::Published { minions: vec![MASTER.to_owned()], timing });
+    // A return that was taken in before the job had a caller.
+    for (slot, (minion, value)) in caller
+        .into_iter()
+        .flat_map(|slot| std::mem::take(&mut live.lock().private).into_iter().map(move |private| (slot, private)))
+    {
+        tracker.masters.rpc.tell(slot, Service::Jobs, &Request::Private { jid: live.jid.clone(), minion, value });
+    }
+    let mut supervisor = Supervisor::new(tracker, &live);
+    supervisor.outcome = started.outcome;
+    Ok((live, supervisor))
+}

@@ -1,0 +1,291 @@
+//! Does what a job's state asks for, until the job ends: probes, and fetching trimmed returns.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::{FIND_JOB, LiveJob, Request, Source, Tracker, routing::Unfinished};
+use crate::{
+    engine::{EngineError, Link},
+    jobs::state::{Action, Input, JobState, Timing},
+    model::{Call, Client, Load, MASTER, MasterName, RawEvent, Return, Target, Timestamp},
+    salt::{JobTag, Stage},
+};
+
+/// For a return that is on its way when its process is found gone.
+const IN_TRANSIT: Duration = Duration::from_secs(1);
+/// How long a runner has to say that it has begun.
+const RUNNER_START: Duration = Duration::from_secs(60);
+/// How long a process is waited for that no replica can see.
+const UNSEEN_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+const FETCHED_AT_ONCE: usize = 16;
+
+pub struct Supervisor {
+    tracker: Arc<Tracker>,
+    live: Arc<LiveJob>,
+    began: Instant,
+    /// How long minions have to answer a probe; their master's `gather_job_timeout` by default.
+    pub gather: Option<Duration>,
+
+    /// The return of a wheel function, in case its event does not come.
+    pub outcome: Option<Value>,
+}
+
+impl Supervisor {
+    pub fn new(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Self {
+        Self { tracker: tracker.clone(), live: live.clone(), began: Instant::now(), gather: None, outcome: None }
+    }
+
+    /// A look at a runner's process is cheap, so the first comes soon.
+    pub fn timing(load: &Load, timeout: Duration) -> Timing {
+        match load.client {
+            Client::Local => Timing { first: timeout, longest: timeout },
+            Client::Runner | Client::Wheel => Timing { first: IN_TRANSIT, longest: timeout.max(IN_TRANSIT) },
+        }
+    }
+
+    /// For a job that began elsewhere, or before a restart.
+    pub fn spawn_foreign(tracker: &Arc<Tracker>, live: &Arc<LiveJob>, begin: impl FnOnce(Timing) -> Input) {
+        // Where several replicas drive one job, one is first to end it.
+        let load = live.load();
+        let timeout = tracker.masters.capabilities(&tracker.address_of(&load).name).timeout
+            + 2 * IN_TRANSIT * tracker.masters.rank();
+        // A batch has found its minions by a ping, and a call to several masters by each part.
+        if let Some(target) = load.target.as_ref().filter(|_| !load.is_fan_out() && !load.was_pinged()) {
+            tracker.hold_for_discovery(live, target, load.started_at);
+        }
+        tracker.apply(live, begin(Self::timing(&load, timeout)));
+        tracker.tasks.spawn(Self::new(tracker, live).run());
+    }
+
+    pub async fn run(mut self) {
+        let (live, mut changes) = (self.live.clone(), self.live.changes());
+        while !live.lock().state.has_ended() {
+            let action = live.lock().state.next(Instant::now());
+            match action {
+                Action::Wait(None) => _ = changes.changed().await,
+                Action::Wait(Some(due)) => _ = timeout_at(due, changes.changed()).await,
+                // Boxed, and only once it is needed: most jobs end before there is anything to do.
+                action => tokio::select! {
+                    biased;
+                    () = live.until(JobState::has_ended) => {}
+                    input = Box::pin(self.act(action)) => self.tracker.apply(&live, input),
+                },
+            }
+        }
+        if live.load().batch_events {
+            Box::pin(self.tracker.tell_of_batch(&live, "done")).await;
+        }
+    }
+
+    /// Gives what came of it.
+    async fn act(&mut self, action: Action) -> Input {
+        let load = self.live.load();
+        let probed = match action {
+            Action::Probe(hosts) if load.ssh => self.probe_ssh(&load, hosts).await,
+            Action::Probe(minions) if load.client == Client::Local => self.probe_minions(minions).await,
+            Action::Probe(names) if load.is_fan_out() => self.probe_children(names).await,
+            Action::Probe(_) => self.probe_master(&load).await,
+            Action::GiveUp | Action::Wait(_) => return Input::TimedOut(self.tracker.replica().clock().now()),
+        };
+        probed.unwrap_or_else(|error| {
+            tracing::debug!(jid = %load.jid, %error, "cannot ask whether a job still runs");
+            Input::ProbeFailed
+        })
+    }
+
+    /// It fails only if no master can be asked, so one that is away does not keep the others' minions waited for.
+    async fn probe_minions(&self, names: Vec<String>) -> Result<Input, EngineError> {
+        let (tracker, live) = (&self.tracker, &self.live);
+        let by_master = tracker.by_master(live, names);
+        let asked = join_all(by_master.iter().map(async |(master, names)| {
+            let patience = self.gather.unwrap_or(tracker.masters.capabilities(master).gather_job_timeout);
+            let request =
+                Request::FindJob { jid: live.jid.clone(), minions: names.keys().cloned().collect(), patience };
+            let Unfinished { gone, idle } = tracker.ask(&master.clone().into(), request).await?;
+            let named = |ids: Vec<String>| Vec::from_iter(ids.iter().filter_map(|id| names.get(id).cloned()));
+            Ok::<_, EngineError>((named(gone), named(idle)))
+        }));
+        let outcomes = tokio::select! {
+            outcomes = asked => outcomes,
+            () = live.until(|state| state.awaited() == 0) => Vec::new(),
+        };
+        if let Some(Err(error)) = outcomes.first().filter(|_| outcomes.iter().all(Result::is_err)) {
+            return Err(error.clone());
+        }
+        let (gone, idle): (Vec<_>, Vec<_>) = outcomes.into_iter().flatten().unzip();
+        Ok(Input::Probed { gone: gone.concat(), idle: idle.concat() })
+    }
+
+    /// `salt-ssh` gives each host's return itself, so no more come once its process has ended.
+    async fn probe_ssh(&self, load: &Load, hosts: Vec<String>) -> Result<Input, EngineError> {
+        let gone = if self.has_lost_process(load).await? { hosts } else { Vec::new() };
+        Ok(Input::Probed { gone, idle: Vec::new() })
+    }
+
+    /// Of a runner or a wheel function on several masters, each of which has a job of its own.
+    async fn probe_children(&self, names: Vec<String>) -> Result<Input, EngineError> {
+        let (tracker, job, mut gone) = (&self.tracker, self.live.job(), Vec::new());
+        for (master, names) in tracker.by_master(&self.live, names) {
+            let child = match job.notes.parts.get(&master).and_then(|part| part.job.as_ref()) {
+                Some(jid) => tracker.find(jid).await.map_err(|error| EngineError::Unavailable(error.to_string()))?,
+                None => None,
+            };
+            child.iter().for_each(|child| tracker.copy_return(&self.live, &master, child));
+            if child.is_none_or(|child| child.lock().state.has_ended()) {
+                gone.extend(names.into_values());
+            }
+        }
+        Ok(Input::Probed { gone, idle: Vec::new() })
+    }
+
+    /// A runner or a wheel function whose return will not come is given one that says why.
+    async fn probe_master(&mut self, load: &Load) -> Result<Input, EngineError> {
+        let (data, source) = match self.outcome.take() {
+            Some(data) => (data, Source::Local),
+            None => {
+                // A process that a cancel has killed is not lost: the cancel ends the job, once it has stopped its steps.
+                let Some(why) = self.why_lost(load).await?.filter(|_| !self.live.lock().state.is_cancelled()) else {
+                    return Ok(Input::Probed { gone: Vec::new(), idle: Vec::new() });
+                };
+                let fun = format!("{}.{}", load.client, load.fun);
+                (
+                    json!({"fun": fun, "jid": load.jid, "user": load.user, "return": why, "success": false}),
+                    Source::Verdict,
+                )
+            }
+        };
+        if self.live.job().returns().is_empty() {
+            let kind = if load.client == Client::Wheel { "wheel" } else { "run" };
+            self.tracker.take([RawEvent::new(format!("salt/{kind}/{}/ret", load.jid), data)], source).await;
+        }
+        Ok(Input::Probed { gone: vec![MASTER.to_owned()], idle: Vec::new() })
+    }
+
+    /// `None` while the runner may still return.
+    async fn why_lost(&self, load: &Load) -> Result<Option<String>, EngineError> {
+        let (tracker, fun) = (&self.tracker, load.fun.to_string());
+        let is_announced = self.live.lock().state.is_announced();
+        // Salt 3008 gives a jid for a runner that does not exist, and then fires no event.
+        if !is_announced && matches!(tracker.engine.offers(load.client, &fun).await, Ok(false)) {
+            return Ok(Some(format!("'{fun}' is not available.")));
+        }
+        let may_start =
+            !is_announced && self.began.elapsed().max(Timestamp::now().since(load.started_at)) < RUNNER_START;
+        let is_lost = !may_start && self.has_lost_process(load).await?;
+        Ok(is_lost.then(|| format!("The process of '{fun}' on the master is gone, and left no return.")))
+    }
+
+    /// If so, the job has all the returns that the process left.
+    async fn has_lost_process(&self, load: &Load) -> Result<bool, EngineError> {
+        let (tracker, address) = (&self.tracker, self.tracker.address_of(load));
+        let Some(route) = tracker.masters.routes(&address).first().copied() else {
+            // A peer without a replica passes its events on, so the return will show. Nobody can see the process.
+            let is_heard = address.name == *tracker.masters.own() && self.began.elapsed() < UNSEEN_PATIENCE;
+            return if is_heard {
+                Ok(false)
+            } else {
+                Err(EngineError::Unavailable("no saltgate runs beside it".into()))
+            };
+        };
+        if tracker.ask_by(route, Request::IsRunning(load.jid.clone())).await? {
+            return Ok(false);
+        }
+        sleep(IN_TRANSIT).await;
+        let _ = tracker.ask_by::<bool>(route, Request::Recall(load.jid.clone())).await;
+        Ok(true)
+    }
+}
+
+/// Asks minions of this replica's master whether they still run a job. One that denies it is asked again: a job shows
+/// only once its process has loaded the minion's modules, and on a busy host the probe's process can overtake it.
+pub(super) async fn find_job(
+    tracker: &Arc<Tracker>,
+    live: &LiveJob,
+    minions: Vec<String>,
+    patience: Duration,
+) -> Result<Unfinished, EngineError> {
+    let Unfinished { mut gone, mut idle } = find_job_once(tracker, live, minions, patience).await?;
+    idle.retain(|id| !has_returned(tracker, &live.lock().state, id));
+    if !idle.is_empty() {
+        let second = find_job_once(tracker, live, idle.clone(), patience).await?;
+        let asked_again = HashSet::<_>::from_iter(idle);
+        gone.retain(|id| !asked_again.contains(id));
+        gone.extend(second.gone);
+        idle = second.idle;
+    }
+    Ok(Unfinished { gone, idle })
+}
+
+fn has_returned(tracker: &Tracker, state: &JobState, id: &str) -> bool {
+    state.job().returns().contains_key(&state.job().name_of(id, tracker.masters.own()))
+}
+
+async fn find_job_once(
+    tracker: &Arc<Tracker>,
+    live: &LiveJob,
+    mut gone: Vec<String>,
+    patience: Duration,
+) -> Result<Unfinished, EngineError> {
+    let mut link = tracker.engine.link();
+    if let Link::Down(why) = &*link.borrow_and_update() {
+        return Err(EngineError::Unavailable(why.clone()));
+    }
+    let question = Call::local(Target::list(gone.clone()), FIND_JOB, vec![live.jid.as_str().into()]);
+    let answers = match tracker.probes.ask(question, patience).await {
+        // Their keys are gone.
+        Err(EngineError::NoMinions) => Default::default(),
+        other => other?.by_minion,
+    };
+    if link.has_changed().unwrap_or(false) {
+        return Err(EngineError::Unavailable("the master's bus was away, so silence says nothing".into()));
+    }
+    let works = |id: &String| answers.get(id).and_then(Value::as_object).is_some_and(|job| !job.is_empty());
+    gone.retain(|id| !works(id) && !has_returned(tracker, &live.lock().state, id));
+    let idle: Vec<_> = gone.iter().filter(|id| answers.contains_key(*id)).cloned().collect();
+    // A syndic gathers returns before it passes them on.
+    let in_transit = IN_TRANSIT + tracker.engine.capabilities().syndic_wait.unwrap_or_default();
+    let _ = timeout(in_transit, live.until(|state| idle.iter().all(|id| has_returned(tracker, state, id)))).await;
+    tracker.recall_returns(&live.jid, &gone).await?;
+    Ok(Unfinished { gone, idle })
+}
+
+impl Tracker {
+    /// Makes the return of one master's runner or wheel job that master's result in the call to several.
+    pub fn copy_return(self: &Arc<Self>, live: &Arc<LiveJob>, master: &MasterName, child: &LiveJob) {
+        let Some(answer) = child.job().returns().get(MASTER).cloned() else { return };
+        let (minion, private) = (master.qualify(MASTER), std::mem::take(&mut child.lock().private));
+        live.lock().private.extend(private.into_iter().map(|(_, value)| (minion.clone(), value)));
+        let answer = Arc::new(Return { jid: live.jid.clone(), minion, ..Return::clone(&answer) });
+        self.apply(live, Input::Returned { answer, has_more: false });
+    }
+}
+
+/// Replaces the returns that the master trimmed on its bus with the whole ones from its job cache.
+pub(super) async fn fetch_trimmed(tracker: Arc<Tracker>, live: Arc<LiveJob>) {
+    let mut trimmed = live.lock().state.trimmed();
+    while let Some((asked, pause)) = trimmed {
+        sleep(pause).await;
+        let own = tracker.by_master(&live, asked.clone()).remove(tracker.masters.own()).unwrap_or_default();
+        // The replica beside any other master fetches them there, and relays them.
+        let is_whole = |name: &&String| live.job().returns().get(*name).is_some_and(|answer| !answer.provisional);
+        let mut found = HashSet::from_iter(asked.iter().filter(is_whole).cloned());
+        for some in Vec::from_iter(own.keys().cloned()).chunks(FETCHED_AT_ONCE) {
+            let events = tracker.engine.recall(&live.jid, Some(some.to_vec())).await.unwrap_or_default();
+            for tag in events.iter().filter_map(|event| JobTag::parse(&event.tag)) {
+                if let Stage::Return(minion) = tag.stage {
+                    found.extend(own.get(&minion).cloned());
+                }
+            }
+            tracker.take(events, Source::Recalled).await;
+        }
+        // Under one lock, since a return that finds none being fetched starts another of these tasks.
+        trimmed = live.update(|entry| {
+            let effects = entry.state.apply(Input::Fetched { asked, found }, Instant::now());
+            tracker.carry_out(&live, entry, effects, true);
+            entry.state.trimmed()
+        });
+    }
+}

@@ -1,0 +1,178 @@
+//! The jobs that are in memory: those that run, and those that were just seen.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    events::Hidden,
+    jobs::{
+        recorder::Ticket,
+        state::{JobState, Role, records_of},
+    },
+    metrics::METRICS,
+    model::{AuditRecord, Jid, Job, Json, Load},
+};
+
+/// How much memory the jobs that nothing holds on to may take.
+const IDLE_BYTES: usize = 16 << 20;
+const PINNED_AFTER_END: Duration = Duration::from_secs(60);
+
+pub struct LiveJob {
+    pub jid: Jid,
+    entry: Mutex<Entry>,
+    changed: watch::Sender<()>,
+}
+
+/// A job's state, and what this process keeps beside it.
+pub struct Entry {
+    pub state: JobState,
+    pub hidden: Hidden,
+    /// Returns as they were before redaction, until the job's own caller takes them.
+    pub private: Vec<(String, Json)>,
+    /// The replica that took the call, if that is another one. It gets the private returns.
+    pub caller: Option<u8>,
+    /// This replica took the call, and another hears its returns. Its replies must not depend on that one's writes.
+    pub stores_relayed: bool,
+    /// The record of the call, until the engine has taken it. The job's minions are then added, and it is stored.
+    pub audit: Option<Box<AuditRecord>>,
+    /// Of the latest record that changed the job.
+    pub ticket: Ticket,
+    /// A reply that was made of the job as it is now, for the next poller.
+    pub reply: Option<Bytes>,
+    /// About how many bytes the job takes.
+    pub weight: usize,
+    touched: Instant,
+}
+
+impl LiveJob {
+    pub fn new(job: Job, hidden: Hidden, role: Role) -> Arc<Self> {
+        let (jid, weight) = (job.jid().clone(), records_of(&job).map(|record| record.weight()).sum());
+        let (state, private, ticket) = (JobState::new(job, role), Vec::new(), Ticket::default());
+        let entry = Entry {
+            state,
+            hidden,
+            private,
+            caller: None,
+            stores_relayed: false,
+            audit: None,
+            ticket,
+            reply: None,
+            weight,
+            touched: Instant::now(),
+        };
+        Arc::new(Self { jid, entry: Mutex::new(entry), changed: watch::Sender::new(()) })
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Entry> {
+        self.entry.lock()
+    }
+
+    pub fn job(&self) -> Arc<Job> {
+        self.lock().state.job().clone()
+    }
+
+    pub fn load(&self) -> Arc<Load> {
+        self.lock().state.job().load.clone()
+    }
+
+    /// Changes the job and wakes its watchers.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> T {
+        let mut entry = self.lock();
+        (entry.touched, entry.reply) = (Instant::now(), None);
+        let outcome = change(&mut entry);
+        drop(entry);
+        self.changed.send_replace(());
+        outcome
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    pub async fn until(&self, mut holds: impl FnMut(&JobState) -> bool) {
+        let mut changes = self.changes();
+        while !holds(&self.lock().state) {
+            // The sender is `self`'s own.
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Table {
+    jobs: RwLock<HashMap<Jid, Arc<LiveJob>>>,
+    /// The jobs that [are pinned](Load::is_pinned), while they run and a little longer.
+    pinned: Mutex<HashMap<Jid, Arc<LiveJob>>>,
+}
+
+impl Table {
+    pub fn get(&self, jid: &Jid) -> Option<Arc<LiveJob>> {
+        self.jobs.read().get(jid).cloned()
+    }
+
+    /// Gives the job that is in the table afterwards, which is another if that was there first.
+    pub fn insert(&self, live: Arc<LiveJob>) -> Arc<LiveJob> {
+        let is_pinned = live.load().is_pinned();
+        let live = self.jobs.write().entry(live.jid.clone()).or_insert(live).clone();
+        if is_pinned {
+            self.pinned.lock().insert(live.jid.clone(), live.clone());
+        }
+        live
+    }
+
+    pub fn remove(&self, jid: &Jid) {
+        self.jobs.write().remove(jid);
+        self.pinned.lock().remove(jid);
+    }
+
+    pub fn all(&self) -> Vec<Arc<LiveJob>> {
+        self.jobs.read().values().cloned().collect()
+    }
+
+    pub fn pinned(&self) -> Vec<Arc<LiveJob>> {
+        self.pinned.lock().values().cloned().collect()
+    }
+
+    /// The running jobs that someone here holds on to, as a watcher does, and that this replica does not drive.
+    pub fn followed(&self) -> Vec<Jid> {
+        let is_followed = |state: &JobState| state.role() == Role::Follower && !state.has_ended();
+        let jobs = self.jobs.read();
+        let held = jobs.values().filter(|live| Arc::strong_count(live) > 1 && is_followed(&live.lock().state));
+        held.map(|live| live.jid.clone()).collect()
+    }
+
+    /// Forgets the stored jobs that nothing holds on to: those untouched for `linger`, and the oldest beyond the budget.
+    pub fn sweep(&self, linger: Duration, stored: Ticket) {
+        self.pinned.lock().retain(|_, live| {
+            let entry = live.lock();
+            !entry.state.has_ended() || entry.touched.elapsed() < PINNED_AFTER_END
+        });
+        let mut table = self.jobs.write();
+        let (mut idle, mut running) = (Vec::new(), 0);
+        for live in table.values() {
+            let entry = live.lock();
+            running += i64::from(entry.state.role() == Role::Driver && !entry.state.has_ended());
+            if Arc::strong_count(live) == 1 && entry.ticket <= stored {
+                let weight = entry.weight + entry.reply.as_ref().map_or(0, Bytes::len);
+                idle.push((entry.touched.elapsed(), weight, live.jid.clone()));
+            }
+        }
+        METRICS.jobs_running.set(running);
+        idle.sort_unstable_by_key(|(age, ..)| *age);
+        let (mut bytes, mut gone) = (0, Vec::new());
+        for (age, weight, jid) in idle {
+            bytes += weight;
+            gone.extend((age > linger || bytes > IDLE_BYTES).then(|| table.remove(&jid)));
+        }
+        let room = 4 * table.len() + 64;
+        if table.capacity() > 2 * room {
+            table.shrink_to(room);
+        }
+        // Freeing large jobs need not keep others from the table.
+        drop(table);
+        drop(gone);
+    }
+}

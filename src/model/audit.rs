@@ -1,0 +1,39 @@
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{EventId, Jid, Timestamp, User};
+
+/// One entry of the audit trail. Its JSON form is stored, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AuditRecord {
+    /// Its time, and a number that tells it from others of that time.
+    pub id: EventId,
+    pub what: String,
+    pub user: Option<User>,
+    pub from: Option<IpAddr>,
+    pub subject: Option<String>,
+    pub jid: Option<Jid>,
+    /// A map, or null.
+    pub detail: Value,
+    /// Those that a call was for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub minions: Vec<String>,
+}
+
+impl AuditRecord {
+    pub fn new(what: &str, user: Option<User>, from: Option<IpAddr>) -> Self {
+        let id = EventId { time: Timestamp::now(), digest: fastrand::u64(..) };
+        Self {
+            id,
+            what: what.to_owned(),
+            user,
+            from,
+            subject: None,
+            jid: None,
+            detail: Value::Null,
+            minions: Vec::new(),
+        }
+    }
+}

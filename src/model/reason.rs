@@ -1,0 +1,168 @@
+//! What a job's status alone does not say.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Event, Jid, MasterName, Part,
+    rollout::{Step, Steps},
+};
+
+/// Why a minion has no return, or why its return does not decide. Where two replicas disagree, the later variant stands, since it knows more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    NoAnswer,
+    CancelUnconfirmed,
+    BatchInterrupted,
+    NotRunning,
+    GatewayStopped,
+    Killed,
+    NotStarted,
+    MissedPing,
+    UnknownMinion,
+    MayNotMatch,
+    SyndicDown,
+    MinionsUnknown,
+    MasterUnanswered,
+    MasterFailed,
+    OverBudget,
+    TooLate,
+    Refused,
+    NeverBack,
+    NoPlan,
+    PlanChanged,
+    Unchecked,
+    CheckFailed,
+    NoRestart,
+    NeverChecked,
+    ReturnLost,
+}
+
+impl Reason {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::NoAnswer => "The minion did not answer, so it may or may not have run the job.",
+            Self::CancelUnconfirmed => {
+                "The minion did not answer the cancel, so the job may still run to its end there."
+            }
+            Self::BatchInterrupted => "saltgate stopped during this batch, so the minion may never have got the job.",
+            Self::NotRunning => "The minion said that it is not running the job, and no return came from it.",
+            Self::GatewayStopped => "saltgate stopped before the job ended, and embedded minions stop with it.",
+            Self::Killed => "The job was killed while it ran, so a part of its work may be done.",
+            Self::NotStarted => "The job never started here: it stopped before this minion's turn.",
+            Self::MissedPing => "The job never started here: the minion did not answer the ping before it.",
+            Self::UnknownMinion => "The master has no accepted key for a minion of this name.",
+            Self::MayNotMatch => {
+                "The minion did not answer, and the master has no data to tell whether the target means it."
+            }
+            Self::SyndicDown => {
+                "This syndic did not answer, so the minions below it are not known to have got the job."
+            }
+            Self::MinionsUnknown => "saltgate could not find out which other minions of this master got the job.",
+            Self::MasterUnanswered => "This master did not say whether it took the job, so it may or may not have run.",
+            Self::MasterFailed => "The job never started here: its master did not take it.",
+            Self::OverBudget => "The job never started here: more minions had failed than max_failures allows.",
+            Self::TooLate => "The job never started here: not_after had passed before this minion's turn.",
+            Self::Refused => "The job never started here: it was no longer allowed by this minion's turn.",
+            Self::NeverBack => "The job never started here: the minion was away until deliver_within had passed.",
+            Self::NoPlan => "The job never started here: the minion's test run gave no plan.",
+            Self::PlanChanged => "The job never started here: the minion's plan had changed since it was approved.",
+            Self::Unchecked => "The job has succeeded here, and its check has not passed.",
+            Self::CheckFailed => "The minion's check did not pass within its timeout.",
+            Self::NoRestart => "The minion was not seen to restart within the check's timeout, so it was not checked.",
+            Self::NeverChecked => {
+                "No return came, and the minion was not seen to restart within the check's timeout. It may or may not have run the job."
+            }
+            Self::ReturnLost => "The job's own return never came. The minion has restarted, and has passed its check.",
+        }
+    }
+
+    /// Whether saltgate has not sent the job to the minion.
+    pub fn is_unsent(self) -> bool {
+        use Reason::*;
+        self.is_withheld() || matches!(self, NotStarted | MissedPing | MasterFailed | NeverBack | NoPlan | PlanChanged)
+    }
+
+    /// Whether a rollout held the job back from a minion that could have run it. Such a result is `cancelled`.
+    pub fn is_withheld(self) -> bool {
+        matches!(self, Self::OverBudget | Self::TooLate | Self::Refused)
+    }
+}
+
+/// What saltgate's own events tell of a job, beside its records. They are stored as those events.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Notes {
+    /// Of the job as a whole.
+    pub reason: Option<String>,
+    /// By minion.
+    pub reasons: HashMap<String, Reason>,
+    /// The jobs that this orchestration started.
+    pub children: BTreeSet<Jid>,
+    /// Of a call to several masters.
+    pub parts: BTreeMap<MasterName, Part>,
+    /// Of a rollout.
+    pub steps: Steps,
+}
+
+/// The part of such an event's data that goes into [`Notes`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reasons: BTreeMap<Reason, BTreeSet<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Option<Jid>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub masters: BTreeMap<MasterName, Part>,
+    #[serde(flatten)]
+    pub step: Option<Step>,
+}
+
+impl Note {
+    /// The kinds of events that carry one.
+    pub const END: &str = "end";
+    pub const CHILD: &str = "child";
+    pub const MASTER: &str = "master";
+    pub const PHASE: &str = "phase";
+
+    pub fn tag(jid: &Jid, kind: &str) -> String {
+        format!("saltgate/job/{jid}/{kind}")
+    }
+
+    pub fn of(event: &Event) -> Option<Self> {
+        serde_json::from_str(Some(event.data.text()).filter(|_| event.tag.starts_with("saltgate/job/"))?).ok()
+    }
+}
+
+impl Notes {
+    /// Idempotent, and the order of notes does not matter.
+    pub fn add(&mut self, note: Note) {
+        self.reason = self.reason.take().max(note.reason);
+        self.children.extend(note.child);
+        self.steps.0.extend(note.step);
+        self.add_parts(&note.masters);
+        for (reason, minions) in note.reasons {
+            minions.into_iter().for_each(|minion| self.explain(minion, reason));
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.reason = self.reason.take().max(other.reason.clone());
+        self.children.extend(other.children.iter().cloned());
+        self.add_parts(&other.parts);
+        self.steps.0.extend(other.steps.0.iter().cloned());
+        other.reasons.iter().for_each(|(minion, reason)| self.explain(minion.clone(), *reason));
+    }
+
+    fn add_parts(&mut self, parts: &BTreeMap<MasterName, Part>) {
+        parts.iter().for_each(|(master, part)| self.parts.entry(master.clone()).or_default().merge(part));
+    }
+
+    fn explain(&mut self, minion: String, reason: Reason) {
+        self.reasons.entry(minion).and_modify(|known| *known = reason.max(*known)).or_insert(reason);
+    }
+}

@@ -1,0 +1,341 @@
+//! What makes a call a rollout, and the steps that a rollout goes through.
+
+use std::{collections::BTreeSet, fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Batch, Map, Timestamp, User};
+
+const MAX_WAVES: usize = 100;
+const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// Its JSON form is stored and shown, so a new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct RolloutOptions {
+    /// A `batch` that is a list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(ignore)]
+    #[schema(value_type = Vec<Value>)]
+    pub waves: Vec<Batch>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_failures: Option<Budget>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Box<Check>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deliver_within: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_after: Option<Timestamp>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub preview: bool,
+    /// What the rules ask for. No caller sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approvals: Option<Approvals>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Approvals {
+    pub needed: usize,
+    pub rule: String,
+}
+
+/// A time in seconds, of a year at most.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "f64", into = "f64")]
+#[schema(value_type = f64, minimum = 0, maximum = 31622400)]
+pub struct Period(pub Duration);
+
+impl TryFrom<f64> for Period {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|duration| *duration <= YEAR);
+        duration.map(Self).ok_or("must be from 0 seconds to a year")
+    }
+}
+
+impl From<Period> for f64 {
+    fn from(period: Period) -> Self {
+        period.0.as_secs_f64()
+    }
+}
+
+/// A call's `batch`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+pub enum Batches {
+    /// This many at a time: a place that comes free is filled at once.
+    Window(Batch),
+    /// Each wave ends before the next begins, and the last repeats.
+    Waves(Vec<Batch>),
+}
+
+impl TryFrom<Value> for Batches {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        match value {
+            Value::Array(sizes) if !(1..=MAX_WAVES).contains(&sizes.len()) => {
+                return Err(format!("a list has 1 to {MAX_WAVES} waves"));
+            }
+            Value::Array(sizes) => sizes.into_iter().map(Batch::try_from).collect::<Result<_, _>>().map(Self::Waves),
+            size => size.try_into().map(Self::Window),
+        }
+        .map_err(|error| error.to_string())
+    }
+}
+
+/// How many minions may fail.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub enum Budget {
+    Count(usize),
+    Percent(f64),
+}
+
+impl Budget {
+    /// Rounded down.
+    pub fn of(self, minions: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(percent) => (percent * minions as f64 / 100.0) as usize,
+        }
+    }
+}
+
+impl TryFrom<Value> for Budget {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+        match text.strip_suffix('%') {
+            Some(number) => number.trim().parse().ok().filter(|p| (0.0..=100.0).contains(p)).map(Self::Percent),
+            None => text.parse().ok().map(Self::Count),
+        }
+        .ok_or("must be a count from 0, or a percentage such as \"5%\"")
+    }
+}
+
+impl From<Budget> for Value {
+    fn from(budget: Budget) -> Self {
+        match budget {
+            Budget::Count(count) => count.into(),
+            Budget::Percent(percent) => format!("{percent}%").into(),
+        }
+    }
+}
+
+impl ToSchema for Budget {}
+
+impl utoipa::PartialSchema for Budget {
+    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+        count_or_percentage(0).into()
+    }
+}
+
+pub fn count_or_percentage(least: usize) -> utoipa::openapi::OneOfBuilder {
+    use utoipa::openapi::{ObjectBuilder, OneOfBuilder, Type};
+    let count = ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(least));
+    let text = ObjectBuilder::new().schema_type(Type::String).pattern(Some("^[0-9.]+%?$")).examples(["25%"]);
+    OneOfBuilder::new().description(Some("A count, or a percentage.")).item(count).item(text)
+}
+
+/// Tried on each minion after its job, until it passes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    pub fun: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub arg: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schema(value_type = BTreeMap<String, Value>)]
+    pub kwarg: Map,
+    /// The return must equal it; for a map, have those keys with those values. Without it, any success but `false` passes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Value>,
+    /// How long after its job a minion has to pass.
+    pub timeout: Period,
+    /// `reboot` for a job with `system.reboot`, and else `job`, unless it is given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<After>,
+}
+
+/// What must have happened on a minion before its check counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum After {
+    /// The job has returned.
+    Job,
+    /// The minion's process has started anew.
+    Restart,
+    /// The host has booted.
+    Reboot,
+}
+
+impl Check {
+    /// For a return that Salt calls a success.
+    pub fn passes(&self, value: &Value) -> bool {
+        match (&self.expect, value) {
+            (Some(expected), _) => is_as_expected(value, expected),
+            // `service.status` gives such a map for a glob.
+            (None, Value::Object(each)) if each.values().all(Value::is_boolean) => each.values().all(|own| own == true),
+            (None, _) => *value != false,
+        }
+    }
+}
+
+/// A map needs only the expected keys, at any depth.
+pub fn is_as_expected(value: &Value, expected: &Value) -> bool {
+    match (value, expected) {
+        (Value::Object(fields), Value::Object(wanted)) => {
+            wanted.iter().all(|(name, wanted)| fields.get(name).is_some_and(|own| is_as_expected(own, wanted)))
+        }
+        (Value::Number(own), Value::Number(wanted)) if own.is_f64() || wanted.is_f64() => {
+            own.as_f64() == wanted.as_f64()
+        }
+        _ => value == expected,
+    }
+}
+
+/// Where a running rollout is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Previewing,
+    AwaitingApproval,
+    Scheduled,
+    Active,
+    Paused,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Something that a person or the clock did to a rollout. Its JSON form is stored, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[schema(as = RolloutStep)]
+pub struct Step {
+    /// Later than that of the step before.
+    pub at: Timestamp,
+    pub step: StepKind,
+    /// Left out where saltgate took the step itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<User>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Requested,
+    Previewed,
+    Approved,
+    Rejected,
+    Expired,
+    Started,
+    Paused,
+    Resumed,
+    Cancelled,
+    TakenOver,
+}
+
+impl fmt::Display for StepKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Steps(pub BTreeSet<Step>);
+
+impl Steps {
+    pub fn find(&self, kind: StepKind) -> Option<&Step> {
+        self.0.iter().find(|step| step.step == kind)
+    }
+
+    pub fn approvers(&self) -> impl Iterator<Item = &User> {
+        self.0.iter().filter(|step| step.step == StepKind::Approved).filter_map(|step| step.by.as_ref())
+    }
+
+    /// The step that has called the rollout off.
+    pub fn abort(&self) -> Option<&Step> {
+        self.0.iter().find(|step| matches!(step.step, StepKind::Rejected | StepKind::Expired | StepKind::Cancelled))
+    }
+
+    fn is_paused(&self) -> bool {
+        let last = self.0.iter().rfind(|step| matches!(step.step, StepKind::Paused | StepKind::Resumed));
+        last.is_some_and(|step| step.step == StepKind::Paused)
+    }
+}
+
+/// What a rollout waits for before its first wave.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Gates {
+    pub preview: bool,
+    /// Where no rule asks for any, a preview takes one: the requester's own.
+    pub approvals: usize,
+    pub not_before: Option<Timestamp>,
+}
+
+impl Gates {
+    pub fn of(options: &RolloutOptions, accepted_at: Timestamp) -> Self {
+        Self {
+            preview: options.preview,
+            approvals: options.approvals.as_ref().map_or(options.preview.into(), |approvals| approvals.needed),
+            not_before: options.not_before.filter(|time| *time > accepted_at),
+        }
+    }
+
+    pub fn is_open(self) -> bool {
+        self == Self::default()
+    }
+
+    pub fn phase(self, steps: &Steps) -> Phase {
+        if self.preview && steps.find(StepKind::Previewed).is_none() {
+            Phase::Previewing
+        } else if steps.approvers().count() < self.approvals {
+            Phase::AwaitingApproval
+        } else if steps.is_paused() {
+            Phase::Paused
+        } else if self.not_before.is_some() && steps.find(StepKind::Started).is_none() {
+            Phase::Scheduled
+        } else {
+            Phase::Active
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_check_passes_on_what_it_expects_and_else_on_anything_but_false() {
+        for (expect, value, passes) in [
+            (json!(null), json!(true), true),
+            (json!(null), json!(0), true),
+            (json!(null), json!(false), false),
+            (json!(null), json!({"nginx": true, "php": false}), false),
+            (json!(null), json!({"cached": false, "status": 200}), true),
+            (json!(false), json!(false), true),
+            (json!(200), json!(200.0), true),
+            (json!("200"), json!(200), false),
+            (json!({"a": {"b": 1}}), json!({"a": {"b": 1, "c": 2}, "d": 3}), true),
+            (json!({"a": null}), json!({}), false),
+            (json!([1]), json!([1, 2]), false),
+        ] {
+            let check = Check::deserialize(json!({"fun": "f", "timeout": 1, "expect": expect})).unwrap();
+            assert_eq!(check.passes(&value), passes, "{expect} {value}");
+        }
+    }
+}

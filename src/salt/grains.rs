@@ -1,0 +1,33 @@
+//! A minion's grains, cut to a size that is safe to keep. The minion writes them itself.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Json, Map};
+
+const MAX_BYTES: usize = 64 << 10;
+const MAX_NAMES: usize = 1000;
+
+/// Its JSON form is stored, so a new field needs a default.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Grains {
+    pub values: BTreeMap<String, Json>,
+    /// The largest were left out.
+    pub is_cut: bool,
+}
+
+impl From<&Map> for Grains {
+    fn from(grains: &Map) -> Self {
+        let size = |(name, value): &(String, Json)| name.len() + value.text().len();
+        let mut all: Vec<_> = grains.iter().map(|(name, value)| (name.clone(), Json::from(value))).collect();
+        all.sort_by_key(size);
+        let mut bytes = 0;
+        let fitting = all.into_iter().take(MAX_NAMES).take_while(|grain| {
+            bytes += size(grain);
+            bytes <= MAX_BYTES
+        });
+        let values: BTreeMap<_, _> = fitting.collect();
+        Self { is_cut: values.len() < grains.len(), values }
+    }
+}

@@ -1,0 +1,114 @@
+//! Fills in a resource's task: from the stack's template, or from what was kept of the template that made it.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{
+    Stacks,
+    lifecycle::{Earlier, Environment, Lifecycle, Resource, Verb, Waiting},
+    template::Template,
+};
+use crate::{
+    model::{Jid, Map, Timestamp},
+    template::{FillError, Filled, Task},
+};
+
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(3600);
+/// The keyring's purposes for a delete that is kept, and for the digest of a create.
+const DELETE: &str = "stack delete";
+const CREATE: &str = "stack create";
+
+/// Encrypted attributes, by the index of their resource.
+pub type Attributes = Vec<(usize, Arc<str>)>;
+
+/// Why a task cannot run. Its JSON form is stored.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unfilled {
+    /// There is nothing for it to do.
+    Skipped(String),
+    Broken(String),
+}
+
+#[derive(Clone, Copy)]
+pub struct Preparer<'a> {
+    pub stacks: &'a Stacks,
+    /// `None` if it cannot be decrypted.
+    pub template: Option<&'a Template>,
+}
+
+impl Preparer<'_> {
+    /// What a task takes of the other resources.
+    pub fn attributes(&self, index: usize, verb: Verb, resources: &[Resource]) -> Attributes {
+        let task = self.template.and_then(|template| template.task(index, verb));
+        attributes_of(resources, task.iter().flat_map(|task| &task.reads))
+    }
+
+    pub fn fill(
+        &self,
+        index: usize,
+        verb: Verb,
+        resource: &Resource,
+        attributes: Attributes,
+    ) -> Result<Filled, Unfilled> {
+        let missing = || Unfilled::Broken("its template does not say what to do".into());
+        if let Some(earlier) = resource.earlier.as_ref().filter(|_| verb == Verb::Delete) {
+            let kept = self.kept_delete(earlier).and_then(|text| serde_json::from_slice(&text).ok());
+            return kept.ok_or_else(missing)?;
+        }
+        let template = self.template.ok_or_else(missing)?;
+        let task = template.task(index, verb).ok_or_else(missing)?;
+        template.fill(task, &self.stacks.decrypt_attributes(attributes)).map_err(|(field, why)| match why {
+            FillError::Missing(own, _) if own == index && !resource.create_completed => {
+                Unfilled::Skipped(format!("its delete was not run, since its create had failed: {why}"))
+            }
+            _ => Unfilled::Broken(format!("{field}: {why}")),
+        })
+    }
+
+    pub fn fill_among(&self, index: usize, verb: Verb, resources: &[Resource]) -> Result<Filled, Unfilled> {
+        self.fill(index, verb, &resources[index], self.attributes(index, verb, resources))
+    }
+
+    /// As JSON.
+    pub fn kept_delete(&self, earlier: &Earlier) -> Option<Vec<u8>> {
+        self.stacks.keyring.decrypt(DELETE, earlier.delete.as_ref()?)
+    }
+
+    /// What to keep of this template for a resource that it has made.
+    pub fn keep(mut self, index: usize, stack: &Lifecycle) -> Earlier {
+        let (work, resources) = (stack.graph.nodes[index].delete, stack.resources());
+        let delete = (!work.is_nothing()).then(|| json!(self.fill_among(index, Verb::Delete, resources)).to_string());
+        let delete = delete.map(|text| self.stacks.keyring.encrypt(DELETE, text.as_bytes()).into());
+        Earlier { digest: self.digest(index, resources), work, delete }
+    }
+}
+
+fn attributes_of<'a>(resources: &[Resource], indexes: impl Iterator<Item = &'a usize>) -> Attributes {
+    indexes.filter_map(|index| Some((*index, resources.get(*index)?.attributes.clone()?))).collect()
+}
+
+impl Environment for Preparer<'_> {
+    fn next_jid(&mut self) -> Jid {
+        self.stacks.jobs.next_jid()
+    }
+
+    fn digest(&mut self, index: usize, resources: &[Resource]) -> Option<String> {
+        let attributes = self.stacks.decrypt_attributes(self.attributes(index, Verb::Create, resources));
+        Some(self.stacks.keyring.digest(CREATE, self.template?.substance(index, &attributes)?.to_string().as_bytes()))
+    }
+
+    fn waiting(&mut self, index: usize, verb: Verb, resources: &[Resource], now: Timestamp) -> Option<Waiting> {
+        let Filled { task: Task::WaitFor(wait), timeout, .. } = self.fill_among(index, verb, resources).ok()? else {
+            return None;
+        };
+        Some(Waiting { tag: wait.tag, deadline: now + timeout.unwrap_or(DEFAULT_WAIT) })
+    }
+
+    fn outputs(&mut self, resources: &[Resource]) -> (Map, Option<String>) {
+        let Some(template) = self.template else { return Default::default() };
+        template.outputs(&self.stacks.decrypt_attributes(attributes_of(resources, template.outputs_read.iter())))
+    }
+}

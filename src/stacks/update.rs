@@ -1,0 +1,153 @@
+//! Gives a stack a new template, or tells what that would do.
+
+use serde_json::{Value, json};
+
+use super::{
+    REQUEST, Request, Stack, StackError, Stacks, Summary,
+    lifecycle::{Lifecycle, Plan, Verb},
+    prepare::Preparer,
+    store::{Definition, Revision},
+    template::Template,
+};
+use crate::{
+    auth::{Principal, audit},
+    jobs::JobError,
+    model::Timestamp,
+    tasks::Offload,
+};
+
+static PREPARING: Offload = Offload::new(2);
+
+/// An update that has not been stored.
+struct Prepared {
+    /// Of the stack that it was made from.
+    version: i64,
+    lifecycle: Lifecycle,
+    request: Request,
+}
+
+impl Stacks {
+    /// What an update would do to each resource. Nothing runs.
+    pub async fn preview(
+        &self,
+        caller: &Principal,
+        found: Summary,
+        request: Request,
+    ) -> Result<Vec<(String, Plan)>, StackError> {
+        let (Prepared { lifecycle, request, .. }, stacks) = (self.prepare(caller, found, request).await?, self.clone());
+        let preview = move || {
+            let template = &request.template;
+            let reads = |index| template.task(index, Verb::Create).iter().flat_map(|task| task.reads.clone()).collect();
+            lifecycle.preview(reads, &mut Preparer { stacks: &stacks, template: Some(template) })
+        };
+        Ok(PREPARING.run(preview).await)
+    }
+
+    pub async fn update(&self, caller: &Principal, found: Summary, request: Request) -> Result<Stack, StackError> {
+        let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
+        let (driver, name, id) = (self.driver_for(caller.master())?, found.name.clone(), found.created_at);
+        let Prepared { version, lifecycle, request } = self.prepare(caller, found, request).await?;
+        let Request { template, source, .. } = request;
+        let encrypt = |text: &str| self.keyring.encrypt(REQUEST, text.as_bytes());
+        let definition = Definition {
+            delegation: self.auth.delegate(caller).await?,
+            ciphertext: encrypt(&source),
+            secrets: Some(encrypt(&json!(template.secrets).to_string())),
+        };
+        let change = |stack: &mut Stack| {
+            (stack.summary.version == version).then_some(())?;
+            let revision = Revision::new(definition, &lifecycle, stack.summary.updated_at);
+            (stack.lifecycle, stack.summary.parameters) = (lifecycle, template.shown_parameters());
+            Some(stack.next_write(self.jobs.replica().clock())?.with(revision))
+        };
+        let Some((stack, Some(write))) = self.store.change(id, driver, change).await? else {
+            return Err(StackError::Conflict(format!("stack {name} changed while this update was being checked")));
+        };
+        self.announce(&stack.summary, &write);
+        audit::act(caller, "update stack", &name);
+        if driver == self.jobs.replica().slot() {
+            self.ensure_driver(super::Term { id, epoch: stack.summary.epoch }, stack.summary.version, Some(template));
+        }
+        Ok(stack)
+    }
+
+    async fn prepare(&self, caller: &Principal, found: Summary, mut request: Request) -> Result<Prepared, StackError> {
+        let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
+        let name = found.name.clone();
+        // A template runs as the stack's owner, and can read each hidden value that its resources hold.
+        if found.owner != *caller.user() {
+            let why = format!("stack {name} is {}'s, and only its owner may update it", found.owner);
+            audit::denial(caller, &format!("update stack {name}"), &why);
+            return Err(StackError::Forbidden(why));
+        } else if request.name.as_ref().is_some_and(|given| *given != name) {
+            request.faults.add("name", "is not that of the stack in the path");
+        }
+        let mut request = self.check(caller, request).await?;
+        let Stack { summary, lifecycle } = self.read(found).await?;
+        if !lifecycle.takes_update() {
+            return Err(StackError::Conflict(format!(
+                "stack {name} is {}, so it takes no update",
+                summary.head.status
+            )));
+        }
+        let unreadable =
+            || StackError::Conflict("the stack's template was encrypted with another --secret-file".into());
+        let (present, stacks) = (self.request_of(&summary).await?.ok_or_else(unreadable)?.template, self.clone());
+        let prepare = move || {
+            let preparer = Preparer { stacks: &stacks, template: Some(&present) };
+            let next =
+                lifecycle.updated(&request.template.graph, |index| preparer.keep(index, &lifecycle), Timestamp::now());
+            (next, request, present)
+        };
+        let (mut lifecycle, present);
+        (lifecycle, request, present) = PREPARING.run(prepare).await;
+        self.supply_attributes(caller, &mut lifecycle, &request.template).await?;
+        let stacks = self.clone();
+        let hide = move || {
+            request.template.hide(stacks.still_held(present.secrets, &lifecycle));
+            Prepared { version: summary.version, lifecycle, request }
+        };
+        Ok(PREPARING.run(hide).await)
+    }
+
+    /// A resource's returns were kept only if its own template took them. Its job may still have them.
+    async fn supply_attributes(
+        &self,
+        owner: &Principal,
+        stack: &mut Lifecycle,
+        template: &Template,
+    ) -> Result<(), JobError> {
+        for &index in &template.all_read {
+            let resource = &stack.resources()[index];
+            let lacks_them = resource.status.is_made() && resource.attributes.is_none();
+            let Some(jid) = resource.jid.as_ref().filter(|_| lacks_them) else { continue };
+            let job = match self.jobs.history.watch(owner, jid).await {
+                Err(JobError::NotFound(_)) => continue,
+                other => other?.peek(),
+            };
+            let (_, attributes) = self.read_returns(&job, None, true).await?;
+            stack.supply_attributes(index, self.encrypt_attributes(&attributes.into()));
+        }
+        Ok(())
+    }
+
+    /// Those of the secrets that a resource's attributes or its kept delete have in them.
+    fn still_held(&self, secrets: Vec<String>, stack: &Lifecycle) -> Vec<String> {
+        let (mut left, mut held, preparer) = (secrets, Vec::new(), Preparer { stacks: self, template: None });
+        for resource in stack.resources() {
+            if left.is_empty() {
+                break;
+            }
+            let attributes = self.decrypt_attributes(resource.attributes.clone().map(|text| (0, text)));
+            let delete =
+                resource.earlier.as_ref().and_then(|earlier| preparer.kept_delete(earlier)).unwrap_or_default();
+            let text = format!("{} {}", json!(attributes.get(&0)), String::from_utf8_lossy(&delete));
+            let is_in_text = |secret: &mut String| {
+                let quoted = Value::from(secret.trim()).to_string();
+                text.contains(&quoted[1..quoted.len() - 1])
+            };
+            held.extend(left.extract_if(.., is_in_text));
+        }
+        held
+    }
+}
