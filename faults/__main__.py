@@ -45,13 +45,16 @@ def inflict(rig: Rig, kinds: list[Kind]) -> Iterator[float]:
     """Give, for each fault, how long the service took to come back."""
     load = rig.load
     with load.running():
+        # With no call made, every check below would pass.
+        wait_until("the load to run a command", load.effects.read_text, HANGS_AFTER)
         for kind in kinds:
             print(f"{time.strftime('%T', time.gmtime())} on {rig.store}: {kind.name}", end="", flush=True)
             kind.do(rig)
             back = seconds_until_back(load)
             print(f"; back in {back:.1f} s", flush=True)
             # A call whose client still waits is checked after a later fault.
-            check_calls(load, [call for call in load.unchecked if call.is_done])
+            with load.resting_after(BACK_WITHIN):
+                check_calls(load, [call for call in load.unchecked if call.is_done])
             reap()
             yield back
     wait_until("the clients to finish", lambda: all(call.is_done for call in load.calls), HANGS_AFTER)

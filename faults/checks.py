@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from faults.load import HANGS_AFTER, MINION, POSTED, SYNC, Call, Client, Load
+from faults.load import HANGS_AFTER, MINION, POSTED, RETRY_AFTER, SYNC, Call, Client, Load, Reply
 
 MOST_SHOWN = 10
 BACK_WITHIN = 10
@@ -49,10 +49,12 @@ def check_calls(load: Load, calls: list[Call]) -> None:
     """Wait until all is well with these calls, whose clients have finished, and note those that are wrong."""
     deadline, checked = time.monotonic() + HANGS_AFTER, {call.name for call in calls}
     while calls := [call for call in calls if not call.is_wrong]:
+        # A round can take long, and what it has read at its start says nothing of its end.
+        is_last = time.monotonic() > deadline
         stored = _stored_statuses(load.poster, min((jid for call in calls for jid in call.jids), default="9"))
         ran = set(load.effects.read_text().split())
         amiss = [(call, why) for call in calls for why in _amiss(load.poster, call, stored, call.name in ran)]
-        for call, why in amiss if time.monotonic() > deadline else ():
+        for call, why in amiss if is_last else ():
             load.find_wrong(call, why)
         calls = [call for call, _ in amiss]
         time.sleep(0.25 if calls else 0)
@@ -77,22 +79,31 @@ def _beyond_repair(load: Load) -> Iterator[tuple[Call, str]]:
             yield call, "its key is spent and names no job, though saltgate did not die"
 
 
+def _read(reader: Client, path: str) -> Reply:
+    """A refusal says nothing of what is stored, so the request is sent again."""
+    deadline = time.monotonic() + HANGS_AFTER
+    while (reply := reader.ask(path)).is_refusal:
+        require(time.monotonic() < deadline, f"{path} is still refused: {reply.body}")
+        time.sleep(RETRY_AFTER)
+    return reply
+
+
 def _stored_statuses(reader: Client, oldest: str) -> dict[str, str]:
     """From the list of jobs, because that is read from the store, and never from memory."""
     statuses: dict[str, str] = {}
     cursor = ""
-    while (reply := reader.ask(f"/v1/jobs?limit=200{cursor}")).status == 200:
+    while True:
+        reply = _read(reader, f"/v1/jobs?limit=200{cursor}")
+        require(reply.status == 200, f"cannot list the jobs: {reply.body}")
         statuses |= {job["jid"]: job["status"] for job in reply.body["items"]}
         if not reply.body["next"] or min(statuses) <= oldest:
-            break
+            return statuses
         cursor = f"&cursor={reply.body['next']}"
-    require(reply.status in (200, 503), f"cannot list the jobs: {reply.body}")
-    return statuses
 
 
 def _amiss(reader: Client, call: Call, stored: dict[str, str], has_run: bool) -> Iterator[str]:
     for jid in call.jids:
-        job: dict[str, Any] = reader.ask(f"/v1/jobs/{jid}").body
+        job: dict[str, Any] = _read(reader, f"/v1/jobs/{jid}").body
         returns = [result["return"] for result in job.get("results", {}).values() if "return" in result]
         # A minion gives up on a return that no master takes.
         must_return = call.acknowledged or (has_run and "master" not in call.outlived)

@@ -131,7 +131,11 @@ def never_read(rig: Rig) -> None:
 
 
 def overload(rig: Rig) -> None:
-    """A third user sends calls that nobody answers, as fast as they are taken or refused."""
+    """A third user sends calls that nobody answers, as fast as they are taken or refused.
+
+    The memory check proves that refused calls are not kept: their bodies add up to about twice `FLAT_BYTES`.
+    It does not bound the peak during the flood, since it waits for memory to settle first.
+    """
     login = {**SALT_LOGIN, "username": "webops", "password": "webops-pw"}
     client = Client(rig.replica.api.port, rig.replica.api.another().post("/v1/login", login)["token"])
 

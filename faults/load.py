@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lab.host import LOOPBACK
+from lab.host import LOOPBACK, wait_until
 
 MINION = "web1"
 SYNC, ASYNC, POSTED = "/v1/local", "/v1/local/async", "/v1/returns"
@@ -38,18 +38,26 @@ class Client(NamedTuple):
     token: str
 
     def send(
-        self, path: str, body: object = None, headers: dict[str, str] | None = None, share: float = 1
+        self,
+        path: str,
+        body: object = None,
+        headers: dict[str, str] | None = None,
+        share: float = 1,
+        method: str = "",
     ) -> http.client.HTTPConnection:
         """Send a request on a new connection, with that share of its body."""
         content = b"" if body is None else json.dumps(body).encode()
         fields = {"X-Auth-Token": self.token, "Content-Type": "application/json", **(headers or {})}
         fields["Content-Length"] = str(len(content))
         connection = http.client.HTTPConnection(LOOPBACK, self.port, timeout=HANGS_AFTER)
-        connection.request("POST" if content else "GET", path, content[: int(share * len(content))], fields)
+        method = method or ("POST" if content else "GET")
+        connection.request(method, path, content[: int(share * len(content))], fields)
         return connection
 
-    def ask(self, path: str, body: object = None, headers: dict[str, str] | None = None) -> Reply:
-        with contextlib.closing(self.send(path, body, headers)) as connection:
+    def ask(
+        self, path: str, body: object = None, headers: dict[str, str] | None = None, method: str = ""
+    ) -> Reply:
+        with contextlib.closing(self.send(path, body, headers, method=method)) as connection:
             reply = connection.getresponse()
             text = reply.read().decode()
         is_json = "json" in reply.headers.get("Content-Type", "")
@@ -78,6 +86,16 @@ class Call:
 
 
 class Load:
+    """Sends calls at a steady pace, and backs off in two cases, so that a starved minion can catch up.
+
+    While the minion's last job went unanswered, only one call at a time goes to it; posts keep their pace.
+    While `is_resting`, nothing new is sent at all. That is set once a recovery has missed its limit, which
+    fails a full run anyway and lets a short run go on, and once the checks between two faults fall behind.
+
+    Neither case spares a call any check: none may be lost, run twice or hang. But a recovery time is
+    measured under less than the full load, and says nothing about throughput.
+    """
+
     def __init__(self, clients: list[Client], poster: Client, effects: Path, seed: int) -> None:
         self.clients, self.poster, self.effects = clients, poster, effects
         self.calls: list[Call] = []
@@ -99,6 +117,19 @@ class Load:
             stop.set()
             for thread in threads:
                 thread.join()
+
+    @contextlib.contextmanager
+    def resting_after(self, seconds: float) -> Iterator[None]:
+        """Afterwards calls are under way again."""
+        timer = threading.Timer(seconds, setattr, (self, "is_resting", True))
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+        enough, self.is_resting = len(self.calls) + (25 if self.is_resting else 0), False
+        wait_until("the load to go on", lambda: len(self.calls) >= enough, HANGS_AFTER)
 
     def note(self, call: Call) -> None:
         self.calls.append(call)

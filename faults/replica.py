@@ -7,10 +7,10 @@ import functools
 import resource
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from bench.gateway import LOCAL_LOGIN, Gateway
+from bench.gateway import Gateway
 from lab.host import CACHE, LabError
 
 CLONE_NEWNS = 0x20000
@@ -35,7 +35,6 @@ def libfaketime() -> Path:
 
 @dataclass
 class Replica(Gateway):
-    flags: list[str] = field(default_factory=list)
     has_own_disk: bool = False
 
     def prepare(self) -> None:
@@ -51,11 +50,10 @@ class Replica(Gateway):
             "FAKETIME_CACHE_DURATION": 1,
             "FAKETIME_DONT_FAKE_MONOTONIC": 1,
             "NO_FAKE_STAT": 1,
-            "SALTGATE_ADMIN_PASSWORD": LOCAL_LOGIN["password"],
         }
         # With SIGXFSZ ignored, a write beyond the limit on file sizes fails as one to a full disk does.
         launcher = ["env", "--ignore-signal=XFSZ", *(f"{name}={value}" for name, value in settings.items())]
-        self.part.argv = [*launcher, *self.part.argv, *self.flags]
+        self.part.argv = [*launcher, *self.part.argv]
 
     def __exit__(self, *_: object) -> None:
         self.kill()

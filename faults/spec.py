@@ -9,11 +9,18 @@ import sys
 from pathlib import Path
 
 from bench.gateway import LOCAL_LOGIN, Gateway
-from lab.host import program
+from faults.receiver import Receiver
+from lab.host import LOOPBACK, program
 from lab.postgres import Postgres
 from lab.process import no_strays
 
-PERMISSIONS = (r"test\.(ping|echo|arg)$", "@returns", "@events", "@jobs")
+PERMISSIONS = (
+    r"test\.(ping|echo|arg)$",
+    "@returns",
+    "@events",
+    "@jobs",
+    "{'@saltgate': [admin, approve, audit, 'run.*']}",
+)
 CHECKS = (
     "not_a_server_error",
     "status_code_conformance",
@@ -37,7 +44,12 @@ def add_user(gateway: Gateway) -> str:
 
 
 def main(binary: Path, flags: list[str]) -> int:
-    with no_strays(), Postgres() as postgres, Gateway(binary, postgres.fresh_database(), None, 2) as gateway:
+    receiver, allow = Receiver(), [f"--webhook-allow={LOOPBACK}/32"]
+    with (
+        no_strays(),
+        Postgres() as postgres,
+        Gateway(binary, postgres.fresh_database(), None, 2, allow) as gateway,
+    ):
         settings = [
             f"--header=Authorization: Bearer {add_user(gateway)}",
             f"--checks={','.join(CHECKS)}",
@@ -46,8 +58,12 @@ def main(binary: Path, flags: list[str]) -> int:
             "--max-redirects=0",
             "--request-timeout=120",
         ]
+        hooks = {
+            "SCHEMATHESIS_HOOKS": str(Path(__file__).with_name("spec_hooks.py")),
+            "RECEIVER": receiver.url,
+        }
         command = [str(program("schemathesis")), "run", f"{gateway.api.url}/openapi.yaml", *settings, *flags]
-        return subprocess.run(command, cwd=gateway.root).returncode
+        return subprocess.run(command, cwd=gateway.root, env=os.environ | hooks).returncode
 
 
 if __name__ == "__main__":
