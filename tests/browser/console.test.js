@@ -1,19 +1,25 @@
 import assert from "node:assert/strict";
 import { writeFile } from "node:fs/promises";
 
-import { browserTest, fillIn, open, post, press, setting } from "./session.js";
+import {
+  browserTest,
+  fillIn,
+  get,
+  go,
+  hasStatus,
+  onItsMaster,
+  open,
+  post,
+  press,
+  runAsShown,
+  sees,
+  setting,
+} from "./session.js";
 
 /** @typedef {import("./session.js").Page} Page */
 
 const scratch = setting("SCRATCH");
 const MARKUP = "<script>document.title=1</script><img src=x onerror=alert(1)>";
-
-/** @type {(page: Page, text: string) => Promise<void>} */
-const sees = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
-/** @type {(page: Page, status: string) => Promise<void>} */
-const hasStatus = (page, status) => page.locator(".heading").getByRole("status").getByText(status).waitFor();
-/** @type {(page: Page, name: string) => Promise<void>} */
-const go = (page, name) => page.getByRole("link", { name, exact: true }).first().click();
 
 /** @param {Page} page */
 async function logIn(page, password = setting("ADMIN_PASSWORD")) {
@@ -21,9 +27,17 @@ async function logIn(page, password = setting("ADMIN_PASSWORD")) {
   await page.keyboard.press("Enter");
 }
 
+/** @param {Page} page */
+async function revokeToken(page) {
+  const { token } = JSON.parse(await page.evaluate(() => sessionStorage.session));
+  await post("/v1/logout", {}, { bearer: token });
+}
+
 browserTest("a user logs in, runs a job, sees its returns arrive as text, and finds it in the list", async (page) => {
   await page.goto("/ui");
   await logIn(page);
+  await sees(page, "No job has failed");
+  await go(page, "Jobs");
   await sees(page, "No jobs yet");
   await go(page, "Run");
   // One minion returns once `first` exists, and the others once `rest` does.
@@ -63,7 +77,7 @@ template:
     approved: {create: {wait_for: shop/approved, timeout: 600}}
     note: {depends_on: [approved], create: {client: local, tgt: minion1, fun: test.echo, arg: [built]}}
   outputs: {said: {get_attr: [note, minion1]}}`;
-  await fillIn(page, { "Name, template and parameters": stack });
+  await fillIn(page, { Template: stack });
   await press(page, "Validate");
   await sees(page, "approved, note");
   await press(page, "Create");
@@ -86,8 +100,7 @@ browserTest(
     await page.getByRole("alert").waitFor();
     await logIn(page);
     await sees(page, "Last test.ping");
-    const { token } = JSON.parse(await page.evaluate(() => sessionStorage.session));
-    await post("/v1/logout", {}, token);
+    await revokeToken(page);
     await sees(page, "Your session has ended");
     await logIn(page);
     await sees(page, "Last test.ping");
@@ -95,6 +108,27 @@ browserTest(
     await page.getByRole("heading", { name: "Not found" }).waitFor();
   },
   /status of 40[14]/,
+);
+
+browserTest(
+  "a button whose reply was lost starts its job once, however often it is pressed",
+  async (page) => {
+    /** @type {(url: RegExp, submit: () => Promise<void>) => Promise<void>} */
+    async function withLostReply(url, submit) {
+      await page.route(url, (route) => route.fetch().then(() => route.abort()), { times: 1 });
+      await submit();
+      await page.getByRole("alert").waitFor();
+      const [first] = (await get("/v1/jobs")).items;
+      await submit();
+      await page.waitForURL(new RegExp(first.jid));
+      await hasStatus(page, "Failed");
+    }
+    await open(page, "/ui/run");
+    await fillIn(page, { Target: "minion1", Function: "test.retcode" });
+    await withLostReply(/local\/async$/, () => press(page, "Run"));
+    await withLostReply(/retry$/, () => press(page, "Retry the failed").then(() => press(page, "Retry on 1 minion")));
+  },
+  /ERR_FAILED/,
 );
 
 browserTest("a job is cancelled only after a question", async (page) => {
@@ -106,6 +140,8 @@ browserTest("a job is cancelled only after a question", async (page) => {
   await press(page, "Cancel");
   await press(page, "Cancel the job");
   await hasStatus(page, "Cancelled");
+  const { results } = await get(`/v1/jobs/${jid}`);
+  assert.equal(await page.locator(".group .reason").textContent(), results.minion1.reason);
 });
 
 browserTest("running a job again does not send the mask of a secret", async (page) => {
@@ -114,10 +150,107 @@ browserTest("running a job again does not send the mask of a secret", async (pag
   await go(page, "Run again");
   await press(page, "Run");
   await page.getByRole("alert").getByText("still hold [redacted]").waitFor();
+  await fillIn(page, { Arguments: "other=[redacted]" });
+  await press(page, "Run");
+  await page.getByRole("alert").getByText("still hold [redacted]").waitFor();
   await fillIn(page, { Arguments: "password=new" });
   await press(page, "Run");
   await sees(page, "password: new");
 });
+
+browserTest("numbers are sent, shown and sent again as they were typed", async (page) => {
+  await open(page, "/ui/run");
+  const line = "18446744073709551615 pillar='{ver: 2.0, 443: b, 80: a}'";
+  await fillIn(page, { Target: "minion1", Function: "test.arg", Arguments: line });
+  const body =
+    '{"tgt":"minion1","tgt_type":"glob","fun":"test.arg","arg":[18446744073709551615],"kwarg":{"pillar":{"ver":2.0,"443":"b","80":"a"}}}';
+  assert.equal(await runAsShown(page), body);
+  await hasStatus(page, "Succeeded");
+  assert.match(
+    await page.locator(".group .output").innerText(),
+    /- 18446744073709551615\n.*ver: 2\.0\s+443: b\s+80: a/s,
+  );
+  await go(page, "Run again");
+  assert.equal(await runAsShown(page), await onItsMaster(body));
+  await hasStatus(page, "Succeeded");
+});
+
+browserTest("an integer beyond 64 bits is sent and shown with all its digits", async (page) => {
+  const { jid } = await post("/v1/local", { tgt: "minion1", fun: "test.echo", arg: ["found it"] });
+  await open(page, "/ui/run");
+  await page.getByLabel("Run on").selectOption("runner");
+  await fillIn(page, { Function: "jobs.lookup_jid", Arguments: jid });
+  assert.equal(await runAsShown(page), `{"fun":"jobs.lookup_jid","arg":[${jid}]}`);
+  await sees(page, "minion1: found it");
+
+  const posted = await post(
+    "/v1/returns",
+    '{"jid": "req", "id": "edge2", "fun": "a.b", "return": [18446744073709551617]}',
+  );
+  await page.goto(`/ui/jobs/${posted.jid}`);
+  assert.equal(await page.locator(".group .output").textContent(), "- 18446744073709551617");
+});
+
+browserTest("running a job again keeps its options", async (page) => {
+  const call = { tgt: "*", tgt_type: "glob", fun: "test.ping" };
+  for (const options of [{ subset: 1, timeout: 7.5 }, { batch: "50%", metadata: { ticket: "7" } }, { batch: 2 }]) {
+    const { jid } = await post("/v1/local", { ...call, ...options });
+    await ("subset" in options ? open(page, `/ui/jobs/${jid}`) : page.goto(`/ui/jobs/${jid}`));
+    await sees(page, Object.entries(options)[0]?.join("=") ?? "");
+    await go(page, "Run again");
+    assert.equal(await runAsShown(page), await onItsMaster(JSON.stringify({ ...call, ...options })));
+    await sees(page, "subset" in options ? "1 of 1 returned" : "3 of 3 returned");
+  }
+});
+
+browserTest(
+  "an edited form keeps its edits over a new login",
+  async (page) => {
+    const { jid } = await post("/v1/local", { tgt: "*", fun: "test.arg", arg: ["site"] });
+    await page.goto(`/ui/run?from=${jid}`);
+    await logIn(page);
+    await fillIn(page, { Target: "minion[12]", Arguments: "site test=true", Subset: "1" });
+    await revokeToken(page);
+    await press(page, "Run");
+    await sees(page, "Your session has ended");
+    await logIn(page);
+    await sees(page, "The form is as you left it");
+    const edited = {
+      tgt: "minion[12]",
+      tgt_type: "glob",
+      fun: "test.arg",
+      arg: ["site"],
+      kwarg: { test: true },
+      subset: 1,
+    };
+    assert.equal(await runAsShown(page), await onItsMaster(JSON.stringify(edited)));
+    await hasStatus(page, "Succeeded");
+  },
+  /status of 401/,
+);
+
+browserTest(
+  "a stack's page does not touch a newer stack of the same name",
+  async (page) => {
+    const resources = { one: { create: { tgt: "minion1", fun: "cmd.run", arg: ["false"] } } };
+    const request = { name: "reused", template: { resources } };
+    await post("/v1/stacks", request);
+    await open(page, "/ui/stacks/reused");
+    await hasStatus(page, "Create failed");
+    await post("/v1/stacks/reused", {}, { method: "DELETE" });
+    await get("/v1/stacks/reused?wait=60");
+    await post("/v1/stacks", request);
+    const newer = await get("/v1/stacks/reused?wait=60");
+    for (const buttons of [["Retry"], ["Delete", "Delete the stack"]]) {
+      const refused = page.waitForResponse((response) => response.status() === 409);
+      for (const name of buttons) await press(page, name);
+      await refused;
+      await sees(page, "now belongs to another stack");
+    }
+    assert.deepEqual(await get("/v1/stacks/reused"), newer);
+  },
+  /status of 409/,
+);
 
 browserTest("a state run shows as states, failures first", async (page) => {
   const states = {

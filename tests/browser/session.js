@@ -12,6 +12,8 @@ export const setting = (name) => process.env[name] ?? assert.fail(`${name} is no
 
 const PATIENCE_MS = 60_000;
 const baseURL = setting("GATEWAY_URL");
+/** How the URLs begin that a page may ask for. A test adds its own servers. */
+export const ours = [`${baseURL}/`, "data:"];
 const browser = await chromium.launch({ executablePath: setting("CHROMIUM") });
 after(() => browser.close());
 
@@ -22,16 +24,23 @@ const { token } = await (await fetch(`${baseURL}/v1/login`, { method: "POST", he
 /**
  * Posts as another client would, beside the browser.
  * @param {string} path
- * @param {object} body
- * @param {string} bearer
+ * @param {object | string} body A string is JSON already.
+ * @param {{ bearer?: string, method?: string }} how
  */
-export async function post(path, body, bearer = token) {
-  const options = { method: "POST", headers: { ...headers, Authorization: `Bearer ${bearer}` } };
-  const response = await fetch(baseURL + path, { ...options, body: JSON.stringify(body) });
+export async function post(path, body, { bearer = token, method = "POST" } = {}) {
+  const options = { method, headers: { ...headers, Authorization: `Bearer ${bearer}` } };
+  const response = await fetch(baseURL + path, {
+    ...options,
+    body: typeof body === "string" ? body : JSON.stringify(body),
+  });
   const text = await response.text();
   assert.ok(response.ok, text);
   return JSON.parse(text || "null");
 }
+
+/** @param {string} path */
+export const get = async (path) =>
+  (await fetch(baseURL + path, { headers: { Authorization: `Bearer ${token}` } })).json();
 
 /**
  * A test in a tab of its own. It also fails on a script error, a violation of the policy, or a request to elsewhere.
@@ -54,7 +63,7 @@ export function browserTest(name, steps, expected) {
     );
     page.on("request", (request) => {
       const url = request.url();
-      if (!url.startsWith(`${baseURL}/`) && !url.startsWith("data:")) complaints.push(`a request to ${url}`);
+      if (!ours.some((start) => url.startsWith(start))) complaints.push(`a request to ${url}`);
     });
     await steps(page).catch(async (error) => {
       throw new Error(`${error.message}\n${complaints.join("\n")}\n${await page.innerText("body")}`, { cause: error });
@@ -78,13 +87,43 @@ export async function fillIn(page, values) {
 }
 
 /**
- * Opens a view, as the admin whose token `post` uses.
+ * Opens a view, as the admin whose token `post` uses, or with another token.
  * @param {Page} page
  * @param {string} path
+ * @param {string} bearer
  */
-export async function open(page, path) {
+export async function open(page, path, bearer = token) {
   await page.goto(path);
   await page.getByText("Use an API key").click();
-  await fillIn(page, { Token: token });
+  await fillIn(page, { Token: bearer });
   await press(page, "Use this token");
+}
+
+/** @type {(page: Page, text: string) => Promise<void>} */
+export const sees = (page, text) => page.getByText(text).filter({ visible: true }).first().waitFor();
+/** @type {(page: Page, status: string) => Promise<void>} */
+export const hasStatus = (page, status) => page.locator(".heading").getByRole("status").getByText(status).waitFor();
+/** @type {(page: Page, name: string) => Promise<void>} */
+export const go = (page, name) => page.getByRole("link", { name, exact: true }).first().click();
+
+/**
+ * Presses Run, checks that the request is the one on show, and gives its body without white space.
+ * @param {Page} page
+ */
+export async function runAsShown(page) {
+  const shown = await page.locator("aside pre").textContent();
+  const sent = page.waitForRequest((request) => request.method() === "POST");
+  await press(page, "Run");
+  const request = await sent;
+  assert.equal(`POST ${new URL(request.url()).pathname}\n${request.postData()}`, shown);
+  return request.postData()?.replace(/\s/g, "");
+}
+
+/**
+ * The body that repeats a call, which names the master that it ran on.
+ * @param {string | undefined} body
+ */
+export async function onItsMaster(body) {
+  const { items } = await get("/v1/masters");
+  return body?.replace("{", `{"master":${JSON.stringify(items[0].name)},`);
 }

@@ -2,13 +2,13 @@
 
 pub mod accounts;
 mod logins;
-mod secrets;
+pub mod secrets;
 mod visibility;
 
 use serde_json::{Value, json};
 
-use self::accounts::{add_key, audit_records, cli, code};
-use crate::harness::{Client, Gateway, Salt};
+use self::accounts::{PASSWORD, add_key, audit_records, cli, code, ends_as, run_stack};
+use crate::harness::{Client, Gateway, Postgres, Salt, eventually};
 
 async fn run(client: &Client, tgt: &str, fun: &str, arg: Value) -> u16 {
     client.post("/v1/local", json!({"tgt": tgt, "fun": fun, "arg": arg})).await.status
@@ -134,6 +134,65 @@ async fn a_key_that_is_held_to_some_minions_publishes_to_the_list_that_was_check
 }
 
 #[tokio::test]
+async fn a_listed_minion_that_does_not_exist_fails_a_limited_keys_job_too() {
+    let config = tempfile::tempdir().unwrap();
+    let nodegroups = json!({"nodegroups": {"gone": "L@web1,web9", "mixed": ["web1", "db9"]}});
+    std::fs::copy(Salt::shared().config_dir().join("master"), config.path().join("master")).unwrap();
+    std::fs::create_dir(config.path().join("master.d")).unwrap();
+    std::fs::write(config.path().join("master.d/groups.conf"), nodegroups.to_string()).unwrap();
+    let gateway = Gateway::builder().flag("--salt-config", config.path()).start().await;
+    let robot = add_key(&gateway, "robot", "{'web*': [test.ping]}");
+    let ping = |tgt: &str, tgt_type: &str| json!({"tgt": tgt, "tgt_type": tgt_type, "fun": "test.ping"});
+
+    let mut batch = ping("web1,web9", "list");
+    batch["batch"] = 1.into();
+    let compounds = ["L@web1,web9", "web1 or N@gone", "L@web1,web9 and G@role:web", "L@web1,web9,db9 and web*"];
+    let calls = compounds.map(|tgt| ping(tgt, "compound")).into_iter();
+    let calls = calls.chain([ping("web1,web9", "list"), ping("gone", "nodegroup"), batch]);
+    let native = futures_util::future::join_all(calls.map(async |call| {
+        let job = robot.post("/v1/local", call).await.expect(200);
+        assert_eq!((&job["status"], minions_of(&job)), (&json!("failed"), vec!["web1", "web9"]), "{job}");
+        assert_eq!(job["results"]["web1"]["return"], true, "{job}");
+    }));
+    let compat = async {
+        let mut chunk = ping("web1,web9", "list");
+        chunk["client"] = "local".into();
+        let silence = robot.post("/", chunk).await.expect(200)["return"][0]["web9"].take();
+        assert!(silence.as_str().unwrap().starts_with("Minion did not return"), "{silence}");
+    };
+    let stack = async {
+        run_stack(&robot, "listed", json!({"ping": {"create": ping("web1,web9", "list")}})).await;
+        assert!(ends_as(&robot, "listed", "CREATE_FAILED").await.contains("web9"));
+    };
+    tokio::join!(native, compat, stack);
+
+    let excluded = robot.post("/v1/local", ping("web1 and not L@db9,web9", "compound")).await.expect(200);
+    assert_eq!((&excluded["status"], minions_of(&excluded)), (&json!("succeeded"), vec!["web1"]));
+    // Outside the key's minions, a name that exists and one that does not are refused alike.
+    let refusal = async |tgt, tgt_type| {
+        let problem = robot.post("/v1/local", ping(tgt, tgt_type)).await.expect(403);
+        problem["detail"].as_str().unwrap().replace(tgt, "TARGET")
+    };
+    let existing = refusal("web1,db1", "list").await;
+    assert_eq!(refusal("web1,db9", "list").await, existing);
+    assert_eq!(refusal("mixed", "nodegroup").await, existing);
+}
+
+#[tokio::test]
+async fn embedded_minions_that_are_listed_and_do_not_exist_fail_a_job() {
+    let gateway = Gateway::builder().embedded(2).start().await;
+    let (admin, robot) = (gateway.admin().await, add_key(&gateway, "robot", "{'minion[19]': [test.ping]}"));
+    let targets = [("minion1,minion9", "list"), ("L@minion1,minion9 and G@id:minion*", "compound")];
+    let cases = [&admin, &robot].into_iter().flat_map(|client| targets.map(|target| (client, target)));
+    futures_util::future::join_all(cases.map(async |(client, (tgt, tgt_type))| {
+        let call = json!({"tgt": tgt, "tgt_type": tgt_type, "fun": "test.ping", "timeout": 1});
+        let job = client.post("/v1/local", call).await.expect(200);
+        assert_eq!((&job["status"], minions_of(&job)), (&json!("failed"), vec!["minion1", "minion9"]), "{job}");
+    }))
+    .await;
+}
+
+#[tokio::test]
 async fn user_can_explains_a_decision() {
     let gateway = Gateway::builder().embedded(1).start().await;
     add_key(&gateway, "robot", "{'minion[12]': [test.ping]}");
@@ -165,7 +224,8 @@ async fn each_login_call_and_refusal_leaves_one_audit_record() {
     admin.with_token("not-a-token").get("/v1/me").await.expect(401);
     admin.post("/v1/logout", json!({})).await.expect(204);
 
-    let records = audit_records(&gateway, "logout").await;
+    let mut records = audit_records(&gateway, "logout").await;
+    records.retain(|record| record["eauth"] != "host");
     let expected = [
         json!({"message": "refusal", "user": forged, "what": "login"}),
         json!({"message": "login", "user": "admin", "eauth": "local"}),
@@ -181,5 +241,52 @@ async fn each_login_call_and_refusal_leaves_one_audit_record() {
     }
     for secret in ["wrong-password", "private-argument", "not-a-token", admin.token(), robot.token()] {
         assert!(!gateway.logs().contains(secret), "{secret}");
+    }
+}
+
+#[tokio::test]
+async fn each_change_to_an_account_is_logged_once_whatever_the_log_level() {
+    for database in [None, Some(Postgres::shared().fresh_database())] {
+        let builder = Gateway::builder().embedded(1).env("SALTGATE_LOG", "error");
+        let mut gateway = database.iter().fold(builder, |builder, url| builder.database(url)).start().await;
+        let changes = async |gateway: &Gateway, last: &str| {
+            let records = eventually("the last record", || async {
+                Some(audit_records(gateway, "act").await).filter(|all| all.iter().any(|record| record["what"] == last))
+            });
+            let line = |record: &Value| {
+                assert!(record["eauth"] == "host" && record["user"].as_str().unwrap().contains("uid "), "{record}");
+                ["what", "subject", "detail"].map(|field| record[field].as_str().unwrap()).join(" ")
+            };
+            records.await.iter().map(line).collect::<Vec<_>>()
+        };
+        let run = |gateway: &Gateway, words: &str| cli(gateway, &words.split(' ').collect::<Vec<_>>());
+        let key = run(&gateway, "key add ci --perms test.*").succeeded();
+        for words in ["user add ann --perms test.*", "user change ann --perms @jobs --new-password", "secret rotate"] {
+            run(&gateway, words).succeeded();
+        }
+        for failing in ["key add ci --perms .*", "user remove ghost"] {
+            assert_ne!(run(&gateway, failing).status, 0);
+        }
+        run(&gateway, "user remove ann").succeeded();
+        let logged = changes(&gateway, "remove user").await;
+        assert!(logged[0].starts_with("add user admin"), "{logged:#?}");
+        let expected = [
+            r#"add key ci {"perms":["test.*"],"expires_at":null}"#,
+            r#"add user ann {"perms":["test.*"],"expires_at":null}"#,
+            r#"change user ann {"perms":["@jobs"],"new_password":true}"#,
+            "rotate secret signing key {}",
+            "remove user ann {}",
+        ];
+        assert_eq!(logged[1..], expected);
+        assert!(!gateway.logs().contains(&key) && !gateway.logs().contains(PASSWORD));
+
+        // What is changed while no gateway runs is logged at the next start.
+        run(&gateway, "key change ci --expires never").succeeded();
+        changes(&gateway, "change key").await;
+        gateway.terminate().await;
+        run(&gateway, "key remove ci").succeeded();
+        gateway.restart().await;
+        assert_eq!(changes(&gateway, "remove key").await.last().unwrap(), "remove key ci {}");
+        assert!(!gateway.logs().contains("add key"));
     }
 }

@@ -52,7 +52,8 @@ async fn a_call_that_outlasts_its_wait_is_a_202_and_can_be_waited_for_again() {
     call["wait"] = 0.1.into();
     let reply = admin.post("/v1/local", call).await;
     let location = reply.header("location").unwrap().to_owned();
-    assert_eq!(reply.expect(202)["results"], json!({"minion1": {"status": "pending"}}));
+    let job = reply.expect(202);
+    assert_eq!(job["results"], json!({"minion1": {"status": "pending", "master": job["master"]}}));
     std::fs::write(go, "").unwrap();
     assert_eq!(admin.get(&format!("{location}?wait=100")).await.expect(200)["results"]["minion1"]["return"], "done");
 }
@@ -216,6 +217,8 @@ async fn a_thousand_req_loads_at_once_are_a_thousand_jobs_each_with_its_own_retu
     let posts = (0..1000)
         .map(|n| admin.post("/v1/returns", json!({"jid": "req", "id": "edge", "fun": "test.echo", "return": n})));
     let posted: Vec<_> = join_all(posts).await.into_iter().map(|reply| reply.expect(201)).collect();
+    // On a busy machine such a burst goes through the spool, and lists are refused until it is replayed.
+    gateway.ready().await;
     let listed = all_jobs(&admin, "origin=minion&status=succeeded").await;
     assert_eq!(listed.len(), 1000);
     assert_eq!(listed.iter().map(jid).collect::<HashSet<_>>(), posted.iter().map(jid).collect());

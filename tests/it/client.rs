@@ -1,13 +1,19 @@
 //! The command line as a client of a gateway.
 
+mod daily;
+mod states;
+
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Gateway, Process, eventually, free_port, gateway::ADMIN_PASSWORD};
+use crate::harness::{
+    Gateway, Process, eventually, free_port,
+    gateway::{ADMIN_PASSWORD, Builder},
+};
 
 /// The exit status, standard output and standard error.
-fn run(gateway: &Gateway, arguments: &[&str]) -> (i32, String, String) {
+pub fn run(gateway: &Gateway, arguments: &[&str]) -> (i32, String, String) {
     let output = gateway.command(arguments).output().unwrap();
     (
         output.status.code().unwrap(),
@@ -23,7 +29,12 @@ fn json_of(gateway: &Gateway, arguments: &[&str]) -> Value {
 }
 
 async fn logged_in(minions: usize) -> Gateway {
-    let gateway = Gateway::builder().embedded(minions).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
+    logged_in_as_admin(Gateway::builder().embedded(minions)).await
+}
+
+/// A gateway whose [`run`] has the session of the local `admin`.
+pub async fn logged_in_as_admin(builder: Builder) -> Gateway {
+    let gateway = builder.env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
     assert_eq!(run(&gateway, &["login", "admin", "--url", gateway.url()]).0, 0);
     gateway
 }

@@ -5,6 +5,7 @@ mod check;
 mod clients;
 mod differential;
 mod faults;
+mod rights;
 mod settings;
 
 use std::ffi::OsStr;

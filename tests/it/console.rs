@@ -1,26 +1,72 @@
 //! The console and the API reference. What needs a browser is in `tests/browser`.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use crate::harness::{
-    Gateway,
+    Gateway, Receiver, Salt, eventually,
     gateway::ADMIN_PASSWORD,
     services::{program, stdout_of},
 };
 
+pub fn run_in_node(gateway: &Gateway, files: &[&str], scratch: &Path) {
+    run_in_node_with(gateway, files, scratch, &[]);
+}
+
+pub fn run_in_node_with(gateway: &Gateway, files: &[&str], scratch: &Path, settings: &[(&str, &str)]) {
+    assert_passes(node(gateway, files, scratch).envs(settings.iter().copied()));
+}
+
+fn node(gateway: &Gateway, files: &[&str], scratch: &Path) -> Command {
+    let mut node = Command::new(program("node"));
+    node.args(["--test", "--test-reporter=tap"])
+        .args(files)
+        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser"))
+        .env("CHROMIUM", program("chromium"))
+        .env("GATEWAY_URL", gateway.url())
+        .env("ADMIN_PASSWORD", ADMIN_PASSWORD)
+        .env("SALTGATE", env!("CARGO_BIN_EXE_saltgate"))
+        .env("SCRATCH", scratch);
+    node
+}
+
+fn assert_passes(node: &mut Command) {
+    let report = stdout_of(node);
+    assert!(report.contains("\n# fail 0\n# cancelled 0\n# skipped 0\n"), "{report}");
+}
+
 #[tokio::test]
 async fn console_and_reference_work_in_chromium() {
     let gateway = Gateway::builder().embedded(3).start().await;
-    let report = stdout_of(
-        Command::new(program("node"))
-            .args(["--test", "--test-reporter=tap", "arguments.test.js", "console.test.js"])
-            .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browser"))
-            .env("CHROMIUM", program("chromium"))
-            .env("GATEWAY_URL", gateway.url())
-            .env("ADMIN_PASSWORD", ADMIN_PASSWORD)
-            .env("SCRATCH", gateway.scratch()),
-    );
-    assert!(report.contains("\n# fail 0\n# cancelled 0\n# skipped 0\n"), "{report}");
+    run_in_node(&gateway, &["arguments.test.js", "console.test.js"], gateway.scratch());
+}
+
+#[tokio::test]
+async fn each_page_works_in_chromium_for_all_its_users() {
+    let (receiver, gateway) = (Receiver::start(), crate::webhooks::allowing_loopback().embedded(3).start().await);
+    run_in_node_with(&gateway, &["pages.test.js"], gateway.scratch(), &[("RECEIVER", &receiver.url("/"))]);
+}
+
+#[tokio::test]
+async fn the_events_page_outlasts_a_restart_in_chromium() {
+    let mut gateway = Gateway::builder().start().await;
+    let (mut node, request) =
+        (node(&gateway, &["restart.test.js"], gateway.scratch()), gateway.scratch().join("restart"));
+    let browser = std::thread::spawn(move || assert_passes(&mut node));
+    loop {
+        eventually("the browser's next wish", || async { request.exists() || browser.is_finished() }).await;
+        if browser.is_finished() {
+            return browser.join().unwrap();
+        }
+        assert!(gateway.terminate().await.success());
+        gateway.restart().await;
+        std::fs::remove_file(&request).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_console_works_with_a_salt_master() {
+    let salt = Salt::shared();
+    run_in_node(&Gateway::builder().salt(salt).start().await, &["salt.test.js"], &salt.root().join("states"));
 }
 
 #[tokio::test]

@@ -1,5 +1,8 @@
 //! What stands between the network and the routes: the gate, TLS, proxies, CORS, limits and settings.
 
+mod limits;
+mod log;
+
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -11,6 +14,9 @@ use crate::harness::{Client, Gateway, Reply, eventually, free_port, gateway::sal
 /// All that answers without a token. A route that is added here needs a reason.
 const PUBLIC: &[&str] = &[
     "POST /v1/login",
+    "GET /v1/sso",
+    "POST /v1/sso/begin",
+    "POST /v1/sso/finish",
     "GET /healthz",
     "GET /readyz",
     "GET /openapi.yaml",
@@ -59,7 +65,7 @@ async fn every_route_but_the_public_ones_refuses_a_missing_expired_revoked_or_fo
             walked += 1;
         }
     }
-    assert!(walked > 20, "only {walked} routes");
+    assert!(walked > 70, "only {walked} routes");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use tokio::{
     net::{TcpStream, UnixStream},
 };
 
-use crate::harness::{Client, Events, Gateway, Process, eventually, free_port};
+use crate::harness::{Client, Events, Gateway, Process, Salt, eventually, free_port, services::stdout_of};
 
 /// Pushes events over the bus's socket, and waits until they are stored.
 pub async fn push(gateway: &Gateway, events: impl IntoIterator<Item = (String, Value)>) {
@@ -60,6 +60,41 @@ async fn nobody_can_fire_an_event_as_salt_or_saltgate() {
             .expect(403);
     }
     admin.post("/v1/events", json!({"tag": "a\n\nsalt/auth"})).await.expect(422);
+}
+
+#[tokio::test]
+async fn a_webhook_takes_events_unless_the_user_is_the_masters_and_each_event_names_its_sender() {
+    let gateway = Gateway::builder().salt(Salt::shared()).start().await;
+    let mut events = gateway.admin().await.events("/v1/events?tag=*/traced/*").await;
+    let key = async |name: &str, perms: &str| {
+        let client =
+            gateway.client().with_token(&stdout_of(&mut gateway.command(&["key", "add", name, "--perms", perms])));
+        eventually("the key to work", || async { client.get("/v1/me").await.status == 200 }).await;
+        client
+    };
+    let (tester, ci, webops) =
+        (key("tester", "test.*").await, key("ci", "@events").await, gateway.salt_user("webops").await);
+    for path in ["/hook", "/hook/traced/tester"] {
+        // salt-api's routes answer a refusal with 401.
+        tester.post(path, json!({})).await.expect(401);
+    }
+    webops.post("/v1/events", json!({"tag": "v1/traced/webops"})).await.expect(403);
+
+    let claim = json!({"_sender": {"user": "admin", "eauth": "local"}});
+    ci.post("/hook/traced/ci", claim.clone()).await.expect(200);
+    webops.post("/hook/traced/webops", claim.clone()).await.expect(200);
+    ci.post("/v1/events", json!({"tag": "v1/traced/ci", "data": claim})).await.expect(202);
+    for (tag, user, eauth) in [
+        ("salt/netapi/hook/traced/ci", "ci", "key"),
+        ("salt/netapi/hook/traced/webops", "webops", "file"),
+        ("v1/traced/ci", "ci", "key"),
+    ] {
+        let event = events.next().await.unwrap();
+        let sender = &event.data()["_sender"];
+        assert_eq!((event.tag(), &sender["user"], &sender["eauth"]), (tag, &json!(user), &json!(eauth)));
+        let is_record = |line: &str| ["audit", tag, &format!("\"{user}\"")].iter().all(|part| line.contains(part));
+        eventually("the audit record", || async { gateway.logs().lines().any(is_record) }).await;
+    }
 }
 
 #[tokio::test]

@@ -1,11 +1,12 @@
-//! The job history while its store is down, and as it ages.
+//! The job history while its store is down or busy, and as it ages.
 
+use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::{
     calls::{all_jobs, jid},
     events::push,
-    harness::{Etcd, Gateway, Postgres, eventually, services::Lab},
+    harness::{Etcd, Gateway, Postgres, eventually, gateway::Builder, services::Lab},
 };
 
 /// 10,000 returns, of 100 jobs on 100 minions each, go to the spool; saltgate is killed; and all are stored once.
@@ -32,7 +33,9 @@ async fn returns_outlive_an_outage_and_a_kill(mut gateway: Gateway, store: &Lab)
     assert!(list.header("retry-after").is_some());
     assert_eq!(list.expect(503)["code"], "database_unavailable");
     assert!(admin.get("/readyz").await.expect(503)["detail"].as_str().unwrap().contains("store is down"));
-    assert!(!admin.get("/metrics").await.text.contains("saltgate_spool_bytes 0\n"));
+    let metrics = admin.get("/metrics").await.text;
+    let spooled = metrics.lines().find_map(|line| line.strip_prefix("saltgate_spool_bytes ")?.parse::<u64>().ok());
+    assert!(spooled > Some(0), "{spooled:?}");
 
     gateway.kill().await;
     store.start_again("");
@@ -105,4 +108,75 @@ async fn old_jobs_go_and_a_running_one_stays() {
     })
     .await;
     assert_eq!(all_jobs(&admin, "").await.iter().map(jid).collect::<Vec<_>>(), [jid(&running)]);
+}
+
+/// Ten readers on each route that gives a whole job get all of a large one, while everything else is served.
+async fn readers_of_a_large_job_wait_their_turn(builder: Builder) {
+    // Just enough to count as large, which keeps this quick. `LARGE_JOB_MB=100` tries the size that the manual names.
+    let megabytes: usize = std::env::var("LARGE_JOB_MB").map_or(2, |size| size.parse().unwrap());
+    let mut gateway = builder.embedded(1).start().await;
+    let admin = gateway.admin().await;
+    let large = chrono::Utc::now().format("%Y%m%d%H%M%S000000").to_string();
+    let text: String = std::iter::repeat_with(fastrand::alphanumeric).take(1_000_000).collect();
+    let minions = Vec::from_iter((0..megabytes).map(|number| format!("node{number}")));
+    let new = json!({"jid": large, "fun": "cmd.run", "user": "root", "minions": minions});
+    push(&gateway, [(format!("salt/job/{large}/new"), new)]).await;
+    for id in &minions {
+        let data = json!({"jid": large, "id": id, "fun": "cmd.run", "return": text});
+        push(&gateway, [(format!("salt/job/{large}/ret/{id}"), data)]).await;
+    }
+    let ping = json!({"tgt": "*", "fun": "test.ping"});
+    let small = admin.post("/v1/local", ping.clone()).await.expect(200);
+
+    let look_up = json!({"client": "runner", "fun": "jobs.lookup_jid", "jid": large});
+    let requests = [
+        admin.request("GET", &format!("/v1/jobs/{large}")),
+        admin.request("GET", &format!("/v1/jobs/{large}/events?limit=1000")),
+        admin.request("GET", &format!("/jobs/{large}")),
+        admin.request("POST", "/").json(&look_up),
+    ];
+    for request in requests {
+        // Now both jobs are only in the store.
+        gateway.restart().await;
+        let readers = join_all((0..10).map(async |_| {
+            let mut reply = request.try_clone().unwrap().header("connection", "close").send().await.unwrap();
+            assert_eq!(reply.status(), 200, "{request:?}");
+            let mut bytes = 0;
+            while let Some(chunk) = reply.chunk().await.unwrap() {
+                bytes += chunk.len();
+            }
+            assert!(bytes > megabytes * text.len(), "{bytes} bytes for {request:?}");
+        }));
+        let done = std::cell::Cell::new(false);
+        let others = async {
+            while !done.get() {
+                let user = gateway.admin().await;
+                user.post("/v1/local", ping.clone()).await.expect(200);
+                user.get(&format!("/v1/jobs/{}/events", jid(&small))).await.expect(200);
+                user.get("/v1/jobs").await.expect(200);
+                user.get("/readyz").await.expect(200);
+            }
+        };
+        tokio::join!(others, async {
+            readers.await;
+            done.set(true);
+        });
+        assert!(!gateway.logs().contains("store is down"), "{}", gateway.logs());
+    }
+}
+
+#[tokio::test]
+async fn readers_of_a_large_job_in_sqlite_wait_their_turn() {
+    readers_of_a_large_job_wait_their_turn(Gateway::builder()).await;
+}
+
+#[tokio::test]
+async fn readers_of_a_large_job_in_postgres_wait_their_turn() {
+    readers_of_a_large_job_wait_their_turn(Gateway::builder().database(Postgres::shared().fresh_database())).await;
+}
+
+#[tokio::test]
+async fn readers_of_a_large_job_in_etcd_wait_their_turn() {
+    let url = format!("{}/large-job", Etcd::shared().url());
+    readers_of_a_large_job_wait_their_turn(Gateway::builder().flag("--returner", url)).await;
 }

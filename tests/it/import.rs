@@ -86,7 +86,8 @@ fn history_comes_in_from_pgjsonb_once_and_a_damaged_row_is_named() {
     salt.stop("");
     postgres.sql(
         &source,
-        "INSERT INTO salt_returns (jid, id, full_ret) VALUES ('20200101000000000000', 'mangled', '7'), ('x', 'a', '{}');
+        "INSERT INTO salt_returns (jid, id, full_ret) VALUES ('20200101000000000000', 'mangled', '7'), ('x', 'a', '{}'),
+             ('20200101000000000001', 'big', '{\"fun\": \"a.b\", \"return\": [18446744073709551616]}');
          CREATE TABLE salt_returns_archive (LIKE salt_returns);
          WITH moved AS (DELETE FROM salt_returns WHERE id = 'web1' RETURNING *)
          INSERT INTO salt_returns_archive SELECT * FROM moved",
@@ -95,6 +96,7 @@ fn history_comes_in_from_pgjsonb_once_and_a_damaged_row_is_named() {
     let (database, complaints) = import_twice(&["pgjsonb".as_ref(), source.as_ref()]);
     assert_eq!(jobs_with(&database, "marked"), JOBS_THAT_RAN);
     assert_eq!(jobs_with(&database, "masterless"), ["local|minion|test.echo|succeeded|web2"; 2]);
+    assert_eq!(postgres.sql(&database, "SELECT value FROM returns WHERE minion = 'big'"), "[18446744073709551616]");
     assert!(complaints.contains("id mangled: it holds no map") && complaints.contains("\"x\" is not a jid"));
     assert_ne!(postgres.sql(&database, "SELECT count(*) FROM events JOIN jobs USING (jid)"), "0");
 }

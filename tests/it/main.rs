@@ -1,6 +1,9 @@
 //! saltgate as its users meet it: the real program, with real Salt masters, databases and clients.
 
 mod access;
+mod actions;
+mod administration;
+mod big_integers;
 mod calls;
 mod client;
 mod compat;
@@ -9,11 +12,19 @@ mod edge;
 mod engines;
 mod events;
 mod faults;
+mod fleet;
 mod harness;
 mod history;
 mod import;
+mod large_jobs;
 mod packaging;
+mod release;
 mod replicas;
+mod rollouts;
+mod rules;
 mod salt_engine;
 mod stacks;
 mod tokens;
+mod topologies;
+mod verdicts;
+mod webhooks;

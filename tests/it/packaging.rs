@@ -1,18 +1,20 @@
 //! What a stranger meets first: the README, the example config, the API's document, and the shape of the source.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
+use parking_lot::Mutex;
 use regex::Regex;
 
 use crate::harness::{
     Gateway, Process, free_port,
     gateway::{ADMIN_PASSWORD, saltgate},
-    services::{program, stdout_of},
+    services::{program, python, stdout_of},
 };
 
 fn project(path: &str) -> PathBuf {
@@ -26,8 +28,11 @@ fn files_below(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-fn captures(pattern: &str, text: &str) -> Vec<String> {
-    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+pub fn captures(pattern: &str, text: &str) -> Vec<String> {
+    // In a debug build, compiling a pattern takes far longer than matching it.
+    static COMPILED: Mutex<BTreeMap<String, Arc<Regex>>> = Mutex::new(BTreeMap::new());
+    let regex = COMPILED.lock().entry(pattern.into()).or_insert_with(|| Regex::new(pattern).unwrap().into()).clone();
+    regex.captures_iter(text).map(|found| found[1].to_owned()).collect()
 }
 
 #[tokio::test]
@@ -62,8 +67,8 @@ fn openapi_yaml_is_what_the_code_describes() {
 }
 
 #[tokio::test]
-async fn a_client_from_a_stock_generator_logs_in_and_runs_a_job() {
-    let gateway = Gateway::builder().embedded(1).start().await;
+async fn a_client_from_a_stock_generator_logs_in_and_runs_a_job_and_a_rollout() {
+    let gateway = Gateway::builder().embedded(3).start().await;
     let generator = program("openapi-python-client");
     let mut generate = Command::new(&generator);
     generate.args(["generate", "--meta=none", "--output-path=generated", "--path"]).arg(project("openapi.yaml"));
@@ -81,11 +86,13 @@ session = login.sync(client=Client(url), body=Credentials(username="admin", pass
 client = AuthenticatedClient(url, session.token)
 job = run_local.sync(client=client, body=LocalCall(tgt="*", fun="test.echo", arg=["hi"]))
 print(job.status, job.results["minion1"].return_, list_jobs.sync(client=client).items[0].jid == job.jid)
+job = run_local.sync(client=client, body=LocalCall(tgt="*", fun="test.retcode", arg=[1], batch=[1, "50%"], max_failures=0))
+print(job.status, *(result.status for result in job.results.additional_properties.values()))
 "#;
     // The generator's own environment has the libraries that its clients need.
     let mut python = Command::new(generator.with_file_name("../tools/bin/python"));
     python.args(["-c", script, gateway.url(), ADMIN_PASSWORD]).current_dir(gateway.scratch());
-    assert_eq!(stdout_of(&mut python).trim(), "succeeded hi True");
+    assert_eq!(stdout_of(&mut python).trim(), "succeeded hi True\nfailed failed cancelled cancelled");
 }
 
 #[test]
@@ -106,8 +113,8 @@ fn the_example_config_has_every_setting_with_a_value_that_is_taken() {
 fn imports_point_down_the_table_of_the_architecture() {
     let page = fs::read_to_string(project("docs/architecture.md")).unwrap();
     let rows = captures(r"(?m)^\| (`[a-z][^|]*) \|", &page);
-    let level =
-        |module: &str| rows.iter().position(|row| captures(r"`([a-z]+)/?`", row).iter().any(|name| name == module));
+    let levels = Vec::from_iter(rows.iter().map(|row| captures(r"`([a-z]+)/?`", row)));
+    let level = |module: &str| levels.iter().position(|names| names.iter().any(|name| name == module));
     for file in files_below(&project("src")).iter().filter(|file| file.extension().is_some_and(|kind| kind == "rs")) {
         let top = file.strip_prefix(project("src")).unwrap().iter().next().unwrap();
         let module = top.to_str().unwrap().trim_end_matches(".rs");
@@ -123,6 +130,12 @@ fn imports_point_down_the_table_of_the_architecture() {
             assert!(level(&used).is_none_or(|theirs| theirs >= own), "{} imports {used}", file.display());
         }
     }
+}
+
+#[test]
+fn a_fast_test_cannot_start_a_lab() {
+    let refusal = python().args(["-m", "lab", "postgres"]).env("LAB_FORBIDDEN", "1").output().unwrap();
+    assert!(!refusal.status.success() && String::from_utf8_lossy(&refusal.stderr).contains("tests/slow.txt"));
 }
 
 #[test]

@@ -45,6 +45,28 @@ async fn a_token_a_job_and_its_events_work_on_the_other_replica_and_so_does_a_lo
 }
 
 #[tokio::test]
+async fn a_job_whose_end_one_replica_has_told_is_retried_on_one_that_has_not_heard_of_it() {
+    let database = Postgres::shared().fresh_database();
+    let a = Gateway::builder().embedded(1).database(&database).start().await;
+    let mut b = Gateway::builder().embedded(1).replica_of(&a).start().await;
+    let (on_a, go) = (a.admin().await, a.scratch().join("go"));
+    let on_b = on_a.at(b.url());
+    let command = format!("until [ -e {} ]; do sleep 0.05; done; false", go.display());
+    let job = on_a.post("/v1/local/async", json!({"tgt": "*", "fun": "cmd.run", "arg": [command]})).await.expect(202);
+    let path = format!("/v1/jobs/{}", jid(&job));
+    on_b.post(&format!("{path}/retry"), json!({})).await.expect(409);
+
+    b.freeze().await;
+    let cut = "SELECT bool_and(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity
+               WHERE datname = current_database() AND query LIKE 'LISTEN%'";
+    assert_eq!(Postgres::shared().sql(&database, cut), "t");
+    std::fs::write(go, "").unwrap();
+    assert_eq!(on_a.get(&format!("{path}?wait=100")).await.expect(200)["status"], "failed");
+    b.thaw();
+    assert_eq!(on_b.post(&format!("{path}/retry"), json!({})).await.expect(202)["retry_of"], job["jid"]);
+}
+
+#[tokio::test]
 async fn a_replica_with_another_secret_or_the_same_data_folder_refuses_to_start() {
     let database = Postgres::shared().fresh_database();
     let first = Gateway::builder().database(&database).start().await;
@@ -130,17 +152,16 @@ async fn two_replicas_on_one_master_store_and_stream_each_event_once_under_its_o
         let on_b = admin.at(b.url()).get(&path).await.expect(200);
         assert_eq!((&on_b["origin"], &on_b["user"], &on_b["counts"]), (&job["origin"], &job["user"], &job["counts"]));
         let page = admin.get(&format!("{path}/events")).await.expect(200);
-        let mut stored: Vec<_> =
-            page["items"].as_array().unwrap().iter().map(|event| event["tag"].as_str().unwrap()).collect();
-        let mut streamed: Vec<_> = all_on_b
-            .seen
-            .iter()
-            .map(|event| event.tag())
-            .filter(|tag| tag.contains(jid(job)) && !tag.starts_with("salt/batch/"))
-            .collect();
-        for tags in [&mut stored, &mut streamed] {
-            tags.sort_unstable();
-            assert!(tags.len() >= 3 && tags.windows(2).all(|pair| pair[0] != pair[1]), "{tags:?}");
-        }
+        let items = page["items"].as_array().unwrap().iter();
+        let mut stored =
+            Vec::from_iter(items.map(|event| (event["tag"].as_str().unwrap(), event["id"].as_str().unwrap())));
+        let of_job = all_on_b.seen.iter().filter(|event| event.tag().contains(jid(job)));
+        let mut streamed = Vec::from_iter(of_job.map(|event| (event.tag(), event.id.as_str())));
+        stored.sort_unstable();
+        streamed.sort_unstable();
+        assert_eq!(stored, streamed);
+        // `salt --static` runs as a batch, and tells of its progress several times.
+        stored.retain(|(tag, _)| !tag.ends_with("/progress"));
+        assert!(stored.len() >= 3 && stored.windows(2).all(|pair| pair[0].0 != pair[1].0), "{stored:?}");
     }
 }

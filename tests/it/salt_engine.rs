@@ -3,9 +3,13 @@
 
 mod faults;
 mod minion_jobs;
+mod orchestration;
 
 use serde_json::{Value, json};
 
+use self::orchestration::{
+    a_cancelled_orchestration_names_and_stops_its_jobs, a_planted_secret_shows_in_nothing_that_leaves_the_process,
+};
 use crate::harness::{Client, Gateway, Postgres, Salt, eventually};
 
 macro_rules! on_both_versions {
@@ -34,6 +38,8 @@ on_both_versions!(
     cancelling_ends_the_process_on_a_minion_and_on_the_master,
     arguments_arrive_as_they_were_given,
     jobs_that_ran_while_saltgate_was_down_are_filled_in,
+    a_cancelled_orchestration_names_and_stops_its_jobs,
+    a_planted_secret_shows_in_nothing_that_leaves_the_process,
 );
 
 fn jid(job: &Value) -> &str {
@@ -99,6 +105,13 @@ fn minions<'a>(job: &'a Value, status: &str) -> Vec<&'a str> {
         results.iter().filter(|(_, result)| result["status"] == status).map(|(id, _)| &**id).collect();
     minions.sort_unstable();
     minions
+}
+
+/// Salt puts the jid into the title of a job's process.
+fn has_process(jid: &str) -> bool {
+    let titles =
+        std::fs::read_dir("/proc").unwrap().flatten().flat_map(|entry| std::fs::read(entry.path().join("cmdline")));
+    titles.into_iter().any(|title| String::from_utf8_lossy(&title).contains(&format!("jid={jid}")))
 }
 
 /// Adds an API key, and gives a client that uses it.
@@ -234,15 +247,7 @@ async fn cancelling_ends_the_process_on_a_minion_and_on_the_master(salt: &Salt) 
         [("local", local("web2", "test.sleep", json!([600]))), ("runner", call("test.sleep", json!([600])))]
     {
         let job = start(&admin, client, call).await;
-        // Salt puts the jid into the title of a job's process.
-        let has_process = || {
-            let titles = std::fs::read_dir("/proc")
-                .unwrap()
-                .flatten()
-                .flat_map(|entry| std::fs::read(entry.path().join("cmdline")));
-            titles.into_iter().any(|title| String::from_utf8_lossy(&title).contains(&format!("jid={}", jid(&job))))
-        };
-        eventually("the job's process", || async { has_process() }).await;
+        eventually("the job's process", || async { has_process(jid(&job)) }).await;
         if client == "local" {
             eventually("the minion to know its job", || async {
                 admin.get("/v1/running?tgt=web2").await.text.contains(jid(&job))
@@ -252,7 +257,7 @@ async fn cancelling_ends_the_process_on_a_minion_and_on_the_master(salt: &Salt) 
         let reply = admin.post(&format!("/v1/jobs/{}/cancel", jid(&job)), json!({})).await;
         assert!(reply.status < 300, "{reply:?}");
         assert_eq!(ended(&admin, jid(&job)).await["status"], "cancelled");
-        eventually("the job's process to end", || async { !has_process() }).await;
+        eventually("the job's process to end", || async { !has_process(jid(&job)) }).await;
     }
 }
 

@@ -3,27 +3,23 @@
 mod access;
 mod faults;
 mod lifecycle;
+mod senders;
 mod templates;
+mod update;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Client, Gateway, Reply, Salt, eventually, services::stdout_of};
+use crate::{
+    access::accounts::add_key,
+    harness::{Client, Gateway, Reply, Salt, eventually, services::stdout_of},
+};
 
 async fn embedded() -> (Gateway, Client) {
     let gateway = Gateway::builder().embedded(2).start().await;
     let admin = gateway.admin().await;
     (gateway, admin)
-}
-
-/// A client with an API key that has these permissions.
-async fn key(gateway: &Gateway, name: &str, perms: &[&str]) -> Client {
-    let mut add = gateway.command(&["key", "add", name]);
-    add.args(perms.iter().flat_map(|entry| ["--perms", entry]));
-    let client = gateway.client().with_token(&stdout_of(&mut add));
-    eventually("the key to work", || async { client.get("/v1/me").await.status == 200 }).await;
-    client
 }
 
 fn shell(minion: &str, command: impl AsRef<str>) -> Value {
@@ -108,7 +104,10 @@ async fn run_shop(admin: &Client, minion: &str) {
     assert_eq!(order, json!({"order": [["dir"], ["note"], ["approved"]]}));
     let reply = post_yaml(admin, "/v1/stacks", request.clone()).await;
     assert_eq!(reply.header("location"), Some("/v1/stacks/shop"));
-    assert_eq!(reply.expect(202)["resources"]["note"], json!({"status": "PENDING", "depends_on": ["dir"]}));
+    assert_eq!(
+        reply.expect(202)["resources"]["note"],
+        json!({"status": "PENDING", "depends_on": ["dir"], "begun": false})
+    );
     post_yaml(admin, "/v1/stacks", request).await.expect(409);
 
     let stream = admin.events("/v1/stacks/shop/events").await;

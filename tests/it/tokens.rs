@@ -2,6 +2,7 @@
 
 mod master;
 mod oidc;
+mod sign_on;
 
 use std::{collections::HashSet, fs, path::PathBuf};
 
@@ -94,7 +95,12 @@ async fn fifty_concurrent_logins_each_get_a_working_token_with_the_same_permissi
     let gateway = Gateway::builder().salt(Salt::shared()).start().await;
     let client = gateway.client();
     let webops = ("webops", "webops-pw", "file", json!([{"web*": ["test.*", "grains.*"]}]));
-    let admin = ("admin", ADMIN_PASSWORD, "local", json!([".*", "@runner", "@wheel", "@jobs", "@returns", "@events"]));
+    let admin = (
+        "admin",
+        ADMIN_PASSWORD,
+        "local",
+        json!([".*", "@runner", "@wheel", "@jobs", "@returns", "@events", {"@saltgate": ["admin", "approve", "audit", "run.*"]}]),
+    );
     for (name, password, eauth, perms) in [webops, admin] {
         let replies = join_all((0..50).map(|_| try_login(&client, name, password, Some(eauth)))).await;
         let sessions: Vec<_> = replies.into_iter().map(|reply| reply.expect(200)).collect();

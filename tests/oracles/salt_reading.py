@@ -257,7 +257,7 @@ def targets():
     client.opts = {**salt.config.DEFAULT_MASTER_OPTS, "nodegroups": NODEGROUPS}
     client.key = client.salt_user = ""
     yield {"nodegroups": NODEGROUPS, "minions": MINIONS}
-    for _ in range(4000):
+    for _ in range(int(sys.argv[2]) if sys.argv[2:] else 4000):
         kind = rng.choice([*LETTERS, "pillar_exact", "grain", "pillar", *["compound"] * 4])
         tgt = compound(3) if kind == "compound" else term(kind)
         load = client._prep_pub(tgt, "test.ping", [], kind, "", "", 5)

@@ -67,3 +67,14 @@ pub async fn audit_records(gateway: &Gateway, last: &str) -> Vec<Value> {
     })
     .await
 }
+
+pub async fn run_stack(owner: &Client, name: &str, resources: Value) {
+    owner.post("/v1/stacks", json!({"name": name, "template": {"resources": resources}})).await.expect(202);
+}
+
+/// Waits until the stack is at rest with this status, and gives its reason.
+pub async fn ends_as(viewer: &Client, name: &str, status: &str) -> String {
+    let stack = viewer.get(&format!("/v1/stacks/{name}?wait=110")).await.expect(200);
+    assert_eq!(stack["status"], status, "{stack:#}");
+    stack["reason"].as_str().unwrap_or_default().to_owned()
+}

@@ -67,7 +67,12 @@ async fn a_key_has_its_own_permissions_an_expiry_and_a_time_of_last_use() {
     let (robot, other) = (add_key(&gateway, "robot", "test.ping"), add_key(&gateway, "second", "@jobs"));
     assert_eq!(listed(&gateway, "key")[0]["last_used_at"], Value::Null);
     let me = robot.get("/v1/me").await.expect(200);
-    assert_eq!(me, json!({"user": "robot", "eauth": "key", "perms": ["test.ping"], "expires_at": null}));
+    let master = &robot.get("/v1/masters").await.expect(200)["items"][0]["name"];
+    assert_eq!(
+        me,
+        json!({"user": "robot", "eauth": "key", "default_master": master, "perms": ["test.ping"], "is_admin": false,
+            "rights": [], "may_call": true, "expires_at": null})
+    );
     eventually("the use to be stored", || async { listed(&gateway, "key")[0]["last_used_at"].is_string() }).await;
     assert_eq!(listed(&gateway, "key")[1]["last_used_at"], Value::Null);
     let table = cli(&gateway, &["key", "list"]).succeeded();
@@ -95,7 +100,7 @@ async fn a_command_with_a_mistake_names_it_and_changes_nothing() {
         (&["user", "add", "admin", "--perms", "test.*"][..], 1, "exists already"),
         (&["user", "add", "ann"], 2, "--perms"),
         (&["user", "add", "a\nb", "--perms", "test.*"], 2, "will not do as a name"),
-        (&["user", "add", "ann", "--perms", "test.*,cmd.run"], 2, "once for each permission"),
+        (&["user", "add", "ann", "--perms", "test.*,cmd.run"], 2, "each permission by itself"),
         (&["user", "add", "ann", "--perms", "[.*, @runner]"], 2, "quote what begins with"),
         (&["user", "change", "admin", "--perms", "("], 2, "not a regular expression"),
         (&["user", "change", "admin"], 2, "--new-password"),

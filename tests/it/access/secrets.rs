@@ -11,7 +11,7 @@ use crate::harness::{
     services::{program, stdout_of},
 };
 
-fn files_in(folder: &Path) -> String {
+pub fn files_in(folder: &Path) -> String {
     let text = |path: &Path| match path.is_dir() {
         true => files_in(path),
         false => String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned(),

@@ -33,7 +33,7 @@ async fn a_bad_lowstate_is_a_400_that_names_the_cause_and_none_of_it_runs() {
     for (lowstate, cause) in [
         (json!([good, {"client": "runner", "fun": "no.such"}]), "'no.such' is not available"),
         (json!([good, {"client": "local", "fun": "test.ping"}]), "tgt"),
-        (json!([good, {"client": "ssh", "tgt": "db1", "fun": "test.ping"}]), "ssh is not offered"),
+        (json!([good, {"client": "ssh", "tgt": "db1", "fun": "test.ping"}]), "does not have ssh"),
         (json!([1, 2]), "must be a map"),
     ] {
         let problem = admin.post("/", lowstate).await.expect(400);

@@ -50,6 +50,8 @@ async fn the_masters_section_gives_the_address_the_certificate_and_the_places() 
     admin.post("/salt/", with(ping, json!({"arg": "x".repeat(2000)}))).await.expect(413);
     admin.get("/v1/me").await.expect(200);
     client.post("/salt/in/ci", json!({})).await.expect(200);
+    let is_record = |line: &str| ["audit", "salt/netapi/hook/ci", "127.0.0.1"].iter().all(|part| line.contains(part));
+    crate::harness::eventually("the audit record", || async { gateway.logs().lines().any(is_record) }).await;
     for moved in
         ["/login", "/salt/v1/me", "/salt/hook/ci", "/saltlogin", "/salt/static/main.js", "/salt/files/..%2fkey.pem"]
     {

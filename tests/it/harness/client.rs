@@ -115,6 +115,10 @@ impl Client {
         Reply::to(self.request("POST", path).json(&body)).await
     }
 
+    pub async fn put(&self, path: &str, body: Value) -> Reply {
+        Reply::to(self.request("PUT", path).json(&body)).await
+    }
+
     pub async fn delete(&self, path: &str) -> Reply {
         Reply::to(self.request("DELETE", path)).await
     }

@@ -207,6 +207,14 @@ impl Gateway {
         self.process.signal(signal);
     }
 
+    pub async fn freeze(&mut self) {
+        self.process.freeze().await;
+    }
+
+    pub fn thaw(&self) {
+        self.signal(Signal::CONT);
+    }
+
     pub fn sighup(&self) {
         self.signal(Signal::HUP);
     }

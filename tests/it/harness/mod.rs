@@ -11,9 +11,11 @@
 pub mod client;
 pub mod gateway;
 pub mod process;
+pub mod receiver;
 pub mod services;
 
 pub use client::{Client, Events, Reply, eventually};
 pub use gateway::Gateway;
 pub use process::Process;
+pub use receiver::Receiver;
 pub use services::{Etcd, Postgres, Salt, free_port};

@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Instant;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
 use super::client::{PATIENCE, POLL};
@@ -57,6 +57,13 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).expect("the process is running");
+    }
+
+    /// Waits until it has stopped: after SIGSTOP, its other threads run on until the one that takes the signal gets a core.
+    pub async fn freeze(&mut self) {
+        self.signal(Signal::STOP);
+        let (pid, options) = (Pid::from_child(&self.child), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+        self.poll("stop", |_| waitid(WaitId::Pid(pid), options).unwrap()).await;
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {

@@ -146,6 +146,11 @@ impl Postgres {
         Self(Lab::launch("postgres", &json!({})))
     }
 
+    /// Its URLs lead through PgBouncer, in session mode.
+    pub fn behind_pgbouncer() -> Self {
+        Self(Lab::launch("postgres", &json!({"pgbouncer": true})))
+    }
+
     pub fn port(&self) -> u16 {
         self.fact("port")
     }
@@ -239,6 +244,11 @@ impl Salt {
         self.fact("ret_port")
     }
 
+    /// For another lab's `syndic_of`.
+    pub fn ports(&self) -> Value {
+        json!({"ret_port": self.ret_port(), "publish_port": self.facts["publish_port"]})
+    }
+
     /// `http://127.0.0.1:PORT` of salt-api.
     pub fn api_url(&self) -> String {
         self.fact::<Vec<String>>("api_urls").remove(0)
@@ -325,7 +335,8 @@ fn json_of(command: &mut Command) -> Value {
     serde_json::from_str(&text).unwrap_or(Value::String(text))
 }
 
-fn pack(value: &Value, out: &mut Vec<u8>) {
+/// Appends a value as msgpack.
+pub fn pack(value: &Value, out: &mut Vec<u8>) {
     match value {
         Value::Null => encode::write_nil(out).unwrap(),
         Value::Bool(flag) => encode::write_bool(out, *flag).unwrap(),

@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{api_key, call, ended, jid, job_when, listed, local, minions, run, with};
-use crate::harness::{Client, Gateway, Salt, eventually};
+use super::{api_key, call, ended, jid, job_when, listed, local, marked, marker, minions, run, start, with};
+use crate::{
+    harness::{Client, Gateway, Postgres, Salt, eventually},
+    verdicts::assert_reason,
+};
 
 const ODD_MODULE: &str = r#"
 import datetime
@@ -25,7 +28,8 @@ def values():
 
 #[tokio::test]
 async fn salt_3008_over_zeromq_is_served_through_each_fault() {
-    go_through_each_check("3008.4", "zeromq").await;
+    let salt = go_through_each_check("3008.4", "zeromq").await;
+    records_dropped_from_a_full_spool_are_filled_in(&salt).await;
 }
 
 #[tokio::test]
@@ -33,7 +37,7 @@ async fn salt_3006_over_tcp_is_served_through_each_fault() {
     go_through_each_check("3006.29", "tcp").await;
 }
 
-async fn go_through_each_check(version: &str, transport: &str) {
+async fn go_through_each_check(version: &str, transport: &str) -> Salt {
     let salt = Salt::start(json!({
         "version": version,
         "transport": transport,
@@ -56,8 +60,10 @@ async fn go_through_each_check(version: &str, transport: &str) {
     values_that_json_lacks_take_their_documented_form(&admin).await;
     a_trimmed_return_is_completed_from_the_job_cache(&gateway, &admin).await;
     an_event_reaches_the_masters_bus(&admin).await;
+    a_cancel_says_which_minion_did_not_hear_it(&salt, &gateway, &admin).await;
     a_silent_minion_is_given_up_on_and_a_working_one_is_not(&salt, &admin).await;
     a_restarted_master_is_found_again(&salt, &gateway, &admin).await;
+    salt
 }
 
 async fn every_target_type_reaches_its_minions(gateway: &Gateway, admin: &Client) {
@@ -128,6 +134,48 @@ async fn an_event_reaches_the_masters_bus(admin: &Client) {
     assert_eq!((event.tag(), &event.data()["build"]), ("deploy/done", &json!(7)));
 }
 
+async fn a_cancel_says_which_minion_did_not_hear_it(salt: &Salt, gateway: &Gateway, admin: &Client) {
+    let (begun, go) = (gateway.scratch().join("begun"), gateway.scratch().join("go"));
+    let wait =
+        format!("echo >> {}; timeout 120 sh -c 'until [ -e {} ]; do sleep 0.1; done'", begun.display(), go.display());
+    let job = start(admin, "local", local("web*", "cmd.shell", json!([wait]))).await;
+    eventually("both to begin", || async { std::fs::read(&begun).is_ok_and(|lines| lines.len() == 2) }).await;
+    salt.freeze("web2");
+    let cancelled = admin.post(&format!("/v1/jobs/{}/cancel", jid(&job)), json!({})).await.expect(200);
+    assert_reason(&cancelled["results"]["web2"], "did not answer the cancel");
+    assert_reason(&cancelled, "may still run");
+    salt.thaw("web2");
+    std::fs::write(go, "").unwrap();
+}
+
+async fn records_dropped_from_a_full_spool_are_filled_in(salt: &Salt) {
+    let postgres = Postgres::start();
+    let builder = Gateway::builder().salt(salt).database(postgres.fresh_database());
+    let mut gateway = builder.flag("--spool-size", "64KiB").start().await;
+    let (admin, dropped) = (gateway.admin().await, marker());
+    let mut events = admin.events("/v1/events?tag=saltgate/job/*/end&tag=heard").await;
+    postgres.stop("");
+    let (filler, mut mebibytes) = (json!({"filler": "x".repeat(1 << 20)}), 0..100);
+    while !gateway.logs().contains("dropping job records") {
+        mebibytes.next().expect("records to be dropped once memory is full too");
+        salt.fire("filler", filler.clone());
+        salt.fire("heard", json!({}));
+        events.next_tagged("heard").await;
+    }
+    salt.salt(&["web1", "test.echo", &dropped]);
+    events.next().await.unwrap();
+
+    postgres.start_again("");
+    eventually("the job to be stored", || async {
+        admin.get("/v1/jobs?status=succeeded&fun=test.echo").await.text.contains(&dropped)
+    })
+    .await;
+    gateway.kill().await;
+    std::fs::remove_dir_all(salt.root().join("master/var/cache/salt/master/jobs")).unwrap();
+    gateway.restart().await;
+    assert_eq!(marked(&admin, "test.echo", &dropped).await["results"]["web1"]["return"], dropped);
+}
+
 async fn a_silent_minion_is_given_up_on_and_a_working_one_is_not(salt: &Salt, admin: &Client) {
     salt.kill("db1");
     salt.freeze("web2");
@@ -136,6 +184,7 @@ async fn a_silent_minion_is_given_up_on_and_a_working_one_is_not(salt: &Salt, ad
         tokio::join!(impatient("web1", "test.sleep", json!([9])), impatient("web2", "test.ping", json!([])));
     assert_eq!(minions(&slow, "succeeded"), ["web1"]);
     assert_eq!((&silent["status"], minions(&silent, "no_response")), (&json!("failed"), vec!["web2"]));
+    assert_reason(&silent["results"]["web2"], "may or may not have run");
 
     salt.thaw("web2");
     let corrected = job_when(admin, jid(&silent), |job| job["status"] == "succeeded").await;

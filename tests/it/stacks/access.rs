@@ -5,9 +5,9 @@ use super::*;
 #[tokio::test]
 async fn a_stack_is_its_owners_and_seeing_it_is_not_enough_to_change_it() {
     let (gateway, admin) = embedded().await;
-    let owner = key(&gateway, "owner", &["test.*"]).await;
-    let other = key(&gateway, "other", &["test.*"]).await;
-    let auditor = key(&gateway, "auditor", &["@jobs"]).await;
+    let owner = add_key(&gateway, "owner", "test.*");
+    let other = add_key(&gateway, "other", "test.*");
+    let auditor = add_key(&gateway, "auditor", "@jobs");
     let resources =
         json!({"ping": {"create": {"tgt": "*", "fun": "test.ping"}}, "gate": {"create": {"wait_for": "open"}}});
     create(&owner, "mine", json!({"resources": resources, "outputs": {"heard": {"get_attr": ["gate"]}}})).await;
@@ -36,7 +36,7 @@ async fn a_stack_is_its_owners_and_seeing_it_is_not_enough_to_change_it() {
 #[tokio::test]
 async fn each_call_is_checked_again_with_its_values_and_with_the_owners_rights_of_that_moment() {
     let (gateway, admin) = embedded().await;
-    let owner = key(&gateway, "owner", &["{minion1: [test.echo, {cmd.run: {args: ['echo fine']}}]}"]).await;
+    let owner = add_key(&gateway, "owner", "{minion1: [test.echo, {cmd.run: {args: ['echo fine']}}]}");
     let said = json!({"get_attr": ["said", "minion1"]});
     let run = json!({"tgt": "minion1", "fun": "cmd.run", "arg": [said]});
     let cases = [

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use rustix::process::Signal;
-
 use super::*;
 use crate::harness::Postgres;
 
@@ -141,10 +139,10 @@ async fn another_replica_takes_over_from_a_frozen_one_which_then_starts_nothing(
     deletes_as(&elsewhere, "waits", "DELETE_COMPLETE").await;
 
     let (trace, gate) = create_held(&first, &admin, "frozen", "web1").await;
-    first.signal(Signal::STOP);
+    first.freeze().await;
     gate.touch();
     let stack = ends_as(&elsewhere, "frozen", "CREATE_COMPLETE").await;
-    first.signal(Signal::CONT);
+    first.thaw();
 
     // By the time that this runs, the thawed driver has heard of its own job's end.
     let (second_trace, gate) = create_held(&first, &admin, "killed", "web1").await;

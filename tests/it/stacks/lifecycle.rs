@@ -26,8 +26,7 @@ async fn a_failure_lets_running_resources_finish_starts_no_other_and_a_retry_goe
     let resources = &stack["resources"];
     assert_eq!(stack["reason"], "resource bad failed: minion1: retcode 1: no such disk");
     assert!(resources["bad"]["jid"].is_string() && resources["slow"]["status"] == "CREATE_COMPLETE");
-    let never_ran =
-        json!({"status": "CREATE_FAILED", "reason": "not begun, because resource bad failed", "depends_on": ["slow"]});
+    let never_ran = json!({"status": "CREATE_FAILED", "reason": "not begun, because resource bad failed", "depends_on": ["slow"], "begun": false});
     assert_eq!(resources["last"], never_ran);
 
     mended.touch();
@@ -52,7 +51,10 @@ async fn a_rollback_deletes_what_began_in_reverse() {
         .expect(202);
     let stack = ends_as(&admin, "app", "CREATE_FAILED").await;
     assert_has(&stack["reason"], "rolled back: resource c failed");
-    assert_has(&stack["resources"]["c"]["reason"], "its delete was not run");
+    let failed = &stack["resources"]["c"];
+    assert_has(&failed["reason"], "retcode 1: /not/a/path; its delete was not run");
+    assert!(failed["status"] == "CREATE_FAILED" && failed["jid"].is_string(), "{failed}");
+    assert_eq!(stack["resources"]["d"]["begun"], false);
     assert_eq!(trace.words(), ["+a", "+b", "+c", "/b", "/a"]);
     deletes_as(&admin, "app", "DELETE_COMPLETE").await;
     assert_eq!(trace.words().len(), 5);
@@ -155,4 +157,33 @@ async fn pages_streams_and_the_bus_give_the_same_events() {
     let page = admin.get("/v1/stacks?limit=1").await.expect(200);
     let next = admin.get(&format!("/v1/stacks?cursor={}", page["next"].as_str().unwrap())).await.expect(200);
     assert_eq!((&page["items"][0]["name"], &next["items"][0]["name"]), (&json!("newer"), &json!("wide")));
+}
+
+#[tokio::test]
+async fn a_retry_or_delete_with_an_id_leaves_a_newer_stack_of_that_name_alone() {
+    let (gateway, admin) = embedded().await;
+    let template = json!({"resources": {"one": {"create": shell("minion1", "false")}}});
+    let old = create(&admin, "shop", template.clone()).await["id"].as_str().unwrap().to_owned();
+    at_rest(&admin, "shop").await;
+    assert_eq!(deletes_as(&admin, "shop", "DELETE_COMPLETE").await["id"], old);
+    create(&admin, "shop", template).await;
+    let stack = ends_as(&admin, "shop", "CREATE_FAILED").await;
+    let new = stack["id"].as_str().unwrap();
+    assert_eq!(admin.get("/v1/stacks").await.expect(200)["items"][0]["id"], new);
+
+    for (method, route) in [("GET", ""), ("DELETE", ""), ("POST", "/retry")] {
+        let reply = Reply::to(admin.request(method, &format!("/v1/stacks/shop{route}?id={old}"))).await;
+        assert_has(&reply.expect(409)["detail"], new);
+    }
+    let command = |action: &str, id: &str| {
+        let mut command = gateway.command(&["stack", action, "shop", "--id", id, "--wait", "--url", gateway.url()]);
+        command.env("SALTGATE_TOKEN", admin.token()).output().unwrap()
+    };
+    assert_eq!(["retry", "delete"].map(|action| command(action, &old).status.code()), [Some(2); 2]);
+    assert_eq!(at_rest(&admin, "shop").await, stack);
+
+    Reply::to(admin.request("POST", &format!("/v1/stacks/shop/retry?id={new}"))).await.expect(202);
+    at_rest(&admin, "shop").await;
+    let printed = String::from_utf8(command("delete", new).stdout).unwrap();
+    assert!(printed.starts_with(&format!("shop: DELETE_COMPLETE\nid: {new}\n")), "{printed}");
 }

@@ -30,7 +30,7 @@ template:
 #[tokio::test]
 async fn every_problem_is_listed_with_its_path_and_nothing_runs() {
     let (gateway, admin) = embedded().await;
-    let tester = key(&gateway, "tester", &["test.*"]).await;
+    let tester = add_key(&gateway, "tester", "test.*");
     let expected = [
         ("name", "1 to 128"),
         ("parameters.count", "must be a number"),

@@ -1,0 +1,234 @@
+//! The two promises: what a release stored still opens, and what it served is still served.
+//!
+//! `tests/release/make.py` had the release write the archives that these tests read.
+
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use regex::Regex;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{
+    calls::jid,
+    harness::{
+        Client, Etcd, Events, Gateway, Postgres, Reply, eventually,
+        gateway::{Builder, saltgate},
+        services::{program, stdout_of},
+    },
+    packaging::captures,
+};
+
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn unpack(name: &str) -> TempDir {
+    let (folder, archive) = (TempDir::new().unwrap(), format!("{PROJECT}/tests/release/64acf0d/{name}.tar.gz"));
+    stdout_of(Command::new("tar").args(["--no-same-owner", "-xzf", &archive, "-C"]).arg(folder.path()));
+    folder
+}
+
+fn read_json(folder: &TempDir, name: &str) -> Value {
+    serde_json::from_slice(&fs::read(folder.path().join(name)).unwrap()).unwrap()
+}
+
+/// Sets the gateway's clock to ten minutes after the data was written, so that nothing in it ever expires.
+fn soon_after(made_at: i64, folder: &Path, builder: Builder) -> Builder {
+    let (library, offset) = (folder.join("clock_ahead.so"), folder.join("offset"));
+    let source = format!("{PROJECT}/tests/it/tokens/clock_ahead.c");
+    stdout_of(Command::new("cc").args(["-shared", "-fPIC", &source, "-o"]).arg(&library));
+    fs::write(&offset, (made_at + 600 - chrono::Utc::now().timestamp()).to_string()).unwrap();
+    builder.env("LD_PRELOAD", library).env("CLOCK_AHEAD", offset)
+}
+
+/// A map may have gained fields. All else must be the same.
+#[track_caller]
+fn assert_still(now: &Value, then: &Value, place: &str) {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => then.iter().for_each(|(name, then)| {
+            let now = now.get(name).unwrap_or_else(|| panic!("{place}.{name} is gone"));
+            assert_still(now, then, &format!("{place}.{name}"));
+        }),
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            now.iter().zip(then).for_each(|(now, then)| assert_still(now, then, &format!("{place}[]")));
+        }
+        _ => assert_eq!(now, then, "{place}"),
+    }
+}
+
+async fn opens_whole(folder: TempDir, builder: Builder) {
+    let facts = read_json(&folder, "facts.json");
+    let builder = builder.embedded(3).flag("--data-dir", folder.path().join("data"));
+    let gateway = soon_after(facts["made_at"].as_i64().unwrap(), folder.path(), builder).start().await;
+    let admin = accounts_work(&gateway.client(), &facts).await;
+    history_reads_the_same(&admin, &facts).await;
+    unfinished_work_is_taken_up(&admin, &facts).await;
+}
+
+/// Gives a client with the session that `admin` had.
+async fn accounts_work(stranger: &Client, facts: &Value) -> Client {
+    let holder_of = |token: &Value| stranger.with_token(token.as_str().unwrap());
+    for name in ["admin", "ann", "ci", "dated"] {
+        let me = holder_of(&facts["tokens"][name]).get("/v1/me").await.expect(200);
+        assert_eq!(json!([me["user"], me["is_admin"]]), json!([name, name == "admin"]));
+    }
+    for token in facts["refused_tokens"].as_array().unwrap() {
+        holder_of(token).get("/v1/me").await.expect(401);
+    }
+    let ann = stranger.login("ann", facts["password"].as_str().unwrap(), "local").await;
+    assert_eq!(ann.get("/v1/me").await.expect(200)["perms"], json!([{"minion1": ["test.*"]}]));
+    holder_of(&facts["tokens"]["admin"])
+}
+
+async fn history_reads_the_same(admin: &Client, facts: &Value) {
+    eventually("the spool to be replayed", || async { admin.get("/v1/jobs").await.status == 200 }).await;
+    let (replies, spooled) = (facts["replies"].as_object().unwrap(), &facts["spooled"]);
+    assert!(replies.len() > 30);
+    for (path, then) in replies {
+        let mut now = admin.get(path).await.expect(200);
+        if path.starts_with("/v1/jobs?") {
+            now["items"].as_array_mut().unwrap().retain(|job| job["jid"] != spooled["jid"]);
+        }
+        assert_still(&now, then, path);
+    }
+    if !spooled.is_null() {
+        assert_still(&admin.get(&format!("/v1/jobs/{}", jid(spooled))).await.expect(200), spooled, "the spooled job");
+    }
+
+    let from_the_start = admin.request("GET", "/v1/events?tag=deploy/*&tag=long/*");
+    let first_event = &replies[&format!("/v1/jobs/{}/events", jid(&replies["/v1/jobs?client=wheel"]["items"][0]))];
+    let from_the_start = from_the_start.header("last-event-id", first_event["items"][0]["id"].as_str().unwrap());
+    let mut events = Events::open(from_the_start).await;
+    assert_eq!(events.next_tagged("deploy/done").await.data()["nul"], "a\0b");
+    events.next_tagged(&format!("long/{}", "n".repeat(600))).await;
+
+    let again =
+        admin.request("POST", "/v1/local").header("idempotency-key", "once").header("content-type", "application/json");
+    let again = Reply::to(again.body(r#"{"tgt": "*", "fun": "test.ping", "arg": []}"#)).await;
+    assert_eq!(again.expect(200)["jid"], facts["idempotent"]["jid"]);
+    let keys = admin.post("/v1/wheel", json!({"fun": "key.list_all"})).await.expect(200);
+    assert_eq!(keys["results"]["master"]["return"]["minions_rejected"], json!(["minion3"]));
+}
+
+async fn unfinished_work_is_taken_up(admin: &Client, facts: &Value) {
+    // Embedded minions died with the release, so their jobs can only end unanswered.
+    let orphan = admin.get(&format!("/v1/jobs/{}?wait=100", facts["running"].as_str().unwrap())).await.expect(200);
+    assert_eq!((&orphan["status"], &orphan["counts"]["no_response"]), (&json!("failed"), &json!(2)), "{orphan}");
+    let ends_as = async |name: &str, status: &str| {
+        let stack = admin.get(&format!("/v1/stacks/{name}?wait=100")).await.expect(200);
+        assert_eq!(stack["status"], status, "{stack}");
+    };
+    ends_as("working", "CREATE_FAILED").await;
+
+    assert_eq!(admin.get("/v1/stacks/waiting").await.expect(200)["status"], "CREATE_IN_PROGRESS");
+    admin.post("/v1/events", json!({"tag": "go/on"})).await.expect(202);
+    ends_as("waiting", "CREATE_COMPLETE").await;
+    admin.delete("/v1/stacks/complete").await.expect(202);
+    ends_as("complete", "DELETE_COMPLETE").await;
+}
+
+#[tokio::test]
+async fn its_sqlite_folder_opens_whole() {
+    opens_whole(unpack("sqlite"), Gateway::builder()).await;
+}
+
+#[tokio::test]
+async fn its_postgres_dump_and_spool_open_whole() {
+    let (folder, url) = (unpack("postgres"), Postgres::shared().fresh_database());
+    stdout_of(
+        Command::new(program("psql"))
+            .args(["-Xq", "-vON_ERROR_STOP=1", &url, "-f"])
+            .arg(folder.path().join("dump.sql")),
+    );
+    opens_whole(folder, Gateway::builder().database(url)).await;
+}
+
+#[tokio::test]
+async fn its_etcd_keys_and_spool_open_whole() {
+    let (folder, etcd) = (unpack("etcd"), Etcd::shared());
+    let api = Client::new(&etcd.endpoints()[0]);
+    for entry in read_json(&folder, "keys.json").as_array().unwrap() {
+        // Under a prefix of their own, since other tests use this etcd too.
+        let key = [b"/release", &BASE64_STANDARD.decode(entry["key"].as_str().unwrap()).unwrap()[..]].concat();
+        api.post("/v3/kv/put", json!({"key": BASE64_STANDARD.encode(key), "value": entry["value"]})).await.expect(200);
+    }
+    opens_whole(folder, Gateway::builder().flag("--returner", format!("{}/release/saltgate", etcd.url()))).await;
+}
+
+/// What an OpenAPI document promises, as lines such as `/v1/jobs get responses 200 … status enum "running"`.
+/// References are followed, so a schema may be renamed or split.
+fn promises(document: &str) -> BTreeSet<String> {
+    fn walk(node: &Value, place: &str, root: &Value, found: &mut BTreeSet<String>) {
+        found.insert(place.to_owned());
+        let Value::Object(fields) = node else {
+            let values = node.as_array().map_or(std::slice::from_ref(node), Vec::as_slice);
+            return found.extend(values.iter().map(|value| format!("{place} {value}")));
+        };
+        let are_names = place.ends_with(" properties");
+        for (key, value) in fields {
+            let each = value.as_array().into_iter().flatten();
+            match key.as_str() {
+                _ if are_names => walk(value, &format!("{place} {key}"), root, found),
+                "description" | "summary" | "example" | "examples" | "tags" | "security" => {}
+                "$ref" => walk(root.pointer(&value.as_str().unwrap()[1..]).unwrap(), place, root, found),
+                "allOf" | "oneOf" | "anyOf" => each.for_each(|part| walk(part, place, root, found)),
+                "parameters" => each.for_each(|one| walk(one, &format!("{place} {}", one["name"]), root, found)),
+                _ => walk(value, &format!("{place} {key}"), root, found),
+            }
+        }
+    }
+    let (root, mut found) = (serde_saphyr::from_str::<Value>(document).unwrap(), BTreeSet::new());
+    walk(&root["paths"], "", &root, &mut found);
+    found
+}
+
+#[test]
+fn its_routes_parameters_fields_and_values_are_still_served() {
+    let then = promises(&fs::read_to_string(unpack("interface").path().join("openapi.yaml")).unwrap());
+    let now = promises(&stdout_of(saltgate().arg("openapi")));
+    assert!(then.contains(r#" /v1/jobs get "status" schema enum "cancelled""#));
+
+    // A request may need less than it did, and never more.
+    let is_demand =
+        |line: &str| !line.contains(" responses ") && line.contains(" required") && !line.ends_with(" false");
+    let gone = then.difference(&now).filter(|line| !is_demand(line));
+    let demanded =
+        now.difference(&then).filter(|line| is_demand(line) && then.contains(line.split(" required").next().unwrap()));
+    let broken = Vec::from_iter(gone.chain(demanded));
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+/// The subcommands, flags, variables, defaults and possible values that a command's help names.
+fn options(help: &str) -> BTreeSet<String> {
+    let patterns = [
+        r"(?m)^  ([a-z][a-z_-]*)  ",
+        r"(?m)^ {2,6}((?:-\w, )?--[a-z-]+)",
+        r"\[env:\s+([A-Z_]+)",
+        r"(?m)^ +(\[default: \S+\])$",
+        r"(?m)^ +- ([a-z_]+)",
+    ];
+    let each = |pattern| captures(pattern, help);
+    let listed = each(r"\[(?:possible\s+values|alias|aliases):([^\]]*)\]").join(",");
+    patterns.into_iter().flat_map(each).chain(listed.split(',').map(|value| value.trim().to_owned())).collect()
+}
+
+#[test]
+fn its_commands_flags_and_settings_are_still_taken() {
+    let folder = unpack("interface");
+    let commands = read_json(&folder, "help.json");
+    assert!(
+        options(commands["serve"].as_str().unwrap())
+            .is_superset(&["--listen", "SALTGATE_IPC", "[default: 30d]"].map(String::from).into())
+    );
+    for (command, then) in commands.as_object().unwrap() {
+        let now = options(&stdout_of(saltgate().args(command.split_whitespace()).arg("--help").env("COLUMNS", "1000")));
+        let gone = Vec::from_iter(
+            options(then.as_str().unwrap()).into_iter().filter(|option| !option.is_empty() && !now.contains(option)),
+        );
+        assert!(gone.is_empty(), "`saltgate {command}` has lost {gone:?}");
+    }
+
+    let config = folder.path().join("saltgate.toml");
+    let example = fs::read_to_string(&config).unwrap();
+    fs::write(&config, Regex::new(r"(?m)^#([a-z])").unwrap().replace_all(&example, "$1").as_bytes()).unwrap();
+    stdout_of(saltgate().arg("openapi").env("SALTGATE_CONFIG", config));
+}
