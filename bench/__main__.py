@@ -9,7 +9,22 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from bench import calls, fleet, history, logins, returner, stacks, streams, table
+from bench import (
+    calls,
+    fleet,
+    history,
+    inventory,
+    large_job,
+    logins,
+    masters,
+    returner,
+    rollouts,
+    routine,
+    rules,
+    stacks,
+    streams,
+    table,
+)
 from bench.rig import Rig
 from bench.table import Row
 from lab.host import program, run
@@ -22,9 +37,12 @@ BENCHMARKS: list[Callable[[Rig], Iterator[Row]]] = [
     calls.ping,
     calls.submit,
     calls.lookup,
+    masters.masters,
     calls.job_reads,
     calls.memory,
     logins.wrong_passwords,
+    rules.rules,
+    rollouts.waves,
     stacks.stack_chain,
     streams.fan_out,
     streams.open_streams,
@@ -33,9 +51,15 @@ BENCHMARKS: list[Callable[[Rig], Iterator[Row]]] = [
     stacks.large_stack,
     fleet.fleet,
     fleet.embedded_fleet,
+    rollouts.large_rollout,
     calls.embedded_calls,
+    inventory.preview,
+    inventory.inventory,
+    routine.schedules,
+    routine.webhooks,
     returner.returner,
     history.job_pages,
+    large_job.large_job,
 ]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
 

@@ -78,6 +78,11 @@ class Bare:
         check(data["return"] is True, data)
         return jid
 
+    def ping_all(self, minions: int) -> None:
+        returns = f"salt/job/{self.submit('*', 'test.ping')}/ret/"
+        for _ in range(minions):
+            self.next_event(lambda tag: tag.startswith(returns))
+
     def runner(self, fun: str, *arg: object) -> Any:
         reply = self._request(cmd="runner", fun=fun, token=self._token, kwarg={"arg": arg, "kwarg": {}})
         return self.next_event(f"{reply['tag']}/ret".__eq__)[1]["return"]

@@ -39,7 +39,7 @@ def _run(gateway: Gateway, minions: int, answer: Callable[[], float | None]) -> 
 
 
 @contextlib.contextmanager
-def _accepted_keys(rig: Rig, names: list[str]) -> Iterator[None]:
+def accepted_keys(rig: Rig, names: list[str]) -> Iterator[None]:
     """Minions that the master expects, though none of them runs."""
     accepted = rig.salt.root / "master/etc/salt/pki/master/minions"
     key = next(accepted.iterdir()).read_text()
@@ -65,7 +65,7 @@ def _on_the_masters_bus(rig: Rig, minions: int) -> Run:
             bare.next_event(f"salt/job/{jid}/ret/{names[-1]}".__eq__)
             return time.time()
 
-    with _accepted_keys(rig, names), rig.gateway(on_salt=True) as gateway, rig.bare() as bare:
+    with accepted_keys(rig, names), rig.gateway(on_salt=True) as gateway, rig.bare() as bare:
         return _run(gateway, minions, answer)
 
 

@@ -3,7 +3,7 @@
 import json
 import socket
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.api import SALT_LOGIN, Api
@@ -29,19 +29,17 @@ class Gateway(Service):
     database: str
     salt: Salt | None
     minions: int
+    flags: list[str] = field(default_factory=list)
 
     def prepare(self) -> None:
         self.api = Api(free_port())
         self._bus: socket.socket | None = None
         flags = [f"--listen={LOOPBACK}:{self.api.port}", f"--data-dir={self.root}/data"]
-        engine = (
-            f"--salt-config={self.salt.config_dir}" if self.salt else f"--embedded-minions={self.minions}"
-        )
         self.part = self.parts["saltgate"] = Part(
-            [self.binary, "serve", *flags, f"--database={self.database}", engine],
+            [self.binary, "serve", *flags, f"--database={self.database}", self.engine_flag(), *self.flags],
             self.root / "saltgate.log",
-            self._is_ready,
-            env={} if self.salt else {"SALTGATE_ADMIN_PASSWORD": LOCAL_LOGIN["password"]},
+            self.is_ready,
+            env={"SALTGATE_ADMIN_PASSWORD": LOCAL_LOGIN["password"]},
         )
 
     def first_start(self) -> None:
@@ -51,7 +49,10 @@ class Gateway(Service):
     def describe(self) -> dict[str, object]:
         return {"url": self.api.url}
 
-    def _is_ready(self, _: Part) -> bool:
+    def engine_flag(self) -> str:
+        return f"--salt-config={self.salt.config_dir}" if self.salt else f"--embedded-minions={self.minions}"
+
+    def is_ready(self, _: Part) -> bool:
         try:
             self.api.another().get("/readyz")
         except (OSError, WrongAnswerError):

@@ -20,6 +20,7 @@ import salt.loader
 import salt.returners.pgjsonb
 
 from bench.gateway import lines
+from bench.generated import highstate
 from bench.measure import check, timed
 from bench.rig import Rig
 from bench.table import Row, number, times
@@ -33,21 +34,6 @@ TABLES = ("jobs", "returns", "events")
 Event = tuple[str, dict[str, Any]]
 
 
-def _highstate(minion: str) -> dict[str, object]:
-    return {
-        f"file_|-config{n}_|-/etc/app/{n}.conf_|-managed": {
-            "name": f"/etc/app/{n}.conf",
-            "result": True,
-            "comment": f"File /etc/app/{n}.conf on {minion} is in the correct state",
-            "changes": {},
-            "duration": 1.25 + n,
-            "__run_num__": n,
-            "__sls__": "app",
-        }
-        for n in range(5)
-    }
-
-
 def _events(returns: int) -> Iterator[Event]:
     """Jobs on 100 of 1,000 minions; every other one a ping, and a run of five states."""
     first = datetime.now(UTC) - timedelta(hours=1)
@@ -57,7 +43,11 @@ def _events(returns: int) -> Iterator[Event]:
         load = {"jid": jid, "fun": "state.apply" if job % 2 else "test.ping", "user": "root"}
         yield f"salt/job/{jid}/new", {**load, "arg": [], "tgt": "node*", "minions": minions}
         for minion in minions:
-            outcome = {"return": _highstate(minion) if job % 2 else True, "retcode": 0, "success": True}
+            outcome = {
+                "return": highstate(minion, 5, set()) if job % 2 else True,
+                "retcode": 0,
+                "success": True,
+            }
             yield f"salt/job/{jid}/ret/{minion}", {**load, "id": minion, "fun_args": [], **outcome}
 
 
