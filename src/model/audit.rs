@@ -23,6 +23,13 @@ pub struct AuditRecord {
 }
 
 impl AuditRecord {
+    /// The `what` of a record that only adds to the minions of its job's call. It is searched, and never listed.
+    pub const MORE_MINIONS: &str = "more minions";
+
+    pub fn more_minions(jid: &Jid, minions: Vec<String>) -> Self {
+        Self { jid: Some(jid.clone()), minions, ..Self::new(Self::MORE_MINIONS, None, None) }
+    }
+
     pub fn new(what: &str, user: Option<User>, from: Option<IpAddr>) -> Self {
         let id = EventId { time: Timestamp::now(), digest: fastrand::u64(..) };
         Self {

@@ -117,6 +117,7 @@ impl Trail {
         let tests = [
             (" AND id < ", before.map(|id| id.to_string())),
             (" AND id >= ", filter.since.map(|time| EventId::before(time).to_string())),
+            (" AND what <> ", Some(AuditRecord::MORE_MINIONS.to_owned())),
             (" AND what = ", filter.what.as_deref().map(column)),
             (" AND jid = ", filter.jid.as_ref().map(Jid::to_string)),
         ];
@@ -139,11 +140,9 @@ impl Trail {
                     select.push(")");
                 }
                 if let Some(minion) = &filter.minion {
-                    select
-                        .push(" AND minions IN (SELECT digest FROM audit_minions WHERE ")
-                        .push(position)
-                        .push("(names, ");
-                    select.push_bind(format!("\n{}\n", json!(minion))).push(") > 0)");
+                    select.push(" AND what = 'call' AND EXISTS (SELECT 1 FROM audit AS of_job WHERE of_job.jid = audit.jid");
+                    select.push(" AND of_job.minions IN (SELECT digest FROM audit_minions WHERE ").push(position).push("(names, ");
+                    select.push_bind(format!("\n{}\n", json!(minion))).push(") > 0))");
                 }
                 select.push(" ORDER BY id DESC LIMIT ").push_bind(limit as i64);
                 select.build_query_scalar().persistent(false).fetch_all(pool).await

@@ -54,9 +54,7 @@ pub async fn open(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submis
         tracker.apply(&live, Input::Refused { why: error.to_string(), at: tracker.replica().clock().now() });
         return Err(error.into());
     }
-    let surveyed = surveys.early.iter().flat_map(|(_, survey)| survey).filter(|survey| !survey.is_all);
-    let surveyed = surveyed.flat_map(|survey| survey.keys.keys().cloned());
-    super::record_call(tracker, &live, call, surveyed.collect());
+    super::record_call(tracker, &live, call);
 
     let options = &call.call().options;
     let timeouts = call.parts().iter().map(|(master, _)| tracker.masters.capabilities(master).timeout);

@@ -88,9 +88,9 @@ fn insert(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission) ->
     (live, supervisor)
 }
 
-/// Whoever waits for the job to be stored then waits for its audit record too.
-fn record_call(tracker: &Tracker, live: &LiveJob, call: &Authorized, minions: Vec<String>) {
-    let record = audit::call(call, &live.load(), minions);
+/// Whoever waits for the job to be stored then waits for its audit record too. Its minions follow as they are found.
+fn record_call(tracker: &Tracker, live: &LiveJob, call: &Authorized) {
+    let record = audit::call(call, &live.load(), Vec::new());
     audit::log_call(&record);
     let mut entry = live.lock();
     entry.ticket = tracker.journal.recorder.push([Record::Audit(record.into())]);
@@ -102,7 +102,7 @@ fn timeout_of(tracker: &Tracker, call: &Authorized) -> std::time::Duration {
 
 fn hold(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission, Pinged { up, others }: Pinged) -> Opened {
     let (live, supervisor) = insert(tracker, call, submission);
-    record_call(tracker, &live, call, up.iter().chain(&others.minions).chain(&others.unanswered).cloned().collect());
+    record_call(tracker, &live, call);
     let unsent = up.iter().map(|name| (name.clone(), Some(Reason::NotStarted)));
     tracker.apply(&live, Input::Held);
     tracker.apply(&live, Input::Found(unsent.chain(missed(others)).collect()));
@@ -195,7 +195,7 @@ async fn on_master(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submi
     let started =
         tracker::start(tracker, &call.master(), Load { orchestration, ..load }, &sent, call.credential()).await;
     let (live, supervisor) = started.map_err(|error| refused(call, error))?;
-    record_call(tracker, &live, call, Vec::new());
+    record_call(tracker, &live, call);
     Ok(Opened { live, supervisor, unanswered: None, up: None })
 }
 

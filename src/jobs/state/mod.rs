@@ -155,6 +155,8 @@ pub struct Effects {
     pub end: Vec<Record>,
     /// Start to fetch [`JobState::trimmed`] returns, until there are none.
     pub fetch: bool,
+    /// Results that the job did not have before, for the audit trail. A follower leaves them to the job's driver.
+    pub new_results: Vec<String>,
 }
 
 pub struct JobState {
@@ -176,6 +178,8 @@ pub struct JobState {
     reason: Option<String>,
     /// For the rollout that drives the job, while there is one.
     news: Option<Vec<News>>,
+    /// Gathered for [`Effects::new_results`] during one input.
+    new_results: Vec<String>,
 }
 
 impl JobState {
@@ -193,6 +197,7 @@ impl JobState {
             reasons,
             reason: None,
             news: None,
+            new_results: Vec::new(),
         }
     }
 
@@ -270,6 +275,8 @@ impl JobState {
             Input::Followed(timing) => self.drive(timing, now),
             Input::TakenOver { timing, survived, lost_returns } if self.role == Role::Follower => {
                 self.announced = true;
+                // Some may have come since the driver was lost.
+                self.new_results = self.job.results().into_iter().map(|(name, _)| name.to_owned()).collect();
                 if self.news.is_none() {
                     effects.records = self.abandon_pending_parts();
                 }
@@ -304,6 +311,7 @@ impl JobState {
         if let Some(end) = end.or_else(|| self.natural_end()).filter(|_| !self.has_ended()) {
             effects.end = self.end(end);
         }
+        effects.new_results = std::mem::take(&mut self.new_results);
         effects
     }
 
@@ -377,7 +385,14 @@ impl JobState {
 
     /// Tells whether the record was news.
     fn absorb(&mut self, record: &Record) -> bool {
+        let names = match record {
+            _ if self.role == Role::Follower && !self.has_ended() => &[],
+            Record::Minions { minions, .. } => &minions[..],
+            Record::Return(answer) => std::slice::from_ref(&answer.minion),
+            _ => &[],
+        };
         let job = &mut self.job;
+        self.new_results.extend(names.iter().filter(|name| !job.knows(name)).cloned());
         match record {
             Record::Load(load) if load.authority > job.load.authority => Arc::make_mut(job).save_load(load.clone()),
             Record::Minions { minions, .. } if !minions.iter().all(|minion| job.knows(minion)) => {

@@ -66,13 +66,14 @@ struct Run {
     state: JobState,
     now: Instant,
     records: Vec<Record>,
-
+    new_results: BTreeSet<String>,
     ends: usize,
 }
 
 impl Run {
     fn new(role: Role) -> Self {
-        Self { state: JobState::new(job(), role), now: Instant::now(), records: Vec::new(), ends: 0 }
+        let (records, new_results) = Default::default();
+        Self { state: JobState::new(job(), role), now: Instant::now(), records, new_results, ends: 0 }
     }
 
     fn apply(&mut self, input: Input) {
@@ -82,6 +83,7 @@ impl Run {
         }
         let effects = self.state.apply(input, self.now);
         self.ends += usize::from(!effects.end.is_empty());
+        self.new_results.extend(effects.new_results);
         self.records.extend(effects.records.into_iter().chain(effects.end));
     }
 
@@ -115,6 +117,8 @@ impl Run {
         let mut replayed = JobState::new(Job::new(self.state.job.load.clone()), Role::Follower);
         self.records.iter().for_each(|record| _ = replayed.apply(Input::Relayed(record.clone()), self.now));
         assert_eq!(replayed.job, self.state.job, "the records do not add up to the job");
+        let results = self.state.job.results().into_iter().map(|(name, _)| name.to_owned());
+        assert_eq!(self.new_results, results.collect(), "the audit trail would miss a minion");
         let all_succeeded =
             MINIONS.iter().all(|id| replayed.job.returns().get(*id).is_some_and(|answer| answer.success));
         assert!(all_succeeded || replayed.job.summary().status() != JobStatus::Succeeded);

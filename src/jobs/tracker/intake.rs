@@ -148,7 +148,7 @@ impl Tracker {
             for jids in missing.chunks(1000) {
                 for found in self.journal.store.summaries(jids).await? {
                     if own.contains(&found.load.jid) || found.load.hidden.is_some() {
-                        held.extend(self.journal.job(&found.load.jid).await?.map(|job| self.follow(job)));
+                        held.extend(self.refresh(&found.load.jid).await?);
                     }
                 }
             }

@@ -139,8 +139,7 @@ impl Tracker {
                 self.sightings.note_return(entry.state.job(), answer);
             }
         }
-        if let Some(mut audit) = entry.audit.take_if(|_| entry.state.is_a_job()) {
-            audit.minions.extend(entry.state.job().results().into_iter().map(|(name, _)| name.to_owned()));
+        if let Some(audit) = entry.audit_of(&effects.new_results) {
             entry.ticket = self.journal.recorder.push([Record::Audit(audit.into())]);
         }
         for (records, relayed) in [(effects.records, relayed), (effects.end, true)] {

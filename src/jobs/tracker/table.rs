@@ -13,7 +13,7 @@ use crate::{
         state::{JobState, Role, records_of},
     },
     metrics::METRICS,
-    model::{AuditRecord, Jid, Job, Json, Load},
+    model::{AuditRecord, Authority, Client, Jid, Job, Json, Load},
 };
 
 /// How much memory the jobs that nothing holds on to may take.
@@ -45,6 +45,21 @@ pub struct Entry {
     /// About how many bytes the job takes.
     pub weight: usize,
     touched: Instant,
+}
+
+impl Entry {
+    /// What the audit trail gets now: the call once the engine has taken it, and then each minion that is named later.
+    pub(super) fn audit_of(&mut self, new_results: &[String]) -> Option<AuditRecord> {
+        let job = Some(self.state.job()).filter(|_| self.state.is_a_job())?;
+        let id_of = |name| job.place_of(name).map_or(name, |(_, id)| id).to_owned();
+        if let Some(mut call) = self.audit.take() {
+            call.minions.extend(job.results().into_iter().map(|(name, _)| id_of(name)));
+            return Some(*call);
+        }
+        let is_call = job.load.authority == Authority::Submitted && job.load.client == Client::Local && !job.load.posted;
+        (is_call && !new_results.is_empty())
+            .then(|| AuditRecord::more_minions(job.jid(), new_results.iter().map(|name| id_of(name)).collect()))
+    }
 }
 
 impl LiveJob {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{all_verdicts, assert_results, beside_salt, brisk, call, is_running, masters_up};
 use crate::{
+    administration::trail,
     calls::{all_jobs, jid},
     harness::{Client, Gateway, Postgres, Salt, eventually},
 };
@@ -53,6 +54,9 @@ async fn work_stays_with_its_master_and_a_shared_minion_gets_a_call_once() {
         assert_results(&job, "succeeded", all);
         assert_eq!(job["masters"], json!({"east": {"status": "accepted"}, "west": {"status": "accepted"}}));
         assert_eq!(fs::read_to_string(&log).unwrap(), "ran\n".repeat(3));
+        for minion in ["both", "web1"] {
+            assert_eq!(trail(&admin, &format!("jid={}&minion={minion}", jid(&job))).await.len(), 1, "{minion}");
+        }
     }
     let key = call(&admin, "/v1/wheel", json!({"master": "*", "fun": "key.gen"})).await;
     assert_results(&key, "succeeded", [("east", "succeeded"), ("west", "succeeded")]);

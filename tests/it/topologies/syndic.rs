@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::{all_verdicts, assert_results, beside_salt, brisk, call};
 use crate::{
-    calls::all_jobs,
+    administration::trail,
+    calls::{all_jobs, jid},
     harness::{Gateway, Salt, eventually},
     rules::{assert_denied, put_rules},
     verdicts::assert_reason,
@@ -36,6 +37,13 @@ async fn minions_below_a_syndic_count_on_every_route_and_a_syndic_that_is_down_f
     assert_results(&subset, "succeeded", [("web7", "succeeded")]);
     assert_eq!(lowstate.expect(200)["return"][0], json!({"node1": true, "node2": true}));
 
+    // The top master names none of the minions below, and the audit trail finds them all the same.
+    let auditor = gateway.admin().await;
+    for (minion, calls) in [("web7", 1), ("node2", 0)] {
+        assert_eq!(trail(&auditor, &format!("jid={}&minion={minion}", jid(&slow))).await.len(), calls, "{minion}");
+    }
+    assert_eq!(trail(&auditor, &format!("jid={}", jid(&slow))).await.len(), 1);
+
     let limited = |tgt: &'static str| webops.post("/v1/local", ping(tgt));
     let (own, named, other, wide) = tokio::join!(limited("web*"), limited("web7"), limited("node2"), limited("*[27]"));
     assert_results(&own.expect(200), "succeeded", [("web7", "succeeded")]);
@@ -51,7 +59,7 @@ async fn minions_below_a_syndic_count_on_every_route_and_a_syndic_that_is_down_f
     assert_eq!(all_jobs(&admin, "origin=minion").await, [] as [serde_json::Value; 0]);
 
     let rule = json!({"name": "no-web", "when": {"fun": "test.arg", "tgt": "web*"}, "then": "deny"});
-    put_rules(&gateway.admin().await, json!([rule])).await;
+    put_rules(&auditor, json!([rule])).await;
     let ruled = |tgt: &str| admin.post("/v1/local", json!({"tgt": tgt, "fun": "test.arg"}));
     let (denied, allowed) = tokio::join!(ruled("*"), ruled("node2"));
     // The syndic has a minion's key, and counts as one.
