@@ -25,6 +25,11 @@ impl Json {
         serde_json::from_str(&big_integers::quote(self.text(), Syntax::Json)).unwrap_or_default()
     }
 
+    /// For a value that becomes a `Json` again, which then has each integer as it was.
+    pub fn parse_exactly(&self) -> Value {
+        serde_json::from_str(&big_integers::mark(self.text(), Syntax::Json)).unwrap_or_default()
+    }
+
     /// Checks that `text` is JSON, without building a tree.
     pub fn from_text(text: String) -> serde_json::Result<Self> {
         RawValue::from_string(text).map(|raw| Self(raw.into()))

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     arguments, python,
-    states::{self, Outcome},
+    states::{self, Outcome, State},
 };
 use crate::model::{Call, Functions};
 
@@ -36,6 +36,13 @@ pub fn read(answer: &Value) -> Option<Value> {
     }
     plan.sort_all_objects();
     Some(plan)
+}
+
+/// The same states as people read them, in the order in which they would run.
+pub fn shown(answer: &Value) -> Option<Vec<State>> {
+    let mut all = states::read(answer).or_else(|| (*answer == json!({})).then(Vec::new))?;
+    all.retain(|state| state.outcome != Outcome::Unchanged);
+    Some(all)
 }
 
 /// Equal for two plans that would do the same.

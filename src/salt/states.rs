@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
@@ -13,7 +13,7 @@ use crate::model::Functions;
 const SEPARATOR: &str = "_|-";
 
 /// The worst comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = StateOutcome)]
 pub enum Outcome {
@@ -37,12 +37,17 @@ impl Outcome {
     }
 }
 
+/// Rules most other returns out by their JSON text alone.
+pub fn may_be_in(text: &str) -> bool {
+    text.contains(SEPARATOR)
+}
+
 /// The id in a state's key. `None` for any other text.
 pub fn id_in(key: &str) -> Option<&str> {
     key.split(SEPARATOR).nth(1)
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct State {
     pub id: String,
     /// Such as `file.managed`.

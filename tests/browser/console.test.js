@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { writeFile } from "node:fs/promises";
+import { mkdir, writeFile } from "node:fs/promises";
 
 import {
   browserTest,
@@ -264,6 +264,23 @@ browserTest("a state run shows as states, failures first", async (page) => {
   await sees(page, "1 failed, 1 changed, 1 unchanged");
   assert.deepEqual(await page.locator(".state strong").allTextContents(), ["web", "conf", "nginx"]);
   for (const text of [MARKUP, "diff: New file", "1.5 s"]) await sees(page, text);
+});
+
+browserTest("a state run that returns while its job goes on is shown as states", async (page) => {
+  const states = { "file_|-conf_|-/etc/x_|-managed": { result: true, changes: { diff: "New file" } } };
+  const folder = `${scratch}/live-states`;
+  const until = (/** @type {string} */ file) => `until [ -e ${file} ]; do sleep 0.05; done`;
+  await mkdir(folder);
+  // The first minion to get there holds the job open.
+  const hold = `cd ${folder}; ${until("start")}; if mkdir held 2>/dev/null; then ${until("end")}; fi`;
+  const call = { tgt: "minion[12]", fun: ["cmd.run", "test.echo"], arg: [[hold], [states]] };
+  await open(page, `/ui/jobs/${(await post("/v1/local/async", call)).jid}`);
+  await sees(page, "0 of 2 returned");
+  await writeFile(`${folder}/start`, "");
+  for (const text of ["1 of 2 returned", "1 changed", "diff: New file"]) await sees(page, text);
+  await hasStatus(page, "Running");
+  await writeFile(`${folder}/end`, "");
+  await hasStatus(page, "Succeeded");
 });
 
 browserTest(

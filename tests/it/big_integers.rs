@@ -110,3 +110,14 @@ async fn a_stack_never_rounds_a_big_integer() {
     });
     assert_eq!(echoed.await, [json!(ABOVE), json!([BELOW])]);
 }
+
+#[tokio::test]
+async fn a_state_run_keeps_its_big_integers_when_it_is_read_as_states() {
+    let gateway = Gateway::builder().embedded(1).start().await;
+    let admin = gateway.admin().await;
+    let run = format!(r#"{{"a_|-b_|-c_|-d": {{"result": true, "changes": {{"n": {ABOVE}}}}}}}"#);
+    let load = format!(r#"{{"jid": "req", "id": "edge", "fun": "state.apply", "return": {run}}}"#);
+    let job = post_text(&admin, "/v1/returns", "json", load).await.expect(201);
+    let read = admin.get(&format!("/v1/jobs/{}/results?states=true", jid(&job))).await;
+    assert_contains(&read.text, &format!(r#""changes":{{"n":{ABOVE}}}"#));
+}

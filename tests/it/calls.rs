@@ -292,3 +292,34 @@ async fn an_embedded_job_that_died_with_the_process_ends_at_the_next_start() {
     let job = admin.get(&format!("/v1/jobs/{}?wait=100", jid(&job))).await.expect(200);
     assert_eq!((&job["status"], &job["results"]["minion1"]["status"]), (&json!("failed"), &json!("no_response")));
 }
+
+#[tokio::test]
+async fn results_give_state_runs_as_states_and_any_other_return_as_it_is() {
+    let gateway = Gateway::builder().embedded(2).start().await;
+    let admin = gateway.admin().await;
+    let read = async |fun: Value, arg: Value| {
+        let job = admin.post("/v1/local", json!({"tgt": "*", "fun": fun, "arg": arg})).await.expect(200);
+        let mut page = admin.get(&format!("/v1/jobs/{}/results?states=true", jid(&job))).await.expect(200);
+        assert_eq!(page["items"][1]["minion"], "minion2");
+        json!([page["items"][1].get("return").cloned(), page["items"][1]["parts"].take()])
+    };
+    let run = json!({
+        "cmd_|-restart_|-true_|-run": {"result": false, "comment": ["no", "unit"], "__run_num__": 1},
+        "file_|-motd_|-/etc/motd_|-managed": {"result": true, "changes": {"diff": "x"}, "warnings": "old", "__run_num__": 0,
+            "duration": 1.5, "__sls__": "base"},
+    });
+    let states = json!([
+        {"id": "motd", "fun": "file.managed", "name": "/etc/motd", "sls": "base", "outcome": "changed", "comment": "",
+         "warnings": ["old"], "changes": {"diff": "x"}, "milliseconds": 1.5, "runs": {}},
+        {"id": "restart", "fun": "cmd.run", "name": "true", "sls": "", "outcome": "failed", "comment": "no\nunit",
+         "warnings": [], "changes": null, "milliseconds": 0.0, "runs": {}},
+    ]);
+    assert_eq!(read(json!("test.echo"), json!([run])).await, json!([null, [{"states": states}]]));
+    assert_eq!(
+        read(json!(["test.ping", "test.echo"]), json!([[], [run]])).await,
+        json!([null, [{"fun": "test.ping", "return": true}, {"fun": "test.echo", "states": states}]])
+    );
+    for other in [json!(["Rendering failed at a_|-b_|-c_|-d"]), json!({"a_|-b": 1}), json!(7)] {
+        assert_eq!(read(json!("test.echo"), json!([other])).await, json!([other, null]));
+    }
+}

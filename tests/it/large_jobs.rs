@@ -53,6 +53,7 @@ async fn it_is_streamed_and_paged_from_the_store_on_every_route() {
     let job = admin.get(&format!("/v1/jobs/{jid}")).await.expect(200);
     assert!(has_all(&job["results"], "return"));
     let mut paged = all_pages(&admin, &format!("/v1/jobs/{jid}/results?limit=7")).await;
+    assert!(paged == all_pages(&admin, &format!("/v1/jobs/{jid}/results?limit=7&states=true")).await);
     let names =
         Vec::from_iter(paged.iter_mut().map(|result| result.as_object_mut().unwrap().remove("minion").unwrap()));
     assert!(names.iter().zip(&paged).all(|(name, result)| job["results"][name.as_str().unwrap()] == *result));

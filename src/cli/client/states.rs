@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use console::{Style, style};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::output::{printable, some_names};
 use crate::salt::{
     python,
-    states::{self, Outcome, State},
+    states::{Outcome, State},
 };
 
 /// Salt's words for how much to show of each state.
@@ -70,10 +71,11 @@ fn label(outcome: Outcome) -> (&'static str, Style) {
 
 /// One group of a preview.
 pub fn plan(minions: &str, planned: &Value) -> String {
-    let mut lines = match states::read(planned) {
-        Some(states) => lines(&states, Detail::default(), 1),
-        None if planned.is_null() => vec!["    Its test run is no longer kept.".into()],
-        None => vec!["    Nothing would change.".into()],
+    let mut lines = match Option::<Vec<State>>::deserialize(planned) {
+        Ok(None) => vec!["    Its test run is no longer kept.".into()],
+        Ok(Some(states)) if states.is_empty() => vec!["    Nothing would change.".into()],
+        Ok(Some(states)) => lines(&states, Detail::default(), 1),
+        Err(error) => vec![format!("    Its plan cannot be read: {}", printable(&error.to_string()))],
     };
     lines.insert(0, format!("on {}:", style(minions).bold()));
     lines.join("\n")

@@ -231,7 +231,6 @@ impl PartDocument {
 #[schema(as = MinionResult)]
 pub struct ResultDocument {
     status: ResultStatus,
-
     /// In words, where `status` alone would mislead. A result without a return has one once the job has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'static str>,
@@ -270,6 +269,10 @@ impl ResultDocument {
             retcode: own.map(|answer| if answer.verdict().is_some() { 0 } else { answer.retcode }),
             ended_at: answer.map(|answer| answer.ended_at),
         }
+    }
+
+    pub fn with_value(self, value: Option<Json>) -> Self {
+        Self { value, ..self }
     }
 }
 

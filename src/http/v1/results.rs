@@ -1,8 +1,11 @@
 //! A job's results, a page at a time.
 
-use axum::{extract::State, http::StatusCode, response::Response};
+use std::sync::Arc;
+
+use axum::{body::Body, extract::State, http::StatusCode, response::Response};
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
@@ -12,13 +15,17 @@ use super::{
     jobs::VisibleJob,
 };
 use crate::{
-    http::{Api, body::Query, problem::Problem},
-    model::{Jid, Job, ResultStatus},
-    salt::Glob,
+    http::{Api, body::Query, problem::Problem, streamed},
+    model::{Functions, Jid, Job, Json, ResultStatus},
+    returner::StoreError,
+    salt::{Glob, states},
+    tasks::Offload,
 };
 
 /// It is tried on each of the job's minions.
 const MAX_GLOB_BYTES: usize = 1024;
+
+static READING: Offload = Offload::new(2);
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(list_results))
@@ -37,6 +44,10 @@ struct ResultsQuery {
     /// A result's name, or a glob.
     #[param(max_length = 1024)]
     minion: Option<String>,
+    /// Gives the return of a state run as `parts`, in the place of `return`.
+    #[serde(default)]
+    #[param(required = false)]
+    states: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -45,6 +56,31 @@ struct NamedResult<'a> {
     minion: &'a str,
     #[serde(flatten)]
     result: ResultDocument,
+    /// With `states=true`, of a return that has a state run in it: one for each of the job's functions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Vec<Part>, required = false)]
+    parts: Option<Json>,
+}
+
+impl<'a> NamedResult<'a> {
+    fn new(job: &Job, name: &'a str) -> Self {
+        Self { minion: job.shown_name(name), result: ResultDocument::new(job, name), parts: None }
+    }
+}
+
+/// What one function has returned: either `states` or `return`.
+#[derive(Serialize, ToSchema)]
+#[schema(as = ReturnPart)]
+struct Part<'a> {
+    /// In a job with several functions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fun: Option<&'a str>,
+    /// In the order in which they ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    states: Option<Vec<states::State>>,
+    #[serde(rename = "return", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
+    value: Option<&'a Value>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -77,8 +113,50 @@ async fn list_results(
     let mut names: Vec<_> = passing.map(|(name, _)| name.to_owned()).take(query.limit.to_fetch()).collect();
     let next = query.limit.cut(&mut names, String::clone);
     let around = [r#"{"items":["#.to_owned(), format!(r#"],"next":{}}}"#, json!(next))];
-    let item = |job: &Job, name: &str| {
-        serde_json::to_string(&NamedResult { minion: job.shown_name(name), result: ResultDocument::new(job, name) })
+    let body = match query.states {
+        true => with_states(&api, job, names, around).await?,
+        false => {
+            let item = |job: &Job, name: &str| serde_json::to_string(&NamedResult::new(job, name));
+            document::results(&api, &job, names, around, item).await?
+        }
     };
-    Ok(document::json_response(StatusCode::OK, document::results(&api, &job, names, around, item).await?))
+    Ok(document::json_response(StatusCode::OK, body))
+}
+
+/// The named results between two texts. One return is read at a time, so a page takes little memory.
+async fn with_states(api: &Api, job: Arc<Job>, names: Vec<String>, [start, end]: [String; 2]) -> Result<Body, StoreError> {
+    let own = |job: &Job, name: &str| job.returns().get(name).filter(|answer| !answer.is_stand_in()).cloned();
+    let mut returns = api.jobs.history.loaded(names.iter().filter_map(|name| own(&job, name)).collect());
+    streamed::body(async_stream::try_stream! {
+        let mut chunk = start.into_bytes();
+        for (at, name) in names.iter().enumerate() {
+            let mut item = NamedResult::new(&job, name);
+            if own(&job, name).is_some() && let Some(answer) = returns.try_next().await? {
+                if states::may_be_in(answer.value.text()) {
+                    let (load, value) = (job.load.clone(), answer.value.clone());
+                    item.parts = READING.run(move || parts_of(&load.fun, &value)).await;
+                }
+                item.result = item.result.with_value(item.parts.is_none().then(|| answer.value.clone()));
+            }
+            chunk.extend((at > 0).then_some(b','));
+            serde_json::to_writer(&mut chunk, &item)?;
+            if chunk.len() >= streamed::CHUNK {
+                yield std::mem::take(&mut chunk);
+            }
+        }
+        chunk.extend(end.bytes());
+        yield chunk;
+    })
+    .await
+}
+
+/// `None` unless one of them is a state run.
+fn parts_of(funs: &Functions, value: &Json) -> Option<Json> {
+    let value = value.parse_exactly();
+    let part = |(fun, own)| {
+        let states = states::read(own);
+        Part { fun, value: states.is_none().then_some(own), states }
+    };
+    let parts = Vec::from_iter(states::parts(funs, &value).into_iter().map(part));
+    parts.iter().any(|part| part.states.is_some()).then(|| Json::from(&json!(parts)))
 }

@@ -78,8 +78,10 @@ struct PlanPage {
 /// Minions with equal plans are one item, and the largest comes first.
 #[utoipa::path(get, path = "/v1/jobs/{jid}/plan", tag = "rollouts", params(("jid" = Jid, Path), PlanQuery), responses(
     (status = 200, description = "A page of the plans.", body = PlanPage, example = json!({"next": null, "items": [{
-        "count": 2, "minions": ["web1", "web2"], "jid": "20261225040856123456", "states": {"file_|-motd_|-/etc/motd_|-managed": {
-            "result": null, "comment": "The file /etc/motd is set to be changed", "changes": {"diff": "-old\n+new\n"}}}}]}))))]
+        "count": 2, "minions": ["web1", "web2"], "jid": "20261225040856123456", "states": [{
+            "id": "motd", "fun": "file.managed", "name": "/etc/motd", "sls": "base", "outcome": "would_change",
+            "comment": "The file /etc/motd is set to be changed", "warnings": [], "changes": {"diff": "-old\n+new\n"},
+            "milliseconds": 12.5, "runs": {}}]}]}))))]
 async fn get_plan(
     State(api): State<Api>,
     Query(PlanQuery { limit, cursor }): Query<PlanQuery>,

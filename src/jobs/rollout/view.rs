@@ -1,10 +1,12 @@
 //! A rollout as people see it: its waves, its budget and its plans.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use futures_util::TryStreamExt;
 use serde::Serialize;
-use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
@@ -14,9 +16,9 @@ use super::{
 use crate::{
     auth::Principal,
     jobs::{JobError, Watch},
-    model::{Call, Jid, Job, JobSummary, RolloutCounts, rollout::Phase},
+    model::{Call, Jid, Job, JobSummary, Return, RolloutCounts, rollout::Phase},
     returner,
-    salt::plan,
+    salt::{plan, states::State},
 };
 
 /// How many minions a group names, and how many waves are shown one by one.
@@ -85,9 +87,9 @@ pub struct PlanGroup {
     minions: Names,
     /// The test run.
     jid: Jid,
-    /// The states that would change or fail, as Salt returns them. `null` once the test run is no longer kept.
+    /// The states that would change or fail. `null` once the test run is no longer kept.
     #[schema(required)]
-    states: Option<Value>,
+    states: Option<Vec<State>>,
 }
 
 /// The job may know more than the ledger: a return is stored first.
@@ -155,9 +157,9 @@ impl Rollouts {
         for (minions, jid) in groups.into_iter().skip(skip).take(limit) {
             let id = job.place_of(&minions.minions[0]).map_or(&*minions.minions[0], |(_, id)| id);
             let answer = self.tracker.find(&jid).await?.and_then(|run| run.job().returns().get(id).cloned());
-            let loaded: Vec<_> =
+            let loaded: Vec<Arc<Return>> =
                 returner::loaded(&*self.tracker.journal.store, Vec::from_iter(answer)).try_collect().await?;
-            let states = loaded.first().and_then(|answer| plan::read(&answer.value.parse()));
+            let states = super::LARGE_WORK.run(move || plan::shown(&loaded.first()?.value.parse())).await;
             page.push(PlanGroup { minions, jid, states });
         }
         Ok(page)

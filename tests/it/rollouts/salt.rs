@@ -120,7 +120,7 @@ async fn preview(salt: &Salt, gateway: &Gateway, admin: &Client) {
         .await;
     let job = awaiting().await;
     let plans = admin.get(&format!("/v1/jobs/{}/plan", jid(&job))).await;
-    let group = |plan: &Value| json!([plan["minions"], plan["states"].as_object().unwrap().len()]);
+    let group = |plan: &Value| json!([plan["minions"], plan["states"].as_array().unwrap().len()]);
     assert_eq!(
         Value::from_iter(plans.json["items"].as_array().unwrap().iter().map(group)),
         json!([[["web1", "web2"], 1], [["web3"], 0]])

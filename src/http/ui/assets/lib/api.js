@@ -7,8 +7,23 @@ import { reload, withPrefix } from "./router.js";
 
 /** @typedef {{ token: string, user: string, eauth: string, perms?: unknown[], rights?: string[], may_call?: boolean }} Session */
 /** @typedef {"pending" | "succeeded" | "failed" | "no_response" | "cancelled"} ResultStatus */
-/** @typedef {{ status: ResultStatus, return?: unknown, retcode?: number, reason?: string, decided_by?: string, progress?: { done: number, total: number } }} Result */
+/** @typedef {{ fun?: string, states?: State[], return?: unknown }} ReturnPart */
+/** @typedef {{ status: ResultStatus, return?: unknown, parts?: ReturnPart[], retcode?: number, reason?: string, decided_by?: string, progress?: { done: number, total: number } }} Result */
 /** @typedef {Record<ResultStatus | "total", number>} Counts */
+
+/**
+ * @typedef {object} State
+ * @property {string} id
+ * @property {string} fun
+ * @property {string} name
+ * @property {string} sls
+ * @property {"failed" | "would_change" | "changed" | "unchanged"} outcome
+ * @property {string} comment
+ * @property {string[]} warnings
+ * @property {unknown} changes Without what is in `runs`.
+ * @property {number | import("./json.js").ExactNumber} milliseconds
+ * @property {Record<string, State[]>} runs Of an orchestration's step: the states that it ran, by minion.
+ */
 
 /**
  * @typedef {object} JobSummary

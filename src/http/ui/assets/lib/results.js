@@ -20,8 +20,9 @@ import {
   row,
   toneOf,
 } from "./parts.js";
+import { escapeGlob } from "./result-pages.js";
 import { noteInUrl } from "./router.js";
-import { comparableStates, countOutcomes, partList, partsOf, stateList, statesOf } from "./states.js";
+import { comparableParts, countOutcomes, partList } from "./states.js";
 
 /** @typedef {import("./api.js").Result} Result */
 
@@ -53,29 +54,26 @@ class Group {
   /**
    * @param {string} first The minion that had this result first.
    * @param {Result} result
-   * @param {import("./states.js").State[] | null} states
    */
-  constructor(first, result, states) {
+  constructor(first, result) {
     this.first = first;
     this.result = result;
-    this.states = states;
   }
 
   /** @param {boolean} open */
   #build(open) {
-    const { result, states } = this;
+    const { result } = this;
     const title = h("strong", { class: "mono" });
     const names = h("div", { class: "names" });
-    const returned = "return" in result;
-    const parts = states ? null : partsOf(result.return);
-    const all = states ?? parts?.flatMap((part) => part.states ?? []);
-    const excerpt = all
-      ? countOutcomes(all)
+    const { parts } = result;
+    const returned = "return" in result || Boolean(parts);
+    const excerpt = parts
+      ? countOutcomes(parts.flatMap((part) => part.states ?? []))
       : clip(returned ? outline(result.return) : (result.reason ?? statesRun(result)), 160);
     const summary = [
       badge(result.status),
       title,
-      h("span", { class: states ? "grow muted" : "excerpt muted mono" }, excerpt),
+      h("span", { class: parts ? "grow muted" : "excerpt muted mono" }, excerpt),
       Boolean(result.retcode) && muted(`retcode ${result.retcode}`),
     ];
     const reason = result.reason ?? (!returned && (statesRun(result) || NO_RETURN_TEXT[result.status]));
@@ -88,9 +86,7 @@ class Group {
           reason,
           result.decided_by && [" ", jobLink(result.decided_by, `See ${this.first}'s`)],
         ),
-      ...(parts
-        ? partList(parts, this.first)
-        : [states ? stateList(states, this.first) : returned && output(result.return)]),
+      ...(parts ? partList(parts, this.first) : [returned && output(result.return)]),
     ];
     return { element: disclosure("group card", summary, content, open), title, names };
   }
@@ -177,9 +173,14 @@ export class Results {
     return this.#byMinion.has(minion);
   }
 
+  /** @param {string} minion */
+  isPending(minion) {
+    return (this.#byMinion.get(minion)?.result.status ?? "pending") === "pending";
+  }
+
   /** As the route of a job's results takes it. */
   get filter() {
-    const text = this.#search.value.trim().replace(/[*?[]/g, "[$&]");
+    const text = escapeGlob(this.#search.value.trim());
     return { status: this.#status, minion: text && `*${text}*` };
   }
 
@@ -194,18 +195,9 @@ export class Results {
    * @param {Result} result
    */
   set(minion, result) {
-    const states = statesOf(result.return);
-    const content = writeJson([
-      result.status,
-      result.retcode,
-      result.reason,
-      result.progress,
-      states
-        ? comparableStates(states)
-        : (partsOf(result.return)?.map(({ fun, own, states }) => [fun, states ? comparableStates(states) : own]) ??
-          result.return),
-    ]);
-    const group = this.#byContent.get(content) ?? new Group(minion, result, states);
+    const { status, retcode, reason, progress, parts } = result;
+    const content = writeJson([status, retcode, reason, progress, result.return, parts && comparableParts(parts)]);
+    const group = this.#byContent.get(content) ?? new Group(minion, result);
     this.#byContent.set(content, group);
     this.#byMinion.set(minion, group);
   }
@@ -216,7 +208,7 @@ export class Results {
    * @param {Result} result
    */
   setIfPending(minion, result) {
-    if ((this.#byMinion.get(minion)?.result.status ?? "pending") === "pending") this.set(minion, result);
+    if (this.isPending(minion)) this.set(minion, result);
   }
 
   draw() {

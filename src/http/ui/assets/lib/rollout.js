@@ -21,7 +21,7 @@ import {
   time,
 } from "./parts.js";
 import { search } from "./router.js";
-import { countOutcomes, stateList, statesOf } from "./states.js";
+import { countOutcomes, stateList } from "./states.js";
 
 /** @typedef {import("./api.js").JobSummary} Job */
 /** @typedef {{ count: number, minions: string[] }} Names */
@@ -89,10 +89,9 @@ function stepList(steps) {
   return section("Steps", h("ol", { class: "steps card" }, items));
 }
 
-/** @param {Names & { states: unknown }} plan */
-function planGroup({ count, minions, states: planned }) {
-  const states = statesOf(planned);
-  const words = states ? countOutcomes(states) : planned ? "Nothing would change" : "Its test run is no longer kept";
+/** @param {Names & { states: import("./api.js").State[] | null }} plan */
+function planGroup({ count, minions, states }) {
+  const words = states ? countOutcomes(states) || "Nothing would change" : "Its test run is no longer kept";
   const summary = [h("strong", { class: "mono" }, counted(count, "minion")), h("span", { class: "grow muted" }, words)];
   const more = count > minions.length && muted(`and ${number(count - minions.length)} more`);
   const names = () =>
@@ -102,7 +101,7 @@ function planGroup({ count, minions, states: planned }) {
       minions.map((id) => minionLink(id)),
       more,
     );
-  return disclosure("group card", summary, () => [names(), states && stateList(states)], true);
+  return disclosure("group card", summary, () => [names(), states?.[0] && stateList(states)], true);
 }
 
 /**

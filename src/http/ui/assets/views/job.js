@@ -2,6 +2,7 @@ import { JobStarter, get, send, session } from "../lib/api.js";
 import { argumentsOf } from "../lib/arguments.js";
 import { fill, h } from "../lib/dom.js";
 import { clip, counted, hasEntries, optionsOf, outline, target, took } from "../lib/format.js";
+import { isCollection } from "../lib/json.js";
 import {
   attempt,
   badge,
@@ -19,7 +20,7 @@ import {
   row,
   slot,
 } from "../lib/parts.js";
-import { resultPages } from "../lib/result-pages.js";
+import { resultPages, returnedResult } from "../lib/result-pages.js";
 import { Results } from "../lib/results.js";
 import { isAdmin, mayCall } from "../lib/rights.js";
 import { rolloutParts } from "../lib/rollout.js";
@@ -35,7 +36,7 @@ const MAX_STREAMED = 200;
 let justStarted;
 
 /**
- * Goes to a job that has just been started. The reply to the call is shown, since it may hold a secret that is not stored.
+ * Goes to a job that has just been started. Of a wheel call the reply is shown, since it may hold a secret that is not stored.
  * @param {Job} job
  */
 export function openJob(job) {
@@ -163,9 +164,10 @@ export async function jobView({ id, query, signal }) {
     if (job.ended_at && !latest.ended_at) return;
     if (latest.ended_at && !job.ended_at) results.dropPending();
     job = latest;
-    take(Object.entries(job.results ?? {}));
-    if (job.results) results.draw();
-    else await readResults();
+    if (job.client === "wheel" && job.results) {
+      take(Object.entries(job.results));
+      results.draw();
+    } else await readResults();
     await rollout?.draw(job);
     fill(status, jobBadge(job));
     fill(summary, job.reason && notice("warn", job.reason), jobFacts(job));
@@ -190,13 +192,24 @@ export async function jobView({ id, query, signal }) {
 
   const refresh = async () => draw(await get(`${url}?results=false`, signal));
 
+  /**
+   * A map or a list may be a state run, which the gateway reads. If that fails, the job's end brings the result.
+   * @param {string} minion
+   * @param {Record<string, any>} data Of the return's event.
+   */
+  async function takeReturn(minion, data) {
+    if (!results.isPending(minion)) return;
+    const result = isCollection(data.return) ? await returnedResult(url, minion, signal) : resultOf(data);
+    if (result) results.setIfPending(minion, result);
+    results.drawSoon();
+  }
+
   /** @param {import("../lib/stream.js").BusEvent} event */
   function onEvent({ tag, data }) {
     const returnOf = `salt/job/${id}/ret/`;
     // On several masters, only the job tells under which name a return stands.
     if (tag.startsWith(returnOf) && "return" in data && !job.masters) {
-      results.setIfPending(tag.slice(returnOf.length), resultOf(data));
-      results.drawSoon();
+      takeReturn(tag.slice(returnOf.length), data).catch(() => {});
     } else if (tag.startsWith(`salt/job/${id}/prog/${data?.id}/`) && !job.masters) {
       const progress = { done: Number(tag.split("/").pop()) + 1, total: Number(data.data?.len) };
       if (results.has(data.id)) results.setIfPending(data.id, { status: "pending", progress });
