@@ -1,4 +1,4 @@
-//! Ways into the parsers for the fuzzers in `fuzz/`. It exists only in their build.
+//! Ways into the parsers for the fuzzers in `fuzz/`. It exists only in their build and in the tests.
 //!
 //! Each function takes any bytes, and panics if the parser does, or breaks a rule that the function states.
 
@@ -221,4 +221,21 @@ pub fn templates(input: &[u8]) {
         drop(template.fill(task, &attributes));
     }
     drop((template.outputs(&attributes), template.shown_parameters()));
+}
+
+#[test]
+fn each_fuzzer_passes_on_its_seeds() {
+    for (name, target) in [
+        ("event_frames", event_frames as fn(&[u8])),
+        ("ipc_lines", ipc_lines),
+        ("targets", targets),
+        ("acl", acl),
+        ("lowstate", lowstate),
+        ("templates", templates),
+    ] {
+        let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let seeds = Vec::from_iter(seeds.map(|seed| std::fs::read(seed.unwrap().path()).unwrap()));
+        assert!(!seeds.is_empty(), "{name} has no seeds");
+        seeds.iter().for_each(|seed| target(seed));
+    }
 }

@@ -15,7 +15,7 @@ mod db;
 mod engine;
 mod events;
 mod fleet;
-#[cfg(fuzzing)]
+#[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod http;
 mod jobs;

@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use utoipa_axum::router::OpenApiRouter;
 
-#[cfg(fuzzing)]
+#[cfg(any(fuzzing, test))]
 pub use self::{
     body::{Format, Text, decode as decode_body},
     compat::{body as compat_body, lowstate},

@@ -22,7 +22,7 @@ use std::{collections::HashMap, sync::Arc};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-#[cfg(fuzzing)]
+#[cfg(any(fuzzing, test))]
 pub use self::lifecycle::Verb;
 use self::{
     driver::Term,

@@ -140,8 +140,13 @@ impl Trail {
                     select.push(")");
                 }
                 if let Some(minion) = &filter.minion {
-                    select.push(" AND what = 'call' AND EXISTS (SELECT 1 FROM audit AS of_job WHERE of_job.jid = audit.jid");
-                    select.push(" AND of_job.minions IN (SELECT digest FROM audit_minions WHERE ").push(position).push("(names, ");
+                    select.push(
+                        " AND what = 'call' AND EXISTS (SELECT 1 FROM audit AS of_job WHERE of_job.jid = audit.jid",
+                    );
+                    select
+                        .push(" AND of_job.minions IN (SELECT digest FROM audit_minions WHERE ")
+                        .push(position)
+                        .push("(names, ");
                     select.push_bind(format!("\n{}\n", json!(minion))).push(") > 0))");
                 }
                 select.push(" ORDER BY id DESC LIMIT ").push_bind(limit as i64);

@@ -124,14 +124,20 @@ async fn list_results(
 }
 
 /// The named results between two texts. One return is read at a time, so a page takes little memory.
-async fn with_states(api: &Api, job: Arc<Job>, names: Vec<String>, [start, end]: [String; 2]) -> Result<Body, StoreError> {
+async fn with_states(
+    api: &Api,
+    job: Arc<Job>,
+    names: Vec<String>,
+    [start, end]: [String; 2],
+) -> Result<Body, StoreError> {
     let own = |job: &Job, name: &str| job.returns().get(name).filter(|answer| !answer.is_stand_in()).cloned();
     let mut returns = api.jobs.history.loaded(names.iter().filter_map(|name| own(&job, name)).collect());
     streamed::body(async_stream::try_stream! {
         let mut chunk = start.into_bytes();
         for (at, name) in names.iter().enumerate() {
             let mut item = NamedResult::new(&job, name);
-            if own(&job, name).is_some() && let Some(answer) = returns.try_next().await? {
+            let answer = if own(&job, name).is_some() { returns.try_next().await? } else { None };
+            if let Some(answer) = answer {
                 if states::may_be_in(answer.value.text()) {
                     let (load, value) = (job.load.clone(), answer.value.clone());
                     item.parts = READING.run(move || parts_of(&load.fun, &value)).await;

@@ -56,7 +56,8 @@ impl Entry {
             call.minions.extend(job.results().into_iter().map(|(name, _)| id_of(name)));
             return Some(*call);
         }
-        let is_call = job.load.authority == Authority::Submitted && job.load.client == Client::Local && !job.load.posted;
+        let is_call =
+            job.load.authority == Authority::Submitted && job.load.client == Client::Local && !job.load.posted;
         (is_call && !new_results.is_empty())
             .then(|| AuditRecord::more_minions(job.jid(), new_results.iter().map(|name| id_of(name)).collect()))
     }
