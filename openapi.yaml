@@ -2643,13 +2643,19 @@ paths:
                   - web2
                   jid: "20261225040856123456"
                   states:
-                    file_|-motd_|-/etc/motd_|-managed:
-                      result: null
-                      comment: The file /etc/motd is set to be changed
-                      changes:
-                        diff: |
-                          -old
-                          +new
+                  - id: motd
+                    fun: file.managed
+                    name: /etc/motd
+                    sls: base
+                    outcome: would_change
+                    comment: The file /etc/motd is set to be changed
+                    warnings: []
+                    changes:
+                      diff: |
+                        -old
+                        +new
+                    milliseconds: 12.5
+                    runs: {}
         "401":
           $ref: "#/components/responses/Error401"
         "403":
@@ -2754,6 +2760,12 @@ paths:
         schema:
           type: string
           maxLength: 1024
+      - name: states
+        in: query
+        description: Gives the return of a state run as `parts`, in the place of `return`.
+        required: false
+        schema:
+          type: boolean
       responses:
         "200":
           description: A page of them, by minion.
@@ -6986,6 +6998,11 @@ components:
           minion:
             type: string
             description: As in a job's `results`.
+          parts:
+            type: array
+            items:
+              $ref: "#/components/schemas/ReturnPart"
+            description: "With `states=true`, of a return that has a state run in it: one for each of the job's functions."
     NewEvent:
       type: object
       required:
@@ -7189,9 +7206,14 @@ components:
             $ref: "#/components/schemas/Jid"
             description: The test run.
           states:
+            type:
+            - array
+            - "null"
+            items:
+              $ref: "#/components/schemas/State"
             description: >-
-              The states that would change or fail, as Salt returns them. `null` once the
-              test run is no longer kept.
+              The states that would change or fail. `null` once the test run is no longer
+              kept.
       description: Minions whose test runs would do the same.
     PlanPage:
       type: object
@@ -7438,6 +7460,23 @@ components:
       - failed
       - no_response
       - cancelled
+    ReturnPart:
+      type: object
+      description: "What one function has returned: either `states` or `return`."
+      properties:
+        fun:
+          type:
+          - string
+          - "null"
+          description: In a job with several functions.
+        states:
+          type:
+          - array
+          - "null"
+          items:
+            $ref: "#/components/schemas/State"
+          description: In the order in which they ran.
+        return: {}
     Rollout:
       type: object
       required:
@@ -8077,6 +8116,51 @@ components:
               minimum: 0
             propertyNames:
               type: string
+    State:
+      type: object
+      required:
+      - id
+      - fun
+      - name
+      - sls
+      - outcome
+      - comment
+      - warnings
+      - changes
+      - milliseconds
+      - runs
+      properties:
+        id:
+          type: string
+        fun:
+          type: string
+          description: Such as `file.managed`.
+        name:
+          type: string
+        sls:
+          type: string
+        outcome:
+          $ref: "#/components/schemas/StateOutcome"
+        comment:
+          type: string
+        warnings:
+          type: array
+          items:
+            type: string
+        changes:
+          description: Without what is in `runs`.
+        milliseconds:
+          type: number
+          format: double
+        runs:
+          type: object
+          description: "Of an orchestration's step: the states that it ran, by minion."
+          additionalProperties:
+            type: array
+            items:
+              $ref: "#/components/schemas/State"
+          propertyNames:
+            type: string
     StateCount:
       allOf:
       - $ref: "#/components/schemas/StateFault"
@@ -8108,6 +8192,14 @@ components:
           type: string
         id:
           type: string
+    StateOutcome:
+      type: string
+      description: The worst comes first.
+      enum:
+      - failed
+      - would_change
+      - changed
+      - unchanged
     StateRun:
       type: object
       required:
