@@ -155,6 +155,8 @@ async fn permissions_under_a_masters_name_hold_there_alone() {
     for refused in [ping("west"), ping("east"), ping(Value::Null), ping("*")] {
         ci.post("/v1/local", refused).await.expect(403);
     }
+    // The other master's minions reach this replica a moment later.
+    fleet::once(&admin, "/v1/minions", |page| page["total"] == 3).await;
     assert_eq!(ci.get("/v1/minions").await.expect(200)["items"].as_array().unwrap().len(), 1);
     viewer.post("/v1/local", ping("*")).await.expect(403);
 
