@@ -102,7 +102,9 @@ fn timeout_of(tracker: &Tracker, call: &Authorized) -> std::time::Duration {
 
 fn hold(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission, Pinged { up, others }: Pinged) -> Opened {
     let (live, supervisor) = insert(tracker, call, submission);
-    record_call(tracker, &live, call);
+    let record = audit::call(call, &live.load(), Vec::new());
+    audit::log_call(&record);
+    live.lock().audit = Some(record.into());
     let unsent = up.iter().map(|name| (name.clone(), Some(Reason::NotStarted)));
     tracker.apply(&live, Input::Held);
     tracker.apply(&live, Input::Found(unsent.chain(missed(others)).collect()));

@@ -275,11 +275,11 @@ impl JobState {
             Input::Followed(timing) => self.drive(timing, now),
             Input::TakenOver { timing, survived, lost_returns } if self.role == Role::Follower => {
                 self.announced = true;
-                // Some may have come since the driver was lost.
-                self.new_results = self.job.results().into_iter().map(|(name, _)| name.to_owned()).collect();
                 if self.news.is_none() {
                     effects.records = self.abandon_pending_parts();
                 }
+                // Some may have come since the driver was lost.
+                self.new_results = self.job.results().into_iter().map(|(name, _)| name.to_owned()).collect();
                 self.drive(timing, now);
                 self.take_over(survived, lost_returns, now);
             }
