@@ -155,9 +155,9 @@ async fn its_etcd_keys_and_spool_open_whole() {
 }
 
 /// What an OpenAPI document promises, as lines such as `/v1/jobs get responses 200 … status enum "running"`.
-/// References are followed, so a schema may be renamed or split.
+/// References are followed, so a schema may be renamed or split. One that holds itself is followed once.
 fn promises(document: &str) -> BTreeSet<String> {
-    fn walk(node: &Value, place: &str, root: &Value, found: &mut BTreeSet<String>) {
+    fn walk(node: &Value, place: &str, root: &Value, within: &[&Value], found: &mut BTreeSet<String>) {
         found.insert(place.to_owned());
         let Value::Object(fields) = node else {
             let values = node.as_array().map_or(std::slice::from_ref(node), Vec::as_slice);
@@ -167,17 +167,23 @@ fn promises(document: &str) -> BTreeSet<String> {
         for (key, value) in fields {
             let each = value.as_array().into_iter().flatten();
             match key.as_str() {
-                _ if are_names => walk(value, &format!("{place} {key}"), root, found),
+                _ if are_names => walk(value, &format!("{place} {key}"), root, within, found),
                 "description" | "summary" | "example" | "examples" | "tags" | "security" => {}
-                "$ref" => walk(root.pointer(&value.as_str().unwrap()[1..]).unwrap(), place, root, found),
-                "allOf" | "oneOf" | "anyOf" => each.for_each(|part| walk(part, place, root, found)),
-                "parameters" => each.for_each(|one| walk(one, &format!("{place} {}", one["name"]), root, found)),
-                _ => walk(value, &format!("{place} {key}"), root, found),
+                "$ref" if within.contains(&value) => {}
+                "$ref" => {
+                    let schema = root.pointer(&value.as_str().unwrap()[1..]).unwrap();
+                    walk(schema, place, root, &[within, &[value]].concat(), found);
+                }
+                "allOf" | "oneOf" | "anyOf" => each.for_each(|part| walk(part, place, root, within, found)),
+                "parameters" => {
+                    each.for_each(|one| walk(one, &format!("{place} {}", one["name"]), root, within, found))
+                }
+                _ => walk(value, &format!("{place} {key}"), root, within, found),
             }
         }
     }
     let (root, mut found) = (serde_saphyr::from_str::<Value>(document).unwrap(), BTreeSet::new());
-    walk(&root["paths"], "", &root, &mut found);
+    walk(&root["paths"], "", &root, &[], &mut found);
     found
 }
 
