@@ -112,7 +112,8 @@ impl StreamPermit {
                         // No blank line: the client in salt-api's manual would take that for an empty event.
                         yield Bytes::from_static(b": heartbeat\n");
                     }
-                    Some(()) = async { job.as_ref()?.ended().await; Some(()) }, if job.is_some() => {}
+                    // Only once: from then on it is always ready, and would cut each read of the store short.
+                    Some(()) = async { job.as_ref()?.ended().await; Some(()) }, if job.is_some() && !job_has_ended => {}
                 }
                 // Checked before the read, so that the read includes every event from before the job's end.
                 job_has_ended |= job.as_ref().is_some_and(|job| job.peek().end().is_some());

@@ -110,6 +110,23 @@ async fn old_jobs_go_and_a_running_one_stays() {
     assert_eq!(all_jobs(&admin, "").await.iter().map(jid).collect::<Vec<_>>(), [jid(&running)]);
 }
 
+#[tokio::test]
+async fn an_ended_job_is_streamed_from_a_slow_store() {
+    let (postgres, database) = (Postgres::shared(), Postgres::shared().fresh_database());
+    let mut gateway = Gateway::builder().embedded(1).database(&database).start().await;
+    let admin = gateway.admin().await;
+    let job = admin.post("/v1/local", json!({"tgt": "*", "fun": "test.ping"})).await.expect(200);
+    gateway.restart().await;
+    let slow_down = "ALTER TABLE events RENAME TO quick_events;
+        CREATE VIEW events AS SELECT * FROM quick_events WHERE (SELECT pg_sleep(0.2)) IS NOT NULL";
+    postgres.sql(&database, slow_down);
+    let events = admin.events(&format!("/v1/jobs/{}/events", jid(&job))).await.until_end().await;
+    assert_eq!(
+        Vec::from_iter(events.iter().map(|event| event.tag().rsplit('/').next().unwrap())),
+        ["new", "minion1", "end"]
+    );
+}
+
 /// Ten readers on each route that gives a whole job get all of a large one, while everything else is served.
 async fn readers_of_a_large_job_wait_their_turn(builder: Builder) {
     // Just enough to count as large, which keeps this quick. `LARGE_JOB_MB=100` tries the size that the manual names.
