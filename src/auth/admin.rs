@@ -1,6 +1,6 @@
 //! What an operator does to accounts and signing keys. Running gateways notice it in the database.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use super::{
     Account, Acl, Auth, AuthError, KEY, Keyring, LOCAL, Principal, Right,
     account::{HOST, KEY_PREFIX},
     audit::{AccountChange, host_user},
-    cache::POLL_INTERVAL,
+    cache::{AuthCache, POLL_INTERVAL},
     jwt::SigningKeys,
     keyring::{fingerprint, random_token},
     password,
@@ -76,6 +76,8 @@ pub struct Admin {
     store: Store,
     /// `None` for a command on the host.
     caller: Option<Principal>,
+    /// Of the gateway that took the request.
+    cache: Option<Arc<AuthCache>>,
     /// Whom a new account stands for.
     maker: Option<User>,
     /// Whether a change is refused that would leave no admin.
@@ -86,7 +88,7 @@ impl Admin {
     /// For the host's commands, which are the way back in, and so may do anything.
     pub fn new(db: Db) -> Self {
         let maker = host_user().map(|name| User::new(HOST, name));
-        Self { store: Store::new(db), caller: None, maker, keeps_an_admin: false }
+        Self { store: Store::new(db), caller: None, cache: None, maker, keeps_an_admin: false }
     }
 
     pub fn forcing(self, force: bool) -> Self {
@@ -189,11 +191,18 @@ impl Admin {
             } else if is_guarded && accounts.iter().filter(is_admin).map(|account| &account.user).eq([user]) {
                 return Err(AdminError::LastAdmin(user.clone()));
             } else if write(if is_guarded { self.store.at(counts) } else { self.store.clone() }).await? {
-                wait_for_gateways().await;
+                self.wait_for_gateways().await;
                 return Ok(());
             }
         }
         Err(AdminError::Busy)
+    }
+
+    /// Gives running gateways the time to read a change, so that a script's next line can rely on it. The one that took
+    /// the request reads it now, however late its next poll is.
+    async fn wait_for_gateways(&self) {
+        let own = OptionFuture::from(self.cache.as_ref().map(|cache| cache.catch_up()));
+        tokio::join!(own, tokio::time::sleep(POLL_INTERVAL + Duration::from_millis(100)));
     }
 
     /// Of a user of any eauth.
@@ -209,7 +218,7 @@ impl Admin {
         self.store
             .end_sessions(user, &AccountChange::new(self.caller.as_ref(), "end sessions", &user.to_string(), json!({})))
             .await?;
-        wait_for_gateways().await;
+        self.wait_for_gateways().await;
         Ok(())
     }
 
@@ -219,7 +228,7 @@ impl Admin {
         let audit =
             AccountChange::new(None, if reset { "reset secret" } else { "rotate secret" }, "signing key", json!({}));
         self.store.add_signing_key(&SigningKeys::generate(keyring), reset, &audit).await?;
-        wait_for_gateways().await;
+        self.wait_for_gateways().await;
         Ok(())
     }
 
@@ -253,7 +262,8 @@ impl Auth {
             .filter(|_| user.eauth == KEY)
             .and_then(|key| key.stored.made_by.clone());
         let maker = made_by.filter(|maker| maker.eauth != HOST).unwrap_or_else(|| user.clone());
-        Admin { store: self.0.store.clone(), caller: Some(caller.clone()), maker: Some(maker), keeps_an_admin: true }
+        let (store, cache) = (self.0.store.clone(), Some(self.0.cache.clone()));
+        Admin { store, caller: Some(caller.clone()), cache, maker: Some(maker), keeps_an_admin: true }
     }
 
     /// Has the audit trail show each change to an account that has been made, wherever.
@@ -316,9 +326,4 @@ fn check_name(name: &str) -> Result<(), ConfigError> {
         return Ok(());
     }
     Err(ConfigError(format!("{name:?} will not do as a name: use 1 to {MAX_NAME_CHARS} letters, digits and ._-@+")))
-}
-
-/// Waits until running gateways have read the change, so that a script's next line can rely on it.
-async fn wait_for_gateways() {
-    tokio::time::sleep(POLL_INTERVAL + Duration::from_millis(100)).await;
 }
