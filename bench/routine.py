@@ -135,7 +135,7 @@ def webhooks(rig: Rig) -> Iterator[Row]:
         _put(gateways["one"], "/v1/webhooks/all", {"url": url, "tags": ["deploy/*"]})
         wait_for_quiet()
         taken = medians(
-            {name: partial(_store_burst, gateways[name], burst) for name in ("none", "many")}, rig.size(11, 1)
+            {name: partial(_store_burst, gateways[name], burst) for name in ("none", "many")}, rig.size(41, 1)
         )
         wait_for_quiet()
         start = time.perf_counter()

@@ -48,7 +48,7 @@ def rules(rig: Rig) -> Iterator[Row]:
             name: partial(gateway.api.another().post, "/v1/local/async", call, 202)
             for name, gateway in gateways.items()
         }
-        taken = medians(submits, rig.size(41, 2), _after_a_pause)
+        taken = medians(submits, rig.size(151, 2), _after_a_pause)
     for name in CONDITIONS:
         over = taken[name] - taken["none"]
         yield Row(
