@@ -42,7 +42,11 @@ class Release(Service):
     def prepare(self) -> None:
         self.api, self.data = Api(free_port()), self.root / "data"
         self.places = [f"--data-dir={self.data}", *self.places]
-        flags = [f"--listen={LOOPBACK}:{self.api.port}", "--embedded-minions=3"]
+        flags = [
+            f"--listen={LOOPBACK}:{self.api.port}",
+            "--embedded-minions=3",
+            f"--webhook-allow={LOOPBACK}",
+        ]
         self.parts["saltgate"] = Part(
             [self.binary, "serve", *self.places, *flags],
             self.root / "saltgate.log",
@@ -161,6 +165,67 @@ def make_stacks(admin: Api) -> None:
     wait_until("the stack's job", lambda: admin.get("/v1/jobs?status=running")["items"])
 
 
+def add_key(release: Release, name: str, perms: str) -> Api:
+    return Api(release.api.port, release.command("key", "add", name, f"--perms={perms}"))
+
+
+def make_routine(release: Release) -> dict[str, str]:
+    """Actions and webhooks of a key that stays and of one that goes. Gives tokens and jids by name."""
+    closed = f"http://{LOOPBACK}:{free_port()}/"
+    schedule = {"cron": f"0 0 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"}
+    for name in ("kept", "orphan"):
+        saver = add_key(release, name, "['.*', {'@saltgate': [admin]}]")
+        action = {"call": local("minion1", "test.ping"), "schedule": schedule}
+        ask_raw(saver, "PUT", f"/v1/actions/{name}", action)
+        ask_raw(saver, "PUT", f"/v1/webhooks/{name}", {"url": closed, "tags": ["routine/*"]})
+        if name == "kept":
+            echo = local("minion1", "test.echo", {"get_param": "text"})
+            ask_raw(saver, "PUT", "/v1/actions/free", {"parameters": {"text": {}}, "call": echo})
+    release.command("key", "remove", "orphan")
+    release.push(("routine/undelivered", {}))
+
+    earlier = add_key(release, "twice", "test.*").post("/v1/local", local("minion1", "test.ping"))
+    release.command("key", "remove", "twice")
+    twice = add_key(release, "twice", "test.*")
+    own = twice.post("/v1/local", local("minion1", "test.ping"))
+    return {"twice": twice.token, "of_earlier_key": earlier["jid"], "of_present_key": own["jid"]}
+
+
+def make_rollouts(admin: Api, key: Api) -> dict[str, str]:
+    """One in each phase that can last, and a stack in the middle of an update. Gives the jids by phase."""
+    rules = [
+        {"name": "ask", "when": {"fun": "test.arg", "user": "key:ci"}, "then": {"approvals": 1}},
+        {"name": "no-eauth", "when": {"fun": "test.echo", "user": "dated"}, "then": "deny"},
+    ]
+    ask_raw(admin, "PUT", "/v1/rules", {"rules": rules})
+    slowly = {**local("*", "test.ping"), "batch": 1, "batch_wait": 300}
+    calls = {
+        "awaiting_approval": {**local("*", "test.arg"), "kwarg": {"password": "under-review"}},
+        "scheduled": {
+            **local("*", "test.ping"),
+            "not_before": f"{datetime.now(UTC).year + 1}-01-01T00:00:00Z",
+        },
+        "paused": slowly,
+        "active": {**local("*", "test.sleep", 600), "batch": 1, "max_failures": 0},
+    }
+    jids = {phase: key.post("/v1/local/async", call, 202)["jid"] for phase, call in calls.items()}
+    wait_until("a wave", lambda: key.get(f"/v1/jobs/{jids['paused']}")["counts"]["succeeded"])
+    key.post(f"/v1/jobs/{jids['paused']}/pause", {})
+
+    def template(text: str) -> dict[str, Any]:
+        return {
+            "note": {"create": local("minion1", "test.echo", text), "delete": local("minion1", "test.ping")}
+        }
+
+    admin.post("/v1/stacks", {"name": "updating", "template": {"resources": template("first")}}, 202)
+    admin.get("/v1/stacks/updating?wait=60")
+    resources = {**template("second"), "gate": {"create": {"wait_for": "go/on", "timeout": 86400}}}
+    resources["note"]["depends_on"] = ["gate"]
+    ask_raw(admin, "PUT", "/v1/stacks/updating", {"resources": resources})
+    wait_until("the wait", lambda: "waiting" in admin.get("/v1/stacks/updating")["resources"]["gate"])
+    return jids
+
+
 def replies_of(admin: Api) -> dict[str, object]:
     """What the release says of all that has ended."""
     jids = [job["jid"] for job in admin.get("/v1/jobs?limit=1000")["items"] if job["status"] != "running"]
@@ -181,6 +246,9 @@ def fill(release: Release, take_store_down: Callable[[], None] | None) -> dict[s
     make_jobs(release, admin, ann, key)
     admin = admin.another()
     make_stacks(admin)
+    facts["routine"] = make_routine(release)
+    admin = admin.another()
+    facts["rollouts"] = make_rollouts(admin, key.another())
     facts["running"] = admin.post("/v1/local/async", local("*", "test.sleep", 600), 202)["jid"]
     facts["idempotent"] = json.loads(
         ask_raw(admin, "POST", "/v1/local", local("*", "test.ping"), **{"Idempotency-Key": "once"})
