@@ -885,7 +885,9 @@ paths:
       tags:
       - operations
       summary: Metrics for Prometheus
-      description: Any token will do, and none is needed with `--public-metrics`.
+      description: |-
+        Any token will do, and none is needed with `--public-metrics`. One that is limited to some minions gets no counts
+        of minions.
       operationId: metrics
       responses:
         "200":
@@ -3137,6 +3139,60 @@ paths:
           $ref: "#/components/responses/Error429"
         "503":
           $ref: "#/components/responses/Error503"
+  "/v1/keys/{name}/rotate":
+    post:
+      tags:
+      - administration
+      summary: Rotate an API key
+      description: >-
+        The same account gets a new token, and keeps its permissions, its expiry, its
+        jobs and its stacks.
+      operationId: rotate_api_key
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+        example: ci
+      requestBody:
+        content:
+          application/json:
+            schema:
+              oneOf:
+              - $ref: "#/components/schemas/Rotation"
+              - type: "null"
+            example:
+              overlap: 1h
+      responses:
+        "200":
+          description: "Keep its `token` now: it cannot be shown again."
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Account"
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/local:
     post:
       tags:
@@ -4092,7 +4148,9 @@ paths:
       tags:
       - administration
       summary: End a user's sessions
-      description: Of any eauth. They can log in again.
+      description: >-
+        Of any eauth. Their rollouts and stacks start nothing further. They can log in
+        again.
       operationId: end_sessions
       requestBody:
         content:
@@ -4814,8 +4872,8 @@ paths:
     post:
       tags:
       - stacks
-      summary: Become a stack's owner
-      description: It takes the right `admin`. The stack's calls then run as you.
+      summary: Give a stack a new owner
+      description: It takes the right `admin`. The stack's calls then run as the new owner.
       operationId: take_over_stack
       parameters:
       - name: name
@@ -4832,21 +4890,38 @@ paths:
         required: false
         schema:
           type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              oneOf:
+              - $ref: "#/components/schemas/StackHandover"
+              - type: "null"
+            example:
+              to: key:ci
       responses:
         "200":
-          description: The stack, which is now yours.
+          description: The stack, with its new owner.
           content:
             application/json:
               schema:
                 $ref: "#/components/schemas/Stack"
+        "400":
+          $ref: "#/components/responses/Error400"
         "401":
           $ref: "#/components/responses/Error401"
         "403":
           $ref: "#/components/responses/Error403"
         "404":
           $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
         "409":
           $ref: "#/components/responses/Error409"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
         "422":
           $ref: "#/components/responses/Error422"
         "429":
@@ -5504,11 +5579,21 @@ components:
           - $ref: "#/components/schemas/Timestamp"
             description: It may be ten seconds behind.
           - type: "null"
+        overlap_until:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: "Of a key that was rotated: until when its token before still works."
+          - type: "null"
+        belongings:
+          oneOf:
+          - $ref: "#/components/schemas/Belongings"
+            description: What it owns or has saved. Only the reply that looks one account up has it.
+          - type: "null"
         token:
           type:
           - string
           - "null"
-          description: The key itself. Only the reply that makes it has it.
+          description: The key itself. Only the reply that makes or rotates it has it.
       examples:
       - name: ci
         perms:
@@ -5839,6 +5924,41 @@ components:
         maxItems: 100
         minItems: 1
       description: A count, or a percentage.
+    Belongings:
+      type: object
+      description: Each by its name, and a rollout by its jid.
+      required:
+      - stacks
+      - rollouts
+      - actions
+      - webhooks
+      - keys
+      properties:
+        stacks:
+          type: array
+          items:
+            type: string
+          description: Without their owner these run no more calls, until an admin takes them over.
+        rollouts:
+          type: array
+          items:
+            type: string
+          description: Those that have not ended. They stop without their owner.
+        actions:
+          type: array
+          items:
+            type: string
+          description: These belong to the gateway, and go on.
+        webhooks:
+          type: array
+          items:
+            type: string
+          description: These belong to the gateway, and go on.
+        keys:
+          type: array
+          items:
+            type: string
+          description: The API keys that it has made, which go on working.
     Budget:
       oneOf:
       - type: integer
@@ -5868,7 +5988,7 @@ components:
         expect:
           description: >-
             The return must equal it; for a map, have those keys with those values. Without
-            it, any success but `false` passes.
+            it, nothing and an error fail.
         timeout:
           $ref: "#/components/schemas/Period"
           description: How long after its job a minion has to pass.
@@ -7077,6 +7197,10 @@ components:
       - api
       - master
       - minion
+    Overlap:
+      oneOf:
+      - $ref: "#/components/schemas/Period"
+      - type: string
     PartStatus:
       type: string
       description: >-
@@ -7212,8 +7336,8 @@ components:
             items:
               $ref: "#/components/schemas/State"
             description: >-
-              The states that would change or fail. `null` once the test run is no longer
-              kept.
+              The states that would change or fail. A new file and a script have their `text`
+              among their `changes`. `null` once the test run is no longer kept.
       description: Minions whose test runs would do the same.
     PlanPage:
       type: object
@@ -7397,6 +7521,7 @@ components:
       description: Why a rollout has started a job.
       enum:
       - preview
+      - pin
       - check
       - approved
     Resource:
@@ -7548,6 +7673,12 @@ components:
             description: What the rules ask for. No caller sets it.
           - type: "null"
           default: null
+        reboot_within:
+          oneOf:
+          - $ref: "#/components/schemas/Period"
+            description: "Of a batch of reboots that has no `check`: how long each host is waited for. No caller sets it."
+          - type: "null"
+          default: null
     RolloutStep:
       type: object
       description: >-
@@ -7571,6 +7702,15 @@ components:
           type:
           - string
           - "null"
+    Rotation:
+      type: object
+      properties:
+        overlap:
+          oneOf:
+          - $ref: "#/components/schemas/Overlap"
+            description: "How long the present token goes on working: seconds, or a text such as `1h`. Without it, it stops at once."
+          - type: "null"
+      additionalProperties: false
     RuleDocument:
       type: object
       required:
@@ -7920,6 +8060,15 @@ components:
             jid: "20261225040856123456"
             depends_on: []
             begun: true
+    StackHandover:
+      type: object
+      properties:
+        to:
+          type:
+          - string
+          - "null"
+          description: The new owner, as `EAUTH:NAME`. Without it, that is you.
+      additionalProperties: false
     StackOrder:
       type: object
       required:
@@ -8051,7 +8200,7 @@ components:
                 description: "By name: `type`, `default`, `allowed_values`, `pattern`, `min`, `max`, `hidden`."
               resources:
                 type: object
-                description: "By name: `create`, `update`, `delete`, `depends_on`, `timeout`."
+                description: "By name: `create`, `update`, `delete`, `depends_on`, `always`, `timeout`."
               outputs:
                 type: object
                 description: "By name: a value, which may use `get_attr`."

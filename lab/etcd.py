@@ -6,7 +6,8 @@ import urllib.request
 from dataclasses import dataclass, field
 from functools import partial
 
-from lab.host import LOOPBACK, free_port, program, run
+from lab.certificates import make_certificates
+from lab.host import LOOPBACK, free_port, program
 from lab.process import Part
 from lab.service import Service
 
@@ -71,12 +72,5 @@ class Etcd(Service):
             return False
 
     def _make_certificates(self) -> list[str]:
-        new = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-        authority = "-subj /CN=lab-ca -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign"
-        server = (
-            "-subj /CN=etcd -keyout server.key -out server.pem -CA ca.pem -CAkey ca.key"
-            f" -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{LOOPBACK},DNS:localhost"
-        )
-        for subject in (authority, server):
-            run([program("openssl"), *new.split(), *subject.split()], cwd=self.root)
+        make_certificates(self.root)
         return [f"--cert-file={self.root}/server.pem", f"--key-file={self.root}/server.key"]

@@ -5,6 +5,7 @@ import pwd
 import signal
 from dataclasses import dataclass, field
 
+from lab.certificates import make_certificates
 from lab.host import LOOPBACK, LabError, free_port, program, run
 from lab.process import Part, listening_on
 from lab.service import Service
@@ -17,6 +18,8 @@ class Postgres(Service):
     settings: dict[str, object] = field(default_factory=dict)
     # Adds the part `pgbouncer`, in session mode, and gives its port in the place of the server's.
     pgbouncer: bool = False
+    # Its authority is `ca.pem` in the scratch folder.
+    tls: bool = False
 
     commands = (*Service.commands, "fresh_database")
 
@@ -39,6 +42,7 @@ class Postgres(Service):
             "fsync": self.fsync,
             # Shared memory in files, which go with the folder even after a kill.
             "dynamic_shared_memory_type": "mmap",
+            **(self._tls_settings(account) if self.tls else {}),
             **self.settings,
         }
         self.parts["postgres"] = Part(
@@ -50,6 +54,13 @@ class Postgres(Service):
         )
         if self.pgbouncer:
             self._add_pgbouncer(account)
+
+    def _tls_settings(self, account: pwd.struct_passwd | None) -> dict[str, object]:
+        make_certificates(self.root)
+        key = self.root / "server.key"
+        if account:
+            os.chown(key, account.pw_uid, account.pw_gid)
+        return {"ssl": "on", "ssl_cert_file": self.root / "server.pem", "ssl_key_file": key}
 
     def _add_pgbouncer(self, account: pwd.struct_passwd | None) -> None:
         server, self.port = self.port, free_port()

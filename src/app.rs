@@ -142,8 +142,10 @@ impl App {
 
         let stacks = Stacks::start(db.clone(), jobs.clone(), auth.clone(), keyring.clone(), &sources).await?;
         let actions =
-            Actions::start(db.clone(), jobs.clone(), auth.clone(), keyring.clone(), places.keep_jobs(), &sources);
-        let webhooks = Webhooks::start(outbox, jobs.clone(), auth.clone(), keyring, &settings.webhooks, &sources);
+            Actions::start(db.clone(), jobs.clone(), auth.clone(), keyring.clone(), places.keep_jobs(), &sources)
+                .await?;
+        let webhooks =
+            Webhooks::start(outbox, jobs.clone(), auth.clone(), keyring, &settings.webhooks, &sources).await?;
 
         let fleet = Fleet::start(jobs.clone(), auth.clone(), engine.clone(), db.clone(), &settings, &core);
 

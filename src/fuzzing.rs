@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use serde_json::{Value, json};
 
 use crate::{
-    auth::Acl,
+    auth::{Acl, Matching},
     engine::salt::wire::{
         Damaged,
         event::{self, Decoder, Frame, Framing},
@@ -142,19 +142,22 @@ pub fn acl(input: &[u8]) {
     let perms: Vec<Value> =
         perms.lines().map(|line| serde_json::from_str(line).unwrap_or_else(|_| line.into())).collect();
     let arg: Vec<Value> = serde_json::from_str(&arg).unwrap_or_else(|_| vec![arg.into()]);
-    let whole = Acl::new(perms.clone());
-    let parts: Vec<_> = perms.iter().map(|entry| Acl::new(vec![entry.clone()])).collect();
+    let matching = if input.len().is_multiple_of(2) { Matching::Salt } else { Matching::Exact };
+    let whole = Acl::new(perms.clone(), matching);
+    let parts: Vec<_> = perms.iter().map(|entry| Acl::new(vec![entry.clone()], matching)).collect();
     assert_eq!(whole.sees_everyone(), parts.iter().any(Acl::sees_everyone));
-    let is_valid = Acl::validate(&perms).is_ok();
+    let is_valid = Acl::validate(&perms, matching).is_ok();
     for call in [
         Call::local(Target::new("web1", TargetType::Glob), &fun, arg.clone()),
         Call::new(Client::Runner, &fun, arg.clone()),
         Call::new(Client::Wheel, &fun, arg),
     ] {
-        assert!(!allows(&Acl::new(Vec::new()), &call), "allowed without any permission");
+        assert!(!allows(&Acl::new(Vec::new(), matching), &call), "allowed without any permission");
         let (by_whole, by_a_part) = (allows(&whole, &call), parts.iter().any(|part| allows(part, &call)));
         assert!(by_whole || !by_a_part || !is_valid, "a valid entry takes away what another allows");
-        assert!(by_a_part || !by_whole, "two entries add up to allow what neither does");
+        // Each function that a wrapper runs may have an entry of its own.
+        let is_one_function = crate::salt::runs::of_call(&call).len() <= 1;
+        assert!(by_a_part || !by_whole || !is_one_function, "two entries add up to allow what neither does");
     }
 }
 

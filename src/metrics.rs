@@ -64,10 +64,10 @@ metrics! {
 
 impl Metrics {
     /// In the OpenMetrics text format.
-    pub fn render(&self) -> String {
+    pub fn render(&self, with_fleet: bool) -> String {
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
-        text
+        text.split_inclusive('\n').filter(|line| with_fleet || !line.starts_with("saltgate_minions_by_")).collect()
     }
 }

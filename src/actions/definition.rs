@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::schedule::Schedule;
+use super::{schedule::Schedule, values};
 use crate::{
     events::{Hidden, MASK},
     model::{
         Call,
         document::{Faults, Path},
     },
+    salt::runs::{self, Cause},
     template::{Expression, FillError, Filled, Parameter, Parameters, Reader, Scope, Task, TaskTemplate},
 };
 
@@ -57,7 +58,12 @@ impl Definition {
         for (name, _) in without_default.filter(|_| self.schedule.is_some()) {
             faults.add(Path::Root.key("parameters").key(name), "needs a default, since a schedule gives no values");
         }
+        for (name, _) in self.parameters.0.iter().filter(|(_, parameter)| !parameter.is_bounded()) {
+            faults.add(Path::Root.key("parameters").key(name), values::NEEDS_BOUNDS);
+        }
         self.check_bounds(faults);
+        self.parameters.sample(0);
+        self.check_choice_of_functions(faults);
         let (mut calls, mut wrong) = (Vec::new(), BTreeSet::new());
         for place in 0..MAX_SAMPLES {
             let has_more = self.parameters.sample(place);
@@ -88,7 +94,7 @@ impl Definition {
                 faults.add(format_args!("call.{name}"), "a parameter here needs allowed_values");
             }
         }
-        if uses(call.field("tgt"), |parameter| !parameter.lists_its_values() && !parameter.has_pattern()) {
+        if uses(call.field("tgt"), |own| own.is_bounded() && !own.lists_its_values() && !own.has_pattern()) {
             faults.add("call.tgt", "a parameter here needs allowed_values or a pattern");
         }
         let maps = [("kwarg", call.field("kwarg")), ("check", call.field("check")), ("check.kwarg", in_check("kwarg"))];
@@ -100,6 +106,19 @@ impl Definition {
         }
     }
 
+    /// A wrapper's argument names a function, and `template` a renderer. This leaves the parameters with other values.
+    fn check_choice_of_functions(&mut self, faults: &mut Faults) {
+        let [first, second] = ["a.a", "jinja"].map(|text| {
+            self.parameters.suppose(text);
+            let call = self.fill(&Hidden::default()).0.and_then(into_call);
+            let calls = call.iter().flat_map(|call| call.of_check()).chain(call.clone());
+            Vec::from_iter(calls.flat_map(|call| runs::of_call(&call)).filter(|run| run.cause != Cause::Called))
+        });
+        if first != second {
+            faults.add("call", "a parameter that chooses what this function runs needs allowed_values");
+        }
+    }
+
     /// The call with these values, and the values to hide. `None` after a fault.
     pub fn call_with(&mut self, given: &Value, faults: &mut Faults) -> Option<(Filled, Vec<String>)> {
         self.parameters.assign(given, faults);
@@ -107,6 +126,12 @@ impl Definition {
         let hidden = Hidden::new(secrets.iter().cloned());
         let (filled, unfilled) = self.fill(&hidden);
         unfilled.into_iter().for_each(|(path, why)| faults.add(path, hidden.mask_text(&why)));
+        if let (Some(template), Some(Filled { task: Task::Call(call), .. })) = (&self.call, &filled) {
+            values::check(template, &self.parameters, call, faults);
+        }
+        if self.parameters.0.values().any(|parameter| parameter.chosen_freely().is_some()) {
+            self.check_choice_of_functions(faults);
+        }
         Some((filled.filter(|_| faults.0.is_empty())?, secrets))
     }
 

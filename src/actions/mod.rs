@@ -4,6 +4,7 @@ mod definition;
 mod schedule;
 mod scheduler;
 mod store;
+mod values;
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +17,7 @@ use self::{
     store::{Saved, Store},
 };
 use crate::{
-    auth::{Auth, AuthError, Keyring, Principal, Right, audit},
+    auth::{Auth, AuthError, Delegation, Keyring, Principal, Right, Support, audit},
     db::{Db, DbError},
     events::Hidden,
     jobs::{IdempotencyKey, JobError, Jobs, Submission, Watch},
@@ -81,17 +82,23 @@ fn not_found(name: &str) -> ActionError {
 
 impl Actions {
     /// `tasks` must stop before jobs are drained.
-    pub fn start(
+    pub async fn start(
         db: Db,
         jobs: Jobs,
         auth: Auth,
         keyring: Keyring,
         keep_runs: Option<Duration>,
         tasks: &Tasks,
-    ) -> Arc<Self> {
-        let actions = Arc::new(Self { store: Store(db), jobs, auth, keyring, tasks: tasks.clone() });
+    ) -> Result<Arc<Self>, DbError> {
+        let store = Store(db);
+        for action in store.following_their_savers().await? {
+            if let Some(saved) = auth.adopt(&action.master, &action.delegation).await {
+                store.set_delegation(&action, &saved).await?;
+            }
+        }
+        let actions = Arc::new(Self { store, jobs, auth, keyring, tasks: tasks.clone() });
         tasks.spawn(Scheduler { actions: actions.clone(), at_work: Arc::default() }.run(keep_runs));
-        actions
+        Ok(actions)
     }
 
     /// Tells whether the action is new. `faults` are those that were found as the document was read.
@@ -123,7 +130,7 @@ impl Actions {
         let action = Saved {
             name: name.to_owned(),
             document: self.keyring.encrypt(DOCUMENT, text.as_bytes()),
-            delegation: self.auth.delegate(saver).await?,
+            delegation: Delegation::saved_by(saver),
             master: saver.master().clone(),
             saved_at: now,
             due_at: schedule.as_ref().and_then(|schedule| schedule.next_after(now)),
@@ -234,7 +241,10 @@ impl Actions {
 
         let gone = |why: &dyn std::fmt::Display| {
             let saver = action.delegation.user();
-            JobError::Forbidden(format!("the action {} goes by the rights of {saver}: {why}", action.name))
+            JobError::Forbidden(format!(
+                "the action {} goes by the rights with which {saver} saved it: {why}",
+                action.name
+            ))
         };
         // These would tell the caller that their own token is at fault.
         let of_saver = |error: AuthError| match error {
@@ -243,15 +253,17 @@ impl Actions {
             }
             other => other.into(),
         };
-        let mut saver = self.auth.resume_on(&action.master, &action.delegation, false).await.map_err(of_saver)?;
+        let saver = self.auth.resume_on(&action.master, &action.delegation, Support::Nobody).await.map_err(of_saver)?;
+        let mut saver = saver.in_action(Some(&action.name));
         if let Some(asker) = asker {
-            saver = saver.on_behalf_of(asker.user().clone(), asker.address());
+            saver = saver.lent_to(asker);
         }
         if let Some(why) = misreading(&self.auth, &self.jobs, &saver, &call) {
             return Err(JobError::Invalid(why).into());
         }
         self.auth
             .check_enabled(&saver, &call, |clients| clients.check_stack_call(&call))
+            .await
             .map_err(JobError::Forbidden)?;
         let call = self.auth.authorize(&saver, call).await.map_err(of_saver)?;
         Ok(self.jobs.calls.submit(call, Submission { action: Some(action.name.clone()), hidden, ..submission }).await?)

@@ -57,7 +57,10 @@ impl Schedule {
         faults.check_fields(written, path, &["cron", "timezone", "overlap", "catch_up", "paused"]).then_some(())?;
         let line = written["cron"].as_str().filter(|line| line.len() <= MAX_CRON_BYTES);
         let line = faults.require(line, path.key("cron"), "a cron line of five fields, such as '30 2 * * *'");
-        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+        // To crontab a day's field that begins with `*` is no restriction to choose from, so both fields must hold.
+        let mut days = line.into_iter().flat_map(|line| line.split_whitespace().skip(2).step_by(2));
+        let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
+        let parser = parser.dom_and_dow(days.any(|field| field.starts_with('*'))).build();
         let cron = line.and_then(|line| parser.parse(line).inspect_err(|why| faults.add(path.key("cron"), why)).ok());
         let zone = faults.time_zone(written, path);
         let catch_up = faults.field::<Period>(written, path, "catch_up", "a number of seconds, and a year at most");
@@ -122,6 +125,10 @@ impl Schedule {
 
     /// Only the latest is made up, and only within `catch_up`.
     pub fn overdue(&self, first: Timestamp, now: Timestamp) -> Overdue {
+        // A stored due time may be one that an earlier release read into the line.
+        let Some(first) = self.next_after(first - Duration::from_secs(1)).filter(|first| *first <= now) else {
+            return Overdue { missed: None, run: None };
+        };
         // After a long time there may be too many to go through, so look back a little further each time.
         let mut span = MINUTE;
         let (before, latest) = loop {
@@ -171,6 +178,22 @@ mod tests {
         ] {
             assert_eq!(Vec::from_iter(berlin(cron).times_after(at(from)).take(3)), times.map(at), "{cron} from {from}");
         }
+    }
+
+    #[test]
+    fn the_two_fields_of_days_mean_what_they_mean_to_crontab() {
+        for (cron, days) in [
+            ("0 3 1-7 * */7", ["01-03", "02-07", "03-07"]),
+            ("0 3 */10 * 1", ["01-11", "02-01", "03-01"]),
+            ("0 3 1-2 * 0", ["01-01", "01-02", "01-03"]),
+            ("0 3 * * 0", ["01-03", "01-10", "01-17"]),
+            ("0 3 5 * *", ["01-05", "02-05", "03-05"]),
+        ] {
+            let times = Vec::from_iter(berlin(cron).times_after(at("2027-01-01T00:00")).take(3));
+            assert_eq!(times, days.map(|day| at(&format!("2027-{day}T02:00"))), "{cron}");
+        }
+        let not_a_sunday = at("2027-01-02T02:00");
+        assert_eq!(berlin("0 3 1-7 * */7").overdue(not_a_sunday, not_a_sunday), Overdue { missed: None, run: None });
     }
 
     #[test]

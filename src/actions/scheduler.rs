@@ -183,7 +183,7 @@ impl Scheduler {
         let mut data = json!(run);
         data["action"] = action.name.as_str().into();
         let event = RawEvent::new(format!("saltgate/schedule/{}/{}", action.name, run.outcome), data);
-        jobs.events.announce(event, run.at, Some(action.delegation.user().clone()), Some(action.master.clone()));
+        jobs.events.announce(event, run.at, Some(action.delegation.saver()), Some(action.master.clone()));
         if run.outcome != Outcome::Started {
             tracing::warn!(action = action.name, due_at = %run.due_at, outcome = %run.outcome, reason = run.reason, "a scheduled run did not start");
         }

@@ -100,6 +100,17 @@ impl Store {
         Ok(saved(select!(self.0, actions!("WHERE name = $1"), name)?)?.pop())
     }
 
+    /// Those that were stored before actions kept their savers' permissions.
+    pub async fn following_their_savers(&self) -> Result<Vec<Saved>, DbError> {
+        saved(select!(self.0, actions!(r#"WHERE delegation NOT LIKE '%"saved":{%'"#))?)
+    }
+
+    /// Does nothing if the action has been saved again.
+    pub async fn set_delegation(&self, action: &Saved, delegation: &Delegation) -> Result<(), DbError> {
+        let update = "UPDATE actions SET delegation = $3 WHERE name = $1 AND saved_at = $2";
+        execute!(self.0, update, &action.name, action.saved_at.micros(), encode(delegation)?).map(drop)
+    }
+
     pub async fn names_after(&self, name: &str, limit: usize) -> Result<Vec<String>, DbError> {
         let select = "SELECT name FROM actions WHERE name > $1 ORDER BY name LIMIT $2";
         Ok(select!(self.0, select, name, limit as i64)?.into_iter().map(|(name,)| name).collect())

@@ -7,8 +7,8 @@ use std::sync::{
 
 use serde_json::Value;
 
-use super::{Acl, keyring::fingerprint};
-use crate::model::{Timestamp, User};
+use super::{Acl, Matching, keyring::fingerprint};
+use crate::model::{Owner, Timestamp, User};
 
 /// The eauth of local users.
 pub const LOCAL: &str = "local";
@@ -36,9 +36,22 @@ pub struct Account {
     pub last_used_at: Option<Timestamp>,
     /// Not known of an account that the first release made. A command on the host has the eauth [`HOST`].
     pub made_by: Option<User>,
+    /// Of a key: each of these was shown a token of it too.
+    pub(super) rotated_by: Vec<User>,
+    /// Of a key that was rotated: the hash of its token before, and until when that works.
+    pub(super) earlier_secret: Option<(String, Timestamp)>,
 }
 
 impl Account {
+    pub fn owner(&self) -> Owner {
+        Owner { user: self.user.clone(), account: Some(self.created_at) }
+    }
+
+    /// Until when the token before the last rotation works, if it still does.
+    pub fn overlap_until(&self) -> Option<Timestamp> {
+        self.earlier_secret.as_ref().map(|(_, until)| *until).filter(|until| *until > Timestamp::now())
+    }
+
     /// Goes into each token, which a new password or a new user of the same name therefore revokes.
     pub(super) fn stamp(&self) -> String {
         fingerprint(&format!("{} {}", self.id, self.secret_hash))
@@ -69,7 +82,7 @@ impl LiveAccount {
     }
 
     pub fn acl(&self) -> Arc<Acl> {
-        self.acl.get_or_init(|| Arc::new(Acl::new(self.stored.perms.clone()))).clone()
+        self.acl.get_or_init(|| Arc::new(Acl::new(self.stored.perms.clone(), Matching::Exact))).clone()
     }
 
     pub fn note_use(&self, now: Timestamp) {

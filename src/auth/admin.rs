@@ -6,7 +6,7 @@ use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
 
 use super::{
-    Account, Acl, Auth, AuthError, KEY, Keyring, LOCAL, Principal, Right,
+    Account, Acl, Auth, AuthError, Belongings, KEY, Keyring, LOCAL, Matching, Principal, Right,
     account::{HOST, KEY_PREFIX},
     audit::{AccountChange, host_user},
     cache::{AuthCache, POLL_INTERVAL},
@@ -23,6 +23,8 @@ use crate::{
 };
 
 const MAX_NAME_CHARS: usize = 128;
+const MIN_PASSWORD_CHARS: usize = 8;
+const MAX_OVERLAP: Duration = Duration::from_secs(90 * 24 * 3600);
 
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
@@ -106,7 +108,19 @@ impl Admin {
 
     fn account(&self, user: User, secret_hash: String, perms: Vec<Value>, expires_at: Option<Timestamp>) -> Account {
         let (id, created_at, made_by) = (random_token(), Timestamp::now(), self.maker.clone());
-        Account { user, id, secret_hash, perms, created_at, expires_at, last_used_at: None, made_by }
+        let (last_used_at, rotated_by, earlier_secret) = (None, Vec::new(), None);
+        Account {
+            user,
+            id,
+            secret_hash,
+            perms,
+            created_at,
+            expires_at,
+            last_used_at,
+            made_by,
+            rotated_by,
+            earlier_secret,
+        }
     }
 
     pub async fn rules(&self) -> Result<super::Rules, DbError> {
@@ -134,8 +148,33 @@ impl Admin {
         perms: Vec<Value>,
         expires_at: Option<Timestamp>,
     ) -> Result<(Account, Secret), AdminError> {
-        let key = format!("{KEY_PREFIX}{}", random_token());
+        let key = new_key();
         Ok((self.add(self.account(User::new(KEY, name), fingerprint(&key), perms, expires_at)).await?, key.into()))
+    }
+
+    /// Gives the same account a new key. The present one works for `overlap` more, and any before it no longer.
+    pub async fn rotate_key(&self, name: &str, overlap: Duration) -> Result<(Account, Secret), AdminError> {
+        if overlap > MAX_OVERLAP {
+            return Err(ConfigError("overlap: it may be 90 days at most".into()).into());
+        }
+        let (mut account, key) = (self.find(&User::new(KEY, name)).await?, new_key());
+        if account.expires_at.is_some_and(|end| end <= Timestamp::now()) {
+            return Err(ConfigError(format!("the API key {name:?} has expired; first give it a later expiry")).into());
+        }
+        let earlier = std::mem::replace(&mut account.secret_hash, fingerprint(&key));
+        account.earlier_secret = (!overlap.is_zero()).then(|| (earlier.clone(), Timestamp::now() + overlap));
+        let holder = self.maker.clone().filter(|maker| !account.rotated_by.contains(maker));
+        account.rotated_by.extend(holder);
+        let audit = self.audit("rotate", &account.user, json!({"overlap_until": account.overlap_until()}));
+        if !self.store.rotate(&account, &earlier, &audit).await? {
+            return Err(AdminError::Busy);
+        }
+        self.wait_for_gateways().await;
+        Ok((account, key.into()))
+    }
+
+    pub async fn belongings(&self, account: &Account) -> Result<Belongings, AdminError> {
+        Ok(self.store.belongings(account).await?)
     }
 
     async fn add(&self, account: Account) -> Result<Account, AdminError> {
@@ -271,19 +310,6 @@ impl Auth {
         self.0.store.log_changes().await
     }
 
-    /// Whether two users count as one for an approval: a key stands for whoever made it.
-    pub fn are_one_person(&self, first: &User, second: &User) -> bool {
-        let state = self.0.cache.state();
-        let maker = |user: &User| state.accounts.get(user).filter(|_| user.eauth == KEY)?.stored.made_by.clone();
-        // The host knows only a name, and many people there are `root`.
-        let is = |maker: &User, user: &User| maker == user || (maker.eauth == HOST && maker.name == user.name);
-        let (firsts, seconds) = (maker(first), maker(second));
-        first == second
-            || firsts.as_ref().is_some_and(|maker| is(maker, second))
-            || seconds.as_ref().is_some_and(|maker| is(maker, first))
-            || (firsts == seconds && firsts.is_some_and(|maker| maker.eauth != HOST))
-    }
-
     /// Creates the user `admin`, once per database, and returns its password.
     /// Without a password, it generates one if `generate` is set, and otherwise does nothing.
     pub async fn ensure_admin(&self, password: Option<Secret>, generate: bool) -> Result<Option<Secret>, AuthError> {
@@ -296,26 +322,33 @@ impl Auth {
         let password = password.unwrap_or_else(random);
         let mut perms = Vec::from([".*", "@runner", "@wheel", "@jobs", "@returns", "@events"].map(Value::from));
         perms.push(json!({"@saltgate": ["admin", "approve", "audit", "run.*"]}));
+        let hash =
+            hash(password.clone()).await.map_err(|why| ConfigError(format!("SALTGATE_ADMIN_PASSWORD: {why}")))?;
         let host = Admin::new(self.0.masters.replica.db.clone());
-        let admin = host.account(User::new(LOCAL, "admin"), hash(password.clone()).await?, perms, None);
+        let admin = host.account(User::new(LOCAL, "admin"), hash, perms, None);
         Ok(self.0.store.add_admin(&admin, &host.audit_addition(&admin)).await?.then_some(password))
     }
 }
 
+fn new_key() -> String {
+    format!("{KEY_PREFIX}{}", random_token())
+}
+
 fn gives_admin(perms: &[Value]) -> bool {
-    Acl::new(perms.iter().filter(|entry| entry.get("@saltgate").is_some()).cloned().collect()).has(Right::Admin)
+    let rights = perms.iter().filter(|entry| entry.get("@saltgate").is_some());
+    Acl::new(rights.cloned().collect(), Matching::Exact).has(Right::Admin)
 }
 
 /// Each entry's patterns are compiled for it.
 async fn check_perms(perms: &[Value]) -> Result<(), ConfigError> {
     static CHECKS: Offload = Offload::new(2);
     let perms = perms.to_vec();
-    CHECKS.run(move || Acl::validate(&perms)).await.map_err(ConfigError)
+    CHECKS.run(move || Acl::validate(&perms, Matching::Exact)).await.map_err(ConfigError)
 }
 
 async fn hash(password: Secret) -> Result<String, ConfigError> {
-    if password.expose().is_empty() {
-        return Err(ConfigError("a password cannot be empty".into()));
+    if password.expose().trim().chars().count() < MIN_PASSWORD_CHARS {
+        return Err(ConfigError(format!("a password needs at least {MIN_PASSWORD_CHARS} characters")));
     }
     Ok(password::hash(password).await)
 }

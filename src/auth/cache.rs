@@ -55,7 +55,7 @@ pub struct State {
     unstored_logins: HashMap<User, LastLogin>,
     logouts: HashMap<String, Timestamp>,
     /// No session of the user's that began by then is valid.
-    ended_sessions: HashMap<User, Timestamp>,
+    pub ended_sessions: HashMap<User, Timestamp>,
     /// By the fingerprint of their token. A grant that is in use is never evicted, so that it can be revoked.
     grants: HashMap<String, Arc<Grant>>,
     purge_at: usize,
@@ -105,7 +105,11 @@ impl State {
         };
         self.accounts = stored.into_iter().map(live).collect();
         let keys = self.accounts.values().filter(|account| account.stored.user.eauth == KEY);
-        self.keys = keys.map(|key| (key.stored.secret_hash.clone(), key.clone())).collect();
+        let by_hash = |key: &Arc<LiveAccount>| {
+            let earlier = key.stored.earlier_secret.clone().map(|(hash, _)| (hash, key.clone()));
+            earlier.into_iter().chain([(key.stored.secret_hash.clone(), key.clone())])
+        };
+        self.keys = keys.flat_map(by_hash).collect();
     }
 }
 

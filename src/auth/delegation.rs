@@ -2,7 +2,7 @@
 //!
 //! An account's permissions are in the database. But only a login shows the groups of a user of the master or of
 //! OIDC, and what an eauth module grants. So saltgate keeps each such owner's newest login, and trusts it until it
-//! expires.
+//! expires. An action or a webhook belongs to the gateway, and keeps the permissions with which it was saved.
 
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Acl, Auth, AuthError, OIDC, Principal, is_own_eauth,
+    Account, Acl, Auth, AuthError, KEY, LOCAL, Matching, OIDC, Principal, Right, is_own_eauth,
     principal::{Basis, Grant, login_key},
     remote::{Refusal, Request},
 };
-use crate::model::{MasterName, Timestamp, User};
+use crate::model::{MasterName, Owner, Timestamp, User};
 
 /// Names an owner. It holds no secret, and its JSON form is stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,22 @@ pub struct Delegation {
     /// When the login that showed `basis` began and expires, if that was for one request, and so is not kept.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     single_use: Option<(Timestamp, Timestamp)>,
+    /// An end of the user's sessions from this time on ends it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    since: Option<Timestamp>,
+    /// Who has asked for the action that goes by these rights. It ends with their account, and with their sessions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    asker: Option<Owner>,
+}
+
+/// Who else stands behind a call that goes by an owner's rights.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Support {
+    Nobody,
+    /// The owner's last login counts even after it has expired.
+    Approver,
+    /// Someone has asked for it who may make it themselves, so an end of the owner's sessions does not stop it either.
+    Sponsor,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,11 +50,41 @@ pub(super) enum StoredBasis {
     Account(String),
     Groups(Vec<String>),
     Perms(Vec<Value>),
+    /// Permissions that no later change to the user touches, and their account's mark.
+    Saved {
+        perms: Vec<Value>,
+        account: Option<Timestamp>,
+    },
 }
 
 impl Delegation {
     pub fn user(&self) -> &User {
         &self.user
+    }
+
+    /// One from before sessions were tracked counts from the time of its stack or rollout.
+    pub fn or_since(self, time: Timestamp) -> Self {
+        Self { since: self.since.or(Some(time)), ..self }
+    }
+
+    /// The saver of an action or a webhook, as the owner of what that does by itself.
+    pub fn saver(&self) -> Owner {
+        let account = if let StoredBasis::Saved { account, .. } = self.basis { account } else { Some(Timestamp::ZERO) };
+        Owner { user: self.user.clone(), account }
+    }
+
+    pub(super) fn is_of(&self, account: &Account) -> bool {
+        match &self.basis {
+            StoredBasis::Account(id) => *id == account.id,
+            StoredBasis::Saved { .. } => self.saver() == account.owner(),
+            StoredBasis::Groups(_) | StoredBasis::Perms(_) => false,
+        }
+    }
+
+    /// The permissions that the saver of an action or a webhook has now, for good.
+    pub fn saved_by(saver: &Principal) -> Self {
+        let basis = StoredBasis::Saved { perms: saver.perms().to_vec(), account: saver.grant.owner().account };
+        Self { user: saver.user().clone(), basis, single_use: None, since: None, asker: None }
     }
 }
 
@@ -48,6 +94,7 @@ impl StoredBasis {
             Basis::Account(account) => Self::Account(account.stored.id.clone()),
             Basis::Groups(groups) => Self::Groups(groups.clone()),
             Basis::Module => Self::Perms(grant.acl.perms().to_vec()),
+            Basis::Saved(account) => Self::Saved { perms: grant.acl.perms().to_vec(), account: *account },
         }
     }
 }
@@ -80,7 +127,46 @@ impl Auth {
         self.0.cache.track_logins(&principal.grant).await?;
         let grant = &principal.grant;
         let single_use = grant.expires_at.filter(|_| grant.single_use).map(|end| (grant.issued_at, end));
-        Ok(Delegation { user: grant.user.clone(), basis: StoredBasis::of(grant), single_use })
+        Ok(Delegation {
+            user: grant.user.clone(),
+            basis: StoredBasis::of(grant),
+            single_use,
+            since: principal.asked_at.or(Some(principal.session_began_at())),
+            asker: principal.asked_at.map(|_| principal.owner().clone()),
+        })
+    }
+
+    /// Makes someone an owner on that master who is not the caller, and gives them with their present permissions.
+    pub async fn delegate_to(&self, user: &User, master: &MasterName) -> Result<(Delegation, Principal), AuthError> {
+        let unknown = || AuthError::BadCall(format!("to: there is no {:.300}", user.to_string()));
+        let basis = match user.eauth.as_str() {
+            LOCAL | KEY => {
+                let id = self.0.cache.find(|state| Some(state.accounts.get(user)?.stored.id.clone())).await;
+                StoredBasis::Account(id.ok_or_else(unknown)?)
+            }
+            // Their next login shows their groups.
+            _ => StoredBasis::Groups(Vec::new()),
+        };
+        let delegation =
+            Delegation { user: user.clone(), basis, single_use: None, since: Some(Timestamp::now()), asker: None };
+        match self.resume_on(master, &delegation, Support::Nobody).await {
+            Ok(owner) => Ok((delegation, owner)),
+            Err(error @ (AuthError::NoPermissions | AuthError::Forbidden(_) | AuthError::TokenExpired)) => {
+                Err(AuthError::BadCall(format!("to: {:.300} cannot own it: {error}", user.to_string())))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// What replaces the delegation of an action or a webhook that still follows its saver's rights. `None` if the
+    /// saver is gone or is no admin any more, so that it stays stopped.
+    pub async fn adopt(&self, master: &MasterName, delegation: &Delegation) -> Option<Delegation> {
+        let is_known_here = self.master_of(&delegation.user).is_none_or(|own| own == master);
+        if matches!(delegation.basis, StoredBasis::Saved { .. }) || !is_known_here {
+            return None;
+        }
+        let saver = self.resume(delegation, Support::Nobody).await.ok()?;
+        saver.has(Right::Admin).then(|| Delegation::saved_by(&saver))
     }
 
     /// As [`Auth::resume`], from any replica: only one beside a master can tell what its users may do.
@@ -88,24 +174,31 @@ impl Auth {
         &self,
         master: &MasterName,
         delegation: &Delegation,
-        sponsored: bool,
+        support: Support,
     ) -> Result<Principal, AuthError> {
-        if self.master_of(&delegation.user).is_none_or(|own| own == master) {
-            return self.resume(delegation, sponsored).await;
-        }
-        let (address, request) = (master.clone().into(), Request::Resume(delegation.clone(), sponsored));
-        let perms = self.ask::<Result<_, Refusal>>(&address, request).await??;
-        let grant = Grant::new(delegation.user.clone(), Arc::new(Acl::new(perms)), Basis::Module);
-        Ok(Principal::new(Arc::new(Grant { master: Some(address), ..grant }), None, master))
+        let user = &delegation.user;
+        let (perms, basis) = match &delegation.basis {
+            _ if self.master_of(user).is_none_or(|own| own == master) => return self.resume(delegation, support).await,
+            StoredBasis::Saved { perms, account } => {
+                self.check_not_ended(delegation)?;
+                (perms.clone(), Basis::Saved(*account))
+            }
+            _ => {
+                let request = Request::Resume(delegation.clone(), support);
+                (self.ask::<Result<_, Refusal>>(&master.clone().into(), request).await??, Basis::Module)
+            }
+        };
+        let grant = Grant::new(user.clone(), Arc::new(Acl::new(perms, Matching::Salt)), basis);
+        Ok(Principal::new(Arc::new(Grant { master: Some(master.clone().into()), ..grant }), None, &self.0.masters))
     }
 
     /// The owner with their present permissions, on this replica's master and going by its key.
-    ///
-    /// A call is `sponsored` if someone else asked for it, who may make it themselves. Then the owner's last login
-    /// counts even after it has expired.
-    pub async fn resume(&self, delegation: &Delegation, sponsored: bool) -> Result<Principal, AuthError> {
+    pub async fn resume(&self, delegation: &Delegation, support: Support) -> Result<Principal, AuthError> {
         let (cache, user) = (&self.0.cache, &delegation.user);
-        let basis = self.present_basis(delegation, sponsored).await;
+        let basis = self.present_basis(delegation, support != Support::Nobody).await;
+        if support != Support::Sponsor {
+            self.check_not_ended(delegation)?;
+        }
         // No token's fingerprint has a space in it.
         let name = format!("delegation {}", serde_json::json!([user, basis]));
         let grant = match cache.grant(&name) {
@@ -113,10 +206,27 @@ impl Auth {
             None => cache.keep(name, self.owners_grant(user, basis).await?)?,
         };
         // Even with no permission left, such an owner's stack may follow its jobs and wait for events.
-        if grant.login_expired {
-            Ok(Principal::new(grant, None, self.0.masters.own()))
-        } else {
-            self.admit(grant, None)
+        if grant.login_expired { Ok(Principal::new(grant, None, &self.0.masters)) } else { self.admit(grant, None) }
+    }
+
+    /// Refuses work whose owner or asker an admin has stopped. The saver of an action is neither.
+    fn check_not_ended(&self, delegation: &Delegation) -> Result<(), AuthError> {
+        let state = self.0.cache.state();
+        let user = match (&delegation.asker, &delegation.basis) {
+            (Some(Owner { user, account: Some(made_at) }), _)
+                if state.accounts.get(user).is_none_or(|now| now.stored.created_at != *made_at) =>
+            {
+                return Err(AuthError::Forbidden(format!("{user} was removed")));
+            }
+            (Some(asker), _) => &asker.user,
+            (None, StoredBasis::Saved { .. }) => return Ok(()),
+            (None, _) => &delegation.user,
+        };
+        match state.ended_sessions.get(user).zip(delegation.since) {
+            Some((ended_at, since)) if *ended_at >= since => {
+                Err(AuthError::Forbidden(format!("an admin has ended the sessions of {user}")))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -126,8 +236,8 @@ impl Auth {
     }
 
     /// `None` if it cannot be known.
-    async fn present_basis(&self, delegation: &Delegation, sponsored: bool) -> Option<StoredBasis> {
-        if matches!(delegation.basis, StoredBasis::Account(_)) {
+    async fn present_basis(&self, delegation: &Delegation, is_supported: bool) -> Option<StoredBasis> {
+        if matches!(delegation.basis, StoredBasis::Account(_) | StoredBasis::Saved { .. }) {
             return Some(delegation.basis.clone());
         }
         self.0.cache.catch_up().await;
@@ -135,9 +245,9 @@ impl Auth {
         let own = |(issued_at, expires_at)| LastLogin { issued_at, expires_at, basis: delegation.basis.clone() };
         let kept = self.0.cache.state().last_logins.get(&key).cloned();
         match kept.into_iter().chain(delegation.single_use.map(own)).max_by_key(|login| login.issued_at) {
-            Some(login) => (sponsored || login.expires_at > Timestamp::now()).then(|| login.basis.clone()),
-            // An earlier release made the stack.
-            None => sponsored.then(|| delegation.basis.clone()),
+            Some(login) => (is_supported || login.expires_at > Timestamp::now()).then(|| login.basis.clone()),
+            // No login of theirs has been seen since they were made the owner.
+            None => is_supported.then(|| delegation.basis.clone()),
         }
     }
 
@@ -155,12 +265,15 @@ impl Auth {
                 let removed = || AuthError::Forbidden(format!("{user} was removed"));
                 return found.await.map(Grant::of_account).ok_or_else(removed);
             }
+            (Some(StoredBasis::Saved { perms, account }), _) => {
+                (Arc::new(Acl::new(perms, Matching::of(&user.eauth))), Basis::Saved(account))
+            }
             (_, None) => return Err(AuthError::NoPermissions),
-            (Some(StoredBasis::Perms(perms)), _) => (Arc::new(Acl::new(perms)), Basis::Module),
+            (Some(StoredBasis::Perms(perms)), _) => (Arc::new(Acl::new(perms, Matching::Salt)), Basis::Module),
             (Some(StoredBasis::Groups(groups)), Some(directory)) => {
                 (directory.acl(&user.name, &groups), Basis::Groups(groups))
             }
-            (None, _) if has_acl_in_token => (Arc::new(Acl::new(Vec::new())), Basis::Module),
+            (None, _) if has_acl_in_token => (Arc::new(Acl::new(Vec::new(), Matching::Salt)), Basis::Module),
             (None, Some(directory)) => (directory.acl(&user.name, &[]), Basis::Groups(Vec::new())),
         };
         let master = self.master_of(user).map(|master| master.clone().into());
@@ -176,7 +289,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        auth::{Admin, Change, Keyring, LOCAL},
+        auth::{Admin, Change, Keyring},
         config::AuthSettings,
         db::Db,
         engine::{
@@ -217,23 +330,24 @@ mod tests {
         let db = Db::open(None, folder.path()).await.unwrap();
         let (auth, admin) = (start(folder.path(), &db, json!({})).await, Admin::new(db));
         let ann = User::new(LOCAL, "ann");
-        admin.add_user("ann", "one".into(), vec![json!("test.*")]).await.unwrap();
-        let session = auth.login("ann", &"one".into(), None, None, [127, 0, 0, 1].into()).await.unwrap();
+        admin.add_user("ann", "password one".into(), vec![json!("test.*")]).await.unwrap();
+        let session = auth.login("ann", &"password one".into(), None, None, [127, 0, 0, 1].into()).await.unwrap();
         let stored = json!(auth.delegate(&session.principal).await.unwrap());
         let delegation: Delegation = serde_json::from_value(stored).unwrap();
         auth.logout(&session.principal).await.unwrap();
-        let before = auth.resume(&delegation, false).await.unwrap();
+        let before = auth.resume(&delegation, Support::Nobody).await.unwrap();
 
-        let change = Change { password: Some("two".into()), perms: Some(vec![json!("@jobs")]), expires_at: None };
+        let change =
+            Change { password: Some("password two".into()), perms: Some(vec![json!("@jobs")]), expires_at: None };
         admin.change(&ann, change).await.unwrap();
         before.ended().await;
-        let after = auth.resume(&delegation, false).await.unwrap();
+        let after = auth.resume(&delegation, Support::Nobody).await.unwrap();
         assert_eq!((after.user(), after.perms()), (&ann, &[json!("@jobs")][..]));
 
         admin.remove(&ann).await.unwrap();
-        admin.add_user("ann", "two".into(), vec![json!("@jobs")]).await.unwrap();
+        admin.add_user("ann", "password two".into(), vec![json!("@jobs")]).await.unwrap();
         after.ended().await;
-        assert!(matches!(auth.resume(&delegation, false).await, Err(AuthError::Forbidden(_))));
+        assert!(matches!(auth.resume(&delegation, Support::Nobody).await, Err(AuthError::Forbidden(_))));
     }
 
     #[tokio::test]
@@ -242,8 +356,9 @@ mod tests {
         let db = Db::open(None, folder.path()).await.unwrap();
         let stored = json!({"user": {"eauth": "pam", "name": "kim"}, "groups": ["ops"]});
         let delegation: Delegation = serde_json::from_value(stored).unwrap();
-        let resume =
-            async |external_auth| start(folder.path(), &db, external_auth).await.resume(&delegation, true).await;
+        let resume = async |external_auth| {
+            start(folder.path(), &db, external_auth).await.resume(&delegation, Support::Sponsor).await
+        };
 
         let kim = resume(json!({"pam": {"ops%": ["test.*"], "dba%": [".*"]}})).await.unwrap();
         assert_eq!(kim.perms(), [json!("test.*")]);
@@ -254,6 +369,6 @@ mod tests {
 
         // No login of kim's is on record, so the stored groups count only for a sponsored delete.
         let auth = start(folder.path(), &db, json!({"pam": {"ops%": [".*"], "kim": ["test.*"]}})).await;
-        assert_eq!(auth.resume(&delegation, false).await.unwrap().perms(), [json!("test.*")]);
+        assert_eq!(auth.resume(&delegation, Support::Nobody).await.unwrap().perms(), [json!("test.*")]);
     }
 }

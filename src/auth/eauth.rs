@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
-    Acl, Directory, is_own_eauth,
+    Acl, Directory, Matching, is_own_eauth,
     principal::{Basis, Grant},
 };
 use crate::{
@@ -36,7 +36,7 @@ impl ExternalAuth {
                 continue;
             }
             let entries = entries.as_object().cloned().unwrap_or_default();
-            if let Err(problem) = Directory::validate(&entries) {
+            if let Err(problem) = Directory::validate(&entries, Matching::Salt) {
                 tracing::warn!(eauth, problem, "a part of external_auth permits nothing");
                 problems.push(format!("external_auth {eauth}: {problem}"));
             }
@@ -74,7 +74,7 @@ impl ExternalAuth {
         let directory = self.directory(&token.eauth)?;
         // The master goes by the token's list even where no module gave one, and then permits nothing.
         Some(if self.keep_acl_in_token && token.fields.contains_key("auth_list") {
-            (Arc::new(Acl::new(token.auth_list.clone().unwrap_or_default())), Basis::Module)
+            (Arc::new(Acl::new(token.auth_list.clone().unwrap_or_default(), Matching::Salt)), Basis::Module)
         } else {
             (directory.acl(&token.name, &token.groups), Basis::Groups(directory.known_groups(&token.groups)))
         })
@@ -95,7 +95,7 @@ impl ExternalAuth {
         }
         let has_module = self.with_acl_module.contains(&token.eauth);
         let acl = match has_module {
-            true => Arc::new(Acl::new(Vec::new())),
+            true => Arc::new(Acl::new(Vec::new(), Matching::Salt)),
             false => self.directory(&token.eauth)?.acl(&token.name, &token.groups),
         };
         let names_ldap_unit =

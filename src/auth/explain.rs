@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    Acl, Auth, AuthError, KEY, LOCAL, OIDC, Principal, decide,
+    Acl, Auth, AuthError, KEY, LOCAL, Matching, OIDC, Principal, decide,
     principal::{Basis, Grant},
 };
 use crate::{
@@ -49,8 +49,9 @@ impl Auth {
         perms: Vec<Value>,
         call: Call,
     ) -> Result<Result<Vec<String>, String>, AuthError> {
-        let grant = Grant::new(user, Arc::new(Acl::new(perms)), Basis::Module);
-        let principal = Principal::new(Arc::new(grant), None, self.0.masters.own());
+        let acl = Arc::new(Acl::new(perms, Matching::of(&user.eauth)));
+        let grant = Grant::new(user, acl, Basis::Module);
+        let principal = Principal::new(Arc::new(grant), None, &self.0.masters);
         let verdict = async { self.enforce(self.check_everywhere(&principal, call.clone(), true).await?, None).await };
         let allowed = match verdict.await {
             Ok(allowed) => allowed,

@@ -10,6 +10,7 @@ use super::{
     acl::{Denial, Refusal, Resolved, unchecked_by_master},
     audit,
     narrow::{hosts_meant, narrow},
+    principal::{Basis, Grant},
     remote::{self, Narrowing, Request},
 };
 use crate::{
@@ -18,7 +19,7 @@ use crate::{
         Batch, Call, Client, Expression, MasterAddress, MasterChoice, MasterName, Target, TargetType, User,
         rollout::Approvals,
     },
-    salt::{arguments, listed_minions},
+    salt::{arguments, listed_minions, plan::Pin, reboot},
 };
 
 /// A call that its caller's permissions and the rules allow.
@@ -91,6 +92,23 @@ impl Authorized {
         options.batch = batch.or(options.batch);
         options.rollout.approvals =
             options.rollout.approvals.take().into_iter().chain(approvals).max_by_key(|own| own.needed);
+    }
+
+    /// Whoever may run states may test them, though a limit on their arguments does not list `test`.
+    pub fn into_test_run(mut self) -> Self {
+        self.call.kwarg.insert("test".into(), true.into());
+        self.call.options.ret.clear();
+        self
+    }
+
+    /// saltgate's own job beside the test run of this call, on some of its minions. It goes by the master's key.
+    pub fn into_pinning(self, minions: Target, auth: &Auth) -> Self {
+        let grant = Grant::new(self.principal.user().clone(), Acl::unlimited().into(), Basis::Module);
+        let grant = Grant { master: Some(self.master()), ..grant };
+        let principal =
+            Principal::new(grant.into(), None, &auth.0.masters).on_behalf_of(self.principal.owner().clone());
+        let call = Call { target: Some(minions), ..Pin::call(&self.call) };
+        Self { call, principal, narrowed: None, left_to_master: false, parts: Vec::new() }
     }
 
     /// Leaves out, on each master, those of a list's minions that are not named for it.
@@ -169,7 +187,7 @@ fn is_compound_too(target: &Target) -> bool {
 }
 
 /// A permission whose target cannot be resolved covers no minion.
-async fn resolve_all<'a, F: Future<Output = Minions>>(
+pub(super) async fn resolve_all<'a, F: Future<Output = Minions>>(
     targets: Vec<&'a Target>,
     resolve: impl Fn(Target) -> F,
 ) -> Result<Resolved<'a>, EngineError> {
@@ -233,6 +251,7 @@ impl Auth {
             let options = Box::pin(admit(check)).await?.call.options;
             allowed.restrict(options.batch, options.rollout.approvals);
         }
+        allowed.call.options.rollout.reboot_within = reboot::wait_of(&allowed.call);
         Ok(allowed)
     }
 
@@ -302,13 +321,15 @@ impl Auth {
         if chosen.is_empty() { Err(AuthError::NoPermissions) } else { Ok(chosen) }
     }
 
-    /// Has `check` judge the `netapi_enable_clients` of each master that a call is for.
-    pub fn check_enabled(
+    /// Has `check` judge the `netapi_enable_clients` of each master that a call is for. It comes before the call is
+    /// authorized, so it also learns of masters that are new.
+    pub async fn check_enabled(
         &self,
         principal: &Principal,
         call: &Call,
         check: impl Fn(&EnabledClients) -> Result<(), String>,
     ) -> Result<(), String> {
+        self.0.masters.catch_up(call.master.as_ref()).await;
         // A master that cannot be chosen is refused when the call is authorized.
         let masters = self.on_masters(principal, call.master.as_ref()).unwrap_or_default();
         let mut profiles = masters.iter().filter_map(|there| self.0.masters.profile(there.master()));
@@ -411,19 +432,6 @@ impl Auth {
 
     pub(super) fn has_syndics(&self) -> bool {
         self.0.masters.capabilities(self.0.masters.own()).syndic_wait.is_some()
-    }
-
-    /// The minions of the principal's master that the user may know of. `None` for all.
-    pub async fn minions_in_reach(&self, principal: &Principal) -> Result<Option<BTreeSet<String>>, AuthError> {
-        if principal.acl.reach().is_none() {
-            return Ok(None);
-        }
-        Ok(Some(self.ask(&principal.master().clone().into(), Request::Reach(principal.acl.perms().to_vec())).await?))
-    }
-
-    pub(super) async fn reach_here(&self, acl: &Acl) -> Minions {
-        let resolve = |target| async move { self.0.engine.resolve(&target).await };
-        Ok(resolve_all(acl.reach().unwrap_or_default(), resolve).await?.into_values().flatten().collect())
     }
 }
 

@@ -105,7 +105,7 @@ impl Auth {
                 self.forget(&std::mem::replace(&mut grant, by_password)).await;
             }
             let grant = Grant { single_use: true, ..self.require_permissions(grant).await? };
-            Ok(Principal::new(self.0.cache.keep(random_token(), grant)?, Some(from), &master.name))
+            Ok(Principal::new(self.0.cache.keep(random_token(), grant)?, Some(from), &self.0.masters))
         };
         principal.await.inspect(audit::login).inspect_err(refused(&user, from))
     }
@@ -115,7 +115,7 @@ impl Auth {
         let (salt, principal) = (session.salt.as_ref(), session.principal.clone());
         let master = self.0.masters.own_address();
         match salt.and_then(|salt| self.external().password_grant(salt, principal.user(), password, master)) {
-            Some(grant) => Principal::new(Arc::new(grant), principal.address, principal.master()),
+            Some(grant) => Principal::new(Arc::new(grant), principal.address, &self.0.masters),
             None => principal,
         }
     }

@@ -4,6 +4,7 @@ mod account;
 mod acl;
 mod admin;
 pub mod audit;
+mod belongings;
 mod cache;
 mod delegation;
 mod eauth;
@@ -17,7 +18,9 @@ mod login;
 mod narrow;
 mod oidc;
 mod password;
+mod persons;
 mod principal;
+mod reach;
 mod remote;
 mod rules;
 mod sign_on;
@@ -29,9 +32,10 @@ use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 pub use self::{
     account::{Account, KEY, LOCAL, is_own_eauth},
-    acl::{Acl, Directory, Right, sort_perms, typed_entries},
+    acl::{Acl, Directory, Matching, Right, sort_perms, typed_entries},
     admin::{Admin, AdminError, Change, Expiry},
-    delegation::Delegation,
+    belongings::Belongings,
+    delegation::{Delegation, Support},
     eauth::ExternalAuth,
     enabled_clients::EnabledClients,
     error::AuthError,

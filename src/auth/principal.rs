@@ -15,8 +15,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Acl, AuthError, Right, account::LiveAccount};
 use crate::{
+    cluster::Masters,
     engine::{Credential, EngineError},
-    model::{Call, MasterAddress, MasterName, Target, TargetType, Timestamp, User},
+    model::{Call, Event, Load, MasterAddress, MasterName, Owner, Target, TargetType, Timestamp, User},
 };
 
 /// The identity and permissions behind one token. All requests that carry the token share it.
@@ -54,6 +55,8 @@ pub(super) enum Basis {
     Groups(Vec<String>),
     /// The master's eauth module, which put them in the Salt token.
     Module,
+    /// What the saver of an action or a webhook had at that time. It has their account's mark, as in [`Owner`].
+    Saved(Option<Timestamp>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +93,15 @@ impl Grant {
         Self { expires_at, ..Self::new(account.stored.user.clone(), account.acl(), Basis::Account(account)) }
     }
 
+    pub fn owner(&self) -> Owner {
+        let account = match &self.basis {
+            Basis::Account(account) => Some(account.stored.created_at),
+            Basis::Saved(account) => *account,
+            Basis::Groups(_) | Basis::Module => None,
+        };
+        Owner { user: self.user.clone(), account }
+    }
+
     /// Under this the user's logins are kept. One name on two masters is two users.
     pub fn login_key(&self) -> User {
         login_key(&self.user, self.master.as_ref().map(|master| &master.name))
@@ -119,33 +131,75 @@ pub(super) fn login_key(user: &User, master: Option<&MasterName>) -> User {
 pub struct Principal {
     pub(super) grant: Arc<Grant>,
     pub(super) address: Option<IpAddr>,
-    /// Who has asked for an action that goes by these rights.
-    asker: Option<Arc<User>>,
+    /// Whom the calls belong to.
+    owner: Arc<Owner>,
+    /// Set where that is someone who has asked for an action that goes by these rights.
+    pub(super) asked_at: Option<Timestamp>,
+    action: Option<Arc<str>>,
     master: MasterName,
+    /// Whose a job or an event is that names no master: the only one's, or else that of all.
+    unnamed_master: MasterName,
     /// What holds on that master.
     pub(super) acl: Arc<Acl>,
 }
 
 impl Principal {
-    pub(super) fn new(grant: Arc<Grant>, address: Option<IpAddr>, default: &MasterName) -> Self {
-        let master = grant.master.as_ref().map_or(default, |own| &own.name).clone();
-        Self { acl: grant.acl.on(&master), master, grant, address, asker: None }
+    pub(super) fn new(grant: Arc<Grant>, address: Option<IpAddr>, masters: &Masters) -> Self {
+        let master = grant.master.as_ref().map_or(masters.own(), |own| &own.name).clone();
+        Self {
+            acl: grant.acl.on(&master),
+            owner: grant.owner().into(),
+            asked_at: None,
+            action: None,
+            unnamed_master: masters.only().cloned().unwrap_or_else(MasterName::several),
+            master,
+            grant,
+            address,
+        }
     }
 
     /// `None` for a user of another master.
     pub fn on(&self, master: &MasterName) -> Option<Self> {
-        self.may_be_on(master)
-            .then(|| Self { asker: self.asker.clone(), ..Self::new(self.grant.clone(), self.address, master) })
+        self.may_be_on(master).then(|| Self { acl: self.grant.acl.on(master), master: master.clone(), ..self.clone() })
+    }
+
+    /// On the master that a job names, if it names one.
+    pub(super) fn on_master_of(&self, master: Option<&MasterName>) -> Option<Self> {
+        self.on(master.unwrap_or(&self.unnamed_master))
     }
 
     /// Lends these rights to someone who runs an action.
-    pub fn on_behalf_of(self, asker: User, address: Option<IpAddr>) -> Self {
-        Self { asker: Some(asker.into()), address, ..self }
+    pub fn lent_to(self, asker: &Self) -> Self {
+        Self { owner: asker.owner.clone(), asked_at: Some(asker.session_began_at()), address: asker.address, ..self }
     }
 
-    /// Whom a job belongs to, the rules judge, and the audit trail names.
+    /// Has calls by these rights belong to the owner of a rollout.
+    pub fn on_behalf_of(self, owner: Owner) -> Self {
+        Self { owner: owner.into(), ..self }
+    }
+
+    /// Its calls are runs of this action.
+    pub fn in_action(self, action: Option<&str>) -> Self {
+        Self { action: action.map(Into::into), ..self }
+    }
+
+    pub fn action(&self) -> Option<&str> {
+        self.action.as_deref()
+    }
+
+    /// Whom a job belongs to.
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    /// That owner's name, which the rules judge and the audit trail shows.
     pub fn requester(&self) -> &User {
-        self.asker.as_deref().unwrap_or(self.user())
+        &self.owner.user
+    }
+
+    /// An end of the user's sessions from this time on stops the work that they leave behind.
+    pub(super) fn session_began_at(&self) -> Timestamp {
+        if self.grant.session.is_some() { self.grant.issued_at } else { Timestamp::now() }
     }
 
     pub fn master(&self) -> &MasterName {
@@ -191,13 +245,33 @@ impl Principal {
         self.acl.sees_everyone()
     }
 
-    /// Whether a job, event or stack of this owner and master is visible. What the first release stored has no master.
-    pub fn sees(&self, owner: Option<&User>, master: Option<&MasterName>) -> bool {
-        let is_own = owner == Some(self.requester());
-        match master.filter(|master| **master != self.master) {
+    pub fn owns(&self, owner: Option<&Owner>, begun_at: Timestamp) -> bool {
+        owner.is_some_and(|owner| self.owner.owns(owner, begun_at))
+    }
+
+    pub fn owns_job(&self, load: &Load) -> bool {
+        self.owns(load.owner().as_ref(), load.started_at)
+    }
+
+    /// Whether everyone's jobs, events and stacks of that master are visible.
+    pub fn sees_everyone_on(&self, master: Option<&MasterName>) -> bool {
+        self.sees(false, master)
+    }
+
+    /// Whether a job, an event or a stack of that master is visible.
+    pub fn sees(&self, is_own: bool, master: Option<&MasterName>) -> bool {
+        match Some(master.unwrap_or(&self.unnamed_master)).filter(|master| **master != self.master) {
             None => is_own || self.sees_everyone(),
             Some(other) => self.may_be_on(other) && (is_own || self.grant.acl.on(other).sees_everyone()),
         }
+    }
+
+    pub fn sees_job(&self, load: &Load) -> bool {
+        self.sees(self.owns_job(load), load.master.as_ref())
+    }
+
+    pub fn sees_event(&self, event: &Event) -> bool {
+        self.sees(self.owns(event.owner.as_ref(), event.begun_at()), event.master.as_ref())
     }
 
     /// The targets whose minions they may know of, on this master. `None` for all minions.

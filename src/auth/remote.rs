@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::{Acl, Auth, AuthError, Delegation, principal::Basis};
+use super::{Acl, Auth, AuthError, Delegation, Matching, Support, principal::Basis};
 use crate::{
     cluster::{
         Route, Service,
@@ -39,10 +39,10 @@ pub(super) enum Request {
         call: Box<Call>,
         narrowing: Narrowing,
     },
-    /// Gives the minions that these permissions name.
-    Reach(Vec<Value>),
+    /// Gives the minions that any of these targets means.
+    Reach(Vec<Target>),
     /// Gives `Result<Vec<Value>, Refusal>`: the permissions that [`Auth::resume`] finds.
-    Resume(Delegation, bool),
+    Resume(Delegation, Support),
     /// Gives `Option<Survey>`.
     Survey {
         call: Box<Call>,
@@ -122,15 +122,15 @@ impl Auth {
                 perms: acl.perms().to_vec(),
                 groups: if let Basis::Groups(groups) = basis { Some(groups) } else { None },
             })),
-            Request::Check { user, perms, call, narrowing } => {
-                reply(match self.check_minions(&user, &Acl::new(perms), &call, narrowing).await {
+            Request::Check { user, perms, call, narrowing } => reply(
+                match self.check_minions(&user, &Acl::new(perms, Matching::of(&user.eauth)), &call, narrowing).await {
                     Ok(narrowed) => Ok::<Option<Target>, _>(narrowed),
                     Err(AuthError::Engine(error)) => return Err(error),
                     Err(AuthError::BadCall(why)) => Err(Refusal::BadCall(why)),
                     Err(other) => Err(Refusal::Forbidden(other.to_string())),
-                })
-            }
-            Request::Resume(delegation, sponsored) => reply(match self.resume(&delegation, sponsored).await {
+                },
+            ),
+            Request::Resume(delegation, support) => reply(match self.resume(&delegation, support).await {
                 Ok(owner) => Ok(owner.perms().to_vec()),
                 Err(error @ (AuthError::Db(_) | AuthError::TokenRevoked)) => {
                     return Err(EngineError::Unavailable(error.to_string()));
@@ -138,7 +138,7 @@ impl Auth {
                 Err(other) => Err(Refusal::Forbidden(other.to_string())),
             }),
             Request::Survey { call, targets } => reply(self.survey_here(&call, targets).await?),
-            Request::Reach(perms) => reply::<BTreeSet<String>>(self.reach_here(&Acl::new(perms)).await?),
+            Request::Reach(targets) => reply::<BTreeSet<String>>(self.reach_here(&targets).await?),
         }
     }
 
@@ -153,7 +153,7 @@ impl Auth {
         } else {
             let rights: Option<Rights> = self.ask(master, Request::Rights(token.clone())).await?;
             rights.map(|Rights { perms, groups }| {
-                (Arc::new(Acl::new(perms)), groups.map_or(Basis::Module, Basis::Groups))
+                (Arc::new(Acl::new(perms, Matching::Salt)), groups.map_or(Basis::Module, Basis::Groups))
             })
         };
         rights.ok_or(AuthError::NoPermissions)

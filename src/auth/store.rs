@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::{
-    Account, Rules,
+    Account, Belongings, Rules,
     audit::{AccountChange, Trail},
     delegation::LastLogin,
 };
@@ -98,12 +98,28 @@ impl Store {
     }
 
     pub async fn accounts(&self) -> Result<Vec<Account>, DbError> {
-        type Row = (String, String, String, String, String, i64, Option<i64>, Option<i64>, Option<String>);
-        const SQL: &str = "SELECT eauth, name, id, secret_hash, perms, created_at, expires_at, last_used_at, made_by
-                           FROM accounts ORDER BY eauth, name";
+        type Text = Option<String>;
+        type Row =
+            (String, String, String, String, String, i64, Option<i64>, Option<i64>, Text, Text, Text, Option<i64>);
+        const SQL: &str = "SELECT eauth, name, id, secret_hash, perms, created_at, expires_at, last_used_at, made_by,
+                           rotated_by, earlier_hash, earlier_until FROM accounts ORDER BY eauth, name";
         let rows: Vec<Row> = select!(self.0, SQL)?;
-        let account =
-            |(eauth, name, id, secret_hash, perms, created_at, expires_at, last_used_at, made_by): Row| Account {
+        let account = |row: Row| {
+            let (
+                eauth,
+                name,
+                id,
+                secret_hash,
+                perms,
+                created_at,
+                expires_at,
+                last_used_at,
+                made_by,
+                rotated_by,
+                earlier_hash,
+                earlier_until,
+            ) = row;
+            Account {
                 user: User { eauth, name },
                 id,
                 secret_hash,
@@ -113,7 +129,10 @@ impl Store {
                 expires_at: expires_at.map(Timestamp::from_micros),
                 last_used_at: last_used_at.map(Timestamp::from_micros),
                 made_by: made_by.and_then(|user| serde_json::from_str(&user).ok()),
-            };
+                rotated_by: rotated_by.and_then(|users| serde_json::from_str(&users).ok()).unwrap_or_default(),
+                earlier_secret: earlier_hash.zip(earlier_until.map(Timestamp::from_micros)),
+            }
+        };
         Ok(rows.into_iter().map(account).collect())
     }
 
@@ -171,6 +190,26 @@ impl Store {
                 .bind(expires_at.is_some())
                 .bind(expires_at.flatten().map(Timestamp::micros))
         )
+    }
+
+    /// Stores a key's new secret. False if its secret is no longer the `earlier` one.
+    pub async fn rotate(&self, key: &Account, earlier: &str, audit: &AccountChange) -> Result<bool, DbError> {
+        const SQL: &str = "UPDATE accounts SET secret_hash = $3, earlier_hash = $2, earlier_until = $4, rotated_by = $5
+                           WHERE id = $1 AND secret_hash = $2";
+        change!(
+            self,
+            Some(audit),
+            sqlx::query(SQL)
+                .bind(&key.id)
+                .bind(earlier)
+                .bind(&key.secret_hash)
+                .bind(key.earlier_secret.as_ref().map(|(_, until)| until.micros()))
+                .bind(serde_json::json!(key.rotated_by).to_string())
+        )
+    }
+
+    pub async fn belongings(&self, account: &Account) -> Result<Belongings, DbError> {
+        Belongings::of(&self.0, account, &self.accounts().await?).await
     }
 
     /// False if there is no such account.

@@ -88,7 +88,13 @@ impl Auth {
         if token.starts_with(KEY_PREFIX) {
             let key = self.0.cache.find(|state| state.keys.get(fingerprint).cloned()).await;
             let key = key.ok_or(AuthError::TokenInvalid)?;
-            return Ok(Grant { issued_at: key.stored.created_at, ..Grant::of_account(key) });
+            let overlap = key.stored.earlier_secret.as_ref().filter(|(hash, _)| hash == fingerprint);
+            let overlap = overlap.map(|(_, until)| *until);
+            if overlap.is_some_and(|until| until <= Timestamp::now()) {
+                return Err(AuthError::TokenInvalid);
+            }
+            let expires_at = key.stored.expires_at.into_iter().chain(overlap).min();
+            return Ok(Grant { issued_at: key.stored.created_at, expires_at, ..Grant::of_account(key) });
         }
         if let Some(header) = jsonwebtoken::decode_header(token).ok().filter(|header| header.alg == jwt::ALGORITHM) {
             let id = header.kid.and_then(|id| id.parse().ok()).ok_or(AuthError::TokenInvalid)?;
@@ -244,6 +250,6 @@ impl Auth {
         {
             account.note_use(now);
         }
-        Ok(Principal::new(grant, address, self.0.masters.own()))
+        Ok(Principal::new(grant, address, &self.0.masters))
     }
 }

@@ -1,12 +1,14 @@
 //! `saltgate key`: API keys.
 
+use std::time::Duration;
+
 use super::{
     Failure,
-    user::accounts::{Accounts, Listing, Perms, Remote},
+    user::accounts::{Accounts, Listing, Perms, Remote, print_belongings},
 };
 use crate::{
     auth::{Change, Expiry, KEY},
-    config::Places,
+    config::{Places, parse_duration},
     model::User,
 };
 
@@ -44,7 +46,14 @@ enum Action {
         #[arg(long, value_name = "WHEN", value_parser = expiry)]
         expires: Option<Expiry>,
     },
-    /// Remove a key
+    /// Give a key a new token, and print it. The key keeps its permissions, jobs and stacks
+    Rotate {
+        name: String,
+        /// How long the present token goes on working, such as 1h [default: it stops at once]
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        overlap: Option<Duration>,
+    },
+    /// Remove a key, and list what it owns or has saved
     Remove { name: String },
 }
 
@@ -63,12 +72,24 @@ pub async fn run(Arguments { action, places, remote }: Arguments) -> Result<(), 
         Action::List(listing) => listing.print(admin.list(KEY).await?),
         Action::Change { name, perms, expires } => {
             let change = Change { password: None, perms: perms.parse()?, expires_at: expires.map(|expiry| expiry.0) };
-            admin.change(&User::new(KEY, &name), Some(change)).await?;
+            admin.change(&User::new(KEY, &name), change).await?;
             note!("Changed the API key {name}.");
         }
+        Action::Rotate { name, overlap } => {
+            let key = admin.rotate_key(&name, overlap.unwrap_or_default()).await?;
+            let earlier = match overlap.filter(|overlap| !overlap.is_zero()) {
+                Some(overlap) => format!("works for {} more", humantime::format_duration(overlap)),
+                None => "works no more".into(),
+            };
+            note!(
+                "Rotated the API key {name}; its earlier token {earlier}. Keep this one now: it cannot be shown again."
+            );
+            output!("{key}");
+        }
         Action::Remove { name } => {
-            admin.change(&User::new(KEY, &name), None).await?;
+            let left = admin.remove(&User::new(KEY, &name)).await?;
             note!("Removed the API key {name}.");
+            print_belongings(&left);
         }
     }
     Ok(())

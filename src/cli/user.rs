@@ -77,17 +77,18 @@ pub async fn run(Arguments { action, places, remote }: Arguments) -> Result<(), 
                 admin.check_exists(&user).await?;
                 change.password = Some(new_password().await?);
             }
-            admin.change(&user, Some(change)).await?;
+            admin.change(&user, change).await?;
             note!("Changed the user {name}.");
         }
         Action::Remove { name } => {
-            admin().await?.change(&User::new(LOCAL, &name), None).await?;
+            let left = admin().await?.remove(&User::new(LOCAL, &name)).await?;
             note!("Removed the user {name}.");
+            accounts::print_belongings(&left);
         }
         Action::EndSessions { name, eauth } => {
             let user = User::new(eauth, name);
             admin().await?.end_sessions(&user).await?;
-            note!("Ended the sessions of {user}.");
+            note!("Ended the sessions of {user}. Their rollouts and stacks start nothing further.");
         }
         Action::Password => {
             let (gateway, password) = (remote.connect()?, tokio::task::spawn_blocking(client::ask_password).await??);

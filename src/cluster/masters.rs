@@ -9,7 +9,7 @@ use super::{Cipher, Relay, Replica, Rpc};
 use crate::{
     db::{DbError, execute},
     engine::{Capabilities, EngineError, Link, salt::MasterConfig},
-    model::{Map, MasterAddress, MasterName},
+    model::{Map, MasterAddress, MasterChoice, MasterName},
     tasks::Tasks,
 };
 
@@ -97,6 +97,25 @@ impl Masters {
     /// Every master that has a replica, running or not.
     pub fn names(&self) -> BTreeSet<MasterName> {
         self.replica.members().iter().map(|member| member.master.clone()).chain([self.own().clone()]).collect()
+    }
+
+    /// The one master, unless there are several.
+    pub fn only(&self) -> Option<&MasterName> {
+        self.replica.members().iter().all(|member| member.master == *self.own()).then(|| self.own())
+    }
+
+    /// Learns of a master whose replica has started since the last beat, if the choice may mean one.
+    pub async fn catch_up(&self, choice: Option<&MasterChoice>) {
+        let may_be_new = |name: &MasterName| self.profile(name).is_none();
+        let is_open = match choice {
+            None => false,
+            Some(MasterChoice::One(name)) => may_be_new(name),
+            Some(MasterChoice::List(names)) => names.iter().any(may_be_new),
+        };
+        // While the database is away no replica can start, and the next beat logs that.
+        if is_open && self.replica.reaches_database() {
+            let _ = self.replica.look_around().await;
+        }
     }
 
     /// As the replica that was heard last gave it.

@@ -35,6 +35,8 @@ const FLOOR_MARGIN: Duration = Duration::from_millis(900);
 /// A smaller step of the clock is not worth a warning.
 const CLOCK_JUMP: Duration = Duration::from_secs(5);
 
+const FILE: &str = "replica.json";
+
 /// `replica.json` in the data folder. It can be written while the database is down.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Saved {
@@ -81,6 +83,7 @@ pub struct Replica {
     alive: AtomicU32,
     had_peers: AtomicBool,
     beating: tokio::sync::Mutex<()>,
+    looking: tokio::sync::Mutex<()>,
     displaced: CancellationToken,
 }
 
@@ -102,9 +105,8 @@ impl Replica {
         master: Option<MasterName>,
         default: MasterName,
     ) -> Result<Self, JoinError> {
-        let (file, now) = (data_dir.join("replica.json"), Timestamp::now());
-        let earlier = tokio::fs::read(&file).await.ok().and_then(|json| serde_json::from_slice::<Saved>(&json).ok());
-        let earlier = earlier.unwrap_or(Saved { first_started_at: now, ..Saved::default() });
+        let (file, now) = (data_dir.join(FILE), Timestamp::now());
+        let earlier = read(&file).await.unwrap_or(Saved { first_started_at: now, ..Saved::default() });
         let (id, master) =
             (format!("{:032x}", fastrand::u128(..)), master.or(earlier.master.clone()).unwrap_or(default));
         let (slot, used) = loop {
@@ -140,10 +142,18 @@ impl Replica {
             alive: AtomicU32::new(0),
             had_peers: AtomicBool::new(false),
             beating: Default::default(),
+            looking: Default::default(),
             displaced: CancellationToken::new(),
         };
         replica.beat().await?;
         Ok(replica)
+    }
+
+    /// For a command on the host: the master of the replica with this data folder, or else the only one in the database.
+    pub async fn master_of(db: &Db, data_dir: &Path) -> Result<Option<MasterName>, DbError> {
+        let own = read(&data_dir.join(FILE)).await.and_then(|saved| saved.master);
+        let mut names = std::collections::BTreeSet::from_iter(all(db).await?.into_iter().filter_map(|row| row.4));
+        Ok(own.or(names.pop_first().filter(|_| names.is_empty()).map(Into::into)))
     }
 
     pub async fn keep_beating(self: Arc<Self>) {
@@ -184,7 +194,14 @@ impl Replica {
             *last = covered.max(*last + FLOOR_MARGIN);
         }
         self.record(now.micros(), used).await?;
-        let rows = all(&self.db).await?;
+        self.look_around().await
+    }
+
+    /// Reads the other replicas' rows.
+    pub(super) async fn look_around(&self) -> Result<(), DbError> {
+        // An earlier read must not overwrite a later one.
+        let _turn = self.looking.lock().await;
+        let (now, rows) = (Timestamp::now(), all(&self.db).await?);
         let (mut peers, mut members) = (self.peers.lock(), Vec::new());
         for (slot, _, beat, _, master, profile) in rows.into_iter().filter(|row| row.0 != i32::from(self.slot)) {
             if let Some((master, profile)) = master.zip(profile.and_then(|json| serde_json::from_str(&json).ok())) {
@@ -337,6 +354,10 @@ async fn hold(
                   ON CONFLICT (slot) DO UPDATE SET id = $2, seen_at = $3, jid_floor = $4, master = $6, profile = $7
                   WHERE replicas.id = $5";
     execute!(db, upsert, slot, id, beat, floor.micros(), holder, master, &profile)
+}
+
+async fn read(file: &Path) -> Option<Saved> {
+    serde_json::from_slice(&tokio::fs::read(file).await.ok()?).ok()
 }
 
 fn save(file: &Path, saved: &Saved) -> std::io::Result<()> {

@@ -8,7 +8,10 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser};
 use ipnet::IpNet;
 
-pub use self::{file::with_file_defaults, values::IpcAddress};
+pub use self::{
+    file::with_file_defaults,
+    values::{IpcAddress, is_loopback},
+};
 
 /// A setting that cannot work, with what to do about it. saltgate exits with status 2.
 #[derive(Debug, thiserror::Error)]

@@ -9,6 +9,7 @@ use std::{
 };
 
 use ipnet::IpNet;
+use url::{Host, Url};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum IpcAddress {
@@ -87,4 +88,15 @@ pub fn origin(text: &str) -> Result<String, String> {
     let origin = url::Url::parse(text.trim()).ok().filter(|url| url.path() == "/").map(|url| url.origin());
     let origin = origin.filter(url::Origin::is_tuple).map(|origin| origin.ascii_serialization());
     origin.ok_or_else(|| "write a scheme and a host, such as https://dashboard.example.com".into())
+}
+
+/// Whether a URL names this very host.
+pub fn is_loopback(url: &Url) -> bool {
+    let is_local = |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
+    match url.host() {
+        Some(Host::Ipv4(address)) => is_local(address.into()),
+        Some(Host::Ipv6(address)) => is_local(address.into()),
+        Some(Host::Domain(name)) => name.trim_end_matches('.') == "localhost",
+        None => false,
+    }
 }

@@ -1,14 +1,18 @@
 //! The SQL database: its pools and its migrations, for Postgres and SQLite.
 
-use std::{path::Path, str::FromStr, time::Duration};
+mod postgres_url;
+
+use std::{path::Path, time::Duration};
 
 use include_dir::{Dir, File, include_dir};
 use sqlx::{
     ConnectOptions, PgPool, SqlSafeStr, SqlitePool,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
-    postgres::{PgConnectOptions, PgPoolOptions},
+    postgres::PgPoolOptions,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
+
+pub use self::postgres_url::connect_options;
 
 /// How long a query on a request's path may take before the database counts as down.
 pub const PATIENCE: Duration = Duration::from_secs(5);
@@ -39,6 +43,8 @@ pub enum DbError {
     Timeout,
     #[error("write postgres://USER:PASSWORD@HOST/DATABASE, or leave it out for SQLite")]
     NotPostgres,
+    #[error("{0}")]
+    Url(String),
     #[error("the database could not be migrated: {0}")]
     Migrate(#[from] MigrateError),
 }
@@ -148,12 +154,8 @@ impl Db {
     }
 
     async fn postgres(url: &str) -> Result<Self, DbError> {
-        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-            return Err(DbError::NotPostgres);
-        }
         // PgBouncer refuses `extra_float_digits`, which no query here needs.
-        let options = PgConnectOptions::from_str(url)?.extra_float_digits(None);
-        let options = options.application_name("saltgate").disable_statement_logging();
+        let options = connect_options(url)?.extra_float_digits(None).application_name("saltgate");
         // A pool hides the reason for a refused connection behind its timeout.
         sqlx::Connection::close(in_time(options.connect()).await?).await?;
         let pool = PgPoolOptions::new()

@@ -122,6 +122,11 @@ pub trait Inventory: Send + Sync {
         Ok(self.resolve(target).await?.into_iter().map(|id| (id, None)).collect())
     }
 
+    /// The ids of the keys in a folder as `salt-key` names it, such as `minions_pre`. `None` if they cannot be read.
+    async fn key_ids(&self, _folder: &'static str) -> Option<Vec<String>> {
+        None
+    }
+
     /// Each accepted minion, with a number that changes when its key or its grains do. It reads neither.
     async fn stamps(&self) -> Result<BTreeMap<String, u64>, EngineError> {
         Ok(self.resolve(&Target::new("*", TargetType::Glob)).await?.into_iter().map(|id| (id, 0)).collect())

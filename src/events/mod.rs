@@ -6,7 +6,9 @@ mod redact;
 mod ring;
 mod sender;
 
-pub use hidden::Hidden;
-pub use redact::{MASK, Redactor};
+pub use hidden::{Hidden, Reach};
+pub use redact::Redactor;
 pub use ring::{Bus, Published, Subscription, Via, gap};
 pub use sender::EventSender;
+
+pub use crate::model::MASK;

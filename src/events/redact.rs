@@ -6,16 +6,14 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::{
-    model::{Map, RawEvent},
-    salt::{Glob, arguments},
+    model::{MASK, Map, RawEvent},
+    salt::{Glob, arguments, outcome::FAILURE},
 };
-
-pub const MASK: &str = "[redacted]";
 
 /// The fields that say whose an event is, which job it is of, and how that went. They are never masked.
 pub(super) const STRUCTURE: &[&str] = &[
     "jid", "id", "fun", "user", "minions", "missing", "retcode", "success", "tgt_type", "cmd", "tag", "_sender",
-    "_stamp",
+    "_stamp", FAILURE,
 ];
 
 /// A longer text with a secret in it is masked whole, since parsing it would hold up the bus.

@@ -89,8 +89,10 @@ pub(super) struct Entry<'a> {
 impl<'a> Entry<'a> {
     /// Only for someone who may see its job.
     pub fn run(&self) -> Option<&'a Run> {
-        let sees =
-            |run: &&Run| self.scope.viewer.as_ref().is_none_or(|viewer| viewer.sees(run.about.owner.as_ref(), None));
+        let sees = |run: &&Run| {
+            let is_own = |viewer: &Principal| viewer.owns(run.about.owner.as_ref(), run.about.jid.time());
+            self.scope.viewer.as_ref().is_none_or(|viewer| viewer.sees_everyone() || is_own(viewer))
+        };
         self.minion.run.as_deref().filter(sees)
     }
 

@@ -303,6 +303,11 @@ impl Text {
         self.parse()
     }
 
+    /// As [`Text::fields`], for a body that may be left out.
+    pub fn optional_fields<T: DeserializeOwned + Default>(&self) -> Result<T, Problem> {
+        if self.text.trim().is_empty() { Ok(T::default()) } else { self.fields() }
+    }
+
     /// As [`Text::fields`], where one field is data to store, and keeps its integers of any size.
     pub fn fields_with_data<T: DeserializeOwned>(&self, field: &str) -> Result<T, Problem> {
         let syntax = if self.is_json() { Syntax::Json } else { Syntax::Yaml };

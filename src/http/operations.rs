@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::State,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
@@ -20,7 +20,7 @@ use super::{
     Api,
     problem::{Fault, Problem},
 };
-use crate::{engine::Link, metrics::METRICS, returner::Returner, tasks};
+use crate::{auth::Principal, engine::Link, metrics::METRICS, returner::Returner, tasks};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -129,14 +129,16 @@ fn not_ready(faults: Vec<Fault>) -> Problem {
 
 /// Metrics for Prometheus
 ///
-/// Any token will do, and none is needed with `--public-metrics`.
+/// Any token will do, and none is needed with `--public-metrics`. One that is limited to some minions gets no counts
+/// of minions.
 #[utoipa::path(get, path = "/metrics", tag = "operations",
     responses((status = 200, description = "In the OpenMetrics text format.", body = String,
         content_type = "application/openmetrics-text", example = "saltgate_streams 3\n# EOF\n")))]
-async fn metrics(State(api): State<Api>) -> Response {
+async fn metrics(State(api): State<Api>, caller: Option<Extension<Principal>>) -> Response {
     api.fleet.update_gauges().await;
+    let shows_fleet = caller.is_none_or(|caller| api.auth.knows_of_all_minions(&caller));
     let media = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    (StatusCode::OK, [(header::CONTENT_TYPE, media)], METRICS.render()).into_response()
+    (StatusCode::OK, [(header::CONTENT_TYPE, media)], METRICS.render(shows_fleet)).into_response()
 }
 
 #[cfg(test)]

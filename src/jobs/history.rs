@@ -3,23 +3,27 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    JobError, Watch,
+    JobError, Watch, secret_returns,
     tracker::{FIND_JOB, RUNNING, Request, Tracker, is_probe},
 };
 use crate::{
     auth::{Auth, Authorized, Principal},
     engine::EngineError,
-    model::{Event, EventId, Jid, Job, JobSummary, Load, Map, MasterName, Return, Target, TargetType},
+    model::{Event, EventId, Jid, Job, JobSummary, Map, MasterName, Return, Target, TargetType},
     returner::{self, EventFilter, JobFilter, PageSize, Returner, Scope, Spooled, StoreError},
-    salt::view::Query,
+    salt::{secrets, view::Query},
 };
+
+/// More than the clocks of two replicas ever do.
+const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(24 * 3600);
 
 /// A job's process on a minion.
 #[derive(Serialize, utoipa::ToSchema)]
@@ -57,21 +61,24 @@ impl History {
         self.tracker.journal.job(jid).await
     }
 
-    /// Each of the returns with its value. Few of them are in memory at a time.
+    /// Each of the returns with its value. Few of them are in memory at a time. A secret one that was unloaded comes
+    /// decrypted, so for a reply take them from [`Watch::outline`].
     pub fn loaded(&self, returns: Vec<Arc<Return>>) -> BoxStream<'static, Result<Arc<Return>, StoreError>> {
-        returner::loaded(self.tracker.journal.store.clone(), returns).boxed()
+        let tracker = self.tracker.clone();
+        let loaded = returner::loaded(tracker.journal.store.clone(), returns);
+        loaded.map_ok(move |answer| tracker.masking.decrypted(answer)).boxed()
     }
 
     /// Someone else's job is not found.
     pub async fn watch(&self, viewer: &Principal, jid: &Jid) -> Result<Watch, JobError> {
         let found = self.tracker.find(jid).await?.filter(|live| live.lock().state.is_a_job());
-        let visible = found.filter(|live| sees(viewer, &live.load()));
+        let visible = found.filter(|live| viewer.sees_job(&live.load()));
         let live = visible.ok_or_else(|| JobError::NotFound(format!("job {jid}")))?;
-        Ok(Watch::new(self.tracker.journal.clone(), live, false))
+        Ok(Watch::new(&self.tracker, &self.auth, viewer, live))
     }
 
     /// A return with its job's hidden values back in it, for a stack to pass on. Never for a reply.
-    pub fn unmasked(&self, answer: &Return) -> Value {
+    pub fn unmasked(&self, answer: &Arc<Return>) -> Value {
         self.tracker.masking.unmasked(answer)
     }
 
@@ -86,13 +93,27 @@ impl History {
         (filter.scope, filter.owner) = match self.scope(viewer) {
             // The same name on another master is another user.
             _ if viewer.is_masters_user() || filter.scope.is_some() => {
-                let masters = vec![Some(viewer.master().clone()), None];
+                let unnamed = viewer.sees(!viewer.sees_everyone(), None).then_some(None);
+                let masters = [Some(viewer.master().clone())].into_iter().chain(unnamed).collect();
                 (Some(Scope { masters, or_owner: None }), (!viewer.sees_everyone()).then_some(own))
             }
             Some(scope) if scope.masters.is_empty() => (None, Some(own)),
             scope => (scope, None),
         };
-        Ok(self.store().await?.jobs(&filter, limit).await?)
+        // The store goes by an owner's name, which an earlier account may have had.
+        if let Some(made_at) = viewer.owner().account.filter(|_| filter.owner.is_some()) {
+            filter.since = filter.since.max(Some(made_at - CLOCKS_DIFFER_BY));
+        }
+        let (store, mut found) = (self.store().await?, Vec::new());
+        loop {
+            let page = store.jobs(&filter, limit).await?;
+            filter.before = page.last().filter(|_| page.len() == limit).map(|last| last.load.jid.clone());
+            found.extend(page.into_iter().filter(|job| viewer.sees_job(&job.load)));
+            if filter.before.is_none() || found.len() >= limit {
+                found.truncate(limit);
+                return Ok(found);
+            }
+        }
     }
 
     /// A `jobs` runner shows anyone's job, so it is started only for one that its caller may see.
@@ -123,6 +144,7 @@ impl History {
     ) -> BoxStream<'static, Result<Arc<Event>, StoreError>> {
         let (journal, mut size) = (self.tracker.journal.clone(), PageSize::default());
         let mut filter = EventFilter { after, jid: Some(job.jid().clone()), tag: None };
+        let (mut reader, is_secret) = (job.reader(), secrets::are_returned_by(&job.peek().load));
         Box::pin(async_stream::try_stream! {
             let store = journal.caught_up().await?;
             while limit > 0 {
@@ -132,7 +154,7 @@ impl History {
                 limit = if page.len() < asked { 0 } else { limit - asked };
                 filter.after = page.last().map(|last| last.id);
                 for event in page {
-                    yield event;
+                    yield if secret_returns::may_be_in(&event, is_secret) { reader.event(event).await } else { event };
                 }
             }
         })
@@ -190,7 +212,7 @@ impl History {
                     // From the load, where a stack's hidden values are masked.
                     (process.arg, process.user) = (load.wire_arg(), load.user.clone());
                 }
-                if viewer.sees(load.and_then(|load| load.owner()).as_ref(), Some(viewer.master())) {
+                if viewer.sees(load.is_some_and(|load| viewer.owns_job(&load)), Some(viewer.master())) {
                     processes.push(process);
                 }
             }
@@ -218,11 +240,7 @@ impl History {
     /// The jobs that the viewer may see. `None` for all.
     pub(super) fn scope(&self, viewer: &Principal) -> Option<Scope> {
         let all = self.tracker.masters.names().into_iter().chain([MasterName::several()]).map(Some).chain([None]);
-        let (masters, hidden): (Vec<_>, Vec<_>) = all.partition(|master| viewer.sees(None, master.as_ref()));
+        let (masters, hidden): (Vec<_>, Vec<_>) = all.partition(|master| viewer.sees_everyone_on(master.as_ref()));
         (!hidden.is_empty()).then(|| Scope { masters, or_owner: Some(viewer.user().clone()) })
     }
-}
-
-pub(super) fn sees(viewer: &Principal, load: &Load) -> bool {
-    viewer.sees(load.owner().as_ref(), load.master.as_ref())
 }

@@ -6,7 +6,7 @@ use super::recorder::{Recorder, Ticket};
 use crate::{
     cluster::{Relay, Replica},
     events::{Bus, Via},
-    model::{Client, Event, Jid, Job, MasterName, Note, RawEvent, Timestamp, User},
+    model::{Client, Event, Jid, Job, MasterName, Note, Owner, RawEvent, Timestamp},
     returner::{EventFilter, Record, Returner, Spooled, StoreError},
 };
 
@@ -35,7 +35,7 @@ impl Journal {
     }
 
     /// Serialises an event that has been redacted, and that is of no known job.
-    pub fn event(&self, event: RawEvent, time: Timestamp, jid: Option<Jid>, owner: Option<User>) -> Arc<Event> {
+    pub fn event(&self, event: RawEvent, time: Timestamp, jid: Option<Jid>, owner: Option<Owner>) -> Arc<Event> {
         Arc::new(Event::from_raw(event, time, jid, owner, Some(self.replica.master().clone())))
     }
 
@@ -48,7 +48,7 @@ impl Journal {
 
     /// Fires an event of saltgate's own, such as a stack's, for `owner` and for those who see everyone's.
     /// With the same `time` it has the same id, and is stored once.
-    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<User>, master: Option<MasterName>) {
+    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<Owner>, master: Option<MasterName>) {
         self.commit(
             vec![Record::Event(Arc::new(Event::from_raw(event.stamped(time), time, None, owner, master)))],
             true,

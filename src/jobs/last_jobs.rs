@@ -4,10 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::Serialize;
 
-use super::{
-    JobError,
-    history::{History, sees},
-};
+use super::{JobError, history::History};
 use crate::{
     auth::Principal,
     model::{Client, Jid, JobSummary, MasterName, ResultStatus, Timestamp},
@@ -69,7 +66,7 @@ impl History {
         if master.is_some() || self.scope(viewer).is_some() {
             let jobs = store.summaries(&Vec::from_iter(last.values().map(|job| job.jid.clone()))).await?;
             let shown = jobs.iter().map(|job| &job.load);
-            let shown = shown.filter(|load| sees(viewer, load) && master.is_none_or(|master| load.is_on(master)));
+            let shown = shown.filter(|load| viewer.sees_job(load) && master.is_none_or(|master| load.is_on(master)));
             let shown = HashSet::<_>::from_iter(shown.map(|load| &load.jid));
             last.retain(|_, job| shown.contains(&job.jid));
         }

@@ -47,7 +47,9 @@ enum MasterStatus {
 
 impl History {
     pub async fn masters(self: &Arc<Self>, viewer: &Principal) -> Result<Vec<MasterReport>, JobError> {
-        let all = self.auth.on_masters(viewer, Some(&MasterChoice::One(MasterName::several())))?;
+        let every = MasterChoice::One(MasterName::several());
+        self.tracker.masters.catch_up(Some(&every)).await;
+        let all = self.auth.on_masters(viewer, Some(&every))?;
         Ok(join_all(all.iter().map(|there| self.master(there))).await)
     }
 

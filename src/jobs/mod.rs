@@ -15,6 +15,7 @@ mod open;
 mod recorder;
 mod rollout;
 mod search;
+mod secret_returns;
 mod sightings;
 mod state;
 mod takeover;
@@ -30,7 +31,8 @@ use self::{
     events::Events,
     history::History,
     journal::Journal,
-    tracker::{Masking, PING, Request, Tracker},
+    secret_returns::SecretReturns,
+    tracker::{PING, Request, Tracker},
 };
 pub use self::{
     calls::{IdempotencyKey, PostedLoad},
@@ -43,6 +45,7 @@ pub use self::{
     open::Submission,
     rollout::{PlanGroup, Progress, Rollouts, check_options},
     sightings::{Channel, Seen, Sighting, Sightings, StateRun},
+    tracker::masking::{self, Masking},
     watch::Watch,
 };
 use crate::{
@@ -91,10 +94,11 @@ impl Jobs {
         });
         let tracker = Tracker::start(engine, engine_events, journal, masters, masking, keep_jobs, tasks).await;
         let history = Arc::new(History::new(tracker.clone(), auth.clone()));
+        let secrets = SecretReturns { tracker: tracker.clone(), auth: auth.clone() };
         let rollouts = Rollouts::start(tracker.clone(), auth.clone(), keyring.clone(), keep_jobs);
         tasks.spawn(takeover::run(tracker.clone(), rollouts.clone()));
         let calls = Arc::new(Calls::new(history.clone(), rollouts.clone(), idempotency, most_calls));
-        Self { calls, history, rollouts, events: Arc::new(Events::new(tracker.clone(), keyring, keep_jobs)), tracker }
+        Self { calls, history, rollouts, events: Arc::new(Events::new(secrets, keyring, keep_jobs)), tracker }
     }
 
     pub fn replica(&self) -> &Arc<Replica> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::{
-    model::{Client, Jid, Job, MasterName, Return, Timestamp, User},
+    model::{Client, Jid, Job, MasterName, Owner, Return, Timestamp},
     salt::{
         Sign,
         state_run::{Faults, Highstate, Verdict},
@@ -43,7 +43,7 @@ pub enum Channel {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StateRun {
     pub jid: Jid,
-    pub owner: Option<User>,
+    pub owner: Option<Owner>,
     pub ended_at: Timestamp,
     pub verdict: Verdict,
 }

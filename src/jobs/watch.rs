@@ -5,23 +5,40 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 
-use super::{JobError, journal::Journal, state::JobState, tracker::LiveJob};
+use super::{
+    JobError,
+    secret_returns::{Reader, SecretReturns},
+    state::JobState,
+    tracker::{LiveJob, Tracker},
+};
 use crate::{
+    auth::{Auth, Principal},
     model::{Jid, Job, Json, Return, rollout::Phase},
     returner,
+    salt::secrets,
 };
 
 /// A job that its holder may see.
 pub struct Watch {
-    journal: Arc<Journal>,
+    secrets: SecretReturns,
+    viewer: Principal,
     live: Arc<LiveJob>,
     /// Whether this is the watch that the job's submit gave.
     is_callers: bool,
 }
 
 impl Watch {
-    pub(super) fn new(journal: Arc<Journal>, live: Arc<LiveJob>, is_callers: bool) -> Self {
-        Self { journal, live, is_callers }
+    pub(super) fn new(tracker: &Arc<Tracker>, auth: &Auth, viewer: &Principal, live: Arc<LiveJob>) -> Self {
+        let secrets = SecretReturns { tracker: tracker.clone(), auth: auth.clone() };
+        Self { secrets, viewer: viewer.clone(), live, is_callers: false }
+    }
+
+    pub(super) fn of_caller(self) -> Self {
+        Self { is_callers: true, ..self }
+    }
+
+    pub(super) fn reader(&self) -> Reader {
+        self.secrets.reader(&self.viewer, &self.live)
     }
 
     pub(super) fn live(&self) -> &Arc<LiveJob> {
@@ -50,7 +67,9 @@ impl Watch {
     /// Waits until the job, as it is now, would survive a crash.
     pub async fn stored(&self) -> Result<(), JobError> {
         let ticket = self.live.lock().ticket;
-        self.journal
+        self.secrets
+            .tracker
+            .journal
             .recorder
             .reached(ticket)
             .await
@@ -60,12 +79,14 @@ impl Watch {
     /// As [`Watch::outline`], with every value in memory.
     pub async fn whole(&self) -> Result<Arc<Job>, JobError> {
         let mut job = self.outline().await?;
-        let loaded: Vec<_> = returner::loaded(&*self.journal.store, job.unloaded()).try_collect().await?;
-        loaded.into_iter().for_each(|answer| Arc::make_mut(&mut job).replace(answer));
+        let Tracker { journal, masking, .. } = &*self.secrets.tracker;
+        let loaded: Vec<_> = returner::loaded(&*journal.store, job.unloaded()).try_collect().await?;
+        loaded.into_iter().for_each(|answer| Arc::make_mut(&mut job).replace(masking.decrypted(answer)));
         Ok(job)
     }
 
-    /// The job as it is now, once that is stored. Its returns may be unloaded. To its caller alone, and once, it shows
+    /// The job as it is now, once that is stored. Its returns may be unloaded, and the secret ones are as its viewer
+    /// may read them. To its caller alone, and once, it shows
     /// what redaction took out of them, such as a new private key.
     pub async fn outline(&self) -> Result<Arc<Job>, JobError> {
         let mut job = self.peek();
@@ -74,6 +95,9 @@ impl Watch {
             && self.is_callers
         {
             return Err(error);
+        }
+        if secrets::are_returned_by(&job.load) || secrets::may_be_quoted_by(&job.load) {
+            Box::pin(self.reader().job(&mut job)).await;
         }
         for (minion, value) in self.take_private() {
             if let Some(answer) = job.returns().get(&minion) {

@@ -3,7 +3,7 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::{Jid, Json, Load, MasterName, Timestamp, User};
+use super::{Jid, Json, Load, MasterName, Owner, Timestamp};
 
 /// An event as its source gives it: not yet redacted, so it goes nowhere but to an `EventSender`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -93,7 +93,7 @@ pub struct Event {
     pub jid: Option<Jid>,
     /// Who may see it, beside those who see everyone's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub owner: Option<User>,
+    pub owner: Option<Owner>,
     /// Where it happened, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub master: Option<MasterName>,
@@ -103,7 +103,7 @@ impl Event {
     /// Tells a subscriber that events may be missing here.
     pub const GAP: &str = "saltgate/stream/gap";
 
-    pub fn new(time: Timestamp, tag: String, data: Json, jid: Option<Jid>, owner: Option<User>) -> Self {
+    pub fn new(time: Timestamp, tag: String, data: Json, jid: Option<Jid>, owner: Option<Owner>) -> Self {
         use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
         let digest = xxh3_64_with_seed(data.text().as_bytes(), xxh3_64(tag.as_bytes()));
         Self { id: EventId { time, digest }, tag, data, jid, owner, master: None }
@@ -114,7 +114,7 @@ impl Event {
         raw: RawEvent,
         time: Timestamp,
         jid: Option<Jid>,
-        owner: Option<User>,
+        owner: Option<Owner>,
         master: Option<MasterName>,
     ) -> Self {
         Self { master, ..Self::new(time, raw.tag, Json::from(&raw.data), jid, owner) }
@@ -122,6 +122,11 @@ impl Event {
 
     pub fn of_job(raw: RawEvent, time: Timestamp, load: &Load) -> Self {
         Self::from_raw(raw, time, Some(load.jid.clone()), load.owner(), load.master.clone())
+    }
+
+    /// When its job began, or else when it was fired.
+    pub fn begun_at(&self) -> Timestamp {
+        self.jid.as_ref().map_or(self.id.time, Jid::time)
     }
 
     /// About how much memory it takes.

@@ -1,15 +1,18 @@
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use indexmap::{IndexMap, IndexSet};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
 use utoipa::ToSchema;
 
-use super::{Jid, Json, Load, MasterName, Notes, Reason, Timestamp, rollout::Phase};
+use super::{Jid, Json, Load, Map, MasterName, Notes, Reason, Timestamp, rollout::Phase};
 
 /// The name that a runner's or a wheel's result stands under.
 pub const MASTER: &str = "master";
 /// In `*@NAME`, the name of a result that stands for all minions behind a master or a syndic that did not answer.
 pub const UNKNOWN_MINIONS: &str = "*";
+/// What stands in the place of a secret.
+pub const MASK: &str = "[redacted]";
 /// What Salt puts in the place of a value that is above `max_event_size`.
 pub const TRIMMED: &str = "VALUE_TRIMMED";
 
@@ -45,6 +48,27 @@ pub struct Verdict {
     pub job: Option<Jid>,
 }
 
+/// Stands in the `extra` of a return whose value is encrypted.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Encrypted {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub quotes: Vec<Jid>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_trimmed: bool,
+}
+
+impl Encrypted {
+    pub const FIELD: &str = "encrypted";
+}
+
+/// Why a return has failed, where its retcode does not tell. It is stored in the return's `extra`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: Reason,
+    pub is_success_to_salt: bool,
+}
+
 /// How far a minion is through a run of states.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 pub struct Progress {
@@ -58,20 +82,58 @@ impl Return {
         stored.provisional && !self.provisional
     }
 
+    /// Most returns have no such field, and cost no parsing.
+    fn in_extra<T: DeserializeOwned>(&self, field: &str) -> Option<T> {
+        let extra = self.extra.as_ref().filter(|extra| extra.text().contains(field))?;
+        let fields: HashMap<&str, &RawValue> = serde_json::from_str(extra.text()).ok()?;
+        serde_json::from_str(fields.get(field)?.get()).ok()
+    }
+
+    pub fn set_extra(&mut self, field: &str, value: Option<Value>) {
+        let mut extra: Map =
+            self.extra.as_ref().and_then(|own| serde_json::from_str(own.text()).ok()).unwrap_or_default();
+        match value {
+            Some(value) => extra.insert(field.into(), value),
+            None => extra.shift_remove(field),
+        };
+        self.extra = Some(Json::from(&Value::Object(extra)));
+    }
+
     pub fn verdict(&self) -> Option<Verdict> {
-        #[derive(Deserialize)]
-        struct Extra {
-            verdict: Verdict,
-        }
-        let text = self.extra.as_ref().map(Json::text).filter(|text| text.contains("\"verdict\""))?;
-        serde_json::from_str(text).ok().map(|Extra { verdict }| verdict)
+        self.in_extra("verdict")
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.in_extra("failure")
+    }
+
+    /// What salt-api's clients are told.
+    pub fn is_success_to_salt(&self) -> bool {
+        self.failure().map_or(self.success, |failure| failure.is_success_to_salt)
+    }
+
+    /// Whether its value is secret, and is not here in clear.
+    pub fn is_encrypted(&self) -> bool {
+        self.in_extra::<Encrypted>(Encrypted::FIELD).is_some()
+    }
+
+    /// The jobs whose secret returns it repeats.
+    pub fn quotes(&self) -> Vec<Jid> {
+        self.in_extra::<Encrypted>(Encrypted::FIELD).map(|own| own.quotes).unwrap_or_default()
+    }
+
+    /// For someone who may not read its value.
+    pub fn withheld(&self) -> Self {
+        let mut withheld = Self { value: Json::from(&Value::from(MASK)), unloaded: false, ..self.clone() };
+        withheld.set_extra(Encrypted::FIELD, Some(serde_json::json!(Encrypted::default())));
+        withheld
     }
 
     /// The retcode follows, since salt-api's clients go by it.
     pub fn with_verdict(&self, success: bool, verdict: Verdict) -> Self {
-        let mut extra = self.extra.as_ref().map_or_else(|| serde_json::json!({}), Json::parse);
-        extra["verdict"] = serde_json::json!(verdict);
-        Self { success, retcode: i64::from(!success), extra: Some(Json::from(&extra)), ..self.clone() }
+        let mut judged = Self { success, retcode: i64::from(!success), ..self.clone() };
+        judged.set_extra("verdict", Some(serde_json::json!(verdict)));
+        judged
     }
 
     /// A success that counts as none until its check has passed.
@@ -85,11 +147,12 @@ impl Return {
     }
 
     pub fn is_trimmed(&self) -> bool {
-        self.provisional && self.value.text().contains(TRIMMED)
+        let is_in_secret = || self.in_extra::<Encrypted>(Encrypted::FIELD).is_some_and(|own| own.is_trimmed);
+        self.provisional && (self.value.text().contains(TRIMMED) || is_in_secret())
     }
 
     pub fn without_value(&self) -> Self {
-        Self { value: Json::from(&serde_json::Value::Null), unloaded: true, ..self.clone() }
+        Self { value: Json::from(&Value::Null), unloaded: true, ..self.clone() }
     }
 }
 
@@ -348,7 +411,11 @@ impl Job {
     pub fn reason_of(&self, minion: &str) -> Option<&'static str> {
         match self.returns.get(minion) {
             None => self.why_silent(minion).map(Reason::words),
+            Some(answer) if !answer.unloaded && answer.is_encrypted() => {
+                Some("This return is secret. Only the job's owner sees it, and whoever may run its function there.")
+            }
             Some(answer) if let Some(verdict) = answer.verdict() => verdict.reason.map(Reason::words),
+            Some(answer) if let Some(failure) = answer.failure() => Some(failure.reason.words()),
             Some(answer) if answer.provisional && (answer.unloaded || answer.value.text().contains(TRIMMED)) => {
                 Some("Salt trimmed this return to fit its max_event_size.")
             }
@@ -363,13 +430,13 @@ impl Job {
     pub fn reason(&self) -> Option<String> {
         let end = self.end?;
         let unconfirmed =
-            self.silent.iter().filter(|minion| self.why_silent(minion) == Some(Reason::CancelUnconfirmed));
+            self.silent.iter().filter(|minion| self.why_silent(minion).is_some_and(Reason::is_unconfirmed));
         self.notes.reason.clone().or_else(|| match (unconfirmed.count(), self.silent.len(), self.returns.len()) {
             (_, 0, 0) => Some("No minion is known to have got the job.".into()),
             (_, 0, _) if end.cancelled => Some("The job was cancelled, but it ran to its end on every minion.".into()),
             (0, ..) => None,
             (count, ..) => {
-                Some(format!("{count} of its minions did not answer the cancel, and may still run the job."))
+                Some(format!("{count} of its minions did not confirm the cancel, and may still run the job."))
             }
         })
     }

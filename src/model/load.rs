@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Client, Functions, Jid, LocalOptions, Map, MasterName, Target, Timestamp, User,
+    Call, Client, Functions, Jid, LocalOptions, Map, MasterName, Owner, Target, Timestamp, User,
     rollout::{Gates, RolloutOptions},
 };
 
@@ -48,6 +48,9 @@ pub struct Load {
     pub user: Option<String>,
     /// Known only for a job that came through saltgate. The master's events give a name alone.
     pub eauth: Option<String>,
+    /// As in [`Owner`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<Timestamp>,
     pub fun: Functions,
     pub arg: Vec<Value>,
     pub kwarg: Map,
@@ -101,6 +104,9 @@ pub struct Load {
     /// The job whose minions this one tries again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<Jid>,
+    /// Of a wheel function that changes keys: how many were already as it would have them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys_before: Option<usize>,
     /// As in [`LocalOptions`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub literal_arguments: bool,
@@ -114,6 +120,8 @@ pub struct Load {
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
     Preview,
+    /// It renders the states beside a preview, and hashes their sources.
+    Pin,
     Check,
     /// It is the runner, the wheel function or the ssh call that was approved.
     Approved,
@@ -176,6 +184,7 @@ impl Load {
             fun,
             user: None,
             eauth: None,
+            account: None,
             arg: Vec::new(),
             kwarg: Map::new(),
             target: None,
@@ -196,6 +205,7 @@ impl Load {
             purpose: None,
             is_rollout: false,
             retry_of: None,
+            keys_before: None,
             literal_arguments: false,
             has_other_options: false,
         }
@@ -220,14 +230,30 @@ impl Load {
     }
 
     /// The user whose own job this is.
-    pub fn owner(&self) -> Option<User> {
+    pub fn owner(&self) -> Option<Owner> {
+        Some(Owner { user: self.requester()?, account: self.account })
+    }
+
+    /// The owner's name.
+    pub fn requester(&self) -> Option<User> {
         Some(User::new(self.eauth.as_ref()?, self.user.as_ref()?))
+    }
+
+    pub fn set_owner(&mut self, Owner { user, account }: Owner) {
+        (self.user, self.eauth, self.account) = (Some(user.name), Some(user.eauth), account);
     }
 
     /// Whether each replica must have the job in memory while it runs, also with the store away: other events may repeat
     /// its hidden values or tell of a job that it started, or its returns are no success before their check.
     pub fn is_pinned(&self) -> bool {
-        self.hidden.is_some() || self.orchestration.is_some() || self.options.rollout.check.is_some()
+        self.hidden.is_some() || self.orchestration.is_some() || self.options.rollout.has_check()
+    }
+
+    /// Its function and arguments as a call, with what is redacted in them, and without Salt's own keywords.
+    pub fn call(&self) -> Call {
+        let kwarg = self.kwarg.clone().into_iter().filter(|(name, _)| !name.starts_with("__")).collect();
+        let target = (self.client == Client::Local).then(|| self.target.clone().unwrap_or_else(|| Target::list([])));
+        Call { fun: self.fun.clone(), kwarg, target, ..Call::new(self.client, "", self.arg.clone()) }
     }
 
     /// `arg` as Salt shows it, with the keywords last.

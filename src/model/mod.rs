@@ -24,8 +24,8 @@ pub use clock::{JidClock, Span};
 pub use event::{Event, EventId, RawEvent};
 pub use jid::Jid;
 pub use job::{
-    Counts, End, Job, JobStatus, JobSummary, MASTER, Progress, ResultStatus, Return, RolloutCounts, TRIMMED,
-    UNKNOWN_MINIONS, Verdict,
+    Counts, Encrypted, End, Failure, Job, JobStatus, JobSummary, MASK, MASTER, Progress, ResultStatus, Return,
+    RolloutCounts, TRIMMED, UNKNOWN_MINIONS, Verdict,
 };
 pub use json::{Json, MAX_DEPTH, Map, depth};
 pub use load::{Authority, Load, LoadOptions, Origin, Purpose};
@@ -33,4 +33,4 @@ pub use master::{MasterAddress, MasterChoice, MasterName, Part, PartStatus};
 pub use reason::{Note, Notes, Reason};
 pub use target::{Expression, Target, TargetType};
 pub use time::Timestamp;
-pub use user::{Secret, User};
+pub use user::{Owner, Secret, User};

@@ -17,6 +17,7 @@ pub enum Reason {
     CancelUnconfirmed,
     BatchInterrupted,
     NotRunning,
+    StillQueued,
     GatewayStopped,
     Killed,
     NotStarted,
@@ -38,6 +39,12 @@ pub enum Reason {
     NoRestart,
     NeverChecked,
     ReturnLost,
+    PreviewFailed,
+    StayedBusy,
+    CommandTimedOut,
+    CommandNotRun,
+    StatesDisabled,
+    NoKeyChanged,
 }
 
 impl Reason {
@@ -49,6 +56,9 @@ impl Reason {
             }
             Self::BatchInterrupted => "saltgate stopped during this batch, so the minion may never have got the job.",
             Self::NotRunning => "The minion said that it is not running the job, and no return came from it.",
+            Self::StillQueued => {
+                "The job waits in the minion's queue, where no cancel reaches it, so it may still run to its end there."
+            }
             Self::GatewayStopped => "saltgate stopped before the job ended, and embedded minions stop with it.",
             Self::Killed => "The job was killed while it ran, so a part of its work may be done.",
             Self::NotStarted => "The job never started here: it stopped before this minion's turn.",
@@ -76,13 +86,28 @@ impl Reason {
                 "No return came, and the minion was not seen to restart within the check's timeout. It may or may not have run the job."
             }
             Self::ReturnLost => "The job's own return never came. The minion has restarted, and has passed its check.",
+            Self::PreviewFailed => "The job never started here: the minion's test run gave this error, and no plan.",
+            Self::StayedBusy => "The job never started here: the minion was busy with another state run for too long.",
+            Self::CommandTimedOut => "The command was killed at its timeout.",
+            Self::CommandNotRun => "Salt could not run the command.",
+            Self::StatesDisabled => "No state was run: state.disable has turned this run off on the minion.",
+            Self::NoKeyChanged => "No key was changed: none that the call matches was in a state that it acts on.",
         }
     }
 
     /// Whether saltgate has not sent the job to the minion.
     pub fn is_unsent(self) -> bool {
         use Reason::*;
-        self.is_withheld() || matches!(self, NotStarted | MissedPing | MasterFailed | NeverBack | NoPlan | PlanChanged)
+        self.is_withheld()
+            || matches!(
+                self,
+                NotStarted | MissedPing | MasterFailed | NeverBack | NoPlan | PlanChanged | PreviewFailed | StayedBusy
+            )
+    }
+
+    /// Whether a cancel may not have stopped the job there.
+    pub fn is_unconfirmed(self) -> bool {
+        matches!(self, Self::CancelUnconfirmed | Self::StillQueued)
     }
 
     /// Whether a rollout held the job back from a minion that could have run it. Such a result is `cancelled`.

@@ -35,6 +35,16 @@ pub struct RolloutOptions {
     /// What the rules ask for. No caller sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approvals: Option<Approvals>,
+    /// Of a batch of reboots that has no `check`: how long each host is waited for. No caller sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot_within: Option<Period>,
+}
+
+impl RolloutOptions {
+    /// Whether a minion's success counts only once something more has been seen of it.
+    pub fn has_check(&self) -> bool {
+        self.check.is_some() || self.reboot_within.is_some()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -154,7 +164,7 @@ pub struct Check {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schema(value_type = BTreeMap<String, Value>)]
     pub kwarg: Map,
-    /// The return must equal it; for a map, have those keys with those values. Without it, any success but `false` passes.
+    /// The return must equal it; for a map, have those keys with those values. Without it, nothing and an error fail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expect: Option<Value>,
     /// How long after its job a minion has to pass.
@@ -174,18 +184,6 @@ pub enum After {
     Restart,
     /// The host has booted.
     Reboot,
-}
-
-impl Check {
-    /// For a return that Salt calls a success.
-    pub fn passes(&self, value: &Value) -> bool {
-        match (&self.expect, value) {
-            (Some(expected), _) => is_as_expected(value, expected),
-            // `service.status` gives such a map for a glob.
-            (None, Value::Object(each)) if each.values().all(Value::is_boolean) => each.values().all(|own| own == true),
-            (None, _) => *value != false,
-        }
-    }
 }
 
 /// A map needs only the expected keys, at any depth.
@@ -309,33 +307,6 @@ impl Gates {
             Phase::Scheduled
         } else {
             Phase::Active
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_check_passes_on_what_it_expects_and_else_on_anything_but_false() {
-        for (expect, value, passes) in [
-            (json!(null), json!(true), true),
-            (json!(null), json!(0), true),
-            (json!(null), json!(false), false),
-            (json!(null), json!({"nginx": true, "php": false}), false),
-            (json!(null), json!({"cached": false, "status": 200}), true),
-            (json!(false), json!(false), true),
-            (json!(200), json!(200.0), true),
-            (json!("200"), json!(200), false),
-            (json!({"a": {"b": 1}}), json!({"a": {"b": 1, "c": 2}, "d": 3}), true),
-            (json!({"a": null}), json!({}), false),
-            (json!([1]), json!([1, 2]), false),
-        ] {
-            let check = Check::deserialize(json!({"fun": "f", "timeout": 1, "expect": expect})).unwrap();
-            assert_eq!(check.passes(&value), passes, "{expect} {value}");
         }
     }
 }

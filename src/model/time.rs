@@ -21,7 +21,6 @@ impl Timestamp {
     /// The end of the year 9999, past which a jid would need a 21st digit.
     const LAST: i64 = 253_402_300_799_999_999;
 
-    #[cfg(test)]
     pub const ZERO: Self = Self(0);
 
     pub fn now() -> Self {

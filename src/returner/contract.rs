@@ -150,7 +150,7 @@ impl JobFilter {
     /// Whether `master` and `scope` hold.
     pub fn is_of_its_masters(&self, load: &Load) -> bool {
         let is_within = |scope: &Scope| {
-            scope.masters.contains(&load.master) || (scope.or_owner.is_some() && scope.or_owner == load.owner())
+            scope.masters.contains(&load.master) || (scope.or_owner.is_some() && scope.or_owner == load.requester())
         };
         self.master.as_ref().is_none_or(|master| load.master.is_some() && load.is_on(master))
             && self.scope.as_ref().is_none_or(is_within)

@@ -3,14 +3,14 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{orchestration, topology::names};
+use super::{orchestration, outcome, topology::names};
 use crate::model::{
-    Authority, Client, Functions, Jid, Json, Load, MASTER, Map, Origin, Progress, Return, TRIMMED, Target, TargetType,
-    Timestamp,
+    Authority, Client, Failure, Functions, Jid, Json, Load, MASTER, Map, Origin, Progress, Reason, Return, TRIMMED,
+    Target, TargetType, Timestamp,
 };
 
 /// How the return of a runner or a wheel function begins that raised a `TypeError`. Salt calls that a success.
-const WRONG_ARGUMENTS: &str = "\nPassed invalid arguments: ";
+pub const WRONG_ARGUMENTS: &str = "\nPassed invalid arguments: ";
 
 /// What the tag of a job's event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -120,6 +120,10 @@ impl JobTag {
         if data["retcode"].is_object() || data["retcode"].is_array() {
             extra.insert("retcode".into(), data["retcode"].clone());
         }
+        let failure = Reason::deserialize(&data[outcome::FAILURE]).ok();
+        if let Some(reason) = failure {
+            extra.insert("failure".into(), serde_json::json!(Failure { reason, is_success_to_salt: success }));
+        }
         let value = Json::from(value);
         Some(Return {
             jid: self.jid.clone(),
@@ -129,13 +133,13 @@ impl JobTag {
             unloaded: false,
             value,
             retcode: retcode.unwrap_or(i64::from(!success)),
-            success,
+            success: success && failure.is_none(),
             ended_at,
             extra: (!extra.is_empty()).then(|| Json::from(&Value::Object(extra))),
         })
     }
 
-    fn functions(&self, data: &Value) -> Functions {
+    pub(super) fn functions(&self, data: &Value) -> Functions {
         match Functions::deserialize(&data["fun"]) {
             Ok(Functions::One(name)) if self.client != Client::Local => {
                 Functions::One(name.strip_prefix(&format!("{}.", self.client)).unwrap_or(&name).to_owned())

@@ -3,12 +3,18 @@
 pub mod arguments;
 mod glob;
 mod grains;
+pub mod invocation;
 mod job_event;
 mod listed;
 pub mod matcher;
 pub mod orchestration;
+pub mod outcome;
 pub mod plan;
 pub mod python;
+pub mod queue;
+pub mod reboot;
+pub mod runs;
+pub mod secrets;
 mod signs;
 pub mod state_run;
 pub mod states;
@@ -17,7 +23,19 @@ pub mod view;
 
 pub use glob::Glob;
 pub use grains::Grains;
-pub use job_event::{JobTag, Stage, is_failed_state, progress_in};
+pub use job_event::{JobTag, Stage, WRONG_ARGUMENTS, is_failed_state, progress_in};
 pub use listed::{exact_minions, listed_minions};
 pub use signs::{Sign, signs_in};
 pub use topology::{BatchProgress, Forwarded};
+
+use crate::model::{Call, Client};
+
+/// The function with which saltgate asks a minion what no other tells.
+pub const RENDERER: &str = "slsutil.renderer";
+
+/// A call, still without a target, that gives the JSON which this Jinja prints. Further keywords are its variables.
+fn render_on_minions(template: &str) -> Call {
+    let mut call = Call::new(Client::Local, RENDERER, Vec::new());
+    call.kwarg.extend([("string".into(), template.into()), ("default_renderer".into(), "jinja|json".into())]);
+    call
+}

@@ -271,8 +271,10 @@ fn details(job: &Job, master_id: &str) -> Vec<(String, Shape)> {
 
 /// What the job cache has beside a minion's return. With several functions, each has a retcode and a success.
 fn outcome(answer: &Return) -> Map {
-    let mut outcome =
-        Map::from_iter([("retcode".into(), answer.retcode.into()), ("success".into(), answer.success.into())]);
+    let mut outcome = Map::from_iter([
+        ("retcode".into(), answer.retcode.into()),
+        ("success".into(), answer.is_success_to_salt().into()),
+    ]);
     outcome.extend(extra(answer));
     if let Some(retcodes) = outcome["retcode"].as_object()
         && let Value::Object(values) = answer.value.parse()
@@ -312,7 +314,7 @@ fn lookup_jid(job: &Job, master_id: &str, with_returned: bool, with_missing: boo
 fn exit_success(job: &Job, master_id: &str) -> Value {
     let succeeded = |answer: &Return| match job.load.client {
         Client::Local => python::is_true(&answer.value.parse()),
-        Client::Runner | Client::Wheel => answer.success,
+        Client::Runner | Client::Wheel => answer.is_success_to_salt(),
     };
     let each = job
         .results()
@@ -345,9 +347,9 @@ pub fn returned(load: &Load, answer: &Return) -> Shape {
         ("user", load.user.as_deref().unwrap_or("UNKNOWN").into()),
         ("fun_args", fun_args(&load.arg, &load.kwarg).into()),
         ("_stamp", answer.ended_at.stamp().into()),
-        ("success", answer.success.into()),
+        ("success", answer.is_success_to_salt().into()),
     ];
-    let event = event.into_iter().chain((!answer.success).then(|| ("retcode", answer.retcode.into())));
+    let event = event.into_iter().chain((!answer.is_success_to_salt()).then(|| ("retcode", answer.retcode.into())));
     Shape::map(event.map(|(name, value)| (name, value.into())).chain([("return", value)]))
 }
 

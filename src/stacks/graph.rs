@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Its JSON form is stored.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Graph {
     /// In the template's order. A resource is known by its index here.
     pub nodes: Vec<Node>,
@@ -17,6 +17,9 @@ pub struct Node {
     pub delete: Work,
     #[serde(default, skip_serializing_if = "Work::is_nothing")]
     pub update: Work,
+    /// An update runs it even if it has not changed: its template says `always`, or it is a wait before a change.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub always: bool,
     /// What it depended on before the latest update.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depended_on: Vec<usize>,

@@ -28,7 +28,7 @@ use self::{
     driver::Term,
     lifecycle::{EARLY_EVENT_WINDOW, Input, Lifecycle},
     prepare::Preparer,
-    store::{Definition, Store, Write},
+    store::{Commander, Definition, Store, Write},
     supervise::Drivers,
 };
 pub use self::{
@@ -42,7 +42,7 @@ use crate::{
     cluster::Route,
     db::{Db, DbError},
     jobs::Jobs,
-    model::{MasterName, Timestamp},
+    model::{MasterName, Timestamp, User},
     tasks::Tasks,
     template::{Task, is_name, shown},
 };
@@ -122,7 +122,7 @@ impl Stacks {
         let lifecycle =
             Lifecycle::create(template.graph.clone(), rollback, earlier.max(created_at - EARLY_EVENT_WINDOW));
         let (head, counts, epoch, version) = Default::default();
-        let (user, parameters) = (owner.user().clone(), template.shown_parameters());
+        let (user, parameters) = (owner.owner().clone(), template.shown_parameters());
         let summary = Summary {
             created_at,
             name,
@@ -156,7 +156,7 @@ impl Stacks {
     /// Someone else's stack is not found. With an `id`, a stack that has taken the name since is a conflict.
     pub async fn find(&self, viewer: &Principal, name: &str, id: Option<&str>) -> Result<Summary, StackError> {
         let found = if is_name(name) { self.store.named(name).await? } else { None };
-        let visible = found.filter(|stack| viewer.sees(Some(&stack.owner), stack.master.as_ref()));
+        let visible = found.filter(|stack| stack.is_visible_to(viewer));
         let stack = visible.ok_or_else(|| StackError::NotFound(name.to_owned()))?;
         if id.is_some_and(|id| id != stack.id()) {
             let why = format!("the name {name} now belongs to another stack, whose id is {}", stack.id());
@@ -179,16 +179,13 @@ impl Stacks {
         before: Option<Timestamp>,
         limit: usize,
     ) -> Result<Vec<Summary>, StackError> {
-        let sees_others = self.jobs.masters().names().iter().any(|master| viewer.sees(None, Some(master)));
+        let sees_others = self.jobs.masters().names().iter().any(|master| viewer.sees_everyone_on(Some(master)));
         let (mut before, mut found) = (before.map_or(i64::MAX, Timestamp::micros), Vec::new());
         loop {
             let page = self.store.list((!sees_others).then(|| viewer.user()), before, limit).await?;
             let last = page.last().filter(|_| page.len() == limit).map(|last| last.created_at.micros());
             let is_wanted = |stack: &Summary| master.is_none_or(|master| stack.master.as_ref() == Some(master));
-            found.extend(
-                page.into_iter()
-                    .filter(|stack| is_wanted(stack) && viewer.sees(Some(&stack.owner), stack.master.as_ref())),
-            );
+            found.extend(page.into_iter().filter(|stack| is_wanted(stack) && stack.is_visible_to(viewer)));
             match last {
                 Some(last) if found.len() < limit => before = last,
                 _ => return Ok(found.into_iter().take(limit).collect()),
@@ -219,14 +216,18 @@ impl Stacks {
         Ok(stack)
     }
 
-    /// Makes an admin the owner of a stack.
-    pub async fn take_over(&self, admin: &Principal, found: Summary) -> Result<Stack, StackError> {
+    /// Makes an admin the owner of a stack, or the user that they hand it `to`.
+    pub async fn take_over(&self, admin: &Principal, found: Summary, to: Option<User>) -> Result<Stack, StackError> {
         self.auth.check_right(admin, Right::Admin, "take a stack over")?;
         let admin = &self.auth.on_master(admin, found.master.as_ref().unwrap_or(admin.master()))?;
-        if !self.store.set_owner(found.created_at, &self.auth.delegate(admin).await?).await? {
+        let (delegation, owner) = match to.filter(|to| to != admin.user()) {
+            Some(to) => self.auth.delegate_to(&to, admin.master()).await?,
+            None => (self.auth.delegate(admin).await?, admin.clone()),
+        };
+        if !self.store.set_owner(found.created_at, owner.owner(), &delegation).await? {
             return Err(still_in_progress(&found));
         }
-        audit::act(admin, "take over stack", &found.name);
+        audit::handover(admin, "take over stack", &found.name, owner.user());
         self.read(found).await
     }
 
@@ -248,26 +249,28 @@ impl Stacks {
         let (id, replica) = (found.created_at, self.jobs.replica());
         let gone = || StackError::NotFound(found.name.clone());
         let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
-        let (driver, is_sponsored) = (self.driver_for(caller.master())?, found.owner != *caller.user());
-        if is_sponsored {
+        let driver = self.driver_for(caller.master())?;
+        let commander = if !found.is_owned_by(caller) {
             let mut request = self.request_of(&found).await?;
             if let Some(request) = &mut request {
                 self.add_kept_deletes(request, &self.read(found.clone()).await?.lifecycle);
             }
             self.check_non_owner(caller, request.as_ref(), &found.name).await?;
+            Commander::Sponsor
         } else {
             // This login shows the owner's present groups.
-            self.auth.delegate(caller).await?;
-        }
-        self.store.set_sponsored(id, is_sponsored).await?;
+            Commander::Owner(self.auth.delegate(caller).await?)
+        };
         let (mut was, mut is_accepted) = (Status::default(), false);
         let change = |stack: &mut Stack| {
             was = stack.summary.head.status;
-            is_accepted = stack.lifecycle.apply(input, Timestamp::now());
-            stack.next_write(replica.clock())
+            is_accepted = stack.summary.owner == found.owner && stack.lifecycle.apply(input, Timestamp::now());
+            Some(stack.next_write(replica.clock())?.by(commander))
         };
         let (stack, write) = self.store.change(id, driver, change).await?.ok_or_else(gone)?;
-        if !is_accepted {
+        if stack.summary.owner != found.owner {
+            return Err(StackError::Conflict(format!("stack {} has just been taken over", found.name)));
+        } else if !is_accepted {
             let why = format!("stack {} is {was}, and only one that has failed takes a {verb}", found.name);
             return Err(StackError::Conflict(why));
         }

@@ -20,7 +20,7 @@ use super::{
     verdict::{self, UNKNOWN},
 };
 use crate::{
-    auth::{Delegation, Principal, is_own_eauth},
+    auth::{Delegation, Principal, Support, is_own_eauth},
     jobs::{JobError, Sender, Start, Submission, Watch},
     model::{Call, Client, Event, EventId, Jid, Timestamp},
     returner::StoreError,
@@ -155,8 +155,12 @@ impl Step {
 
     /// Someone else's delete goes on even if the owner's present permissions cannot be known.
     async fn owner(&self) -> Result<Principal, JobError> {
-        let sponsored = self.verb == Verb::Delete && self.stacks().store.is_sponsored(self.context.id).await?;
-        Ok(self.stacks().auth.resume(&self.context.delegation, sponsored).await?)
+        // A delete may have been asked for since the driver began.
+        let latest =
+            if self.verb == Verb::Delete { self.stacks().store.delegation(self.context.id).await? } else { None };
+        let support = if matches!(latest, Some((_, true))) { Support::Sponsor } else { Support::Nobody };
+        let delegation = latest.as_ref().map_or(&self.context.delegation, |(latest, _)| latest);
+        Ok(self.stacks().auth.resume(delegation, support).await?)
     }
 
     fn fill(&self) -> Result<Filled, Exit> {
@@ -244,6 +248,7 @@ impl Step {
         stacks
             .auth
             .check_enabled(&owner, call, |clients| clients.check_stack_call(call))
+            .await
             .map_err(JobError::Forbidden)?;
         let call = stacks.auth.authorize(&owner, call.clone()).await?;
         if intended_at.elapsed() > INTENT_VALID_FOR {
@@ -299,8 +304,7 @@ impl Step {
                 data = self.receive_event(wait) => data,
                 // The pause leaves time to find an event that was stored while this step was not running.
                 (late, ()) = async { tokio::join!(self.timed_out(Some(limit)), sleep(PAUSE)) } => {
-                    let from = wait.from.as_ref().map(|senders| format!(" from {senders}")).unwrap_or_default();
-                    Err(exit(Verdict::Failed, format!("{late}, and no event {} came{from}", wait.tag)))
+                    Err(exit(Verdict::Failed, format!("{late}, and no event {} came from {}", wait.tag, wait.senders())))
                 }
             }
         };
@@ -320,12 +324,12 @@ impl Step {
         };
         event.tag == wait.tag
             && is_from_here()
-            && wait.from.as_ref().is_none_or(|senders| sender().is_some_and(|sender| senders.contains(&sender)))
+            && (wait.senders().is_anyone() || sender().is_some_and(|sender| wait.senders().contains(&sender)))
     }
 
     /// The oldest stored event that ends the wait. Any number from other senders may come before it.
     async fn find_stored(&self, wait: &Wait) -> Result<Option<Arc<Event>>, JobError> {
-        let is_choosy = wait.from.is_some() || self.stacks().jobs.masters().names().len() > 1;
+        let is_choosy = !wait.senders().is_anyone() || self.stacks().jobs.masters().names().len() > 1;
         let page_size = if is_choosy { EVENT_PAGE } else { 1 };
         let mut after = EventId::before(self.listens_since);
         loop {
@@ -365,7 +369,7 @@ impl Step {
             };
             // After a gap, the store is read again.
             if let Some(event) = event.filter(|event| self.is_awaited(wait, event)) {
-                return Ok(owner.sees(event.owner.as_ref(), event.master.as_ref()).then(|| event.data.parse()));
+                return Ok(owner.sees_event(&event).then(|| event.data.parse()));
             }
         }
     }

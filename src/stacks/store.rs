@@ -11,10 +11,10 @@ use super::{
     lifecycle::{Change, Head, Lifecycle, Resource, Status},
 };
 use crate::{
-    auth::Delegation,
+    auth::{Delegation, Principal},
     cluster::Lease,
     db::{Db, DbError, decode, encode, execute, in_time, read, select, write_to},
-    model::{JidClock, Map, MasterName, RawEvent, Timestamp, User},
+    model::{JidClock, Map, MasterName, Owner, RawEvent, Timestamp, User},
 };
 
 /// A stack without its resources.
@@ -23,7 +23,7 @@ pub struct Summary {
     /// Also what the stack is known by, since its name may be used again.
     pub created_at: Timestamp,
     pub name: String,
-    pub owner: User,
+    pub owner: Owner,
     /// Where its steps run unless they name a master, and beside which it is driven.
     pub master: Option<MasterName>,
     /// With the hidden ones masked.
@@ -36,6 +36,14 @@ pub struct Summary {
 }
 
 impl Summary {
+    pub fn is_owned_by(&self, user: &Principal) -> bool {
+        user.owns(Some(&self.owner), self.created_at)
+    }
+
+    pub fn is_visible_to(&self, viewer: &Principal) -> bool {
+        viewer.sees(self.is_owned_by(viewer), self.master.as_ref())
+    }
+
     /// Tells this stack from the others that had or will have its name.
     pub fn id(&self) -> String {
         format!("{:016x}", self.created_at.micros())
@@ -99,12 +107,25 @@ pub struct Write {
     expected_version: i64,
     pub entries: Vec<Entry>,
     revision: Option<Revision>,
+    command: Option<Commander>,
+}
+
+/// Who has asked for a retry or a delete.
+pub enum Commander {
+    Owner(Delegation),
+    /// Someone else, who could make all of the stack's calls.
+    Sponsor,
 }
 
 impl Write {
     /// For [`Store::change`].
     pub fn with(self, revision: Revision) -> Self {
         Self { revision: Some(revision), ..self }
+    }
+
+    /// For [`Store::change`].
+    pub fn by(self, commander: Commander) -> Self {
+        Self { command: Some(commander), ..self }
     }
 }
 
@@ -127,25 +148,30 @@ impl Stack {
             expected_version: std::mem::replace(&mut summary.version, fastrand::i64(..)),
             entries,
             revision: None,
+            command: None,
         })
     }
 }
 
-type Row = (i64, String, String, String, i64, String, String, i64, i64, Option<String>);
+type Row = (i64, String, String, String, i64, String, String, i64, i64, Option<String>, Option<i64>);
 
 macro_rules! with_columns {
     ($before:literal, $after:literal) => {
-        concat!($before, " id, name, owner, parameters, updated_at, head, counts, epoch, version, master ", $after)
+        concat!(
+            $before,
+            " id, name, owner, parameters, updated_at, head, counts, epoch, version, master, account ",
+            $after
+        )
     };
 }
 
 fn summary(
-    (id, name, owner, parameters, updated_at, head, counts, epoch, version, master): Row,
+    (id, name, owner, parameters, updated_at, head, counts, epoch, version, master, account): Row,
 ) -> sqlx::Result<Summary> {
     Ok(Summary {
         created_at: Timestamp::from_micros(id),
         name,
-        owner: decode(&owner)?,
+        owner: Owner { user: decode(&owner)?, account: account.map(Timestamp::from_micros) },
         master: master.map(Into::into),
         parameters: decode(&parameters)?,
         updated_at: Timestamp::from_micros(updated_at),
@@ -217,17 +243,19 @@ impl Store {
     ) -> Result<bool, DbError> {
         let (summary, id) = (&stack.summary, stack.summary.created_at.micros());
         let insert = "INSERT INTO stacks
-                (id, name, owner, parameters, driver, epoch, version, updated_at, in_progress, deleted, head, counts, master)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, $1, FALSE, FALSE, '', '', $8) ON CONFLICT (name) DO NOTHING";
+                (id, name, owner, parameters, driver, epoch, version, updated_at, in_progress, deleted, head, counts, master,
+                 account)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $1, FALSE, FALSE, '', '', $8, $9) ON CONFLICT (name) DO NOTHING";
         let define = "INSERT INTO stack_definitions (stack, graph, delegation, request) VALUES ($1, $2, $3, $4)";
         in_time(async {
             write_to!(self.0, |pool| {
                 let mut transaction = pool.begin_with(self.0.begin()).await?;
                 let free = sqlx::query("DELETE FROM stacks WHERE name = $1 AND deleted").bind(&summary.name);
                 free.execute(&mut *transaction).await?;
-                let insert = sqlx::query(insert).bind(id).bind(&summary.name).bind(encode(&summary.owner)?);
+                let insert = sqlx::query(insert).bind(id).bind(&summary.name).bind(encode(&summary.owner.user)?);
                 let insert = insert.bind(encode(&summary.parameters)?).bind(i32::from(driver));
                 let insert = insert.bind(summary.epoch).bind(first.expected_version).bind(summary.master.as_deref());
+                let insert = insert.bind(summary.owner.account.map(Timestamp::micros));
                 if insert.execute(&mut *transaction).await?.rows_affected() == 0 {
                     return Ok(false);
                 }
@@ -262,6 +290,8 @@ impl Store {
     ) -> Result<Option<(Stack, Option<Write>)>, DbError> {
         let define = "UPDATE stack_definitions SET graph = $2, delegation = $3, request = $4, secrets = $5, base = $6,
                           base_at = $7, sponsored = FALSE WHERE stack = $1";
+        let command =
+            "UPDATE stack_definitions SET sponsored = $2, delegation = COALESCE($3, delegation) WHERE stack = $1";
         let lock = with_columns!(
             "UPDATE stacks SET driver = CASE WHEN in_progress THEN driver ELSE $2 END,
                  epoch = CASE WHEN in_progress THEN epoch ELSE epoch + 1 END WHERE id = $1 RETURNING",
@@ -288,6 +318,11 @@ impl Store {
                         define.bind(base_at.micros()).execute(&mut *transaction).await?;
                         let show = sqlx::query("UPDATE stacks SET parameters = $2 WHERE id = $1").bind(id.micros());
                         show.bind(encode(&stack.summary.parameters)?).execute(&mut *transaction).await?;
+                    }
+                    if let Some(commander) = &write.command {
+                        let own = if let Commander::Owner(own) = commander { Some(encode(own)?) } else { None };
+                        let command = sqlx::query(command).bind(id.micros()).bind(own.is_none()).bind(own);
+                        command.execute(&mut *transaction).await?;
                     }
                     transaction.commit().await?;
                 }
@@ -351,17 +386,18 @@ impl Store {
         else {
             return Ok(None);
         };
-        Ok(Some(Definition { delegation: decode(&delegation)?, ciphertext, secrets }))
+        Ok(Some(Definition { delegation: decode::<Delegation>(&delegation)?.or_since(id), ciphertext, secrets }))
     }
 
     /// False if the stack is in progress.
-    pub async fn set_owner(&self, id: Timestamp, delegation: &Delegation) -> Result<bool, DbError> {
-        let own = "UPDATE stacks SET owner = $2, version = $3 WHERE id = $1 AND NOT in_progress";
-        let delegate = "UPDATE stack_definitions SET delegation = $2 WHERE stack = $1";
+    pub async fn set_owner(&self, id: Timestamp, owner: &Owner, delegation: &Delegation) -> Result<bool, DbError> {
+        let own = "UPDATE stacks SET owner = $2, version = $3, account = $4 WHERE id = $1 AND NOT in_progress";
+        let delegate = "UPDATE stack_definitions SET delegation = $2, sponsored = FALSE WHERE stack = $1";
         in_time(async {
             write_to!(self.0, |pool| {
                 let mut transaction = pool.begin_with(self.0.begin()).await?;
-                let own = sqlx::query(own).bind(id.micros()).bind(encode(delegation.user())?).bind(fastrand::i64(..));
+                let own = sqlx::query(own).bind(id.micros()).bind(encode(&owner.user)?).bind(fastrand::i64(..));
+                let own = own.bind(owner.account.map(Timestamp::micros));
                 if own.execute(&mut *transaction).await?.rows_affected() == 0 {
                     return Ok(false);
                 }
@@ -372,15 +408,14 @@ impl Store {
         .await
     }
 
-    /// Notes whether the retry or delete that follows comes from someone other than the owner.
-    pub async fn set_sponsored(&self, id: Timestamp, sponsored: bool) -> Result<(), DbError> {
-        let update = "UPDATE stack_definitions SET sponsored = $2 WHERE stack = $1 AND sponsored <> $2";
-        execute!(self.0, update, id.micros(), sponsored).map(drop)
-    }
-
-    pub async fn is_sponsored(&self, id: Timestamp) -> Result<bool, DbError> {
-        let select = "SELECT sponsored FROM stack_definitions WHERE stack = $1";
-        Ok(select!(self.0, select, id.micros())?.contains(&(true,)))
+    /// As the last retry or delete has left it, with whether that came from someone other than the owner.
+    pub async fn delegation(&self, id: Timestamp) -> Result<Option<(Delegation, bool)>, DbError> {
+        let select = "SELECT delegation, sponsored FROM stack_definitions WHERE stack = $1";
+        let Some((delegation, is_sponsored)): Option<(String, bool)> = select!(self.0, select, id.micros())?.pop()
+        else {
+            return Ok(None);
+        };
+        Ok(Some((decode::<Delegation>(&delegation)?.or_since(id), is_sponsored)))
     }
 
     /// The first `limit` entries that are later than `after`.

@@ -163,6 +163,11 @@ impl Template {
         self.resources.get(index)?[verb as usize].as_ref()
     }
 
+    /// The resources whose attributes a resource's create takes.
+    pub fn reads(&self, index: usize) -> Vec<usize> {
+        self.task(index, Verb::Create).iter().flat_map(|task| &task.reads).copied().collect()
+    }
+
     /// Also hides values of earlier templates, which the resources' attributes may still hold.
     pub fn hide(&mut self, secrets: impl IntoIterator<Item = String>) {
         let all = IndexSet::<_>::from_iter(std::mem::take(&mut self.secrets).into_iter().chain(secrets));
@@ -217,7 +222,7 @@ fn read_resource(index: usize, name: &str, written: &Value, path: Path, reader: 
     let is_map = reader.faults.check_fields(
         written,
         path,
-        &["create", "update", "delete", "depends_on", "timeout", "description"],
+        &["create", "update", "delete", "depends_on", "always", "timeout", "description"],
     );
     if is_map && written["create"].is_null() {
         reader.faults.add(path.key("create"), "is missing");
@@ -251,6 +256,7 @@ fn read_resource(index: usize, name: &str, written: &Value, path: Path, reader: 
         Some(Some(Client::Local)) => Work::OnMinions,
         Some(Some(_)) => Work::OnMaster,
     });
+    let always = reader.faults.field(written, path, "always", "true or false").unwrap_or_default();
     let (name, depends_on) = (name.into(), Vec::from_iter(needs));
-    (Node { name, depends_on, create, update, delete, depended_on: Vec::new(), is_removed: false }, tasks)
+    (Node { name, depends_on, create, update, delete, always, depended_on: Vec::new(), is_removed: false }, tasks)
 }

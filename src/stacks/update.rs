@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     REQUEST, Request, Stack, StackError, Stacks, Summary,
-    lifecycle::{Lifecycle, Plan, Verb},
+    lifecycle::{Lifecycle, Plan},
     prepare::Preparer,
     store::{Definition, Revision},
     template::Template,
@@ -37,8 +37,8 @@ impl Stacks {
         let (Prepared { lifecycle, request, .. }, stacks) = (self.prepare(caller, found, request).await?, self.clone());
         let preview = move || {
             let template = &request.template;
-            let reads = |index| template.task(index, Verb::Create).iter().flat_map(|task| task.reads.clone()).collect();
-            lifecycle.preview(reads, &mut Preparer { stacks: &stacks, template: Some(template) })
+            lifecycle
+                .preview(|index| template.reads(index), &mut Preparer { stacks: &stacks, template: Some(template) })
         };
         Ok(PREPARING.run(preview).await)
     }
@@ -75,8 +75,8 @@ impl Stacks {
         let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
         let name = found.name.clone();
         // A template runs as the stack's owner, and can read each hidden value that its resources hold.
-        if found.owner != *caller.user() {
-            let why = format!("stack {name} is {}'s, and only its owner may update it", found.owner);
+        if !found.is_owned_by(caller) {
+            let why = format!("stack {name} is {}'s, and only its owner may update it", found.owner.user);
             audit::denial(caller, &format!("update stack {name}"), &why);
             return Err(StackError::Forbidden(why));
         } else if request.name.as_ref().is_some_and(|given| *given != name) {
@@ -103,11 +103,14 @@ impl Stacks {
         (lifecycle, request, present) = PREPARING.run(prepare).await;
         self.supply_attributes(caller, &mut lifecycle, &request.template).await?;
         let stacks = self.clone();
-        let hide = move || {
+        let finish = move || {
             request.template.hide(stacks.still_held(present.secrets, &lifecycle));
+            let template = &request.template;
+            let mut preparer = Preparer { stacks: &stacks, template: Some(template) };
+            lifecycle.renew_waits(|index| template.reads(index), &mut preparer);
             Prepared { version: summary.version, lifecycle, request }
         };
-        Ok(PREPARING.run(hide).await)
+        Ok(PREPARING.run(finish).await)
     }
 
     /// A resource's returns were kept only if its own template took them. Its job may still have them.

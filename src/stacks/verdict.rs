@@ -9,6 +9,7 @@ use super::Stacks;
 use crate::{
     model::{Job, Map, Reason, Return, rollout::is_as_expected},
     returner::StoreError,
+    salt::secrets,
 };
 
 pub const UNKNOWN: &str = "the outcome is unknown";
@@ -24,10 +25,13 @@ impl Stacks {
         wants_attributes: bool,
     ) -> Result<(HashMap<String, String>, Map), StoreError> {
         let (history, mut faults, mut attributes) = (&self.jobs.history, HashMap::new(), Map::new());
+        // A resource's reason is for all who see the stack.
+        let is_secret = secrets::are_returned_by(&job.load) || job.returns().values().any(|own| own.is_encrypted());
         let mut returns = history.loaded(job.returns().values().cloned().collect());
         while let Some(answer) = returns.try_next().await? {
             // A failed return is not an attribute: a delete could take its error message for a path.
-            if let Some(fault) = fault_in(&answer) {
+            let shown = if is_secret { &answer.withheld() } else { &*answer };
+            if let Some(fault) = fault_in(shown) {
                 faults.insert(answer.minion.clone(), fault);
                 continue;
             }
@@ -35,7 +39,7 @@ impl Stacks {
                 continue;
             };
             if expect.is_some_and(|expected| !is_as_expected(&value, expected)) {
-                let fault = format!("it returned {}, which is not what `expect` says", quote(&answer.value.parse()));
+                let fault = format!("it returned {}, which is not what `expect` says", quote(&shown.value.parse()));
                 faults.insert(answer.minion.clone(), fault);
             }
             attributes.extend(wants_attributes.then(|| (job.shown_name(&answer.minion).to_owned(), value)));
@@ -72,7 +76,10 @@ pub fn failure(job: &Job, faults: &HashMap<String, String>) -> Option<String> {
 fn fault_in(answer: &Return) -> Option<String> {
     // What separates the parts of a state's key.
     const STATE: &str = "_|-";
-    if let Some(reason) = answer.verdict().and_then(|verdict| verdict.reason).filter(|_| !answer.success) {
+    let reason = answer.verdict().and_then(|verdict| verdict.reason).or(answer.failure().map(|failure| failure.reason));
+    if reason == Some(Reason::PreviewFailed) {
+        return Some(format!("its test run failed: {}", quote(&answer.value.parse())));
+    } else if let Some(reason) = reason.filter(|_| !answer.success) {
         return Some(reason.words().into());
     } else if answer.success && !answer.value.text().contains(STATE) {
         return None;

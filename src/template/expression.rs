@@ -242,8 +242,12 @@ impl Expression {
 
     /// Of a map that has a function in it.
     pub fn field(&self, name: &str) -> Option<&Self> {
-        let Self::Map(fields) = self else { return None };
-        fields.iter().find(|(own, _)| own == name).map(|(_, field)| field)
+        self.fields().iter().find(|(own, _)| own == name).map(|(_, field)| field)
+    }
+
+    /// Of the same.
+    pub fn fields(&self) -> &[(String, Self)] {
+        if let Self::Map(fields) = self { fields } else { &[] }
     }
 
     pub fn may_hold_hidden(&self, parameters: &Parameters) -> bool {

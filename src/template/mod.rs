@@ -8,7 +8,7 @@ mod task;
 
 pub use self::{
     expression::{Expression, FillError, Reader, Scope},
-    parameters::{Parameter, Parameters},
+    parameters::{Parameter, Parameters, texts_in},
     permission::{Occasion, misreading, refusals},
     shown::shown,
     task::{Filled, Task, TaskTemplate, Wait},

@@ -5,14 +5,13 @@ use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::events::Hidden;
 use crate::model::big_integers::{self, Syntax};
 use crate::model::document::{Faults, Path};
 
 const FIELDS: &[&str] = &["type", "default", "allowed_values", "pattern", "min", "max", "hidden", "description"];
 const MAX_PATTERNS: usize = 100;
 const MAX_PATTERN_BYTES: usize = 1000;
-/// Each is looked for in every text of every job.
-const MAX_SECRETS: usize = 256;
 
 #[derive(Default)]
 pub struct Parameters(pub IndexMap<String, Parameter>);
@@ -115,19 +114,31 @@ impl Parameters {
         has_more
     }
 
+    /// Gives each parameter that takes a text of its caller's this one, in the form of its type.
+    pub fn suppose(&mut self, text: &str) {
+        for parameter in self.0.values_mut().filter(|own| !own.lists_its_values()) {
+            parameter.value = parameter.bounds.as_ref().map(|bounds| match bounds.kind {
+                Type::String => text.into(),
+                Type::List => [text].into(),
+                Type::Json => serde_json::json!({text: text}),
+                Type::Number | Type::Integer => 1.into(),
+                Type::Boolean => true.into(),
+            });
+        }
+    }
+
     /// Each string and number in a hidden parameter.
     pub fn secrets(&self, faults: &mut Faults) -> Vec<String> {
         let mut secrets = texts_in(self.0.values().filter(|own| own.hidden).filter_map(|own| own.value.as_ref()));
-        if secrets.len() > MAX_SECRETS {
-            faults
-                .add("parameters", format_args!("the hidden ones may hold {MAX_SECRETS} strings and numbers at most"));
-            secrets.truncate(MAX_SECRETS);
+        if let Err(why) = Hidden::check_size(&secrets) {
+            faults.add("parameters", format_args!("the hidden ones {why}"));
+            secrets.clear();
         }
         secrets
     }
 }
 
-pub(super) fn texts_in<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
+pub fn texts_in<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     let (mut open, mut texts) = (Vec::from_iter(values), Vec::new());
     while let Some(value) = open.pop() {
         match value {
@@ -171,6 +182,17 @@ impl Parameter {
     pub fn has_pattern(&self) -> bool {
         self.bounds.as_ref().is_some_and(|bounds| bounds.pattern.is_some())
     }
+
+    /// Whether it takes no text but what its author has listed or described.
+    pub fn is_bounded(&self) -> bool {
+        let takes_text = |bounds: &Bounds| matches!(bounds.kind, Type::String | Type::List | Type::Json);
+        self.lists_its_values() || self.has_pattern() || !self.bounds.as_ref().is_some_and(takes_text)
+    }
+
+    /// Its value, unless its author has written that one.
+    pub fn chosen_freely(&self) -> Option<&Value> {
+        self.value.as_ref().filter(|_| !self.lists_its_values() && self.default.as_ref() != Some(&self.value))
+    }
 }
 
 impl Bounds {
@@ -184,8 +206,8 @@ impl Bounds {
         let pattern = faults.field::<String>(declaration, path, "pattern", "a string").filter(|_| may_compile);
         let pattern = pattern.and_then(|text| {
             let compiled = match kind {
-                Type::String | Type::List => anchored(&text),
-                _ => Err("only a string, or a list of strings, takes one".into()),
+                Type::String | Type::List | Type::Json => anchored(&text),
+                _ => Err("only a string, a list of strings or json takes one".into()),
             };
             Some((text, compiled.inspect_err(|why| faults.add(path.key("pattern"), why)).ok()?))
         });
@@ -211,9 +233,11 @@ impl Bounds {
             None => {}
         }
         let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
-        if let Some((text, pattern)) = &self.pattern
-            && !items.iter().all(|item| item.as_str().is_some_and(|item| pattern.is_match(item)))
-        {
+        let fits = |pattern: &Regex| match self.kind {
+            Type::Json => matches_throughout(&value, pattern),
+            _ => items.iter().all(|item| item.as_str().is_some_and(|item| pattern.is_match(item))),
+        };
+        if let Some((text, _)) = self.pattern.as_ref().filter(|(_, pattern)| !fits(pattern)) {
             return Err(format!("must match the pattern {text}"));
         }
         let (size, verb, unit) = match &value {
@@ -226,6 +250,18 @@ impl Bounds {
             (_, Some(max)) if size > max => Err(format!("must {verb} at most {max}{unit}")),
             _ => Ok(value),
         }
+    }
+}
+
+/// Each string and each key.
+fn matches_throughout(value: &Value, pattern: &Regex) -> bool {
+    match value {
+        Value::String(text) => pattern.is_match(text),
+        Value::Array(items) => items.iter().all(|item| matches_throughout(item, pattern)),
+        Value::Object(fields) => {
+            fields.iter().all(|(key, field)| pattern.is_match(key) && matches_throughout(field, pattern))
+        }
+        _ => true,
     }
 }
 

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 
 use super::task::{Filled, Task, misread_argument};
 use crate::{
-    auth::{Acl, Auth, AuthError, Principal},
+    auth::{Acl, Auth, AuthError, Matching, Principal},
     engine::EngineError,
     events::Hidden,
     jobs::Jobs,
     model::{Call, document::Faults},
+    salt::runs,
 };
 
 const MISREAD: &str = "a minion would read this value as a keyword; give it in kwarg, under its parameter's name";
@@ -35,11 +36,11 @@ pub async fn refusals(
     hidden: &Hidden,
     occasion: Occasion,
 ) -> Result<Faults, AuthError> {
-    let mut by_master = HashMap::new();
+    let (mut by_master, matching) = (HashMap::new(), Matching::of(&user.user().eauth));
     let (mut refusals, mut verdicts) = (Faults::default(), HashMap::new());
     for (path, Filled { task, target_is_unknown, arguments_are_unknown, .. }) in calls {
         let Task::Call(call) = task else { continue };
-        if let Err(why) = auth.check_enabled(user, call, |clients| clients.check_stack_call(call)) {
+        if let Err(why) = auth.check_enabled(user, call, |clients| clients.check_stack_call(call)).await {
             refusals.add(path, why);
         }
         // A master that cannot be chosen is refused below.
@@ -51,7 +52,7 @@ pub async fn refusals(
         for there in &masters {
             let any_arguments = by_master
                 .entry(there.master().clone())
-                .or_insert_with(|| Acl::new(there.perms_here().iter().map(without_limits).collect()));
+                .or_insert_with(|| Acl::new(there.perms_here().iter().map(without_limits).collect(), matching));
             allows_function &= any_arguments.check(call).is_ok();
             limits_arguments |= any_arguments.perms() != there.perms_here();
         }
@@ -64,8 +65,11 @@ pub async fn refusals(
         }
         // To find a target's minions takes time, and a large stack has few different calls.
         let arguments = (limits_arguments || !allows_function).then_some((&call.arg, &call.kwarg));
-        let kind =
-            json!([call.master, call.client, call.fun, call.target, arguments, call.options.rollout.check]).to_string();
+        let (check, is_test) = (&call.options.rollout.check, runs::is_test_run(call));
+        let kind = (
+            json!([call.master, call.client, call.target, arguments, check, is_test]).to_string(),
+            runs::of_call(call),
+        );
         if !verdicts.contains_key(&kind) {
             verdicts.insert(kind.clone(), refusal(auth, user, call, occasion).await?);
         }

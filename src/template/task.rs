@@ -1,6 +1,6 @@
 //! One piece of work in a template: a call to make, or an event to wait for.
 
-use std::{collections::BTreeSet, fmt, slice, time::Duration};
+use std::{collections::BTreeSet, fmt, slice, sync::LazyLock, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -79,16 +79,24 @@ pub enum Task {
 #[derive(Serialize, Deserialize)]
 pub struct Wait {
     pub tag: String,
-    /// `None` if anyone may send it.
-    pub from: Option<Senders>,
+    /// `None` if the template has no `from`.
+    from: Option<Senders>,
 }
 
-/// A `from`: the word `users`, and globs of minion ids.
+impl Wait {
+    pub fn senders(&self) -> &Senders {
+        static DEFAULT: LazyLock<Senders> = LazyLock::new(|| Senders(vec![Senders::USERS.into()]));
+        self.from.as_ref().unwrap_or(&DEFAULT)
+    }
+}
+
+/// A `from`: the words `users` and `anyone`, and globs of minion ids.
 #[derive(Serialize, Deserialize)]
 pub struct Senders(Vec<String>);
 
 impl Senders {
     const USERS: &str = "users";
+    const ANYONE: &str = "anyone";
 
     fn new(written: model::Expression) -> Option<Self> {
         let entries = match written {
@@ -97,6 +105,11 @@ impl Senders {
         };
         let is_valid = (1..=MAX_SENDERS).contains(&entries.len()) && entries.iter().all(|entry| is_short_line(entry));
         is_valid.then_some(Self(entries))
+    }
+
+    /// Whether even an event with no known sender counts.
+    pub fn is_anyone(&self) -> bool {
+        self.0.iter().any(|entry| entry == Self::ANYONE)
     }
 
     pub fn contains(&self, sender: &Sender) -> bool {
@@ -137,7 +150,7 @@ impl TaskTemplate {
         for &name in known.iter().filter(|name| **name != "client") {
             let path = path.key(name);
             let written = if name == "timeout" && value[name].is_null() { timeout } else { &value[name] };
-            // A `from:` with no value must not mean "anyone".
+            // A `from:` with no value is a slip, and not the default.
             let is_needed = required.contains(&name) || (name == "from" && value.get(name).is_some());
             if written.is_null() && !is_needed {
                 continue;
@@ -236,9 +249,12 @@ impl<'a> Filler<'a> {
         let tag = self.field("wait_for", "a tag of 1 to 1024 bytes, with no control character", |tag: String| {
             is_short_line(&tag).then_some(tag)
         });
-        let from =
-            self.field("from", "a list of 1 to 1000 entries, each `users` or a glob of minion ids", Senders::new);
-        // A `from` that cannot be filled in must not mean "anyone".
+        let from = self.field(
+            "from",
+            "`anyone`, or a list of 1 to 1000 entries, each `users` or a glob of minion ids",
+            Senders::new,
+        );
+        // A `from` that cannot be filled in must not fall back to the default.
         (from.is_some() || self.written("from").is_none()).then_some(Wait { tag: tag?, from })
     }
 

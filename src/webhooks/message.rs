@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::model::{Event, Jid, Job, JobStatus, MasterName, ResultStatus, User};
+use crate::model::{Event, Jid, Job, JobStatus, MasterName, Owner, ResultStatus};
 
 /// An event with more data is sent without it.
 const MAX_DATA_BYTES: usize = 1 << 20;
@@ -31,7 +31,7 @@ pub enum Format {
 #[derive(Serialize, Deserialize)]
 pub struct Message {
     /// Of its event. They say who may see it.
-    pub owner: Option<User>,
+    pub owner: Option<Owner>,
     pub master: Option<MasterName>,
     pub content: Content,
 }

@@ -31,8 +31,9 @@ pub use self::{
     store::{Delivery, Status},
 };
 use crate::{
-    auth::{Auth, Keyring, Principal, Right, audit},
+    auth::{Auth, Delegation, Keyring, Principal, Right, audit},
     config::WebhookSettings,
+    db::DbError,
     jobs::{JobError, Jobs},
     model::{Event, EventId, RawEvent, Timestamp, User},
     tasks::Tasks,
@@ -78,21 +79,27 @@ pub fn delivery_id(webhook: i64, event: EventId) -> String {
 }
 
 impl Webhooks {
-    pub fn start(
+    pub async fn start(
         outbox: Arc<Outbox>,
         jobs: Jobs,
         auth: Auth,
         keyring: Keyring,
         settings: &WebhookSettings,
         tasks: &Tasks,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>, DbError> {
+        for hook in outbox.store.all().await? {
+            if let Some(saved) = auth.adopt(&hook.master, &hook.delegation).await {
+                outbox.store.set_delegation(&hook, &saved).await?;
+            }
+        }
+        outbox.refresh().await?;
         let (client, (leased, sending, overflows)) =
             (Client::new(AddressRule::new(&settings.webhook_allow)), Default::default());
         let backlog = settings.webhook_backlog.into();
         let webhooks = Arc::new(Self { outbox, jobs, auth, keyring, client, backlog, leased, sending, overflows });
         tasks.spawn(webhooks.clone().supervise(tasks.clone()));
         tasks.spawn(webhooks.clone().keep_within_limits());
-        webhooks
+        Ok(webhooks)
     }
 
     /// Gives the signing secret of a webhook that is new. One that exists keeps its secret and its backlog.
@@ -117,7 +124,7 @@ impl Webhooks {
             id: earlier.map_or(now.micros(), |hook| hook.id),
             selection,
             endpoint: self.keyring.encrypt(ENDPOINT, json!(endpoint).to_string().as_bytes()),
-            delegation: self.auth.delegate(admin).await?,
+            delegation: Delegation::saved_by(admin),
             master: admin.master().clone(),
             saved_at: now,
             holder: self.jobs.replica().slot(),
@@ -232,7 +239,7 @@ impl Webhooks {
         tracing::warn!(webhook = hook.name, reason = data["reason"].as_str(), "a webhook needs attention");
         data["webhook"] = hook.name.as_str().into();
         let event = RawEvent::new(format!("saltgate/webhook/{}/{what}", hook.name), data);
-        let (now, maker) = (self.jobs.replica().clock().now(), hook.delegation.user().clone());
+        let (now, maker) = (self.jobs.replica().clock().now(), hook.delegation.saver());
         self.jobs.events.announce(event, now, Some(maker), Some(hook.master.clone()));
     }
 }

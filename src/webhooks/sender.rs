@@ -13,7 +13,7 @@ use super::{
     store::{Delivery, Saved, Status},
 };
 use crate::{
-    auth::{AuthError, Principal, Right},
+    auth::{AuthError, Principal, Right, Support},
     jobs::JobError,
     metrics::METRICS,
     model::{Jid, Timestamp},
@@ -78,17 +78,18 @@ impl Webhooks {
         Ok(Some(pause.max(Duration::from_secs(has_failed.into()))))
     }
 
-    /// Where to send, and its maker with their present rights; or why nothing can be sent.
+    /// Where to send, and its maker with the rights that they saved it with; or why nothing can be sent.
     async fn sender_of(&self, hook: &Saved) -> Result<Result<(Endpoint, Principal), String>, JobError> {
-        let maker = match self.auth.resume_on(&hook.master, &hook.delegation, false).await.map_err(JobError::from) {
-            Err(error) if error.is_transient() && !matches!(error, JobError::Auth(AuthError::TokenExpired)) => {
-                return Err(error);
-            }
-            Err(error) => Err(error.to_string()),
-            Ok(maker) if maker.has(Right::Admin) => Ok(maker),
-            Ok(maker) if maker.has_login_expired() => Err("their last login has expired".into()),
-            Ok(_) => Err("they no longer have the right admin".into()),
-        };
+        let maker =
+            match self.auth.resume_on(&hook.master, &hook.delegation, Support::Nobody).await.map_err(JobError::from) {
+                Err(error) if error.is_transient() && !matches!(error, JobError::Auth(AuthError::TokenExpired)) => {
+                    return Err(error);
+                }
+                Err(error) => Err(error.to_string()),
+                Ok(maker) if maker.has(Right::Admin) => Ok(maker),
+                Ok(maker) if maker.has_login_expired() => Err("their last login has expired".into()),
+                Ok(_) => Err("they no longer have the right admin".into()),
+            };
         let maker =
             maker.map_err(|why| format!("not sent: it goes by the rights of {}, and {why}", hook.delegation.user()));
         Ok(maker.and_then(|maker| Ok((self.endpoint_of(hook)?, maker))))
@@ -150,7 +151,7 @@ impl Webhooks {
             None => None,
         };
         let is_side_job = job.as_ref().is_some_and(|job| job.load.purpose.is_some());
-        let job = job.filter(|job| maker.sees(job.load.owner().as_ref(), job.load.master.as_ref()));
+        let job = job.filter(|job| maker.sees_job(&job.load));
         let mut rows = store.bundle(hook.id, bundle).await?;
         let is_told = |message: &&Message| {
             sees(maker, message) && !(is_side_job && matches!(message.content, Content::Share { state: None, .. }))
@@ -172,5 +173,5 @@ impl Webhooks {
 }
 
 fn sees(maker: &Principal, message: &Message) -> bool {
-    maker.sees(message.owner.as_ref(), message.master.as_ref())
+    maker.sees(maker.owns(message.owner.as_ref(), Timestamp::now()), message.master.as_ref())
 }

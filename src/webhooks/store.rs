@@ -155,6 +155,12 @@ impl Store {
         )
     }
 
+    /// Does nothing if the webhook has been saved again.
+    pub async fn set_delegation(&self, hook: &Saved, delegation: &Delegation) -> Result<(), DbError> {
+        let update = "UPDATE webhooks SET delegation = $3 WHERE id = $1 AND saved_at = $2";
+        execute!(self.0, update, hook.id, hook.saved_at.micros(), encode(delegation)?).map(drop)
+    }
+
     pub async fn remove(&self, id: i64) -> Result<(), DbError> {
         execute!(self.0, "DELETE FROM webhooks WHERE id = $1", id).map(drop)
     }

@@ -68,6 +68,20 @@ browserTest("a user logs in, runs a job, sees its returns arrive as text, and fi
   await page.getByRole("row", { name: "cmd.run Succeeded" }).waitFor();
 });
 
+browserTest("an admin hands a stack to someone else", async (page) => {
+  await post("/v1/keys", { name: "heir", perms: ["test.*"] });
+  const resources = { ping: { create: { tgt: "*", fun: "test.ping" } } };
+  await post("/v1/stacks", { name: "handed", template: { resources } });
+  await open(page, "/ui/stacks/handed");
+  await press(page, "Hand over");
+  await fillIn(page, { "New owner": "key:heir" });
+  await press(page, "Change the owner");
+  await sees(page, "Take over");
+  assert.equal((await get("/v1/stacks/handed")).user, "heir");
+  await post("/v1/stacks/handed", {}, { method: "DELETE" });
+  await get("/v1/stacks/handed?wait=60");
+});
+
 browserTest("a stack is followed to its end, and deleted only after a question", async (page) => {
   await open(page, "/ui/stacks");
   await go(page, "New stack");

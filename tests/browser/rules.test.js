@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { browserTest, fillIn, get, go, open, post, press, sees } from "./session.js";
 
 const RULES = `rules:
-  - {name: no-ping, when: {fun: [test.ping, "<b>"], more_than: 1}, unless: {user: "key:ci"}, then: deny}
+  - {name: no-ping, when: {fun: [test.ping, "<b>.*"], more_than: 1}, unless: {user: "key:ci"}, then: deny}
   - {name: slowly, when: {}, then: {max_batch: 10%}}`;
 
 browserTest(

@@ -19,29 +19,41 @@ async function signOnAs(page, name) {
 /** @param {string[]} words */
 const saltgate = (...words) => promisify(execFile)(setting("SALTGATE"), words, { env: { HOME: setting("SCRATCH") } });
 
-browserTest("an admin signs on, makes a key, removes it, and finds each step in the audit trail", async (page) => {
-  await page.goto("/ui/api-keys");
-  await press(page, "Sign in with 127.0.0.1");
-  await signOnAs(page, "boss");
-  await go(page, "New API key");
-  await fillIn(page, { Name: "ci", Permissions: "test.(" });
-  await sees(page, "Line 1:");
-  await fillIn(page, { Permissions: "{minion1: [test.ping]}", Target: "minion2", Call: "test.ping" });
-  await press(page, "Try it");
-  await sees(page, "No: ");
-  await press(page, "Add the API key");
-  const bearer = await page.locator(".secret").innerText();
-  await post("/v1/local", { tgt: "minion1", fun: "test.ping" }, { bearer });
-  await go(page, "Done");
-  await go(page, "ci");
-  await press(page, "Remove");
-  await press(page, "Remove the API key");
-  await sees(page, "No API keys");
-  await assert.rejects(post("/v1/local", { tgt: "minion1", fun: "test.ping" }, { bearer }));
-  await go(page, "Audit");
-  for (const name of [/boss oidc login/, /boss oidc add key ci/, /ci key call test.ping/, /boss oidc remove key ci/])
-    await page.getByRole("row", { name }).waitFor();
-});
+browserTest(
+  "an admin signs on, makes, rotates and removes a key, and finds each step in the audit trail",
+  async (page) => {
+    await page.goto("/ui/api-keys");
+    await press(page, "Sign in with 127.0.0.1");
+    await signOnAs(page, "boss");
+    await go(page, "New API key");
+    await fillIn(page, { Name: "ci", Permissions: "test.(" });
+    await sees(page, "Line 1:");
+    await fillIn(page, { Permissions: "{minion1: [test.ping]}", Target: "minion2", Call: "test.ping" });
+    await press(page, "Try it");
+    await sees(page, "No: ");
+    await press(page, "Add the API key");
+    const [first, ping] = [await page.locator(".secret").innerText(), { tgt: "minion1", fun: "test.ping" }];
+    await go(page, "Done");
+    await go(page, "ci");
+    await press(page, "Rotate");
+    await fillIn(page, { "The present token works for": "1h" });
+    await press(page, "Rotate the key");
+    const bearer = await page.locator(".secret").innerText();
+    assert.notEqual(bearer, first);
+    await post("/v1/local", ping, { bearer: first });
+    await post("/v1/stacks", { name: "site", template: { resources: { ping: { create: ping } } } }, { bearer });
+    await go(page, "Done");
+    await go(page, "ci");
+    await press(page, "Remove");
+    await sees(page, "until an admin takes them over: site");
+    await press(page, "Remove the API key");
+    await sees(page, "No API keys");
+    await assert.rejects(post("/v1/local", ping, { bearer }));
+    await go(page, "Audit");
+    for (const name of [/boss oidc login/, /boss oidc add key ci/, /ci key call test.ping/, /boss oidc remove key ci/])
+      await page.getByRole("row", { name }).first().waitFor();
+  },
+);
 
 browserTest("the command line signs on as a device, and does the same", async (page) => {
   const login = saltgate("login", "--sso", "--url", gateway);

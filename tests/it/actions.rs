@@ -39,16 +39,17 @@ async fn a_parameter_is_data_and_cannot_widen_the_call() {
     let (admin, desk) = (gateway.admin().await, add_key(&gateway, "desk", "{'@saltgate': ['run.say-*']}"));
     let free = json!({"get_param": "free"});
     for (call, path) in [
-        (json!({"tgt": free, "fun": "test.ping"}), "call.tgt"),
+        (json!({"tgt": "*", "fun": "test.try", "arg": [free]}), "call"),
         (json!({"tgt": "*", "fun": free}), "call.fun"),
         (json!({"tgt": "*", "fun": "test.arg", "kwarg": free}), "call.kwarg"),
     ] {
-        let problem = save(&admin, "wide", json!({"parameters": {"free": {}}, "call": call})).await.expect(422);
+        let problem =
+            save(&admin, "wide", json!({"parameters": {"free": {"pattern": ".+"}}, "call": call})).await.expect(422);
         assert_eq!(problem["errors"][0]["path"], path, "{problem}");
     }
     let action = json!({
-        "parameters": {"host": {"pattern": "minion[12]"}, "text": {"default": "hi", "max": 20},
-            "count": {"type": "number", "min": 1, "max": 3, "default": 1}, "pin": {"hidden": true, "default": "planted-default"}},
+        "parameters": {"host": {"pattern": "minion[12]"}, "text": {"default": "hi", "pattern": ".*", "max": 20},
+            "count": {"type": "number", "min": 1, "max": 3, "default": 1}, "pin": {"hidden": true, "pattern": ".+", "default": "planted-default"}},
         "call": {"tgt": {"get_param": "host"}, "fun": "test.arg", "arg": [{"get_param": "text"}],
             "kwarg": {"count": {"get_param": "count"}, "pin": {"get_param": "pin"}}}});
     save(&desk, "say-it", action.clone()).await.expect(403);
@@ -92,13 +93,13 @@ async fn a_parameter_is_data_and_cannot_widen_the_call() {
 }
 
 #[tokio::test]
-async fn a_run_goes_by_its_savers_present_rights_and_through_the_rules() {
+async fn a_run_goes_through_the_rules_and_outlives_its_saver() {
     let gateway = Gateway::builder().embedded(2).start().await;
     let (admin, desk) = (gateway.admin().await, add_key(&gateway, "desk", "{'@saltgate': [run.ping]}"));
     let saver = add_key(&gateway, "saver", "[test.ping, {'@saltgate': [admin]}]");
     save(&saver, "shell", json!({"call": {"tgt": "*", "fun": "cmd.run", "arg": ["true"]}})).await.expect(403);
     let action = json!({"call": {"tgt": "*", "fun": "test.ping", "batch": 1}});
-    save(&saver, "ping", action.clone()).await.expect(201);
+    save(&saver, "ping", action).await.expect(201);
     assert_eq!(run_with(&desk, "ping", json!({})).await.expect(200)["counts"]["succeeded"], 2);
 
     put_rules(&admin, json!([{"name": "quiet", "when": {"fun": "test.ping"}, "then": "deny"}])).await;
@@ -110,12 +111,10 @@ async fn a_run_goes_by_its_savers_present_rights_and_through_the_rules() {
     put_rules(&admin, json!([])).await;
 
     cli(&gateway, &["key", "change", "saver", "--perms", "[test.echo, {'@saltgate': [admin]}]"]).succeeded();
-    run_with(&desk, "ping", json!({})).await.expect(403);
-    cli(&gateway, &["key", "remove", "saver"]).succeeded();
-    until_refused(&saver).await;
-    run_with(&desk, "ping", json!({})).await.expect(403);
-    save(&admin, "ping", action).await.expect(200);
     run_with(&desk, "ping", json!({})).await.expect(200);
+    assert!(cli(&gateway, &["key", "remove", "saver"]).text().contains("action ping goes on"));
+    until_refused(&saver).await;
+    assert_eq!(run_with(&desk, "ping", json!({})).await.expect(200)["counts"]["succeeded"], 2);
 }
 
 #[tokio::test]
@@ -147,6 +146,15 @@ async fn a_schedule_tells_of_each_time_that_is_missed_skipped_or_refused() {
     let job = admin.get(&format!("/v1/jobs/{}?wait=100", jid(started.data()))).await.expect(200);
     assert_eq!(json!([job["status"], job["user"], job["action"]]), json!(["succeeded", "admin", "job"]));
 
+    let saver = add_key(&gateway, "saver", "[test.ping, {'@saltgate': [admin]}]");
+    let mut ping = on(&minutes[..1], 1800);
+    ping["call"] = json!({"tgt": "*", "fun": "test.ping"});
+    save(&saver, "left", ping).await.expect(201);
+    cli(&gateway, &["key", "remove", "saver"]).succeeded();
+    until_refused(&saver).await;
+    set_back(&database, "left", 1);
+    events.next_tagged("saltgate/schedule/left/started").await;
+
     save(&admin, "late", on(&minutes[..1], 60)).await.expect(201);
     set_back(&database, "late", 1);
     events.next_tagged("saltgate/schedule/late/missed").await;
@@ -156,7 +164,7 @@ async fn a_schedule_tells_of_each_time_that_is_missed_skipped_or_refused() {
     assert!(
         events.next_tagged("saltgate/schedule/denied/refused").await.data()["reason"].to_string().contains("freeze")
     );
-    assert_eq!(all_jobs(&admin, "").await.len(), 1);
+    assert_eq!(all_jobs(&admin, "").await.len(), 2);
 }
 
 /// A lab has no service manager.
@@ -172,6 +180,9 @@ async fn the_manuals_help_desk_and_nightly_check_work_on_a_salt_master() {
     }));
     let (receiver, database) = (Receiver::start(), Postgres::shared().fresh_database());
     let gateway = logged_in_as_admin(allowing_loopback().salt(&salt).database(&database)).await;
+    let unless = json!({"test": true});
+    let ask = json!([{"name": "ask", "when": {"fun": "state.*"}, "unless": unless, "then": {"approvals": 1}}]);
+    put_rules(&gateway.admin().await, ask).await;
     for _ in 0..2 {
         let (status, printed, errors) = run(&gateway, &["action", "apply", "-f", &format!("{EXAMPLES}/actions")]);
         assert!(status == 0 && printed.ends_with("saved restart-web\n"), "{printed}{errors}");

@@ -178,8 +178,8 @@ async fn commands_give_their_output_and_exit_code(fleet: Fleet) {
     let options =
         json!(["pwd; echo $WHO; cat; exit 4", "cwd=/usr", "env={WHO: me}", "stdin=fed", "success_retcodes=[4]"]);
     assert_eq!(fleet.value("cmd.run", options).await, "/usr\nme\nfed");
-    let too_slow = fleet.value("cmd.run", json!(["exec sleep 600", "timeout=0.1"])).await;
-    assert_eq!(too_slow, "exec sleep 600 : Timed out after 0.1 seconds");
+    let too_slow = fleet.result("cmd.run", json!(["exec sleep 600", "timeout=0.1"])).await;
+    assert_includes(&too_slow, &json!({"status": "failed", "return": "exec sleep 600 : Timed out after 0.1 seconds"}));
 }
 
 async fn files_are_written_read_and_removed(fleet: Fleet) {
@@ -300,7 +300,8 @@ async fn runners_and_wheel_answer_in_salts_shapes(fleet: Fleet) {
     assert_eq!(runner("manage.status", both).await, json!({"up": [one, two], "down": []}));
     let listed = fleet.on_master("wheel", "key.list_all", json!({})).await;
     assert_eq!(keys(&listed), ["local", "minions", "minions_denied", "minions_pre", "minions_rejected"]);
-    assert_eq!(fleet.on_master("wheel", "key.accept", json!({"match": one})).await, json!({"minions": [one]}));
+    let again = fleet.call("wheel", json!({"fun": "key.accept", "kwarg": {"match": one}})).await;
+    assert_includes(&again["results"]["master"], &json!({"status": "failed", "return": {"minions": [one]}}));
 }
 
 async fn a_runner_reads_its_arguments_as_yaml(fleet: Fleet) {
@@ -328,8 +329,8 @@ async fn the_jobs_runner_lists_the_newest_jobs_and_a_cancelled_runner_gives_no_r
 async fn a_rejected_minion_gets_no_jobs_even_after_a_restart() {
     let mut fleet = Fleet::embedded().await;
     let mut events = fleet.admin.events("/v1/events?tag=salt/key").await;
-    let unmoved = fleet.on_master("wheel", "key.reject", json!({"match": "minion2"})).await;
-    assert_eq!(unmoved, json!({"minions": ["minion2"]}));
+    let unmoved = fleet.call("wheel", json!({"fun": "key.reject", "kwarg": {"match": "minion2"}})).await;
+    assert_includes(&unmoved["results"]["master"], &json!({"status": "failed", "return": {"minions": ["minion2"]}}));
     let rejected = fleet.on_master("wheel", "key.reject", json!({"match": "minion2", "include_accepted": true})).await;
     assert_eq!(rejected, json!({"minions_rejected": ["minion2"]}));
     assert_includes(

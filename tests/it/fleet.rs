@@ -79,6 +79,8 @@ async fn health_follows_highstates_fires_on_a_change_and_outlives_a_kill() {
             .any(|line| line.starts_with("saltgate_minions_by_health{") && line.ends_with(r#"health="failed"} 2"#))
     };
     eventually("the gauges", || async { has_gauge(&admin.get("/metrics").await.text) }).await;
+    let for_one = add_key(&gateway, "for-one", "{minion1: [test.ping]}").get("/metrics").await.text;
+    assert!(!has_gauge(&for_one) && for_one.contains("saltgate_streams"), "{for_one}");
 }
 
 #[tokio::test]

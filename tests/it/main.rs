@@ -13,6 +13,7 @@ mod engines;
 mod events;
 mod faults;
 mod fleet;
+mod guards;
 mod harness;
 mod history;
 mod import;

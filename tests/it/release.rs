@@ -17,12 +17,15 @@ use crate::{
         services::{program, stdout_of},
     },
     packaging::captures,
+    rules::assert_denied,
+    webhooks::newest_once,
 };
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+const RELEASES: [&str; 2] = ["64acf0d", "45a44d5"];
 
-fn unpack(name: &str) -> TempDir {
-    let (folder, archive) = (TempDir::new().unwrap(), format!("{PROJECT}/tests/release/64acf0d/{name}.tar.gz"));
+fn unpack(release: &str, name: &str) -> TempDir {
+    let (folder, archive) = (TempDir::new().unwrap(), format!("{PROJECT}/tests/release/{release}/{name}.tar.gz"));
     stdout_of(Command::new("tar").args(["--no-same-owner", "-xzf", &archive, "-C"]).arg(folder.path()));
     folder
 }
@@ -62,6 +65,57 @@ async fn opens_whole(folder: TempDir, builder: Builder) {
     let admin = accounts_work(&gateway.client(), &facts).await;
     history_reads_the_same(&admin, &facts).await;
     unfinished_work_is_taken_up(&admin, &facts).await;
+    if facts.get("rollouts").is_some() {
+        rollouts_and_updates_go_on(&admin, &facts).await;
+        owners_stay_what_they_were(&admin, &facts).await;
+    }
+}
+
+async fn rollouts_and_updates_go_on(admin: &Client, facts: &Value) {
+    let path = |phase: &str| format!("/v1/jobs/{}", facts["rollouts"][phase].as_str().unwrap());
+    for phase in ["awaiting_approval", "scheduled", "paused"] {
+        assert_eq!(admin.get(&path(phase)).await.expect(200)["phase"], phase);
+    }
+    admin.post(&format!("{}/approve", path("awaiting_approval")), json!({})).await.expect(200);
+    admin.post(&format!("{}/cancel", path("scheduled")), json!({})).await.expect(200);
+    admin.post(&format!("{}/cancel", path("paused")), json!({})).await.expect(200);
+    for (phase, status, succeeded) in [
+        ("awaiting_approval", "succeeded", 2),
+        ("scheduled", "cancelled", 0),
+        ("paused", "cancelled", 1),
+        ("active", "failed", 0),
+    ] {
+        let job = admin.get(&format!("{}?wait=100", path(phase))).await.expect(200);
+        assert_eq!(json!([job["status"], job["counts"]["succeeded"]]), json!([status, succeeded]), "{job}");
+        assert!(!job.to_string().contains("under-review"));
+    }
+    assert_eq!(admin.get("/v1/stacks/updating?wait=100").await.expect(200)["status"], "UPDATE_COMPLETE");
+}
+
+async fn owners_stay_what_they_were(admin: &Client, facts: &Value) {
+    let (routine, run) =
+        (&facts["routine"], async |name| admin.post(&format!("/v1/actions/{name}/run"), json!({})).await);
+    let twice = admin.with_token(routine["twice"].as_str().unwrap());
+    for (job, status) in [("of_earlier_key", 404), ("of_present_key", 200)] {
+        twice.get(&format!("/v1/jobs/{}", routine[job].as_str().unwrap())).await.expect(status);
+    }
+
+    admin.delete("/v1/keys/kept").await.expect(204);
+    assert_eq!(run("kept").await.expect(200)["status"], "succeeded");
+    assert!(run("orphan").await.expect(403)["detail"].to_string().contains("was removed"));
+    let free = admin.post("/v1/actions/free/run", json!({"parameters": {"text": "any"}})).await;
+    assert!(free.expect(422)["detail"].to_string().contains("needs a pattern"));
+    // Neither has a receiver, and only one gets as far as finding that out.
+    admin.post("/v1/events", json!({"tag": "routine/later"})).await.expect(202);
+    for (name, answer) in [("kept", "--webhook-allow"), ("orphan", "was removed")] {
+        let is_tried = |delivery: &Value| delivery["tag"] == "routine/later" && delivery["attempts"][0].is_object();
+        let delivery = newest_once(admin, name, is_tried).await;
+        assert!(delivery["attempts"][0]["answer"].to_string().contains(answer), "{delivery}");
+        assert!(admin.get(&format!("/v1/webhooks/{name}/deliveries")).await.text.contains("routine/undelivered"));
+    }
+
+    let dated = admin.with_token(facts["tokens"]["dated"].as_str().unwrap());
+    assert_denied(dated.post("/v1/local", json!({"tgt": "*", "fun": "test.echo", "arg": ["x"]})).await, "no-eauth");
 }
 
 /// Gives a client with the session that `admin` had.
@@ -128,30 +182,35 @@ async fn unfinished_work_is_taken_up(admin: &Client, facts: &Value) {
 
 #[tokio::test]
 async fn its_sqlite_folder_opens_whole() {
-    opens_whole(unpack("sqlite"), Gateway::builder()).await;
+    for release in RELEASES {
+        opens_whole(unpack(release, "sqlite"), Gateway::builder()).await;
+    }
 }
 
 #[tokio::test]
 async fn its_postgres_dump_and_spool_open_whole() {
-    let (folder, url) = (unpack("postgres"), Postgres::shared().fresh_database());
-    stdout_of(
-        Command::new(program("psql"))
-            .args(["-Xq", "-vON_ERROR_STOP=1", &url, "-f"])
-            .arg(folder.path().join("dump.sql")),
-    );
-    opens_whole(folder, Gateway::builder().database(url)).await;
+    for release in RELEASES {
+        let (folder, url) = (unpack(release, "postgres"), Postgres::shared().fresh_database());
+        let dump = folder.path().join("dump.sql");
+        stdout_of(Command::new(program("psql")).args(["-Xq", "-vON_ERROR_STOP=1", &url, "-f"]).arg(dump));
+        opens_whole(folder, Gateway::builder().database(url)).await;
+    }
 }
 
 #[tokio::test]
 async fn its_etcd_keys_and_spool_open_whole() {
-    let (folder, etcd) = (unpack("etcd"), Etcd::shared());
+    let etcd = Etcd::shared();
     let api = Client::new(&etcd.endpoints()[0]);
-    for entry in read_json(&folder, "keys.json").as_array().unwrap() {
+    for release in RELEASES {
         // Under a prefix of their own, since other tests use this etcd too.
-        let key = [b"/release", &BASE64_STANDARD.decode(entry["key"].as_str().unwrap()).unwrap()[..]].concat();
-        api.post("/v3/kv/put", json!({"key": BASE64_STANDARD.encode(key), "value": entry["value"]})).await.expect(200);
+        let (folder, prefix) = (unpack(release, "etcd"), format!("/{release}"));
+        for entry in read_json(&folder, "keys.json").as_array().unwrap() {
+            let key = [prefix.as_bytes(), &BASE64_STANDARD.decode(entry["key"].as_str().unwrap()).unwrap()].concat();
+            let put = json!({"key": BASE64_STANDARD.encode(key), "value": entry["value"]});
+            api.post("/v3/kv/put", put).await.expect(200);
+        }
+        opens_whole(folder, Gateway::builder().flag("--returner", format!("{}{prefix}/saltgate", etcd.url()))).await;
     }
-    opens_whole(folder, Gateway::builder().flag("--returner", format!("{}/release/saltgate", etcd.url()))).await;
 }
 
 /// What an OpenAPI document promises, as lines such as `/v1/jobs get responses 200 … status enum "running"`.
@@ -189,7 +248,11 @@ fn promises(document: &str) -> BTreeSet<String> {
 
 #[test]
 fn its_routes_parameters_fields_and_values_are_still_served() {
-    let then = promises(&fs::read_to_string(unpack("interface").path().join("openapi.yaml")).unwrap());
+    RELEASES.into_iter().for_each(routes_are_still_served);
+}
+
+fn routes_are_still_served(release: &str) {
+    let then = promises(&fs::read_to_string(unpack(release, "interface").path().join("openapi.yaml")).unwrap());
     let now = promises(&stdout_of(saltgate().arg("openapi")));
     assert!(then.contains(r#" /v1/jobs get "status" schema enum "cancelled""#));
 
@@ -219,7 +282,11 @@ fn options(help: &str) -> BTreeSet<String> {
 
 #[test]
 fn its_commands_flags_and_settings_are_still_taken() {
-    let folder = unpack("interface");
+    RELEASES.into_iter().for_each(commands_are_still_taken);
+}
+
+fn commands_are_still_taken(release: &str) {
+    let folder = unpack(release, "interface");
     let commands = read_json(&folder, "help.json");
     assert!(
         options(commands["serve"].as_str().unwrap())

@@ -54,11 +54,11 @@ pub fn with(mut call: Value, fields: Value) -> Value {
     call
 }
 
-async fn start(client: &Client, call: Value) -> Value {
+pub async fn start(client: &Client, call: Value) -> Value {
     client.post("/v1/local/async", call).await.expect(202)
 }
 
-async fn act(client: &Client, job: &Value, verb: &str) -> Reply {
+pub async fn act(client: &Client, job: &Value, verb: &str) -> Reply {
     Reply::to(client.request("POST", &format!("/v1/jobs/{}/{verb}", jid(job)))).await
 }
 
@@ -68,13 +68,13 @@ pub async fn ended(client: &Client, job: &Value) -> Value {
     job
 }
 
-async fn once(client: &Client, job: &Value, holds: impl Fn(&Value) -> bool) -> Value {
+pub async fn once(client: &Client, job: &Value, holds: impl Fn(&Value) -> bool) -> Value {
     let read = || async { Some(client.get(&format!("/v1/jobs/{}", jid(job))).await.expect(200)).filter(&holds) };
     eventually("the job to get there", read).await
 }
 
 /// The job's status, and then each result's, in the order of their names.
-fn statuses(job: &Value) -> String {
+pub fn statuses(job: &Value) -> String {
     let results = job["results"].as_object().unwrap().values();
     Vec::from_iter([job].into_iter().chain(results).map(|of| of["status"].as_str().unwrap())).join(" ")
 }
@@ -125,7 +125,7 @@ async fn a_plain_job_is_retried_as_it_was_sent() {
     let gateway = Gateway::builder().embedded(1).start().await;
     let admin = gateway.admin().await;
     let call = json!({"tgt": "*", "fun": "cmd.run", "arg": [{"get_param": "line"}]});
-    admin.put("/v1/actions/sh", json!({"parameters": {"line": {}}, "call": call})).await.expect(201);
+    admin.put("/v1/actions/sh", json!({"parameters": {"line": {"pattern": ".+"}}, "call": call})).await.expect(201);
     // Read as a keyword, this would be the command `true`.
     let run = admin.post("/v1/actions/sh/run", json!({"parameters": {"line": "cmd=true false"}})).await.expect(200);
     let timed = json!({"tgt": "*", "fun": "test.retcode", "arg": [3], "timeout": 7});

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     access::{
-        accounts::{add_key, cli},
+        accounts::{add_key, cli, until_refused},
         secrets::files_in,
     },
     calls::jid,
@@ -27,7 +27,7 @@ async fn fire(sender: &Client, tag: &str, data: Value) {
     sender.post("/v1/events", json!({"tag": tag, "data": data})).await.expect(202);
 }
 
-async fn newest_once(admin: &Client, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+pub async fn newest_once(admin: &Client, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
     let path = format!("/v1/webhooks/{name}/deliveries");
     eventually("the delivery", || async { Some(admin.get(&path).await.expect(200)["items"][0].take()).filter(&holds) })
         .await
@@ -146,11 +146,11 @@ async fn a_chat_gets_one_line_for_a_job_and_nobody_is_mentioned() {
 }
 
 #[tokio::test]
-async fn it_carries_only_what_its_maker_may_see_and_waits_once_the_maker_is_gone() {
+async fn it_carries_only_what_its_maker_could_see_and_outlives_its_maker() {
     let (receiver, gateway) = (Receiver::start(), allowing_loopback().embedded(1).start().await);
     let (admin, maker) = (gateway.admin().await, add_key(&gateway, "maker", "[test.ping, {'@saltgate': [admin]}]"));
-    let hook = json!({"url": receiver.url("/"), "tags": ["saltgate/job/*/end"]});
-    make(&maker, "ends", hook.clone()).await;
+    let watcher = add_key(&gateway, "watcher", "['@jobs', {'@saltgate': [admin]}]");
+    make(&maker, "ends", json!({"url": receiver.url("/"), "tags": ["saltgate/job/*/end"]})).await;
     let ping =
         async |caller: &Client| caller.post("/v1/local", json!({"tgt": "*", "fun": "test.ping"})).await.expect(200);
     ping(&admin).await;
@@ -158,12 +158,12 @@ async fn it_carries_only_what_its_maker_may_see_and_waits_once_the_maker_is_gone
     assert_eq!(receiver.at_least(1, "/").await[0].json["data"]["jid"], own["jid"]);
     eventually("the backlog to empty", || async { admin.get("/v1/webhooks/ends").await.json["pending"] == 0 }).await;
 
-    cli(&gateway, &["key", "remove", "maker"]).succeeded();
+    make(&watcher, "all", json!({"url": receiver.url("/all"), "tags": ["saltgate/job/*/end"]})).await;
+    assert!(cli(&gateway, &["key", "remove", "watcher"]).text().contains("webhook all goes on"));
+    until_refused(&watcher).await;
     let later = ping(&admin).await;
-    newest_once(&admin, "ends", |delivery| delivery["attempts"][0]["answer"].to_string().contains("not sent")).await;
+    assert_eq!(receiver.at_least(1, "/all").await[0].json["data"]["jid"], later["jid"]);
     assert_eq!(receiver.received("/").len(), 1);
-    admin.put("/v1/webhooks/ends", hook).await.expect(200);
-    assert_eq!(receiver.at_least(2, "/").await[1].json["data"]["jid"], later["jid"]);
 }
 
 #[tokio::test]

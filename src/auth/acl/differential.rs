@@ -5,7 +5,7 @@ use std::{collections::HashMap, future::ready, process::Command, sync::Arc};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Acl, Directory};
+use super::{Acl, Directory, Matching};
 use crate::{
     auth::{AuthError, decide},
     engine::{
@@ -236,7 +236,7 @@ async fn compare_with(version: &str, seed: u64) {
     }
 
     let mut tally = HashMap::<_, usize>::new();
-    let mut acl = Arc::new(Acl::new(Vec::new()));
+    let mut acl = Arc::new(Acl::new(Vec::new(), Matching::Salt));
     for (at, ((case, call), salt_allows)) in cases.iter().zip(verdicts).enumerate() {
         if at % CALLS_PER_EAUTH == 0 {
             let user = &case["user"];

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::Acl;
+use super::{Acl, Matching};
 use crate::{
     model::Map,
     salt::{Glob, python},
@@ -18,6 +18,7 @@ pub struct Directory {
     entries: Vec<(Grantee, Vec<Value>)>,
     /// Salt's `permissive_acl`. Its manual gives `*` to everyone then, but the master gives it to nobody.
     permissive: bool,
+    matching: Matching,
     /// As it was read.
     pub source: Map,
     compiled: Mutex<HashMap<Vec<usize>, Arc<Acl>>>,
@@ -64,12 +65,12 @@ impl Directory {
         let entry = |(key, perms): (String, Value)| (Grantee::new(key), perms.as_array().cloned().unwrap_or_default());
         let source = entries.clone();
         let entries = entries.into_iter().filter(|(key, _)| !is_setting(key)).map(entry).collect();
-        Self { entries, source, permissive: false, compiled: Mutex::default() }
+        Self { entries, source, permissive: false, matching: Matching::Exact, compiled: Mutex::default() }
     }
 
     /// Salt's manual allows a glob of users, but the master matches such a key to nobody.
     pub fn of_master(entries: Map, permissive: bool) -> Self {
-        let mut directory = Self { permissive, ..Self::new(entries) };
+        let mut directory = Self { permissive, matching: Matching::Salt, ..Self::new(entries) };
         for (grantee, _) in &mut directory.entries {
             if let Grantee::Users(_, glob) = grantee {
                 *glob = None;
@@ -79,10 +80,10 @@ impl Directory {
     }
 
     /// The first thing that is wrong, if anything is.
-    pub fn validate(entries: &Map) -> Result<(), String> {
+    pub fn validate(entries: &Map, matching: Matching) -> Result<(), String> {
         entries.iter().filter(|(key, _)| !is_setting(key)).try_for_each(|(key, perms)| {
             let perms = perms.as_array().ok_or_else(|| "give a list of permissions".to_owned());
-            perms.and_then(|perms| Acl::validate(perms)).map_err(|problem| format!("{key}: {problem}"))
+            perms.and_then(|perms| Acl::validate(perms, matching)).map_err(|problem| format!("{key}: {problem}"))
         })
     }
 
@@ -108,7 +109,7 @@ impl Directory {
         }
         let compile = |chosen: &Vec<usize>| {
             let perms = chosen.iter().flat_map(|&at| self.entries[at].1.clone()).collect();
-            Arc::new(Acl::new(sort_perms(perms)))
+            Arc::new(Acl::new(sort_perms(perms), self.matching))
         };
         compiled.entry(chosen).or_insert_with_key(compile).clone()
     }

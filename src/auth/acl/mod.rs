@@ -3,7 +3,8 @@
 #[cfg(test)]
 mod differential;
 mod directory;
-mod invocation;
+mod options;
+mod pattern;
 mod rule;
 #[cfg(test)]
 mod tests;
@@ -18,16 +19,21 @@ use serde_json::Value;
 
 pub use self::{
     directory::{Directory, sort_perms},
-    invocation::unchecked_by_master,
+    options::unchecked_by_master,
+    pattern::Matching,
     rule::Right,
 };
 use self::{
-    invocation::{Invocation, privileged_option},
+    options::privileged_option,
     rule::{Problems, Rule, Scope},
 };
 use crate::{
     model::{Call, Client, MasterName, Target},
-    salt::Glob,
+    salt::{
+        Glob,
+        invocation::Invocation,
+        runs::{self, Cause, Place},
+    },
 };
 
 /// `{'@master': {GLOB: [ENTRY…]}}` holds entries for some masters only.
@@ -36,6 +42,7 @@ const ON_MASTERS: &str = "@master";
 #[derive(Debug)]
 pub struct Acl {
     perms: Vec<Value>,
+    matching: Matching,
     rules: Vec<Rule>,
     problems: Problems,
     sees_everyone: bool,
@@ -72,10 +79,10 @@ struct Requirement<'a> {
     rules: Vec<&'a Rule>,
 }
 
-/// The entries in a text as people type it: one plain entry, or YAML for a map or a list.
+/// The entries in a text as people type it: one plain entry, or YAML for a map, a list or an entry in quotes.
 pub fn typed_entries(text: &str) -> Result<Vec<Value>, String> {
     let text = text.trim();
-    if text.starts_with(['{', '[']) || text.starts_with("- ") || text.contains(": ") {
+    if text.starts_with(['{', '[', '\'', '"']) || text.starts_with("- ") || text.contains(": ") {
         match crate::model::yaml::parse(text).map_err(|error| format!("{error} (quote what begins with @ or *)"))? {
             Value::Array(entries) => Ok(entries),
             entry => Ok(vec![entry]),
@@ -89,8 +96,8 @@ pub fn typed_entries(text: &str) -> Result<Vec<Value>, String> {
 
 impl Acl {
     /// Entries, or parts of them, that are wrong permit nothing.
-    pub fn new(perms: Vec<Value>) -> Self {
-        let (rules, problems) = parse(&perms);
+    pub fn new(perms: Vec<Value>, matching: Matching) -> Self {
+        let (rules, problems) = parse(&perms, matching);
         let opens_all_jobs = |rule: &Rule| match &rule.scope {
             Scope::EveryMinion | Scope::Client(Client::Runner) => rule.is_unlimited(),
             Scope::Module(module) => module == "jobs" && rule.is_unlimited(),
@@ -103,9 +110,15 @@ impl Acl {
             on_some,
             by_master: Mutex::default(),
             perms,
+            matching,
             rules,
             problems,
         }
+    }
+
+    /// Permits every call.
+    pub fn unlimited() -> Self {
+        Self::new([".*", "@runner", "@wheel"].map(Value::from).into(), Matching::Exact)
     }
 
     /// The permissions that hold on one master. On `*` those hold that hold on every master.
@@ -119,31 +132,36 @@ impl Acl {
             let own = self.on_some.iter().filter(|(glob, _)| applies(glob)).flat_map(|(_, entries)| entries);
             Arc::new(Self::new(
                 self.perms.iter().chain(own).filter(|entry| on_masters(entry).is_none()).cloned().collect(),
+                self.matching,
             ))
         };
         self.by_master.lock().entry(master.clone()).or_insert_with(narrow).clone()
     }
 
     /// The first thing that is wrong, if anything is.
-    pub fn validate(perms: &[Value]) -> Result<(), String> {
+    pub fn validate(perms: &[Value], matching: Matching) -> Result<(), String> {
         for (glob, entries) in perms.iter().filter_map(on_masters).collect::<Result<Vec<_>, _>>()?.into_iter().flatten()
         {
             let nested = entries
                 .iter()
                 .any(|entry| on_masters(entry).is_some())
                 .then(|| format!("{ON_MASTERS} cannot hold another"));
-            let (rules, problems) = parse(entries);
+            let (rules, problems) = parse(entries, matching);
             let has_own = rules.iter().any(|rule| matches!(rule.scope, Scope::Own(_)));
             let misplaced = has_own.then(|| "@saltgate covers all masters, so it cannot stand here".to_owned());
             if let Some(problem) = nested.or(misplaced).or_else(|| problems.first()) {
                 return Err(format!("{ON_MASTERS} {glob}: {problem}"));
             }
         }
-        parse(perms).1.first().map_or(Ok(()), Err)
+        parse(perms, matching).1.first().map_or(Ok(()), Err)
     }
 
     pub fn perms(&self) -> &[Value] {
         &self.perms
+    }
+
+    pub fn is_unlimited_on_minions(&self) -> bool {
+        self.rules.iter().any(|rule| rule.scope == Scope::EveryMinion && rule.is_unlimited())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -193,14 +211,23 @@ impl Acl {
 
     /// Checks everything except the call's target.
     pub fn check(&self, call: &Call) -> Result<Pending<'_>, Refusal> {
-        let mut needs = Vec::new();
-        for invocation in Invocation::all_of(call).map_err(Refusal::Malformed)? {
-            if self.problems.block(invocation.fun) {
-                let why = "a permission for this function is malformed";
-                return Err(Refusal::Denied(Denial { what: invocation.fun.to_owned(), why }));
+        options::check_known(call).map_err(Refusal::Malformed)?;
+        let (invocations, mut needs) = (Invocation::all_of(call).map_err(Refusal::Malformed)?, Vec::new());
+        for run in runs::of(call, &invocations).iter().filter(|run| run.needs_permission()) {
+            let invocation = &invocations[run.invocation];
+            let what = run.describe(invocation.fun);
+            // The master checks its own users' calls again, and knows no aliases.
+            let is_spelt = run.cause == Cause::Called && self.matching == Matching::Salt;
+            let names = if is_spelt { vec![invocation.fun.to_owned()] } else { run.names() };
+            if names.iter().any(|fun| self.problems.block(fun)) {
+                return Err(Refusal::Denied(Denial { what, why: "a permission for this function is malformed" }));
             }
-            let why = "no permission covers this function with these arguments";
-            needs.push(self.need(invocation.fun.to_owned(), why, |rule| rule.permits(&invocation))?);
+            let why = match (run.cause, run.client, run.place) {
+                (Cause::Called, ..) => "no permission covers this function with these arguments",
+                (_, Client::Local, Place::Unknown) => "no permission covers it with any arguments on every minion",
+                _ => "no permission covers it with any arguments",
+            };
+            needs.push(self.need(what, why, |rule| rule.permits(run, &names, invocation))?);
         }
         if let Some(option) = privileged_option(call).filter(|_| call.client == Client::Local) {
             let (what, why) = (format!("{} with {option}", call.fun), "this option needs the permission `.*`");
@@ -230,7 +257,12 @@ impl Acl {
 impl<'a> Pending<'a> {
     /// The targets that [`Pending::check_minions`] has to know. With none, the call's own target does not matter either.
     pub fn targets(&self) -> Vec<&'a Target> {
-        self.0.iter().flat_map(|need| &need.rules).filter_map(|rule| minions_of(rule)).collect()
+        self.targets_by_function().flatten().collect()
+    }
+
+    /// For each function, the targets on which it is permitted. With none, it is on all minions.
+    pub fn targets_by_function(&self) -> impl Iterator<Item = Vec<&'a Target>> {
+        self.0.iter().map(|need| need.rules.iter().filter_map(|rule| minions_of(rule)).collect())
     }
 
     /// Gives, for each function, the index of the entry that permits it on all of the minions.
@@ -251,10 +283,10 @@ impl<'a> Pending<'a> {
     }
 }
 
-fn parse(perms: &[Value]) -> (Vec<Rule>, Problems) {
+fn parse(perms: &[Value], matching: Matching) -> (Vec<Rule>, Problems) {
     let mut problems = Problems::default();
     let bare = perms.iter().enumerate().filter(|(_, value)| on_masters(value).is_none());
-    let rules = bare.filter_map(|(entry, value)| Rule::parse(entry, value, &mut problems));
+    let rules = bare.filter_map(|(entry, value)| Rule::parse(entry, value, matching, &mut problems));
     (rules.filter(|rule| !rule.permits_nothing()).collect(), problems)
 }
 

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::invocation::{Arguments, Invocation};
+use super::pattern::{self, Matching, Pattern};
 use crate::{
     model::{Client, Target, TargetType},
     salt::{
-        matcher::{self, PyRegex},
-        python,
+        invocation::{Arguments, Invocation},
+        matcher, python,
+        runs::{Cause, Place, Run},
     },
 };
 
@@ -64,13 +65,8 @@ struct Function {
 struct Limit {
     args: Vec<Option<Pattern>>,
     kwargs: Vec<(String, Option<Pattern>)>,
-}
-
-/// Matches from the start of a text, as `re.match` does.
-#[derive(Clone, Debug)]
-enum Pattern {
-    Anything,
-    Regex(Box<PyRegex>),
+    /// No others may be there.
+    is_complete: bool,
 }
 
 /// What is wrong in a list of permissions. A part that is wrong permits nothing, and the others still count.
@@ -112,9 +108,10 @@ fn head(value: &Value) -> Result<(&str, Option<&Value>), String> {
 }
 
 impl Rule {
-    pub fn parse(entry: usize, value: &Value, problems: &mut Problems) -> Option<Self> {
+    pub fn parse(entry: usize, value: &Value, matching: Matching, problems: &mut Problems) -> Option<Self> {
         let (key, rest) = note(problems, head(value))?;
-        if key.is_empty() {
+        // The entries after a dangling target would hold on every minion.
+        if key.is_empty() || (matching == Matching::Exact && rest.is_none() && pattern::is_dangling_target(key)) {
             problems.blocked.push(Pattern::Anything);
         }
         let (scope, functions) = match (key.strip_prefix('@'), rest) {
@@ -123,20 +120,36 @@ impl Rule {
             (None, None) => (Ok(Scope::EveryMinion), Some(value)),
             (None, Some(_)) => (Scope::minions(key), rest),
         };
-        let functions =
-            functions.map(|all| items(all).iter().filter_map(|one| Function::parse(one, problems)).collect());
+        let module = if let Ok(Scope::Module(module)) = &scope { Some(module.as_str()) } else { None };
+        if matching == Matching::Exact && functions.is_some_and(|all| all.is_null() || items(all).is_empty()) {
+            problems.messages.push(format!("{key:?} has no functions; write them into the same entry"));
+        }
+        let parse = |one| Function::parse(one, module, matching, problems);
+        let functions = functions.map(|all| items(all).iter().filter_map(parse).collect());
         Some(Self { entry, scope: note(problems, scope)?, functions })
     }
 
-    /// Whether it permits the function with these arguments, on the minions of its scope if it has any.
-    pub fn permits(&self, invocation: &Invocation) -> bool {
-        let name = match (&self.scope, invocation.client, invocation.fun.split_once('.')) {
-            (Scope::EveryMinion | Scope::Minions(_), Client::Local, _) => invocation.fun,
-            (Scope::Client(own), client, _) if *own == client => invocation.fun,
-            (Scope::Module(own), Client::Runner | Client::Wheel, Some((module, name))) if own == module => name,
-            _ => return false,
+    /// Whether it permits the run, on the minions of its scope if it has any. `names` are those of its function.
+    pub fn permits(&self, run: &Run, names: &[String], invocation: &Invocation) -> bool {
+        let is_in_scope = match &self.scope {
+            Scope::EveryMinion => run.client == Client::Local,
+            Scope::Minions(_) => {
+                run.client == Client::Local && (run.place == Place::Target || run.cause == Cause::Called)
+            }
+            Scope::Client(own) => *own == run.client,
+            Scope::Module(_) => run.client != Client::Local && run.fun.is_some(),
+            _ => false,
         };
-        self.functions.as_ref().is_none_or(|all| all.iter().any(|function| function.permits(name, invocation)))
+        let invocation = (run.cause == Cause::Called).then_some(invocation);
+        let permits_name = |fun: &String| {
+            let name = match (&self.scope, fun.split_once('.')) {
+                (Scope::Module(own), Some((module, name))) if own == module => name,
+                (Scope::Module(_), _) => return false,
+                _ => fun,
+            };
+            self.functions.as_ref().is_none_or(|all| all.iter().any(|function| function.permits(name, invocation)))
+        };
+        is_in_scope && if run.fun.is_some() { names.iter().any(permits_name) } else { self.is_unlimited() }
     }
 
     /// Whether it permits every function of its scope, with any arguments.
@@ -188,31 +201,39 @@ impl Scope {
 }
 
 impl Function {
-    fn parse(value: &Value, problems: &mut Problems) -> Option<Self> {
-        let (name, limits) = note(problems, head(value))?;
-        let name = note(problems, Pattern::new(name))?;
-        let limits = limits.map(|all| items(all).iter().map(Limit::parse).collect()).transpose();
+    fn parse(value: &Value, module: Option<&str>, matching: Matching, problems: &mut Problems) -> Option<Self> {
+        let (source, limits) = note(problems, head(value))?;
+        let name =
+            if module.is_some() { Pattern::new(source, matching) } else { Pattern::of_function(source, matching) };
+        let name = note(problems, name)?;
+        if matching == Matching::Exact {
+            note(problems, pattern::check_function(source, module));
+        }
+        let limits = limits.map(|all| items(all).iter().map(|one| Limit::parse(one, matching)).collect()).transpose();
         if limits.is_err() {
             problems.blocked.push(name.clone());
         }
         Some(Self { name, limits: note(problems, limits)? })
     }
 
-    fn permits(&self, name: &str, invocation: &Invocation) -> bool {
-        let holds = |limit: &Limit| invocation.interpretations().iter().all(|arguments| limit.holds(arguments));
+    /// Without an `invocation` the arguments are unknown, and no limit holds.
+    fn permits(&self, name: &str, invocation: Option<&Invocation>) -> bool {
+        let holds = |limit: &Limit| {
+            invocation.is_some_and(|known| known.interpretations().iter().all(|arguments| limit.holds(arguments)))
+        };
         self.name.matches(name) && self.limits.as_ref().is_none_or(|limits| limits.iter().any(holds))
     }
 }
 
 impl Limit {
-    fn parse(value: &Value) -> Result<Self, String> {
+    fn parse(value: &Value, matching: Matching) -> Result<Self, String> {
         let wrong = || format!("{value} is not a map of `args`, a list, and `kwargs`, a map");
         let pattern = |value: &Value| match value {
             Value::Null => Ok(None),
-            Value::String(pattern) => Pattern::new(pattern).map(Some),
+            Value::String(pattern) => Pattern::new(pattern, matching).map(Some),
             other => Err(format!("the pattern {other} must be a string: put it in quotes")),
         };
-        let mut limit = Self { args: Vec::new(), kwargs: Vec::new() };
+        let mut limit = Self { args: Vec::new(), kwargs: Vec::new(), is_complete: matching == Matching::Exact };
         // Salt ignores a misspelt key, and so permits any arguments.
         for (key, value) in value.as_object().ok_or_else(wrong)? {
             match (key.as_str(), value) {
@@ -237,29 +258,11 @@ impl Limit {
             let mut given = arguments.keywords.iter().filter(|(given, _)| given == name).peekable();
             given.peek().is_some() && given.all(|(_, value)| fits(pattern, value))
         };
-        self.args.len() <= arguments.positional.len()
+        let is_listed = |(given, _): &(String, Value)| self.kwargs.iter().any(|(name, _)| name == given);
+        let has_others = arguments.positional.len() > self.args.len() || !arguments.keywords.iter().all(is_listed);
+        !(self.is_complete && has_others)
+            && self.args.len() <= arguments.positional.len()
             && self.args.iter().zip(&arguments.positional).all(|(pattern, value)| fits(pattern, value))
             && self.kwargs.iter().all(keyword_fits)
-    }
-}
-
-impl Pattern {
-    fn new(source: &str) -> Result<Self, String> {
-        match source {
-            ".*" | "^.*" => Ok(Self::Anything),
-            // Salt would take it for `.*`, though it comes from a template's unset variable more often than not.
-            "" => Err("an empty pattern permits nothing; write '.*' for anything".into()),
-            _ => match PyRegex::new(source) {
-                Ok(regex) => Ok(Self::Regex(Box::new(regex))),
-                Err(error) => Err(format!("the pattern {source:?}: {error}")),
-            },
-        }
-    }
-
-    fn matches(&self, text: &str) -> bool {
-        match self {
-            Self::Anything => true,
-            Self::Regex(regex) => regex.matches_start(text) == Some(true),
-        }
     }
 }

@@ -4,7 +4,7 @@ use super::*;
 use crate::model::{Functions, TargetType};
 
 fn acl(perms: Value) -> Acl {
-    Acl::new(perms.as_array().unwrap().clone())
+    Acl::new(perms.as_array().unwrap().clone(), Matching::Salt)
 }
 
 fn call(fun: &str, arg: Value) -> Call {
@@ -108,7 +108,7 @@ fn a_mistake_in_a_permission_is_named_and_permits_nothing() {
         (json!({"*": [{"cmd.run": {"arg": ["ls"]}}]}), "a map of `args`"),
         (json!({"*": [{"cmd.run": {"args": [1]}}]}), "must be a string"),
     ] {
-        let problem = Acl::validate(std::slice::from_ref(&entry)).unwrap_err();
+        let problem = Acl::validate(std::slice::from_ref(&entry), Matching::Salt).unwrap_err();
         assert!(problem.contains(cause), "{problem}");
         assert!(acl(json!([entry])).check(&call("cmd.run", json!([1]))).is_err(), "{entry}");
     }

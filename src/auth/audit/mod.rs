@@ -112,6 +112,12 @@ pub fn act(principal: &Principal, what: &str, subject: &str) {
     store(by(principal, what, Some(subject)));
 }
 
+/// The same, for something that gets a new owner.
+pub fn handover(principal: &Principal, what: &str, subject: &str, owner: &User) {
+    log!("act", Some(principal.requester()), principal.address(), what = clip(what), subject = clip(subject));
+    store(AuditRecord { detail: json!({"to": clip(&owner.to_string())}), ..by(principal, what, Some(subject)) });
+}
+
 /// The same, for something that is done to a job.
 pub fn act_on_job(principal: &Principal, what: &str, jid: &crate::model::Jid, comment: Option<&str>) {
     log!("act", Some(principal.requester()), principal.address(), what = clip(what), subject = jid.as_str());

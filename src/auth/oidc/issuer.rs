@@ -10,9 +10,9 @@ use jsonwebtoken::{
 use oauth2::{AsyncHttpClient, HttpRequest, HttpResponse};
 use serde::Deserialize;
 use serde_json::Value;
-use url::{Host, Url};
+use url::Url;
 
-use crate::auth::keyring::fingerprint;
+use crate::{auth::keyring::fingerprint, config::is_loopback};
 
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_DOCUMENT_BYTES: usize = 1 << 20;
@@ -102,14 +102,6 @@ async fn body_of(mut response: reqwest::Response) -> Result<Vec<u8>, String> {
 pub fn safe_url(text: &str) -> Result<Url, String> {
     let url = Url::parse(text).ok().filter(|url| url.scheme() == "https" || url.scheme() == "http" && is_loopback(url));
     url.ok_or_else(|| format!("{text:?} must be an https URL, or an http one on loopback"))
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
 }
 
 fn causes(error: &dyn std::error::Error) -> String {

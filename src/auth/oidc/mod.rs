@@ -53,7 +53,7 @@ pub fn read_oidc_acl(path: &Path) -> Result<Directory, ConfigError> {
     let Value::Object(entries) = yaml::parse(&text).map_err(|error| problem(error.to_string()))? else {
         return Err(problem("it must map users, and groups with a final %, to lists of permissions".into()));
     };
-    Directory::validate(&entries).map_err(problem)?;
+    Directory::validate(&entries, super::Matching::Exact).map_err(problem)?;
     Ok(Directory::new(entries))
 }
 

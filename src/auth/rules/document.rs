@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{Condition, Effect, Period, Rule};
+use super::{Condition, Effect, FunctionGlob, Period, Rule};
 use crate::{
     model::{
         Batch, Map, Target, TargetType,
@@ -23,8 +23,14 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_APPROVALS: u64 = 10;
 const CLIENTS: [&str; 4] = ["local", "ssh", "runner", "wheel"];
 
-/// `compiles` has each target's regular expressions checked too.
-pub(super) fn parse(document: &Value, compiles: bool, faults: &mut Faults) -> Vec<Rule> {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    /// It is about to be stored, so each target is compiled, and what cannot mean what it says is a mistake.
+    New,
+    Stored,
+}
+
+pub(super) fn parse(document: &Value, source: Source, faults: &mut Faults) -> Vec<Rule> {
     let (root, mut names) = (Path::Root, HashSet::new());
     if !faults.check_fields(document, root, &["rules"]) {
         return Vec::new();
@@ -39,25 +45,69 @@ pub(super) fn parse(document: &Value, compiles: bool, faults: &mut Faults) -> Ve
         if value["name"].as_str().is_some_and(|name| !names.insert(name)) {
             faults.add(path.key("name"), "an earlier rule has this name");
         }
-        rules.extend(rule(value, path, compiles, faults));
+        rules.extend(rule(value, path, source, faults));
     }
     rules
 }
 
-fn rule(value: &Value, path: Path, compiles: bool, faults: &mut Faults) -> Option<Rule> {
+fn rule(value: &Value, path: Path, source: Source, faults: &mut Faults) -> Option<Rule> {
     faults.check_fields(value, path, &["name", "when", "unless", "then"]).then_some(())?;
     let is_name = |name: &&str| {
         (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c))
     };
     let wanted = format!("1 to {MAX_NAME_BYTES} letters, digits and ._-");
     let name = faults.require(value["name"].as_str().filter(is_name), path.key("name"), &wanted);
-    let when = condition(&value["when"], path.key("when"), compiles, faults);
-    let unless = value.get("unless").map(|unless| condition(unless, path.key("unless"), compiles, faults));
+    let mut when = condition(&value["when"], path.key("when"), source, faults);
+    let unless = value.get("unless").map(|unless| condition(unless, path.key("unless"), source, faults));
     if value["unless"].as_object().is_some_and(Map::is_empty) {
         faults.add(path.key("unless"), "is empty, so the rule would never apply");
     }
     let then = effect(&value["then"], path.key("then"), faults);
+    match source {
+        Source::New => check_meaning(value, &when, then, path, faults),
+        Source::Stored => when.user = when.user.and(users_of_any_eauth(&value["when"]["user"])),
+    }
     Some(Rule { name: name?.to_owned(), when, unless, then: then? })
+}
+
+fn check_meaning(rule: &Value, when: &Condition, then: Option<Effect>, path: Path, faults: &mut Faults) {
+    let is_wheel_alone = when.client.as_ref().is_some_and(|clients| clients.iter().all(|client| *client == "wheel"));
+    let has_no_minions =
+        when.client.as_ref().is_some_and(|own| !own.iter().any(|client| ["local", "ssh"].contains(client)));
+    if rule["when"] == rule["unless"] && rule["when"].as_object().is_some_and(|fields| !fields.is_empty()) {
+        faults.add(path.key("unless"), "is the same as when, so the rule would never apply");
+    } else if is_wheel_alone && when.is_about_minions() {
+        faults.add(path.key("when"), "a wheel function has no minions, so tgt and more_than would never hold");
+    } else if has_no_minions && when.test == Some(true) {
+        faults.add(path.key("when"), "only a call to minions is a test run, so the rule would never apply");
+    } else if has_no_minions && matches!(then, Some(Effect::MaxBatch(_))) {
+        faults.add(path.key("then"), "a runner or a wheel function has no batches");
+    }
+}
+
+fn has_eauth(user: &str) -> bool {
+    user.starts_with('*') || user.split_once(':').is_some_and(|(eauth, name)| !eauth.is_empty() && !name.is_empty())
+}
+
+/// A stored rule may name a user without an eauth. It then binds that name under each.
+fn users_of_any_eauth(written: &Value) -> Option<Vec<Glob>> {
+    let users = written.as_array().map_or(std::slice::from_ref(written), Vec::as_slice);
+    let globs = |user: &str| [Some(Glob::new(user)), (!has_eauth(user)).then(|| Glob::new(&format!("*:{user}")))];
+    Some(users.iter().filter_map(Value::as_str).flat_map(globs).flatten().collect())
+}
+
+/// Why a glob matches nothing, or less than it seems to.
+fn check_glob(field: &str, text: &str) -> Result<(), String> {
+    let is_regex = text.contains(['\\', '^', '$', '(', '|', '{', '+']) || text.starts_with(".*");
+    match field {
+        "user" if !has_eauth(text) => Err(format!("needs its eauth, as in local:{text:.64}, or *:{text:.64} for any")),
+        "user" => Ok(()),
+        _ if is_regex => Err("is a glob, and no regular expression; give a list for several".into()),
+        "fun" if !text.contains(['.', '*', '?', '[']) => {
+            Err(format!("matches no module.function; for a module write {text:.64}.*"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn effect(value: &Value, path: Path, faults: &mut Faults) -> Option<Effect> {
@@ -75,34 +125,49 @@ fn effect(value: &Value, path: Path, faults: &mut Faults) -> Option<Effect> {
     faults.require(Batch::try_from(size.clone()).ok(), path.key("max_batch"), wanted).map(Effect::MaxBatch)
 }
 
-fn condition(value: &Value, path: Path, compiles: bool, faults: &mut Faults) -> Condition {
-    faults.check_fields(value, path, &["fun", "user", "master", "client", "during", "tgt", "more_than"]);
-    let [fun, user, master] = ["fun", "user", "master"].map(|field| {
+fn condition(value: &Value, path: Path, source: Source, faults: &mut Faults) -> Condition {
+    const FIELDS: [&str; 9] = ["fun", "user", "master", "client", "action", "test", "during", "tgt", "more_than"];
+    faults.check_fields(value, path, &FIELDS);
+    let [fun, user, master, action] = ["fun", "user", "master", "action"].map(|field| {
         faults.one_or_more(value.get(field)?, path.key(field), |pattern, path, faults| {
-            // No function or master has these in its name, so a list that is written so would never match.
+            // Only a user has these in their name, so a list that is written so would never match.
             let is_one = |text: &&str| !text.is_empty() && (field == "user" || !text.contains([',', ' ']));
-            faults.require(pattern.as_str().filter(is_one).map(Glob::new), path, "a glob, or a list of them")
+            let text = faults.require(pattern.as_str().filter(is_one), path, "a glob, or a list of them")?;
+            if let Err(why) = check_glob(field, text)
+                && source == Source::New
+            {
+                faults.add(path, why);
+            }
+            Some(text.to_owned())
         })
     });
+    let [user, master, action] =
+        [user, master, action].map(|texts| Some(texts?.iter().map(|text| Glob::new(text)).collect()));
+    let function = |text: &String| FunctionGlob {
+        whole: Glob::new(text),
+        module: Glob::new(text.split('.').next().unwrap_or_default()),
+    };
+    let fun = fun.map(|texts| texts.iter().map(function).collect());
+    let test = value.get("test").and_then(|test| faults.require(test.as_bool(), path.key("test"), "true or false"));
     let client = value.get("client").and_then(|clients| {
         faults.one_or_more(clients, path.key("client"), |client, path, faults| {
             faults.require(CLIENTS.into_iter().find(|known| client == known), path, "local, ssh, runner or wheel")
         })
     });
     let during = value.get("during").and_then(|periods| faults.one_or_more(periods, path.key("during"), Period::parse));
-    let tgt = value.get("tgt").and_then(|text| target(text, path.key("tgt"), compiles, faults));
+    let tgt = value.get("tgt").and_then(|text| target(text, path.key("tgt"), source, faults));
     let more_than = value.get("more_than").and_then(|count| {
         let count = count.as_u64().and_then(|count| count.try_into().ok());
         faults.require(count, path.key("more_than"), "a number of minions")
     });
-    Condition { fun, user, master, client, during, tgt, more_than }
+    Condition { fun, test, action, user, master, client, during, tgt, more_than }
 }
 
-fn target(value: &Value, path: Path, compiles: bool, faults: &mut Faults) -> Option<Target> {
+fn target(value: &Value, path: Path, source: Source, faults: &mut Faults) -> Option<Target> {
     let text = faults.require(value.as_str().filter(|text| !text.trim().is_empty()), path, "a compound target")?;
     let target = Target::new(text, TargetType::Compound);
     // Nodegroups differ from master to master.
-    let checked = match compiles && !text.contains("N@") {
+    let checked = match source == Source::New && !text.contains("N@") {
         true => Matcher::new(&target, &Map::new()).map(drop),
         false => matcher::check(&target),
     };

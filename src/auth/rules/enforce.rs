@@ -69,8 +69,14 @@ impl Auth {
         let (user, call) = (allowed.principal().requester().clone(), allowed.call().clone());
         let sent = allowed.sent();
         let masters = Vec::from_iter(sent.iter().map(|part| part.principal().master().clone()));
-        let subject =
-            Subject { user: &user, call: &call, masters: masters.iter().map(Some).collect(), now: Timestamp::now() };
+        let principal = allowed.principal().clone();
+        let subject = Subject {
+            user: &user,
+            call: &call,
+            action: principal.action(),
+            masters: masters.iter().map(Some).collect(),
+            now: Timestamp::now(),
+        };
         let candidates = rules.candidates(&subject);
         let outcomes = match candidates.targets() {
             Some(targets) => join_all(sent.iter().map(|part| self.survey(part, targets.clone()))).await,

@@ -10,7 +10,7 @@ mod verdict;
 
 use serde_json::{Value, json};
 
-use self::{period::Period, verdict::Candidates};
+use self::{document::Source, period::Period, verdict::Candidates};
 pub use self::{
     survey::{Survey, survey},
     verdict::{Denied, Subject},
@@ -47,13 +47,22 @@ enum Effect {
 /// Holds when each of its fields does. A list holds when any of its items does.
 #[derive(Debug, Default)]
 struct Condition {
-    fun: Option<Vec<Glob>>,
+    fun: Option<Vec<FunctionGlob>>,
+    test: Option<bool>,
+    action: Option<Vec<Glob>>,
     user: Option<Vec<Glob>>,
     master: Option<Vec<Glob>>,
     client: Option<Vec<&'static str>>,
     during: Option<Vec<Period>>,
     tgt: Option<Target>,
     more_than: Option<usize>,
+}
+
+#[derive(Debug)]
+struct FunctionGlob {
+    whole: Glob,
+    /// The part before the dot.
+    module: Glob,
 }
 
 impl Default for Rules {
@@ -65,13 +74,13 @@ impl Default for Rules {
 impl Rules {
     /// Adds each mistake to `faults`. This compiles regular expressions, so keep it off the runtime.
     pub fn check(document: &Value, faults: &mut Faults) {
-        document::parse(document, true, faults);
+        document::parse(document, Source::New, faults);
     }
 
     /// A later release may store what this one cannot read. To skip that would allow too much, so it denies all.
     pub(super) fn stored(revision: i64, text: &str) -> Self {
         let (document, mut faults) = (serde_json::from_str(text).unwrap_or_default(), Faults::default());
-        let mut rules = document::parse(&document, false, &mut faults);
+        let mut rules = document::parse(&document, Source::Stored, &mut faults);
         if let Some(fault) = faults.0.first() {
             tracing::error!(revision, %fault, "the stored rules cannot be read, so every call is denied");
             let name = "(the stored rules cannot be read)".into();

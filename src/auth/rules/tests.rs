@@ -27,7 +27,7 @@ fn minions(words: &str) -> Option<Survey> {
 fn outcome(rules: &Rules, call: &Call, surveys: &[Option<Survey>]) -> Value {
     let (user, names) = (User::new("key", "ci"), ["east", "west"].map(|name| MasterName::from(name.to_owned())));
     let masters = names.iter().map(Some).take(surveys.len()).collect();
-    let subject = Subject { user: &user, call, masters, now: Timestamp::now() };
+    let subject = Subject { user: &user, call, action: None, masters, now: Timestamp::now() };
     match rules.candidates(&subject).judge(surveys, None) {
         Ok(verdict) => json!(verdict.batch.map(|(batch, _)| batch)),
         Err(denied) => denied.rule.into(),
@@ -43,10 +43,14 @@ fn an_exemption_covers_only_its_own_minions_and_functions_and_what_is_unknown_is
         assert_eq!(outcome(&prod, &local("a.b"), &[minions(fleet)]) == "prod", is_denied, "{fleet}");
     }
     assert_eq!(outcome(&prod, &local("a.b"), &[None]), "prod");
-    assert_eq!(outcome(&prod, &Call::new(Client::Runner, "jobs.active", Vec::new()), &[None]), Value::Null);
+    assert_eq!(outcome(&prod, &Call::new(Client::Runner, "jobs.list_jobs", Vec::new()), &[None]), Value::Null);
 
     let only_tests = rules("rules: [{name: tests, when: {user: 'key:*'}, unless: {fun: 'test.*'}, then: deny}]");
-    let several = |names: [&str; 2]| Call { fun: Functions::Several(names.map(String::from).into()), ..local("") };
+    let several = |names: [&str; 2]| Call {
+        fun: Functions::Several(names.map(String::from).into()),
+        arg: vec![json!([]), json!([])],
+        ..local("")
+    };
     assert_eq!(outcome(&only_tests, &several(["test.ping", "test.echo"]), &[None]), Value::Null);
     assert_eq!(outcome(&only_tests, &several(["test.ping", "cmd.run"]), &[None]), "tests");
 
@@ -131,5 +135,5 @@ fn each_mistake_is_named_by_its_path_and_stored_rules_that_cannot_be_read_deny_a
 
 #[test]
 fn the_example_is_valid() {
-    assert_eq!(rules(include_str!("../../../examples/rules.yaml")).rules.len(), 4);
+    assert_eq!(rules(include_str!("../../../examples/rules.yaml")).rules.len(), 3);
 }

@@ -2,20 +2,25 @@
 //!
 //! A condition is `None` where it cannot be known. A `when` then holds, and an `unless` does not.
 
-use std::fmt;
+use std::{cell::LazyCell, fmt};
 
 use indexmap::IndexSet;
 
-use super::{Condition, Effect, Rule, Survey};
+use super::{Condition, Effect, FunctionGlob, Rule, Survey};
 use crate::{
     model::{Batch, Call, Client, MasterName, Target, Timestamp, User, rollout::Approvals},
-    salt::Glob,
+    salt::{
+        Glob,
+        runs::{self, Cause, Place, Run},
+    },
 };
 
 /// A call, as the rules see it.
 pub struct Subject<'a> {
     pub user: &'a User,
     pub call: &'a Call,
+    /// The action that it is a run of.
+    pub action: Option<&'a str>,
     /// Each that it goes to. `None` for one whose name is not known.
     pub masters: Vec<Option<&'a MasterName>>,
     pub now: Timestamp,
@@ -51,7 +56,9 @@ pub struct Verdict<'a> {
 /// A rule whose `when` may hold for a function on one of the masters.
 struct Case<'a> {
     rule: &'a Rule,
-    fun: &'a str,
+    /// The index of the function's run, and where that is.
+    run: usize,
+    place: Place,
     master: usize,
     /// Its `unless` holds, as far as that is not about minions.
     may_be_exempt: bool,
@@ -59,6 +66,7 @@ struct Case<'a> {
 
 pub struct Candidates<'a> {
     call: &'a Call,
+    runs: Vec<Run>,
     cases: Vec<Case<'a>>,
     targets: IndexSet<&'a Target>,
 }
@@ -66,19 +74,26 @@ pub struct Candidates<'a> {
 impl<'a> Candidates<'a> {
     pub(super) fn new(rules: &'a [Rule], subject: &'a Subject<'a>) -> Self {
         let (call, user, mut cases) = (subject.call, subject.user.to_string(), Vec::new());
-        for rule in
-            rules.iter().filter(|rule| call.client == Client::Local || !matches!(rule.then, Effect::MaxBatch(_)))
-        {
+        let (runs, is_test) = (runs::of_call(call), LazyCell::new(|| runs::is_test_run(call)));
+        let names = Vec::from_iter(runs.iter().map(Run::names));
+        for rule in rules {
             for (master, name) in subject.masters.iter().enumerate() {
-                let holds = |condition: &Condition, fun: &str| condition.holds_for(subject, &user, fun, *name);
-                let functions = call.fun.names().iter().filter(|fun| holds(&rule.when, fun) != Some(false));
-                let own = functions.map(|fun| {
-                    let may_be_exempt = rule.unless.as_ref().is_some_and(|unless| holds(unless, fun) == Some(true));
-                    Case { rule, fun, master, may_be_exempt }
-                });
-                // The minions are the same for each function, so one that is not exempt decides.
-                let case = own.min_by_key(|case| case.may_be_exempt);
-                cases.extend(case.filter(|case| case.unless().is_none_or(Condition::is_about_minions)));
+                let holds = |condition: &Condition, index: usize, is_when: bool| {
+                    let for_call = condition.holds_for_call(subject, &user, *name, || *is_test);
+                    all([Some(for_call), Some(condition.holds_for_run(call, &runs[index], &names[index], is_when))])
+                };
+                let has_batches = |place: &Place| *place != Place::Master || !matches!(rule.then, Effect::MaxBatch(_));
+                for place in [Place::Master, Place::Target, Place::Unknown].into_iter().filter(has_batches) {
+                    let there = (0..runs.len()).filter(|run| runs[*run].place == place);
+                    let own = there.filter(|run| holds(&rule.when, *run, true) != Some(false)).map(|run| {
+                        let may_be_exempt =
+                            rule.unless.as_ref().is_some_and(|own| holds(own, run, false) == Some(true));
+                        Case { rule, run, place, master, may_be_exempt }
+                    });
+                    // The minions are the same for each function there, so one that is not exempt decides.
+                    let case = own.min_by_key(|case| case.may_be_exempt);
+                    cases.extend(case.filter(|case| case.unless().is_none_or(Condition::is_about_minions)));
+                }
             }
         }
         let is_certain_denial = |case: &Case| case.rule.then == Effect::Deny && !case.is_about_minions();
@@ -86,7 +101,7 @@ impl<'a> Candidates<'a> {
             cases = vec![cases.swap_remove(at)];
         }
         let conditions = cases.iter().flat_map(|case| [Some(&case.rule.when), case.unless()]).flatten();
-        Self { call, targets: conditions.filter_map(|condition| condition.tgt.as_ref()).collect(), cases }
+        Self { call, runs, targets: conditions.filter_map(|condition| condition.tgt.as_ref()).collect(), cases }
     }
 
     /// The targets that each master's survey must try. `None` if the call's minions do not matter.
@@ -104,14 +119,25 @@ impl<'a> Candidates<'a> {
             (all, _) => all,
         };
         let (mut batch, mut approvals) = (None::<(Batch, &str)>, None::<Approvals>);
-        for case in self.cases.iter().filter(|case| self.applies(case, surveys[case.master].as_ref(), count)) {
+        for case in &self.cases {
+            let (survey, count) = match case.place {
+                Place::Target => (surveys[case.master].as_ref(), count),
+                Place::Master | Place::Unknown => (None, None),
+            };
+            if !self.applies(case, survey, count) {
+                continue;
+            }
             let deny = |how: &str| {
                 let minions = match count {
                     _ if !case.is_about_minions() && how.is_empty() => String::new(),
                     Some(count) => format!(" on {count} minion{}", if count == 1 { "" } else { "s" }),
                     None => " on minions that cannot be known beforehand".into(),
                 };
-                let fun = if is_raw_shell(self.call) { "a shell command" } else { case.fun };
+                let run = &self.runs[case.run];
+                let fun = match is_raw_shell(self.call) {
+                    true => "a shell command".into(),
+                    false => run.describe(&self.call.fun.names()[run.invocation]),
+                };
                 Err(Denied { rule: case.rule.name.clone(), what: format!("{fun}{minions}{how}") })
             };
             match case.rule.then {
@@ -119,6 +145,7 @@ impl<'a> Candidates<'a> {
                 Effect::Approvals(needed) if approvals.as_ref().is_some_and(|known| known.needed >= needed) => {}
                 Effect::Approvals(needed) => approvals = Some(Approvals { needed, rule: case.rule.name.clone() }),
                 Effect::MaxBatch(most) if count.is_some_and(|count| count <= most.size(count)) => {}
+                Effect::MaxBatch(_) if case.place == Place::Unknown => return deny(", which no batch can slow"),
                 Effect::MaxBatch(_) if options.ssh.is_some() => return deny(" at once, and ssh has no batches"),
                 Effect::MaxBatch(most) => {
                     let present = batch.map(|(batch, _)| batch).or(options.batch);
@@ -156,30 +183,49 @@ impl<'a> Case<'a> {
 }
 
 impl Condition {
-    fn is_about_minions(&self) -> bool {
+    pub(super) fn is_about_minions(&self) -> bool {
         self.tgt.is_some() || self.more_than.is_some()
     }
 
-    /// Going by all but the minions. `user` is `EAUTH:NAME`.
-    fn holds_for(&self, subject: &Subject, user: &str, fun: &str, master: Option<&MasterName>) -> Option<bool> {
-        let (call, any) = (subject.call, |globs: &[Glob], text: &str| globs.iter().any(|glob| glob.matches(text)));
-        let is_client = |client: &&str| match call.client {
-            Client::Local => *client == "local" || (*client == "ssh" && call.options.ssh.is_some()),
-            Client::Runner => *client == "runner",
-            Client::Wheel => *client == "wheel",
-        };
+    /// Going by who calls, where and when. `user` is `EAUTH:NAME`.
+    fn holds_for_call(
+        &self,
+        subject: &Subject,
+        user: &str,
+        master: Option<&MasterName>,
+        is_test: impl FnOnce() -> bool,
+    ) -> Option<bool> {
+        let any = |globs: &[Glob], text: &str| globs.iter().any(|glob| glob.matches(text));
         all([
-            self.fun.as_ref().map(|globs| (!is_raw_shell(call)).then(|| any(globs, fun))),
             self.user.as_ref().map(|globs| Some(any(globs, user))),
             self.master.as_ref().map(|globs| master.map(|master| any(globs, master))),
-            self.client.as_ref().map(|clients| Some(clients.iter().any(is_client))),
+            self.action.as_ref().map(|globs| Some(subject.action.is_some_and(|action| any(globs, action)))),
+            self.test.map(|wanted| Some(wanted == is_test())),
             self.during.as_ref().map(|periods| Some(periods.iter().any(|period| period.contains(subject.now)))),
-            self.is_about_minions().then_some(Some(call.client == Client::Local)),
+        ])
+    }
+
+    /// Going by one function that the call runs, with its `names`. Only a `when` also holds for the work that it does.
+    fn holds_for_run(&self, call: &Call, run: &Run, names: &[String], is_when: bool) -> Option<bool> {
+        let is_client = |client: &&str| match (*client, run.client) {
+            ("ssh", Client::Local) => call.options.ssh.is_some(),
+            ("local", Client::Runner) => is_when && run.place == Place::Unknown,
+            (client, own) => client == own.to_string(),
+        };
+        let is_function = |FunctionGlob { whole, module }: &FunctionGlob| {
+            let is_of_module = |name: &String| name.split('.').next().is_some_and(|own| module.matches(own));
+            let does_its_work = run.does.iter().any(|name| whole.matches(name))
+                || (run.cause == Cause::State && names.iter().any(is_of_module));
+            names.iter().any(|name| whole.matches(name)) || (is_when && does_its_work)
+        };
+        all([
+            self.fun.as_ref().map(|globs| run.fun.is_some().then(|| globs.iter().any(is_function))),
+            self.client.as_ref().map(|clients| Some(clients.iter().any(is_client))),
+            self.is_about_minions().then_some(Some(run.place != Place::Master)),
         ])
     }
 }
 
-/// Such a call can do what any function does.
 fn is_raw_shell(call: &Call) -> bool {
     call.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell)
 }

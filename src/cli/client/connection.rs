@@ -17,7 +17,10 @@ use serde_json::Value;
 use url::Url;
 
 use super::{Failure, output::printable};
-use crate::model::big_integers::{self, Syntax};
+use crate::{
+    config::is_loopback,
+    model::big_integers::{self, Syntax},
+};
 
 /// The exit status when the gateway cannot be reached, or cannot say how a call went.
 const NO_ANSWER: u8 = 3;
@@ -82,6 +85,10 @@ impl Connection {
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(Duration::from_secs(10))
             .read_timeout(Duration::from_secs(120));
+        // A proxy cannot reach this host's loopback, and would be sent the password or the token.
+        if is_loopback(&url) {
+            http = http.no_proxy();
+        }
         if let Some(path) = &ca_cert {
             let pem =
                 fs::read(path).map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;

@@ -117,7 +117,7 @@ impl Follower<'_> {
         let title = |phase: &Value| format!("job {jid} {}", phase.as_str().unwrap_or_default().replace('_', " "));
         let bar = progress(job["counts"]["total"].as_u64().unwrap_or(1), title(&job["phase"]));
         // On several masters, only the job tells under which name a return stands. Under a check, a return is no verdict.
-        let is_verdict = job.get("masters").is_none() && job.get("check").is_none();
+        let is_verdict = ["masters", "check", "reboot_within"].iter().all(|field| job.get(field).is_none());
         let (asked, mut told) = (tokio::sync::Notify::new(), 0);
         let on_event = |tag: &str, data: &Value| {
             if let Some((minion, at)) = progress_in(tag, data) {
@@ -134,7 +134,8 @@ impl Follower<'_> {
             // A trimmed return is whole in the finished job.
             if !is_quiet && is_verdict && !answer.provisional && report.borrow().is_live() {
                 let status = if answer.success { "succeeded" } else { "failed" };
-                let result = json!({"status": status, "return": data["return"], "retcode": answer.retcode});
+                let mut result = json!({"status": status, "return": data["return"], "retcode": answer.retcode});
+                answer.failure().inspect(|failure| result["reason"] = failure.reason.words().into());
                 bar.suspend(|| report.borrow_mut().add(&answer.minion, &result));
             } else if !answer.success && told < MAX_TOLD && !bar.is_hidden() {
                 told += 1;

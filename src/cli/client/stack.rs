@@ -68,8 +68,14 @@ enum Action {
         #[arg(long)]
         force: bool,
     },
-    /// As an admin: become a stack's owner
-    TakeOver(Named),
+    /// As an admin: become a stack's owner, or hand it to someone else
+    TakeOver {
+        #[command(flatten)]
+        named: Named,
+        /// The new owner, such as key:ci [default: you]
+        #[arg(long, value_name = "EAUTH:NAME")]
+        to: Option<crate::model::User>,
+    },
     /// Go on from what failed
     Retry(Named),
 }
@@ -116,7 +122,7 @@ impl Source {
 
 pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    let tells_outcome = !matches!(action, Action::TakeOver(_));
+    let tells_outcome = !matches!(action, Action::TakeOver { .. });
     let (mut stack, wait, goal) = match action {
         Action::List => return list(&gateway, options.json).await,
         Action::Validate(source) => return validate(&gateway, &source, options.json).await,
@@ -136,7 +142,11 @@ pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure
             (stack, !detach, Some(goal))
         }
         Action::Show(named) => (named.send(&gateway, Method::GET, None).await?, named.wait, None),
-        Action::TakeOver(named) => (named.send(&gateway, Method::POST, Some("take-over")).await?, false, None),
+        Action::TakeOver { named, to } => {
+            let request =
+                gateway.request(Method::POST, &["stacks", &named.name, "take-over"]).query(&[("id", &named.id)]);
+            (gateway.send(request.json(&json!({"to": to.map(|user| user.to_string())}))).await?, false, None)
+        }
         Action::Delete { named, force } => {
             let request = gateway.request(Method::DELETE, &["stacks", &named.name]).query(&[("id", &named.id)]);
             (

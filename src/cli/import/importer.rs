@@ -1,17 +1,20 @@
 //! Turns what a source has read into records, stores them in batches, and reports.
 
-use std::{collections::HashSet, fmt::Display, mem::take, sync::Arc, time::Duration};
+use std::{collections::HashSet, fmt::Display, mem::take, path::PathBuf, sync::Arc};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
+    auth::{Admin, Keyring},
     cli::Failure,
+    config::Places,
     db::Db,
     events::Redactor,
     fleet,
-    model::{End, Event, Jid, Json, RawEvent, Timestamp, big_integers},
+    jobs::{Masking, masking},
+    model::{End, Event, Jid, Load, MasterName, RawEvent, Timestamp, big_integers},
     returner::{Record, Returner},
-    salt::{JobTag, Stage},
+    salt::{JobTag, Stage, outcome, secrets},
 };
 
 const BATCH_RECORDS: usize = 2_000;
@@ -26,6 +29,10 @@ pub struct Importer {
     batch: Vec<Record>,
     batch_bytes: usize,
     redactor: Redactor,
+    master: Option<MasterName>,
+    secret_file: PathBuf,
+    /// Made at the first secret return, since only that takes the secret file.
+    masking: Option<Masking>,
     totals: Totals,
 }
 
@@ -40,14 +47,17 @@ struct Totals {
 }
 
 impl Importer {
-    pub fn new(store: Arc<dyn Returner>, db: Db, keep_jobs: Option<Duration>, redactor: Redactor) -> Self {
+    pub fn new(store: Arc<dyn Returner>, db: Db, places: &Places, master: Option<MasterName>) -> Self {
         let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
         Self {
             progress: ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
             store,
             db,
-            redactor,
-            kept_from: keep_jobs.map(|keep| Timestamp::now() - keep),
+            redactor: Redactor::new(&places.redact),
+            master,
+            secret_file: places.secret_file(),
+            masking: None,
+            kept_from: places.keep_jobs().map(|keep| Timestamp::now() - keep),
             batch: Vec::new(),
             batch_bytes: 0,
             totals: Totals::default(),
@@ -63,19 +73,26 @@ impl Importer {
 
     /// Takes the `new` event and the returns of one job. It ends with the last of them.
     pub async fn add_job(&mut self, events: Vec<RawEvent>) -> Result<(), Failure> {
-        let mut last = None::<(Jid, Timestamp)>;
+        let (mut last, mut load) = (None::<(Jid, Timestamp)>, None::<Arc<Load>>);
         for mut event in events {
             self.redactor.event(&mut event);
             big_integers::keep_only_in("return", &mut event.data);
             let Some(tag) = JobTag::parse(&event.tag).filter(|_| !is_probe(&event)) else { continue };
             let time = event.stamp().unwrap_or_default().max(tag.jid.time());
+            let load =
+                load.get_or_insert_with(|| Arc::new(Load { master: self.master.clone(), ..tag.load(&event.data) }));
             if last.is_none() {
-                self.push(Record::Load(Arc::new(tag.load(&event.data))));
+                self.push(Record::Load(load.clone()));
             }
+            outcome::note_failure(&tag, &mut event.data, None);
             if tag.stage == Stage::New {
                 let (named, missing) = tag.expected(&event.data);
                 self.push(Record::Minions { jid: tag.jid.clone(), minions: [named, missing].concat() });
-            } else if let Some(answer) = tag.answer(&event.data, time) {
+            } else if let Some(mut answer) = tag.answer(&event.data, time) {
+                let quotes = masking::looked_up_jids(load, &event.data["return"]);
+                if secrets::are_returned_by(load) || !quotes.is_empty() {
+                    self.masking().await?.encrypt_return(&mut answer, quotes);
+                }
                 self.push(Record::Return(Arc::new(answer)));
                 self.totals.returns += 1;
             }
@@ -92,10 +109,28 @@ impl Importer {
     /// `stored_at` is used if the event has no `_stamp`.
     pub async fn add_event(&mut self, mut event: RawEvent, stored_at: Timestamp) -> Result<(), Failure> {
         self.redactor.event(&mut event);
-        let (time, jid) = (event.stamp().unwrap_or(stored_at), JobTag::parse(&event.tag).map(|tag| tag.jid));
-        self.push(Record::Event(Arc::new(Event::new(time, event.tag, Json::from(&event.data), jid, None))));
+        let (time, tag) = (event.stamp().unwrap_or(stored_at), JobTag::parse(&event.tag));
+        let load = tag.as_ref().map(|tag| tag.load(&event.data));
+        if load.is_some_and(|load| secrets::are_returned_by(&load) || secrets::may_be_quoted_by(&load)) {
+            masking::withhold_return(&mut event.data);
+        }
+        let event = Event::from_raw(event, time, tag.map(|tag| tag.jid), None, self.master.clone());
+        self.push(Record::Event(Arc::new(event)));
         self.totals.events += 1;
         self.flush_if_full().await
+    }
+
+    async fn masking(&mut self) -> Result<&Masking, Failure> {
+        let masking = match self.masking.take() {
+            Some(masking) => masking,
+            None => {
+                let keyring = Keyring::open(&self.secret_file)?;
+                let checked = Admin::new(self.db.clone()).check_secret_file(&keyring).await;
+                checked.map_err(|why| Failure::usage(format!("a secret return must be encrypted, but {why}")))?;
+                Masking::new(self.redactor.clone(), keyring)
+            }
+        };
+        Ok(self.masking.insert(masking))
     }
 
     fn push(&mut self, record: Record) {

@@ -10,10 +10,11 @@ use tokio::task::spawn_blocking;
 use self::importer::Importer;
 use super::Failure;
 use crate::{
+    cluster::Replica,
     config::Places,
     db::Db,
     engine::salt::{JobCache, MasterConfig},
-    events::Redactor,
+    model::MasterName,
     returner,
 };
 
@@ -21,6 +22,10 @@ use crate::{
 pub struct Arguments {
     #[command(flatten)]
     places: Places,
+
+    /// The master whose jobs these are, as `saltgate masters` lists it [default: that of this --data-dir, else the only one]
+    #[arg(long, env = "SALTGATE_MASTER_NAME", value_name = "NAME", global = true, visible_alias = "master")]
+    master_name: Option<MasterName>,
 
     #[command(subcommand)]
     source: Source,
@@ -41,12 +46,16 @@ enum Source {
     },
 }
 
-pub async fn run(Arguments { places, source }: Arguments) -> Result<(), Failure> {
+pub async fn run(Arguments { places, master_name, source }: Arguments) -> Result<(), Failure> {
     let start = async || {
         let data_dir = if places.database.is_some() { places.data_dir() } else { places.make_data_dir()? };
         let db = Db::open(places.database.as_deref(), &data_dir).await?;
         let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs()).await?;
-        Ok::<_, Failure>(Importer::new(store, db, places.keep_jobs(), Redactor::new(&places.redact)))
+        let master = match master_name.clone() {
+            Some(name) => Some(name),
+            None => Replica::master_of(&db, &data_dir).await?,
+        };
+        Ok::<_, Failure>(Importer::new(store, db, &places, master))
     };
     match source {
         Source::LocalCache { dir } => from_local_cache(job_cache(dir, &places).await?, start().await?).await,

@@ -1,16 +1,16 @@
 //! Reads the tables of Salt's `pgjsonb` returner and rebuilds the events of each job.
 
-use std::{mem::take, str::FromStr, time::Duration};
+use std::{mem::take, time::Duration};
 
 use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, postgres::PgConnectOptions};
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
 
 use super::Importer;
 use crate::{
     cli::Failure,
-    db::in_time,
+    db::{self, DbError, in_time},
     model::{
         Jid, MAX_DEPTH, RawEvent, Timestamp,
         big_integers::{self, Syntax},
@@ -40,10 +40,11 @@ struct Rows {
 
 impl Tables {
     pub async fn open(url: &str) -> Result<Self, Failure> {
-        let options = PgConnectOptions::from_str(url).ok().filter(|_| url.starts_with("postgres"));
-        let options =
-            options.ok_or_else(|| Failure::usage("give pgjsonb's database as postgres://USER@HOST/DATABASE"))?;
-        let connected = in_time(options.disable_statement_logging().connect()).await;
+        let options = db::connect_options(url).map_err(|error| match error {
+            DbError::NotPostgres => Failure::usage("give pgjsonb's database as postgres://USER@HOST/DATABASE"),
+            other => Failure::usage(other.to_string()),
+        })?;
+        let connected = in_time(options.connect()).await;
         let mut connection = connected.map_err(|error| Failure::new(format!("cannot read from pgjsonb: {error}")))?;
         // The counts and the rows come from one snapshot, and Salt's tables cannot be harmed.
         sqlx::query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").execute(&mut connection).await?;

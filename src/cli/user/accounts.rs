@@ -1,11 +1,13 @@
 //! What the commands for users and keys share. They work on a gateway's database, or through its API.
 
+use std::time::Duration;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 use url::Url;
 
 use crate::{
-    auth::{Account, Admin, Change, Expiry, KEY, typed_entries},
+    auth::{Account, Admin, Belongings, Change, Expiry, KEY, typed_entries},
     cli::{
         Failure,
         client::{
@@ -136,22 +138,42 @@ impl Accounts {
         }
     }
 
-    /// Without a `change` it removes the account.
-    pub async fn change(&self, user: &User, change: Option<Change>) -> Result<(), Failure> {
-        let (gateway, force) = match (self, change.is_some()) {
-            (Self::OnHost(admin), true) => return Ok(admin.change(user, change.unwrap_or_default()).await?),
-            (Self::OnHost(admin), false) => return Ok(admin.remove(user).await?),
-            (Self::Remote(gateway, force), _) => (gateway, force),
+    pub async fn rotate_key(&self, name: &str, overlap: Duration) -> Result<String, Failure> {
+        Ok(match self {
+            Self::OnHost(admin) => admin.rotate_key(name, overlap).await?.1.expose().into(),
+            Self::Remote(gateway, _) => text(
+                &gateway.post(&["keys", name, "rotate"], &json!({"overlap": overlap.as_secs_f64()})).await?["token"],
+            ),
+        })
+    }
+
+    /// Gives what the account leaves behind.
+    pub async fn remove(&self, user: &User) -> Result<Belongings, Failure> {
+        match self {
+            Self::OnHost(admin) => {
+                let left = admin.belongings(&admin.find(user).await?).await?;
+                Ok(admin.remove(user).await.map(|()| left)?)
+            }
+            Self::Remote(gateway, force) => {
+                let path = [route(&user.eauth), &user.name];
+                let left = serde_json::from_value(gateway.get(&path).await?["belongings"].take()).unwrap_or_default();
+                gateway.send(gateway.request(Method::DELETE, &path).query(&[("force", force)])).await.map(|_| left)
+            }
+        }
+    }
+
+    pub async fn change(&self, user: &User, change: Change) -> Result<(), Failure> {
+        let (gateway, force) = match self {
+            Self::OnHost(admin) => return Ok(admin.change(user, change).await?),
+            Self::Remote(gateway, force) => (gateway, force),
         };
-        let request = |method| gateway.request(method, &[route(&user.eauth), &user.name]).query(&[("force", force)]);
-        let Some(Change { password, perms, expires_at }) = change else {
-            return gateway.send(request(Method::DELETE)).await.map(drop);
-        };
+        let request = gateway.request(Method::PATCH, &[route(&user.eauth), &user.name]).query(&[("force", force)]);
+        let Change { password, perms, expires_at } = change;
         let body = match user.eauth == KEY {
             true => json!({"perms": perms, "expires": expires_at.map(Expiry).map(expiry)}),
             false => json!({"perms": perms, "password": password.as_ref().map(Secret::expose)}),
         };
-        gateway.send(request(Method::PATCH).json(&body)).await.map(drop)
+        gateway.send(request.json(&body)).await.map(drop)
     }
 
     pub async fn end_sessions(&self, user: &User) -> Result<(), Failure> {
@@ -161,6 +183,18 @@ impl Accounts {
                 gateway.post(&["sessions", "end"], &json!({"user": user.name, "eauth": user.eauth})).await.map(drop)
             }
         }
+    }
+}
+
+pub fn print_belongings(Belongings { stacks, rollouts, actions, webhooks, keys }: &Belongings) {
+    for (names, kind, fate) in [
+        (stacks, "stack", "runs no more calls; see `saltgate stack take-over`"),
+        (rollouts, "rollout", "stops; see `saltgate jobs JID --take-over`"),
+        (actions, "action", "goes on, with the permissions that it was saved with"),
+        (webhooks, "webhook", "goes on, with the permissions that it was saved with"),
+        (keys, "API key", "was made by this account, and still works"),
+    ] {
+        names.iter().for_each(|name| print(&format!("{kind} {name} {fate}")));
     }
 }
 

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::accounts::database;
 use crate::{
     auth::{
-        Acl, Admin, AuthError, ExternalAuth, KEY, LOCAL, OIDC, Subject, decide, narrow, read_oidc_acl, reasons, survey,
+        Acl, Admin, AuthError, ExternalAuth, KEY, LOCAL, Matching, OIDC, Subject, decide, narrow, read_oidc_acl,
+        reasons, survey,
     },
     cli::{
         Failure,
@@ -78,7 +79,7 @@ pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
             narrow(&user, &acl, &call, minions, &nodegroups, &resolve).await?;
         }
         let masters = vec![arguments.master.as_ref()];
-        let subject = Subject { user: &user, call: &call, masters, now: Timestamp::now() };
+        let subject = Subject { user: &user, call: &call, action: None, masters, now: Timestamp::now() };
         let candidates = rules.candidates(&subject);
         // To find the minions below a syndic would take a ping.
         let minions = match (candidates.targets(), engine.as_ref().filter(|_| !has_syndics)) {
@@ -147,7 +148,9 @@ impl Arguments {
         };
         let user = User::new(eauth, name);
         let acl = match (eauth, external.directory(eauth), &self.oidc_acl) {
-            (LOCAL | KEY, ..) => Arc::new(Acl::new(admin().await?.find(&user).await.map_err(Failure::usage)?.perms)),
+            (LOCAL | KEY, ..) => {
+                Arc::new(Acl::new(admin().await?.find(&user).await.map_err(Failure::usage)?.perms, Matching::Exact))
+            }
             (_, Some(directory), _) => directory.acl(name, &self.groups),
             (OIDC, _, Some(path)) => read_oidc_acl(path)?.acl(name, &self.groups),
             (OIDC, ..) => return Err(Failure::usage("give the gateway's --oidc-acl")),

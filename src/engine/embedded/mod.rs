@@ -170,6 +170,10 @@ impl super::Inventory for EmbeddedEngine {
         Ok(READS.run(move || fleet.stamps()).await)
     }
 
+    async fn key_ids(&self, folder: &'static str) -> Option<Vec<String>> {
+        serde_json::from_value(wheel::list_all(&self.host).shift_remove(folder)?).ok()
+    }
+
     async fn records(&self, ids: Vec<String>) -> Result<Vec<Option<MinionRecord>>, EngineError> {
         let fleet = self.host.fleet.clone();
         Ok(READS.run(move || ids.iter().map(|id| fleet.record(id)).collect()).await)

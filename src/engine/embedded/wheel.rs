@@ -53,7 +53,7 @@ fn by_state(host: &Host, ids: &[String]) -> Map {
     lists.into_iter().filter(|(_, ids)| !ids.is_empty()).map(|(name, ids)| (name.to_owned(), ids.into())).collect()
 }
 
-fn list_all(host: &Host) -> Map {
+pub(super) fn list_all(host: &Host) -> Map {
     let names = ["minions", "minions_pre", "minions_rejected", "minions_denied", "local"];
     let empty = names.map(|name| (name.to_owned(), Value::Array(Vec::new())));
     empty.into_iter().chain(by_state(host, host.fleet.ids())).collect()

@@ -264,6 +264,13 @@ impl Inventory for SaltEngine {
             .await?
     }
 
+    async fn key_ids(&self, folder: &'static str) -> Option<Vec<String>> {
+        let config = self.config.clone();
+        blocking(move || census::Cache::open(&config).ok().and_then(|_| disk::names(&config.pki_dir.join(folder)).ok()))
+            .await
+            .ok()?
+    }
+
     fn expand(&self, target: &Target) -> Result<Target, EngineError> {
         Ok(expand_nodegroups(target, &self.config.nodegroups)?)
     }

@@ -117,9 +117,9 @@ pub fn of_wheel(job: &Job) -> Shape {
         ("tag", json!(tag).into()),
         ("user", json!(load.user).into()),
         ("return", answer.map(|answer| Shape::of(answer)).unwrap_or_default()),
-        ("success", json!(answer.is_some_and(|answer| answer.success)).into()),
+        ("success", json!(answer.is_some_and(|answer| answer.is_success_to_salt())).into()),
     ];
-    if let Some(failed) = answer.filter(|answer| !answer.success) {
+    if let Some(failed) = answer.filter(|answer| !answer.is_success_to_salt()) {
         data.push(("_stamp", json!(failed.ended_at.stamp()).into()));
     }
     Shape::map([("tag", Value::from(tag).into()), ("data", Shape::map(data))])

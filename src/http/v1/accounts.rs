@@ -1,5 +1,7 @@
 //! Local users, API keys, and sessions.
 
+use std::time::Duration;
+
 use axum::{Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -8,14 +10,15 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::session::{Login, login_example};
 use crate::{
-    auth::{Account, Admin, AdminError, Change, Expiry, KEY, LOCAL, Principal, Right},
+    auth::{Account, Admin, AdminError, Belongings, Change, Expiry, KEY, LOCAL, Principal, Right},
+    config::parse_duration,
     http::{
         Api,
         body::{Body, Path, Query, Text},
         edge::ClientAddress,
         problem::Problem,
     },
-    model::{Secret, Timestamp, User},
+    model::{Secret, Timestamp, User, rollout::Period},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -24,6 +27,7 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(get_user, change_user, remove_user))
         .routes(routes!(list_api_keys, add_api_key))
         .routes(routes!(get_api_key, change_api_key, remove_api_key))
+        .routes(routes!(rotate_api_key))
         .routes(routes!(change_own_password))
         .routes(routes!(end_sessions))
 }
@@ -63,7 +67,13 @@ struct AccountDocument {
     /// It may be ten seconds behind.
     #[schema(required)]
     last_used_at: Option<Timestamp>,
-    /// The key itself. Only the reply that makes it has it.
+    /// Of a key that was rotated: until when its token before still works.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    overlap_until: Option<Timestamp>,
+    /// What it owns or has saved. Only the reply that looks one account up has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    belongings: Option<Belongings>,
+    /// The key itself. Only the reply that makes or rotates it has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<String>,
 }
@@ -74,8 +84,18 @@ fn example() -> Value {
 }
 
 impl From<Account> for AccountDocument {
-    fn from(Account { user, perms, created_at, expires_at, last_used_at, made_by, .. }: Account) -> Self {
-        Self { name: user.name, perms, created_at, created_by: made_by, expires_at, last_used_at, token: None }
+    fn from(account: Account) -> Self {
+        Self {
+            overlap_until: account.overlap_until(),
+            name: account.user.name,
+            perms: account.perms,
+            created_at: account.created_at,
+            created_by: account.made_by,
+            expires_at: account.expires_at,
+            last_used_at: account.last_used_at,
+            belongings: None,
+            token: None,
+        }
     }
 }
 
@@ -170,6 +190,44 @@ async fn add_api_key(
     Ok((StatusCode::CREATED, Json(AccountDocument { token: Some(token.expose().into()), ..account.into() })))
 }
 
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Rotation {
+    /// How long the present token goes on working: seconds, or a text such as `1h`. Without it, it stops at once.
+    overlap: Option<Overlap>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "a number of seconds, or a text such as 1h")]
+enum Overlap {
+    Seconds(Period),
+    Text(String),
+}
+
+/// Rotate an API key
+///
+/// The same account gets a new token, and keeps its permissions, its expiry, its jobs and its stacks.
+#[utoipa::path(post, path = "/v1/keys/{name}/rotate", tag = "administration", params(("name" = String, Path, example = "ci")),
+    request_body(content = Option<Rotation>, example = json!({"overlap": "1h"})),
+    responses((status = 200, description = "Keep its `token` now: it cannot be shown again.", body = AccountDocument), (status = 409)))]
+async fn rotate_api_key(
+    State(api): State<Api>,
+    caller: Principal,
+    Path(name): Path<String>,
+    body: Text,
+) -> Result<Json<AccountDocument>, Problem> {
+    let admin = api.admin(&caller)?;
+    let overlap = match body.parse_with(Text::optional_fields::<Rotation>).await?.overlap {
+        None => Duration::ZERO,
+        Some(Overlap::Seconds(seconds)) => seconds.0,
+        Some(Overlap::Text(text)) => {
+            parse_duration(&text).map_err(|why| Problem::invalid(format!("overlap: {why}")))?
+        }
+    };
+    let (account, token) = admin.rotate_key(&name, overlap).await?;
+    Ok(Json(AccountDocument { token: Some(token.expose().into()), ..account.into() }))
+}
+
 macro_rules! account_routes {
     ($eauth:ident, $one:literal, $many:literal, $all:literal, $named:literal, $change:ident, [$list:ident, $get:ident, $edit:ident, $remove:ident]) => {
         #[utoipa::path(get, path = $all, tag = "administration", summary = concat!("List the ", $many),
@@ -182,7 +240,9 @@ macro_rules! account_routes {
         #[utoipa::path(get, path = $named, tag = "administration", summary = concat!("Look up ", $one), params(("name" = String, Path, example = "ci")),
             responses((status = 200, description = "The account.", body = AccountDocument)))]
         async fn $get(State(api): State<Api>, caller: Principal, Path(name): Path<String>) -> Result<Json<AccountDocument>, Problem> {
-            Ok(Json(api.admin(&caller)?.find(&User::new($eauth, name)).await?.into()))
+            let admin = api.admin(&caller)?;
+            let account = admin.find(&User::new($eauth, name)).await?;
+            Ok(Json(AccountDocument { belongings: Some(admin.belongings(&account).await?), ..account.into() }))
         }
 
         #[utoipa::path(patch, path = $named, tag = "administration", summary = concat!("Change ", $one),
@@ -259,7 +319,7 @@ struct SessionsOf {
 
 /// End a user's sessions
 ///
-/// Of any eauth. They can log in again.
+/// Of any eauth. Their rollouts and stacks start nothing further. They can log in again.
 #[utoipa::path(post, path = "/v1/sessions/end", tag = "administration", request_body = SessionsOf,
     responses((status = 204, description = "No token that they have works any more, on any replica."), (status = 404)))]
 async fn end_sessions(State(api): State<Api>, caller: Principal, body: Text) -> Result<StatusCode, Problem> {

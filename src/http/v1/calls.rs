@@ -235,7 +235,9 @@ async fn call<B: CallBody>(
             Ok(((call, wait.or(query.wait)), key.of(B::KIND.unwrap_or(&client.to_string()), body)?))
         })
         .await?;
-    if let Err(why) = api.auth.check_enabled(&caller, &call, |clients| clients.check_call(&call, mode == Mode::Async)) {
+    if let Err(why) =
+        api.auth.check_enabled(&caller, &call, |clients| clients.check_call(&call, mode == Mode::Async)).await
+    {
         audit::denial(&caller, &call.fun.to_string(), &why);
         return Err(Problem::new(StatusCode::FORBIDDEN, "client_disabled", why));
     }

@@ -266,7 +266,10 @@ impl ResultDocument {
             value: own.filter(|answer| !answer.unloaded).map(|answer| answer.value.clone()),
             progress: job.progress.get(minion).copied().filter(|_| job.end().is_none()),
             // Only a return that succeeded is checked.
-            retcode: own.map(|answer| if answer.verdict().is_some() { 0 } else { answer.retcode }),
+            retcode: own.map(|answer| match answer.verdict() {
+                Some(verdict) if verdict.reason != Some(Reason::PreviewFailed) => 0,
+                _ => answer.retcode,
+            }),
             ended_at: answer.map(|answer| answer.ended_at),
         }
     }

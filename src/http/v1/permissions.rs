@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
-    auth::{Acl, LOCAL, Principal, Right, typed_entries},
+    auth::{Acl, LOCAL, Matching, Principal, Right, typed_entries},
     http::{
         Api,
         body::Text,
@@ -115,9 +115,10 @@ fn read(body: &Text) -> Result<Asked, Problem> {
         (None, None) if question.user.is_some() => return Ok((question, None, Vec::new())),
         _ => return Err(Problem::invalid("give perms or lines, or else a user")),
     };
+    let matching = Matching::of(question.eauth.as_deref().unwrap_or(LOCAL));
     let (mut perms, mut problems) = (Vec::new(), Vec::new());
     for (index, part) in parts.into_iter().enumerate() {
-        match part.and_then(|entries| Acl::validate(&entries).map(|()| entries)) {
+        match part.and_then(|entries| Acl::validate(&entries, matching).map(|()| entries)) {
             Ok(entries) => perms.extend(entries),
             Err(detail) => problems.push(Fault { path: format!("{field}[{index}]"), detail }),
         }

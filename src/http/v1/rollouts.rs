@@ -84,11 +84,12 @@ struct PlanPage {
             "milliseconds": 12.5, "runs": {}}]}]}))))]
 async fn get_plan(
     State(api): State<Api>,
+    viewer: Principal,
     Query(PlanQuery { limit, cursor }): Query<PlanQuery>,
     VisibleJob(job): VisibleJob,
 ) -> Result<Json<PlanPage>, Problem> {
     let skip = cursor.unwrap_or_default() as usize;
-    let mut items = api.jobs.rollouts.plans(&job, skip, limit.to_fetch()).await?;
+    let mut items = api.jobs.rollouts.plans(&viewer, &job, skip, limit.to_fetch()).await?;
     let next = limit.cut(&mut items, |_| (skip + limit.get()).to_string());
     Ok(Json(PlanPage { items, next }))
 }
@@ -135,9 +136,7 @@ struct Decision {
 }
 
 async fn comment_in(body: Text) -> Result<Option<String>, Problem> {
-    let decision =
-        if body.text.trim().is_empty() { Decision::default() } else { body.parse_with(Text::fields).await? };
-    Ok(decision.comment)
+    Ok(body.parse_with(Text::optional_fields::<Decision>).await?.comment)
 }
 
 /// Approve a job

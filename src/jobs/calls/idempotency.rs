@@ -71,7 +71,7 @@ impl Idempotency {
     }
 
     pub(super) async fn claim(&self, caller: &Principal, key: &IdempotencyKey) -> Result<Claim, JobError> {
-        let id = self.id_of(caller, &key.key).await?;
+        let (mut id, mut is_moved) = (self.id_of(caller, &key.key).await?, false);
         let request = self.keyring.digest(PURPOSE, key.request.as_bytes());
         let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
         loop {
@@ -104,7 +104,12 @@ impl Idempotency {
                     return Err(error.into());
                 }
             };
-            if first_request != request {
+            if caller.owner().account.is_some_and(|made_at| claimed_at < made_at.micros()) && !is_moved {
+                // It was an earlier account of this name that used the key.
+                id = self.keyring.digest(PURPOSE, serde_json::json!([caller.owner(), key.key]).to_string().as_bytes());
+                is_moved = true;
+                continue;
+            } else if first_request != request {
                 return Err(JobError::KeyReused);
             }
             match jid.map(|jid| jid.parse()) {

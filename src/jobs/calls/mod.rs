@@ -26,8 +26,9 @@ use super::{
 use crate::{
     auth::{Auth, Authorized, Principal, Right, audit},
     engine::EngineError,
+    events::Hidden,
     model::{Call, Client, Jid, Job, MasterChoice, MasterName, Target, Timestamp},
-    salt::matcher,
+    salt::{matcher, secrets::is_credential_made_by},
 };
 
 pub struct Calls {
@@ -67,9 +68,20 @@ impl Calls {
         refuse_forgery(call.principal(), call.call())?;
         super::check_options(call.call()).map_err(JobError::Invalid)?;
         let Call { arg, kwarg, options, .. } = call.call();
+        if let Some(asked) = options.rollout.approvals.as_ref().filter(|_| is_credential_made_by(call.call())) {
+            return Err(JobError::Invalid(format!(
+                "fun: the rule {} has this call wait for an approval, and the key or token that it makes would be lost, \
+                 since only the call's own reply has it",
+                asked.rule
+            )));
+        }
         // A plan or a return could show an approver what the call's own arguments do not.
         if options.rollout.preview || options.rollout.approvals.is_some() {
-            submission.hidden.extend(self.tracker.masking.redactor.secrets_in(arg, kwarg));
+            let secrets = self.tracker.masking.redactor.secrets_in(arg, kwarg);
+            Hidden::check_size(&secrets).map_err(|why| {
+                JobError::Invalid(format!("kwarg: with a preview or an approval, a call's secrets {why}"))
+            })?;
+            submission.hidden.extend(secrets);
         }
 
         self.history.refuse_prying(&call).await?;
@@ -117,7 +129,7 @@ impl Calls {
         tracker.journal.recorder.room().await;
         let Opened { live, supervisor, unanswered, up } = open::open(tracker, call, submission).await?;
         let (watch, has_run) = (
-            Watch::new(tracker.journal.clone(), live.clone(), true),
+            Watch::new(tracker, &self.auth, call.principal(), live.clone()).of_caller(),
             supervisor.as_ref().is_some_and(|own| own.outcome.is_some()),
         );
         // No other replica and no later run could go on with these.
@@ -174,7 +186,7 @@ impl Calls {
     /// Seeing someone else's job is not enough to stop it.
     async fn check_may_stop(&self, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
         let (live, job) = (watch.live().clone(), watch.peek());
-        if job.load.owner().as_ref() != Some(caller.user()) && !(job.load.is_rollout && caller.has(Right::Admin)) {
+        if !(caller.owns_job(&job.load) || (job.load.is_rollout && caller.has(Right::Admin))) {
             for (master, ids) in self.tracker.by_master(&live, job.silent().iter().cloned().collect()) {
                 self.auth.check_permission(caller, call_that_would_stop(&job, master, ids.into_keys())).await?;
             }

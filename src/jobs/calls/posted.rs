@@ -12,11 +12,11 @@ use crate::{
     jobs::{
         JobError,
         state::{Input, Role, Timing},
-        tracker::{LiveJob, Source},
+        tracker::{LiveJob, Redacted, Source, masking},
     },
     model::{Authority, Client, Event, Functions, Jid, Job, Load, Origin, RawEvent, Timestamp},
     returner::{Record, Returner},
-    salt::{JobTag, Stage},
+    salt::{JobTag, Stage, outcome, secrets},
 };
 
 /// A return load from outside, as Salt shapes it.
@@ -117,19 +117,18 @@ impl Calls {
         tracker.masking.redactor.event(&mut event);
         let stage = if event.data.get("return").is_some() { Stage::Return(minion.clone()) } else { Stage::New };
         let tag = JobTag { client: Client::Local, jid: jid.clone(), stage };
+        outcome::note_failure(&tag, &mut event.data, None);
 
         let live = match known {
             Some(live) => may_end(poster, &live, &tag, &minion).map(|()| live)?,
             None if nocache => {
                 let time = journal.replica.clock().now();
-                let (owner, master) = (Some(poster.user().clone()), Some(poster.master().clone()));
-                journal.broadcast(Arc::new(Event::from_raw(
-                    event.stamped(time),
-                    time,
-                    Some(jid.clone()),
-                    owner,
-                    master,
-                )));
+                let (owner, master) = (Some(poster.owner().clone()), Some(poster.master().clone()));
+                let mut event = event.stamped(time);
+                if secrets::are_returned_by(&tag.load(&event.data)) {
+                    masking::withhold_return(&mut event.data);
+                }
+                journal.broadcast(Arc::new(Event::from_raw(event, time, Some(jid.clone()), owner, master)));
                 return Ok(jid);
             }
             None => self.open_posted(poster, tag.load(&event.data), minion, passed.is_some()).await?,
@@ -144,7 +143,8 @@ impl Calls {
             if !entry.state.job().returns().is_empty() {
                 return Err(JobError::Conflict(format!("job {jid} has its return already")));
             }
-            tracker.apply_event(&live, entry, &tag, (event.stamped(time), time), Source::Local, true);
+            let event = Redacted { event: event.stamped(time), time, quoted_secrets: Vec::new() };
+            tracker.apply_event(&live, entry, &tag, event, Source::Local, true);
             Ok(entry.ticket)
         })?;
         journal.recorder.reached(ticket).await.map_err(|cause| JobError::NotStored { jid: jid.clone(), cause })?;
@@ -163,6 +163,7 @@ impl Calls {
             origin: Origin::Minion,
             user: Some(poster.user().name.clone()),
             eauth: Some(poster.user().eauth.clone()),
+            account: poster.owner().account,
             posted: true,
             master: Some(poster.master().clone()),
             ..load
@@ -186,9 +187,8 @@ impl Calls {
 /// Only the poster who opened a job may post into it, and only its one return.
 fn may_end(poster: &Principal, live: &LiveJob, tag: &JobTag, minion: &str) -> Result<(), JobError> {
     let (job, jid) = (live.job(), &tag.jid);
-    let owner = job.load.owner();
-    let is_visible = crate::jobs::history::sees(poster, &job.load);
-    if !job.load.posted || owner.as_ref() != Some(poster.user()) || !is_visible {
+    let is_visible = poster.sees_job(&job.load);
+    if !job.load.posted || !poster.owns_job(&job.load) || !is_visible {
         let refusal =
             JobError::denied(poster, &format!("post into job {jid}"), "it is not a job that you opened by a post");
         return Err(if is_visible { refusal } else { JobError::NotFound(format!("job {jid}")) });

@@ -9,9 +9,16 @@ use std::{
 use super::{Calls, IdempotencyKey};
 use crate::{
     auth::Principal,
+    engine::EngineError,
     events::MASK,
-    jobs::{JobError, Submission, Watch},
-    model::{Call, Client, Load, LocalOptions, MasterChoice, Origin, ResultStatus, Target, Timestamp, UNKNOWN_MINIONS},
+    jobs::{
+        JobError, Submission, Watch,
+        tracker::{Request, Unfinished},
+    },
+    model::{
+        Call, Client, Load, LocalOptions, MasterChoice, Origin, Reason, ResultStatus, Target, Timestamp,
+        UNKNOWN_MINIONS,
+    },
 };
 
 impl Calls {
@@ -38,6 +45,13 @@ impl Calls {
             Some(stored) => stored,
             None => (call_in(&job.load).ok_or_else(|| refuse("saltgate does not have its whole call"))?, Vec::new()),
         };
+        let waiting = Box::pin(self.may_still_run(watch)).await?;
+        if let Some(first) = waiting.first() {
+            let others = if waiting.len() > 1 { format!(" and {} more", waiting.len() - 1) } else { String::new() };
+            return Err(refuse(&format!("it still runs, or waits in the queue, on {first}{others}")));
+        }
+        // A return may have come meanwhile.
+        let job = watch.peek();
         let is_left = |name: &&str| {
             job.status_of(name) != ResultStatus::Succeeded && name.split('@').next() != Some(UNKNOWN_MINIONS)
         };
@@ -57,11 +71,36 @@ impl Calls {
 
         self.auth
             .check_enabled(caller, &call, |clients| clients.check_stack_call(&call))
+            .await
             .map_err(JobError::Forbidden)?;
         let mut call = self.auth.authorize(caller, call).await?;
         call.keep_only(&left);
         let retry_of = Some(job.jid().clone());
         self.submit(call, Submission { hidden, retry_of, idempotency: key, ..Submission::default() }).await
+    }
+
+    /// Asks the minions that were sent the job and gave no return. One that is silent counts only if it had the job queued.
+    async fn may_still_run(&self, watch: &Watch) -> Result<Vec<String>, JobError> {
+        let (tracker, job, mut found) = (&self.tracker, watch.peek(), Vec::new());
+        let is_open = |why: Reason| {
+            !why.is_unsent() && !matches!(why, Reason::Killed | Reason::UnknownMinion | Reason::GatewayStopped)
+        };
+        let is_minion = |name: &&String| name.split('@').next() != Some(UNKNOWN_MINIONS);
+        let names = job.silent().iter().filter(is_minion).filter(|name| job.why_silent(name).is_some_and(is_open));
+        for (master, names) in tracker.by_master(watch.live(), names.cloned().collect()) {
+            let (minions, patience) = (names.keys().cloned().collect(), tracker.masters.capabilities(&master).timeout);
+            let request = Request::FindJob { jid: job.jid().clone(), minions, patience };
+            let Unfinished { gone, idle } =
+                tracker.ask(&master.into(), request).await.map_err(EngineError::harmless)?;
+            let (gone, idle, now) = (BTreeSet::from_iter(gone), BTreeSet::from_iter(idle), watch.peek());
+            let was_queued = |name: &str| job.why_silent(name) == Some(Reason::StillQueued);
+            let may_run = |(id, name): &(&String, &String)| {
+                now.silent().contains(*name)
+                    && (!gone.contains(*id) || (was_queued(name.as_str()) && !idle.contains(*id)))
+            };
+            found.extend(names.iter().filter(may_run).map(|(_, name)| name.clone()));
+        }
+        Ok(found)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Events that callers fire: who may fire which, and how an event's sender is known afterwards.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::LazyLock};
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -12,7 +13,10 @@ use crate::{
     events::ipc,
     jobs::{JobError, tracker::Request},
     model::{Call, Client, Event, Functions, Jid, Map, RawEvent, Timestamp, User},
-    salt::arguments,
+    salt::{
+        arguments,
+        runs::{self, Cause, Run},
+    },
 };
 
 /// The field of an event's data that names the user who fired it.
@@ -110,28 +114,44 @@ fn check_may_fire(caller: &Principal) -> Result<(), JobError> {
 }
 
 const RESERVED: &str = "only Salt and saltgate fire events with such a tag";
+const RESERVED_STARTS: &[&str] = &[
+    "salt/job/",
+    "salt/run/",
+    "salt/wheel/",
+    "salt/auth",
+    "salt/key",
+    "salt/event/",
+    "salt/minion/",
+    "salt/presence/",
+    "saltgate/",
+    "syndic/",
+];
+const FIRING: [&str; 5] = ["event.send", "event.fire", "event.fire_master", "event.wait", "event.mod_watch"];
 
 /// Salt's own listeners match a tag by its start, so these do too.
 fn is_reserved_tag(tag: &str) -> bool {
-    const STARTS: &[&str] = &[
-        "salt/job/",
-        "salt/run/",
-        "salt/wheel/",
-        "salt/auth",
-        "salt/key",
-        "salt/event/",
-        "salt/minion/",
-        "salt/presence/",
-        "saltgate/",
-        "syndic/",
-    ];
-    STARTS.iter().any(|start| tag.starts_with(start)) || tag.get(..20).is_some_and(|start| start.parse::<Jid>().is_ok())
+    RESERVED_STARTS.iter().any(|start| tag.starts_with(start))
+        || tag.get(..20).is_some_and(|start| start.parse::<Jid>().is_ok())
+}
+
+/// Which of a wrapper's arguments becomes the tag is not followed, and it may parse them again.
+fn may_forge_inside(call: &Call) -> bool {
+    static SUSPECT: LazyLock<Regex> = LazyLock::new(|| {
+        let others = [r"\bevents\b", MINION_EVENT, "[0-9]{20}", r#"\\\\|!!|!<"#];
+        Regex::new(&[RESERVED_STARTS, &others].concat().join("|")).expect("a fixed pattern")
+    });
+    SUSPECT.is_match(&json!(call.wire_arg()).to_string())
 }
 
 /// Keeps the functions that fire an event from using a reserved tag, or from choosing the event's sender.
 pub fn refuse_forgery(caller: &Principal, call: &Call) -> Result<(), JobError> {
     call.of_check().map_or(Ok(()), |check| refuse_forgery(caller, &check))?;
-    if !call.fun.names().iter().any(|fun| ["event.send", "event.fire", "event.fire_master"].contains(&fun.as_str())) {
+    let is_wrapped =
+        |run: &Run| run.cause != Cause::Called && run.fun.as_deref().is_some_and(|fun| FIRING.contains(&fun));
+    if runs::of_call(call).iter().any(is_wrapped) && may_forge_inside(call) {
+        let why = "inside another function, its arguments may name no tag of Salt's or saltgate's, and no sender";
+        return Err(JobError::denied(caller, "fire this event", why));
+    } else if !call.fun.names().iter().any(|fun| FIRING.contains(&fun.as_str())) {
         return Ok(());
     }
     let wire = call.wire_arg();

@@ -7,11 +7,16 @@ use std::{collections::VecDeque, ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::sync::Semaphore;
 
 pub use self::fire::{Sender, refuse_forgery};
-use super::{Watch, journal::Journal, tracker::Tracker};
+use super::{
+    Watch,
+    journal::Journal,
+    secret_returns::{self, Reader, SecretReturns},
+    tracker::Tracker,
+};
 use crate::{
     auth::{Keyring, Principal},
     events::{Published, Subscription, gap},
-    model::{Event, EventId, Jid, MasterName, RawEvent, Timestamp, User},
+    model::{Event, EventId, Jid, MasterName, Owner, RawEvent, Timestamp},
     returner::{EventFilter, PageSize, Returner, StoreError},
     salt::Glob,
 };
@@ -34,6 +39,15 @@ pub struct EventStream {
     /// Boxed: most streams have none, and there may be thousands of streams.
     replay: Option<Box<Replay>>,
     notice: Option<&'static str>,
+    secrets: Box<Secrets>,
+}
+
+/// An event with a secret return holds the stream up until it is known whether the viewer may read that.
+struct Secrets {
+    returns: SecretReturns,
+    reader: Option<Reader>,
+    unread: Option<Arc<Event>>,
+    ready: Option<Arc<Event>>,
 }
 
 struct Filter {
@@ -60,7 +74,7 @@ impl Filter {
             None => {
                 (self.tags.is_empty() || self.tags.iter().any(|tag| tag.matches(&event.tag)))
                     && (self.master.is_none() || event.master.is_none() || self.master == event.master)
-                    && self.viewer.sees(event.owner.as_ref(), event.master.as_ref())
+                    && self.viewer.sees_event(event)
             }
         };
         (wanted || event.tag == Event::GAP) && self.has != Some(event.id)
@@ -70,6 +84,7 @@ impl Filter {
 pub struct Events {
     journal: Arc<Journal>,
     tracker: Arc<Tracker>,
+    secrets: SecretReturns,
     keyring: Keyring,
     keep_jobs: Option<Duration>,
     /// After a restart every stream resumes at once, and must leave the database's connections to the recorder.
@@ -77,12 +92,13 @@ pub struct Events {
 }
 
 impl Events {
-    pub(super) fn new(tracker: Arc<Tracker>, keyring: Keyring, keep_jobs: Option<Duration>) -> Self {
-        Self { journal: tracker.journal.clone(), tracker, keyring, keep_jobs, replays: Semaphore::new(2) }
+    pub(super) fn new(secrets: SecretReturns, keyring: Keyring, keep_jobs: Option<Duration>) -> Self {
+        let tracker = secrets.tracker.clone();
+        Self { journal: tracker.journal.clone(), tracker, secrets, keyring, keep_jobs, replays: Semaphore::new(2) }
     }
 
     /// Fires an event of saltgate's own: see [`Journal::announce`].
-    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<User>, master: Option<MasterName>) {
+    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<Owner>, master: Option<MasterName>) {
         self.journal.announce(event, time, owner, master);
     }
 
@@ -121,7 +137,14 @@ impl Events {
     }
 
     fn open_stream(self: &Arc<Self>, mut filter: Filter, start: Start) -> EventStream {
-        let live = |filter, subscription, notice| EventStream { filter, subscription, replay: None, notice };
+        let secrets = || Box::new(Secrets { returns: self.secrets.clone(), reader: None, unread: None, ready: None });
+        let live = |filter, subscription, notice| EventStream {
+            filter,
+            subscription,
+            replay: None,
+            notice,
+            secrets: secrets(),
+        };
         let since = match start {
             Start::Now => return live(filter, self.journal.bus.subscribe(), None),
             Start::Since(time) => time,
@@ -156,6 +179,7 @@ impl Events {
             subscription,
             replay: (!whole || !self.journal.replica.has_been_alone()).then(|| Box::new(replay)),
             notice: expired.then_some("events that old are no longer kept"),
+            secrets: secrets(),
         }
     }
 }
@@ -163,8 +187,13 @@ impl Events {
 impl EventStream {
     /// Waits until [`EventStream::read`] may have something. Safe to cancel.
     pub async fn ready(&mut self) {
+        let Secrets { returns, reader, unread, ready } = &mut *self.secrets;
+        if let Some(event) = unread.clone() {
+            *ready = Some(Box::pin(returns.event_for(&self.filter.viewer, event, reader)).await);
+            *unread = None;
+        }
         match &mut self.replay {
-            _ if self.notice.is_some() => {}
+            _ if ready.is_some() || self.notice.is_some() => {}
             Some(replay) if replay.page.is_empty() => {
                 if Box::pin(replay.turn_page()).await.is_none() {
                     self.notice = Some("the store cannot give the earlier events now");
@@ -178,18 +207,31 @@ impl EventStream {
 
     /// Hands over events until `take` has had enough. Tells whether the stream is behind, and has more already.
     pub fn read(&mut self, mut take: impl FnMut(&Published) -> ControlFlow<()>) -> bool {
+        let Secrets { unread, ready, reader, .. } = &mut *self.secrets;
+        if unread.is_some() || ready.take().is_some_and(|event| take(&Published::new(event)).is_break()) {
+            return true;
+        }
         if let Some(reason) = self.notice.take() {
             let _ = take(&gap(reason));
         }
+        let mut offer = |next: &Published, is_stored: bool| {
+            if secret_returns::may_be_in(&next.event, is_stored) {
+                *unread = Some(next.event.clone());
+                return ControlFlow::Break(());
+            }
+            take(next)
+        };
         let Some(replay) = &mut self.replay else {
             let filter = &self.filter;
-            return self
-                .subscription
-                .read(|next| if filter.passes(&next.event) { take(next) } else { ControlFlow::Continue(()) });
+            let is_behind = (self.subscription)
+                .read(|next| if filter.passes(&next.event) { offer(next, false) } else { ControlFlow::Continue(()) });
+            // It holds its job in memory.
+            reader.take_if(|reader| reader.has_ended() && unread.is_none() && !is_behind);
+            return is_behind || unread.is_some();
         };
         while let Some(event) = replay.page.pop_front() {
             let is_due = self.filter.passes(&event) && self.subscription.take_from_store(event.id);
-            if is_due && take(&Published::new(event)).is_break() {
+            if is_due && offer(&Published::new(event), true).is_break() {
                 return true;
             }
         }

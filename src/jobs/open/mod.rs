@@ -214,8 +214,7 @@ fn name_orchestration(tracker: &Tracker, call: &mut Call) -> Option<Jid> {
 }
 
 fn load_of(tracker: &Tracker, jid: Jid, call: &Authorized, submission: &Submission) -> (Load, Hidden) {
-    let (Call { client, fun, arg, kwarg, metadata, target, options, master: _ }, user) =
-        (call.call().clone(), call.principal().requester());
+    let Call { client, fun, arg, kwarg, metadata, target, options, master: _ } = call.call().clone();
     let (masters, address) = (Vec::from_iter(call.parts().iter().map(|(name, _)| name.clone())), call.master());
     let (parent, purpose) = submission.parent.clone().unzip();
     let mut load = tracker.own(Load {
@@ -225,8 +224,6 @@ fn load_of(tracker: &Tracker, jid: Jid, call: &Authorized, submission: &Submissi
         retry_of: submission.retry_of.clone(),
         literal_arguments: options.literal_arguments,
         has_other_options: !options.extras.is_empty() || !options.ret.is_empty(),
-        user: Some(user.name.clone()),
-        eauth: Some(user.eauth.clone()),
         arg,
         kwarg,
         target,
@@ -244,6 +241,7 @@ fn load_of(tracker: &Tracker, jid: Jid, call: &Authorized, submission: &Submissi
         masters,
         ..Load::new(jid, Authority::Submitted, client, Origin::Api, fun)
     });
+    load.set_owner(call.principal().owner().clone());
     let hidden = tracker.masking.mask_load(&mut load, &submission.hidden);
     (load, hidden)
 }

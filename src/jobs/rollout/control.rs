@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Definition, REQUEST, Rollouts, state::APPROVAL_WITHIN, store::Row};
+use super::{
+    Definition, REQUEST, Rollouts,
+    state::APPROVAL_WITHIN,
+    store::{Handover, Row},
+};
 use crate::{
     auth::{AuthError, Principal, Right, audit},
     engine::EngineError,
@@ -22,18 +26,38 @@ const MAX_COMMENT_BYTES: usize = 1000;
 /// Long enough for a takeover, and for minions that do not answer the kill.
 const END_WITHIN: Duration = Duration::from_secs(60);
 
+/// What goes with a step.
+pub(super) enum Detail {
+    None,
+    Comment(String),
+    Handover(Handover),
+}
+
+impl Detail {
+    fn of(comment: Option<String>) -> Result<Self, JobError> {
+        if comment.as_ref().is_some_and(|text| text.len() > MAX_COMMENT_BYTES) {
+            return Err(JobError::Invalid(format!("comment: it may have {MAX_COMMENT_BYTES} bytes")));
+        }
+        Ok(comment.map_or(Self::None, Self::Comment))
+    }
+
+    fn comment(&self) -> Option<String> {
+        if let Self::Comment(text) = self { Some(text.clone()) } else { None }
+    }
+}
+
 impl Rollouts {
     /// The caller's right to pause it has been checked.
     pub(in crate::jobs) async fn pause(&self, caller: &Principal, job: &Watch) -> Result<(), JobError> {
-        self.take_step(caller, job, StepKind::Paused, None).await
+        self.take_step(caller, job, StepKind::Paused, Detail::None).await
     }
 
     /// Someone else's rollout goes on only for a caller who could make its call.
     pub async fn resume_paused(&self, caller: &Principal, job: &Watch) -> Result<(), JobError> {
-        if job.peek().load.owner().as_ref() != Some(caller.user()) {
+        if !caller.owns_job(&job.peek().load) {
             self.check_may_call(caller, job.live()).await?;
         }
-        self.take_step(caller, job, StepKind::Resumed, None).await
+        self.take_step(caller, job, StepKind::Resumed, Detail::None).await
     }
 
     /// Has a rollout go on by an admin's rights. The job stays its requester's.
@@ -45,28 +69,28 @@ impl Rollouts {
         self.check_may_call(admin, job.live()).await?;
         let definition = Definition { delegation: self.auth.delegate(admin).await?, ..definition };
         let request = self.keyring.encrypt(REQUEST, serde_json::json!(definition).to_string().as_bytes());
-        self.store.replace_request(job.jid(), &request).await?;
-        self.take_step(admin, job, StepKind::TakenOver, None).await
+        let handover = Handover { request, owner: admin.owner().clone() };
+        self.take_step(admin, job, StepKind::TakenOver, Detail::Handover(handover)).await
     }
 
     pub async fn approve(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), JobError> {
         self.check_approver(caller, job.live()).await?;
-        self.take_step(caller, job, StepKind::Approved, comment).await
+        self.take_step(caller, job, StepKind::Approved, Detail::of(comment)?).await
     }
 
     /// The requester may withdraw their own.
     pub async fn reject(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), JobError> {
-        if job.peek().load.owner().as_ref() != Some(caller.user()) {
+        if !caller.owns_job(&job.peek().load) {
             self.check_approver(caller, job.live()).await?;
         }
-        self.take_step(caller, job, StepKind::Rejected, comment).await?;
+        self.take_step(caller, job, StepKind::Rejected, Detail::of(comment)?).await?;
         self.await_end(job.live()).await
     }
 
     /// The step keeps any driver from sending more. The driver then kills what runs.
     pub(in crate::jobs) async fn cancel(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
         let is_driven_here = live.lock().state.role() == Role::Driver;
-        match self.add_step(live, StepKind::Cancelled, Some(caller.user()), None).await {
+        match self.add_step(live, StepKind::Cancelled, Some(caller.user()), Detail::None).await {
             // It is still being accepted, or never was.
             Err(JobError::NotFound(_)) => return Ok(tracker::stop(&self.tracker, live).await?),
             Err(JobError::Db(_)) if is_driven_here => self.tracker.apply(live, Input::CancelBegan),
@@ -85,7 +109,7 @@ impl Rollouts {
     pub async fn watch_as_approver(&self, viewer: &Principal, jid: &Jid) -> Result<Option<Watch>, JobError> {
         let live = if viewer.has(Right::Approve) { self.tracker.find(jid).await? } else { None };
         let Some(live) = live.filter(|live| live.load().options.rollout.approvals.is_some()) else { return Ok(None) };
-        Ok(self.may_call(viewer, &live).await?.is_ok().then(|| Watch::new(self.tracker.journal.clone(), live, false)))
+        Ok(self.may_call(viewer, &live).await?.is_ok().then(|| Watch::new(&self.tracker, &self.auth, viewer, live)))
     }
 
     /// The jobs that wait for this viewer's approval or confirmation, newest first.
@@ -103,7 +127,7 @@ impl Rollouts {
                 && let Some(live) = self.tracker.find(&jid).await?
                 && self.may_approve(viewer, &live).await?
             {
-                found.push(Watch::new(self.tracker.journal.clone(), live, false));
+                found.push(Watch::new(&self.tracker, &self.auth, viewer, live));
             }
         }
         Ok(found)
@@ -127,13 +151,13 @@ impl Rollouts {
 
     async fn why_no_approver(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<Option<String>, JobError> {
         let load = live.load();
-        let owner = load.owner().unwrap_or_else(|| User::new("", ""));
+        let owner = load.requester().unwrap_or_else(|| User::new("", ""));
         let why = match &load.options.rollout.approvals {
-            None if owner == *viewer.user() => return Ok(None),
+            None if viewer.owns_job(&load) => return Ok(None),
             None => "no rule asks for an approval, so its requester confirms it",
             Some(_) if !viewer.has(Right::Approve) => "that takes the permission {'@saltgate': [approve]}",
             Some(_) if self.auth.are_one_person(&owner, viewer.user()) => {
-                "it takes someone other than its requester, or their keys"
+                "it takes someone other than its requester, under any eauth, and than their keys"
             }
             Some(_) => return Ok(self.may_call(viewer, live).await?.err()),
         };
@@ -147,7 +171,7 @@ impl Rollouts {
     }
 
     /// Whether someone's own permissions cover the call on the minions that were fixed, and if not, why.
-    async fn may_call(&self, who: &Principal, live: &Arc<LiveJob>) -> Result<Result<(), String>, JobError> {
+    pub(super) async fn may_call(&self, who: &Principal, live: &Arc<LiveJob>) -> Result<Result<(), String>, JobError> {
         let Some(Definition { call, .. }) = self.definition(&live.jid).await? else {
             return Ok(Err("its call is no longer known".into()));
         };
@@ -170,19 +194,12 @@ impl Rollouts {
         Ok(Ok(()))
     }
 
-    async fn take_step(
-        &self,
-        caller: &Principal,
-        job: &Watch,
-        kind: StepKind,
-        comment: Option<String>,
-    ) -> Result<(), JobError> {
-        if comment.as_ref().is_some_and(|text| text.len() > MAX_COMMENT_BYTES) {
-            return Err(JobError::Invalid(format!("comment: it may have {MAX_COMMENT_BYTES} bytes")));
-        } else if !job.peek().load.is_rollout {
+    async fn take_step(&self, caller: &Principal, job: &Watch, kind: StepKind, detail: Detail) -> Result<(), JobError> {
+        if !job.peek().load.is_rollout {
             return Err(JobError::Conflict(format!("job {} is no rollout, so it cannot be {kind}", job.jid())));
         }
-        self.add_step(job.live(), kind, Some(caller.user()), comment.clone()).await?;
+        let comment = detail.comment();
+        self.add_step(job.live(), kind, Some(caller.user()), detail).await?;
         audit::act_on_job(caller, &kind.to_string(), job.jid(), comment.as_deref());
         // The step is taken, whatever becomes of its record.
         let _ = self.tracker.journal.recorder.settled().await;
@@ -195,18 +212,19 @@ impl Rollouts {
         live: &Arc<LiveJob>,
         kind: StepKind,
         by: Option<&User>,
-        comment: Option<String>,
+        detail: Detail,
     ) -> Result<(), JobError> {
         let (load, has_ended) = (live.load(), live.lock().state.has_ended());
         let add = |row: &mut Row| {
             row.is_open &= !has_ended;
             let is_news = self.judge_step(&load, row, kind, by).map_err(|why| format!("job {} {why}", live.jid))?;
             let after = row.steps.0.last().map_or(load.started_at, |last| last.at) + Duration::from_micros(1);
-            let step = Step { at: Timestamp::now().max(after), step: kind, by: by.cloned(), comment };
+            let step = Step { at: Timestamp::now().max(after), step: kind, by: by.cloned(), comment: detail.comment() };
             row.steps.0.extend(is_news.then_some(step));
             Ok(())
         };
-        let row = self.store.change_steps(&live.jid, load.gates(), add).await?;
+        let handover = if let Detail::Handover(handover) = &detail { Some(handover) } else { None };
+        let row = self.store.change_steps(&live.jid, load.gates(), handover, add).await?;
         let row = row
             .ok_or_else(|| JobError::NotFound(format!("rollout of job {}", live.jid)))?
             .map_err(JobError::Conflict)?;

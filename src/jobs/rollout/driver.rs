@@ -13,6 +13,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
     Definition, Rollouts,
+    control::Detail,
     state::{Action, Answer, Entry, Input, Rollout, Stage},
     store::{Row, Stamp},
     work::{Context, FirstWave},
@@ -23,7 +24,7 @@ use crate::{
         state::{self as job, News},
         tracker::LiveJob,
     },
-    model::{Json, Reason, Return, Timestamp, Verdict, rollout::StepKind},
+    model::{Jid, Json, Reason, Return, Timestamp, Verdict, rollout::StepKind},
     returner,
 };
 
@@ -233,6 +234,7 @@ impl Driver {
                 (None, Some(why @ (Reason::ReturnLost | Reason::CheckFailed | Reason::PlanChanged))) => {
                     self.stand_in(name, *why)
                 }
+                (None, Some(Reason::PreviewFailed)) => self.failed_preview(place, job.as_ref()).await,
                 (None, Some(why)) => {
                     silent.push((name.clone(), *why));
                     continue;
@@ -264,6 +266,19 @@ impl Driver {
         }
     }
 
+    /// With the error that the minion gave in that job.
+    async fn failed_preview(&self, place: usize, job: Option<&Jid>) -> Return {
+        let (tracker, (name, id)) = (&self.context.rollouts.tracker, &self.context.minions[place]);
+        let found = match job {
+            Some(jid) => tracker.find(jid).await.ok().flatten().and_then(|run| run.job().returns().get(id).cloned()),
+            None => None,
+        };
+        let stand_in = self.stand_in(name, Reason::PreviewFailed);
+        let Some(found) = found else { return stand_in };
+        let value = tracker.masking.decrypted(self.loaded(found).await.into()).value.clone();
+        Return { value, provisional: false, ..stand_in }
+    }
+
     fn stand_in(&self, name: &str, why: Reason) -> Return {
         Return {
             jid: self.context.live.jid.clone(),
@@ -289,7 +304,9 @@ async fn read_row(context: Arc<Context>) {
 
 /// A step that is refused was overtaken by another, which the row then shows.
 async fn add_step(context: Arc<Context>, kind: StepKind) {
-    while let Err(crate::jobs::JobError::Db(_)) = context.rollouts.add_step(&context.live, kind, None, None).await {
+    while let Err(crate::jobs::JobError::Db(_)) =
+        context.rollouts.add_step(&context.live, kind, None, Detail::None).await
+    {
         tokio::time::sleep(RETRY_AFTER).await;
     }
     read_row(context).await;

@@ -5,6 +5,7 @@
 
 mod control;
 mod driver;
+mod preview;
 mod state;
 mod store;
 mod view;
@@ -29,7 +30,7 @@ pub use self::view::{PlanGroup, Progress};
 use self::{
     driver::Driver,
     state::{Entry, Stage, Terms},
-    store::{Row, Stamp, Store},
+    store::{Handover, Row, Stamp, Store},
 };
 use super::{
     JobError, Submission,
@@ -45,7 +46,7 @@ use crate::{
         rollout::{After, Step, StepKind, Steps},
     },
     returner::Returner,
-    salt::plan,
+    salt::{plan, reboot},
     tasks::Offload,
 };
 
@@ -73,9 +74,9 @@ struct Definition {
 impl Definition {
     fn terms(&self, load: &Load) -> Terms {
         let (options, rollout) = (&self.call.options, &self.call.options.rollout);
-        let reboots = self.call.fun.names().iter().any(|fun| fun == "system.reboot");
-        let by_default = if reboots { After::Reboot } else { After::Job };
+        let by_default = if reboot::is_in(&self.call) { After::Reboot } else { After::Job };
         let budget = rollout.max_failures.map(|budget| (budget.of(self.total), Reason::OverBudget));
+        let check = rollout.check.as_ref().map(|check| (check.after.unwrap_or(by_default), check.timeout.0));
         Terms {
             accepted_at: load.started_at,
             gates: load.gates(),
@@ -84,7 +85,7 @@ impl Definition {
             waves: rollout.waves.clone(),
             batch_wait: options.batch_wait,
             budget: budget.or(options.failhard.then_some((0, Reason::NotStarted))),
-            check: rollout.check.as_ref().map(|check| (check.after.unwrap_or(by_default), check.timeout.0)),
+            check: check.or(rollout.reboot_within.map(|period| (After::Reboot, period.0))),
             deliver_within: rollout.deliver_within.map(|period| period.0),
             not_after: rollout.not_after,
         }
@@ -165,14 +166,15 @@ impl Rollouts {
             hidden: submission.hidden.clone(),
             total: ledger.iter().filter(|(_, entry)| !entry.stage.is_final()).count(),
         };
-        let asked = Step { at: load.started_at, step: StepKind::Requested, by: load.owner(), comment: None };
+        let asked = Step { at: load.started_at, step: StepKind::Requested, by: load.requester(), comment: None };
         let steps = Steps((!load.gates().is_open()).then_some(asked).into_iter().collect());
         // Whoever finds the row must find the job.
         let ticket = live.lock().ticket;
         self.tracker.journal.recorder.reached(ticket).await?;
         let request = self.keyring.encrypt(REQUEST, json!(definition).to_string().as_bytes());
         let (minions, ledger) = LARGE_WORK.run(|| (serde_json::to_string(&ledger).unwrap_or_default(), ledger)).await;
-        self.store.insert(&live.jid, &request, &minions, &steps, load.gates().phase(&steps)).await?;
+        let handover = Handover { request, owner: call.principal().owner().clone() };
+        self.store.insert(&live.jid, &handover, &minions, &steps, load.gates().phase(&steps)).await?;
         Ok((definition, ledger, Row { steps, is_open: true, ..Row::default() }))
     }
 

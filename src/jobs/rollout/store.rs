@@ -9,7 +9,7 @@ use super::state::{Entry, Write};
 use crate::{
     db::{Db, DbError, execute, in_time, select, write_to},
     model::{
-        Jid, Map, RolloutCounts,
+        Jid, Map, Owner, RolloutCounts,
         rollout::{Gates, Phase, Steps},
     },
 };
@@ -24,6 +24,13 @@ pub struct Row {
     pub is_open: bool,
     pub epoch: i64,
     pub version: i64,
+}
+
+/// Whose rights a rollout goes by.
+pub struct Handover {
+    /// Its definition, encrypted.
+    pub request: String,
+    pub owner: Owner,
 }
 
 /// Changes whenever a rollout gets a step or a new driver.
@@ -44,22 +51,20 @@ impl Store {
     pub async fn insert(
         &self,
         jid: &Jid,
-        request: &str,
+        Handover { request, owner }: &Handover,
         minions: &str,
         steps: &Steps,
         phase: Phase,
     ) -> Result<(), DbError> {
-        const SQL: &str = "INSERT INTO rollouts (jid, request, minions, steps, phase) VALUES ($1, $2, $3, $4, $5)";
-        execute!(self.0, SQL, jid.as_str(), request, minions, json!(steps).to_string(), phase.to_string()).map(drop)
+        const SQL: &str =
+            "INSERT INTO rollouts (jid, request, minions, steps, phase, owner) VALUES ($1, $2, $3, $4, $5, $6)";
+        let (steps, owner) = (json!(steps).to_string(), json!(owner).to_string());
+        execute!(self.0, SQL, jid.as_str(), request, minions, &steps, phase.to_string(), &owner).map(drop)
     }
 
     pub async fn row(&self, jid: &Jid) -> Result<Option<Row>, DbError> {
         const SQL: &str = "SELECT steps, halted, phase IS NOT NULL, epoch, version FROM rollouts WHERE jid = $1";
         select!(self.0, SQL, jid.as_str())?.pop().map(row).transpose()
-    }
-
-    pub async fn replace_request(&self, jid: &Jid, request: &str) -> Result<(), DbError> {
-        execute!(self.0, "UPDATE rollouts SET request = $2 WHERE jid = $1", jid.as_str(), request).map(drop)
     }
 
     pub async fn request(&self, jid: &Jid) -> Result<Option<String>, DbError> {
@@ -120,16 +125,18 @@ impl Store {
         .await
     }
 
-    /// Lets `change` add a step while nobody else can write. `None` if there is no such rollout.
+    /// Lets `change` add a step while nobody else can write. A `handover` holds only with its step. `None` if there is no such rollout.
     pub async fn change_steps<E>(
         &self,
         jid: &Jid,
         gates: Gates,
+        handover: Option<&Handover>,
         change: impl FnOnce(&mut Row) -> Result<(), E>,
     ) -> Result<Option<Result<Row, E>>, DbError> {
         const LOCK: &str = "UPDATE rollouts SET version = version + 1 WHERE jid = $1
                             RETURNING steps, halted, phase IS NOT NULL, epoch, version";
-        const SAVE: &str = "UPDATE rollouts SET steps = $2, phase = $3 WHERE jid = $1";
+        const SAVE: &str = "UPDATE rollouts SET steps = $2, phase = $3, request = COALESCE($4, request),
+                            owner = COALESCE($5, owner) WHERE jid = $1";
         in_time(async {
             write_to!(self.0, |pool| {
                 let mut transaction = pool.begin_with(self.0.begin()).await?;
@@ -141,6 +148,8 @@ impl Store {
                 }
                 let phase = row.is_open.then(|| gates.phase(&row.steps).to_string());
                 let save = sqlx::query(SAVE).bind(jid.as_str()).bind(json!(row.steps).to_string()).bind(phase);
+                let save =
+                    save.bind(handover.map(|new| &new.request)).bind(handover.map(|new| json!(new.owner).to_string()));
                 save.execute(&mut *transaction).await?;
                 transaction.commit().await.map(|()| Some(Ok(row)))
             })

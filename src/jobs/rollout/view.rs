@@ -11,14 +11,17 @@ use utoipa::ToSchema;
 
 use super::{
     Definition, Rollouts,
-    state::{Entry, Stage},
+    state::{Entry, Plan, Stage},
 };
 use crate::{
     auth::Principal,
     jobs::{JobError, Watch},
     model::{Call, Jid, Job, JobSummary, Return, RolloutCounts, rollout::Phase},
     returner,
-    salt::{plan, states::State},
+    salt::{
+        plan::{self, Pin},
+        states::State,
+    },
 };
 
 /// How many minions a group names, and how many waves are shown one by one.
@@ -87,7 +90,7 @@ pub struct PlanGroup {
     minions: Names,
     /// The test run.
     jid: Jid,
-    /// The states that would change or fail. `null` once the test run is no longer kept.
+    /// The states that would change or fail. A new file and a script have their `text` among their `changes`. `null` once the test run is no longer kept.
     #[schema(required)]
     states: Option<Vec<State>>,
 }
@@ -141,28 +144,46 @@ impl Rollouts {
     }
 
     /// Up to `limit` groups after the first `skip`, the largest first. Hidden values are masked in them.
-    pub async fn plans(&self, watch: &Watch, skip: usize, limit: usize) -> Result<Vec<PlanGroup>, JobError> {
+    pub async fn plans(
+        &self,
+        viewer: &Principal,
+        watch: &Watch,
+        skip: usize,
+        limit: usize,
+    ) -> Result<Vec<PlanGroup>, JobError> {
         if !watch.peek().load.options.rollout.preview {
             return Err(JobError::NotFound(format!("preview of job {}", watch.jid())));
         }
-        let mut by_digest = HashMap::<_, (Names, Jid)>::new();
+        let mut by_digest = HashMap::<_, (Names, Plan)>::new();
         for (name, entry) in self.store.ledger(watch.jid()).await? {
             if let Some(plan) = entry.plan {
-                by_digest.entry(plan.digest).or_insert_with(|| (Names::default(), plan.job)).0.add(name);
+                by_digest.entry(plan.digest.clone()).or_insert_with(|| (Names::default(), plan)).0.add(name);
             }
         }
         let mut groups = Vec::from_iter(by_digest.into_values());
         groups.sort_unstable_by(|(a, _), (b, _)| (b.count, &a.minions).cmp(&(a.count, &b.minions)));
         let (job, mut page) = (watch.peek(), Vec::new());
-        for (minions, jid) in groups.into_iter().skip(skip).take(limit) {
+        // A file's text may hold pillar, so it is not for everyone who sees the job.
+        let shows_texts = viewer.owns_job(&job.load) || matches!(self.may_call(viewer, watch.live()).await, Ok(Ok(())));
+        for (minions, Plan { job: jid, pin, .. }) in groups.into_iter().skip(skip).take(limit) {
             let id = job.place_of(&minions.minions[0]).map_or(&*minions.minions[0], |(_, id)| id);
-            let answer = self.tracker.find(&jid).await?.and_then(|run| run.job().returns().get(id).cloned());
-            let loaded: Vec<Arc<Return>> =
-                returner::loaded(&*self.tracker.journal.store, Vec::from_iter(answer)).try_collect().await?;
-            let states = super::LARGE_WORK.run(move || plan::shown(&loaded.first()?.value.parse())).await;
+            let pin = match pin.filter(|_| shows_texts) {
+                Some((_, pinning)) => self.return_in(&pinning, id).await?,
+                None => None,
+            };
+            let run = self.return_in(&jid, id).await?;
+            let show = move || plan::shown(run?.value.parse(), pin.and_then(|pin| Pin::read(&pin.value.parse())));
+            let states = super::LARGE_WORK.run(show).await;
             page.push(PlanGroup { minions, jid, states });
         }
         Ok(page)
+    }
+
+    async fn return_in(&self, jid: &Jid, minion: &str) -> Result<Option<Arc<Return>>, JobError> {
+        let answer = self.tracker.find(jid).await?.and_then(|run| run.job().returns().get(minion).cloned());
+        let mut loaded: Vec<_> =
+            returner::loaded(&*self.tracker.journal.store, Vec::from_iter(answer)).try_collect().await?;
+        Ok(loaded.pop().map(|answer| self.tracker.masking.decrypted(answer)))
     }
 
     /// For a list of jobs, in its order. The list is worth more than these, so a database that is away gives none.

@@ -1,7 +1,7 @@
 //! What a rollout asks of masters and minions. Its previews and checks are jobs of their own, with it as their parent.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -12,12 +12,13 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Definition, PLAN, Rollouts,
+    Definition, Rollouts,
     driver::Report,
-    state::{Answer, Entry, Group, Input, Plan, Readiness, Setback, Trial},
+    preview::Tested,
+    state::{Answer, Entry, Group, Input, NoPlan, Plan, Readiness, Setback, Trial},
 };
 use crate::{
-    auth::{AuthError, Authorized, Principal},
+    auth::{AuthError, Authorized, Principal, Support},
     engine::EngineError,
     jobs::{
         JobError, Submission, open,
@@ -29,7 +30,7 @@ use crate::{
         rollout::{After, RolloutOptions, StepKind},
     },
     returner,
-    salt::plan,
+    salt::{outcome, queue},
 };
 
 /// Whether the master took the first wave, or will be asked again.
@@ -44,6 +45,8 @@ pub struct Context {
     pub masters: Vec<MasterName>,
     /// By place: the name of its result, and its id.
     pub minions: Vec<(String, String)>,
+    /// Its call is a state run that waits for a minion's other runs.
+    pub waits_for_other_runs: bool,
     pub first_wave: Mutex<Option<oneshot::Sender<FirstWave>>>,
     /// While their login lasts, the master checks each wave itself.
     caller: Mutex<Option<Principal>>,
@@ -58,10 +61,10 @@ pub struct Context {
 /// A plain batch goes by the ping before it, as Salt's does. Any other asks its minions again when their turn comes.
 pub fn pings_first(definition: &Definition, load: &Load) -> bool {
     let options = &definition.call.options.rollout;
-    options.check.is_some() || options.deliver_within.is_some() || !load.gates().is_open()
+    options.has_check() || options.deliver_within.is_some() || !load.gates().is_open()
 }
 
-fn setback(error: impl Into<JobError>) -> Setback {
+pub(super) fn setback(error: impl Into<JobError>) -> Setback {
     match error.into() {
         JobError::Engine(EngineError::NoMinions) | JobError::Auth(AuthError::Engine(EngineError::NoMinions)) => {
             Setback::KeysGone
@@ -83,7 +86,21 @@ impl Context {
     ) -> Self {
         let (rollouts, live, (first_wave, allowed, children)) = (rollouts.clone(), live.clone(), Default::default());
         let (caller, cap) = (caller.into(), usize::MAX.into());
-        Self { rollouts, live, definition, masters, minions, first_wave, caller, allowed, cap, children, reports }
+        let waits_for_other_runs = !definition.call.is_indivisible() && queue::should_wait(&definition.call);
+        Self {
+            rollouts,
+            live,
+            definition,
+            masters,
+            minions,
+            waits_for_other_runs,
+            first_wave,
+            caller,
+            allowed,
+            cap,
+            children,
+            reports,
+        }
     }
 
     pub async fn send(&self, report: Report) {
@@ -98,11 +115,11 @@ impl Context {
         &self.rollouts.tracker
     }
 
-    fn id(&self, place: usize) -> &String {
+    pub(super) fn id(&self, place: usize) -> &String {
         &self.minions[place].1
     }
 
-    fn list(&self, places: &[usize]) -> Target {
+    pub(super) fn list(&self, places: &[usize]) -> Target {
         Target::list(places.iter().map(|place| self.id(*place).clone()))
     }
 
@@ -113,7 +130,8 @@ impl Context {
         let is_taken_over = job.notes.steps.find(StepKind::TakenOver).is_some();
         let caller = {
             let mut caller = self.caller.lock();
-            caller.take_if(|caller| is_taken_over || caller.check_live().is_err());
+            // Nothing ends an action's rights, so whether its asker is still there must be looked up.
+            caller.take_if(|caller| is_taken_over || caller.action().is_some() || caller.check_live().is_err());
             caller.clone()
         };
         if let Some(caller) = caller {
@@ -121,18 +139,17 @@ impl Context {
         }
         let is_vouched = self.definition.call.options.rollout.approvals.is_some() && self.approvals() > 0;
         let stored = if is_taken_over { self.rollouts.definition(job.jid()).await? } else { None };
-        let delegation = &stored.as_ref().unwrap_or(&self.definition).delegation;
-        let rights = self.rollouts.auth.resume_on(&self.masters[lane], delegation, is_vouched).await?;
-        Ok(match job.load.owner().filter(|owner| owner != rights.user()) {
-            Some(owner) => rights.on_behalf_of(owner, None),
-            None => rights,
-        })
+        let delegation = stored.as_ref().unwrap_or(&self.definition).delegation.clone().or_since(job.load.started_at);
+        let support = if is_vouched { Support::Approver } else { Support::Nobody };
+        let rights = self.rollouts.auth.resume_on(&self.masters[lane], &delegation, support).await?;
+        let owner = job.load.owner().unwrap_or_else(|| rights.owner().clone());
+        Ok(rights.on_behalf_of(owner).in_action(job.load.action.as_deref()))
     }
 
     fn approvals(&self) -> usize {
         let entry = self.live.lock();
         let job = entry.state.job();
-        job.notes.steps.approvers().filter(|user| Some(*user) != job.load.owner().as_ref()).count()
+        job.notes.steps.approvers().filter(|user| Some(*user) != job.load.requester().as_ref()).count()
     }
 
     /// The rollout's call, for these minions alone and with only its check left of what makes it a rollout.
@@ -152,12 +169,8 @@ impl Context {
     }
 
     /// Checks the owner's rights and the rules as they are now. A test run needs no approval.
-    async fn authorize(&self, group: &Group, is_test: bool) -> Result<Authorized, Setback> {
-        let mut call = self.call_on(group.lane, &group.places);
-        if is_test {
-            call.kwarg.insert("test".into(), true.into());
-            call.options.ret.clear();
-        }
+    pub(super) async fn authorize(&self, group: &Group, is_test: bool) -> Result<Authorized, Setback> {
+        let call = self.call_on(group.lane, &group.places);
         let total = if call.is_indivisible() { self.live.job().silent().len() } else { self.definition.total };
         let owner = self.owner(group.lane).await.map_err(setback)?;
         let wave = self.rollouts.auth.authorize_wave(&owner, call, total).await.map_err(setback)?;
@@ -174,7 +187,7 @@ impl Context {
     }
 
     /// Gives the answers by minion.
-    async fn ask(
+    pub(super) async fn ask(
         &self,
         lane: usize,
         places: &[usize],
@@ -189,7 +202,7 @@ impl Context {
         self.tracker().ask(&self.masters[lane].clone().into(), request).await.map_err(EngineError::harmless)
     }
 
-    async fn start_child(&self, call: &Authorized, purpose: Purpose) -> Result<Arc<LiveJob>, JobError> {
+    pub(super) async fn start_child(&self, call: &Authorized, purpose: Purpose) -> Result<Arc<LiveJob>, JobError> {
         let (hidden, parent) = (self.definition.hidden.clone(), Some((self.live.load(), purpose)));
         let child = open::start(self.tracker(), call, &Submission { hidden, parent, ..Submission::default() }).await?;
         let mut children = self.children.lock();
@@ -199,7 +212,7 @@ impl Context {
     }
 
     /// Each return of a job as it comes, whole and with its hidden values.
-    fn answers_of(&self, child: Arc<LiveJob>) -> impl Stream<Item = (Arc<Return>, Value)> {
+    pub(super) fn answers_of(&self, child: Arc<LiveJob>) -> impl Stream<Item = (Arc<Return>, Value)> {
         let (tracker, mut seen) = (self.tracker(), 0);
         async_stream::stream! {
             let mut trimmed = Vec::new();
@@ -223,55 +236,96 @@ impl Context {
         }
     }
 
-    /// Gives the test run's jid, and the digests by id: `None` for a minion that answered with no plan.
-    async fn test_run(&self, group: &Group) -> Result<(Jid, HashMap<String, Option<String>>), Setback> {
-        let child = self.start_child(&self.authorize(group, true).await?, Purpose::Preview).await.map_err(setback)?;
-        let digest = |plan| self.rollouts.keyring.digest(PLAN, plan::fingerprint(plan).as_bytes());
-        let each = self
-            .answers_of(child.clone())
-            .map(|(answer, value)| (answer.minion.clone(), plan::read(&value).map(digest)));
-        Ok((child.jid.clone(), each.collect().await))
-    }
-
     pub async fn preview(self: Arc<Self>, group: Group) {
-        let (job, mut digests) = match self.test_run(&group).await {
+        let found = async {
+            let (free, _) = self.without_busy(&group).await?;
+            Ok((self.test(&free).await?, free))
+        };
+        let (mut tested, free) = match found.await {
             Ok(found) => found,
             Err(setback) => return self.report(Input::Setback(group, setback)).await,
         };
-        for place in group.places {
-            let plan = digests.remove(self.id(place)).flatten().map(|digest| Plan { digest, job: job.clone() });
-            self.report(Input::Planned(place, plan.ok_or(Reason::NoPlan))).await;
+        self.report_busy(&group, &free).await;
+        for place in free.places {
+            self.report(match tested.remove(&place) {
+                Some(Tested::Plan(plan)) => Input::Planned(place, Ok(plan)),
+                Some(Tested::Failed(job)) => Input::Planned(place, Err(NoPlan::Failed(job))),
+                Some(Tested::Busy) => Input::Busy(place),
+                None => Input::Planned(place, Err(NoPlan::Silent)),
+            })
+            .await;
+        }
+    }
+
+    /// The minions that are not known to be at another state run, and those of them that did not say.
+    async fn without_busy(&self, group: &Group) -> Result<(Group, Vec<usize>), Setback> {
+        let Some(busy) = self.find_busy(group).await? else { return Ok((group.clone(), Vec::new())) };
+        let places = Vec::from_iter(group.places.iter().copied().filter(|place| busy.get(place) != Some(&true)));
+        let silent = places.iter().copied().filter(|place| !busy.contains_key(place)).collect();
+        Ok((Group { lane: group.lane, places }, silent))
+    }
+
+    async fn report_busy(&self, all: &Group, others: &Group) {
+        let others = BTreeSet::from_iter(&others.places);
+        for place in all.places.iter().filter(|place| !others.contains(place)) {
+            self.report(Input::Busy(*place)).await;
         }
     }
 
     pub async fn prepare(self: Arc<Self>, entries: Vec<Entry>, group: Group) {
-        let prepared = self.readiness(entries, &group).await;
-        if let Err(Setback::Refused(why)) = &prepared {
-            self.tell_first_wave(Err(EngineError::Refused(why.clone())));
+        match self.readiness(entries, &group).await {
+            Ok(found) => {
+                let others = Group { lane: group.lane, places: found.keys().copied().collect() };
+                self.report_busy(&group, &others).await;
+                if found.is_empty() {
+                    self.tell_first_wave(Ok(()));
+                }
+                self.report(Input::Prepared(found.into_iter().collect())).await;
+            }
+            Err(setback) => {
+                if let Setback::Refused(why) = &setback {
+                    self.tell_first_wave(Err(EngineError::Refused(why.clone())));
+                }
+                self.report(Input::Setback(group, setback)).await;
+            }
         }
-        self.report(prepared.map_or_else(|setback| Input::Setback(group, setback), Input::Prepared)).await;
     }
 
-    async fn readiness(&self, entries: Vec<Entry>, group: &Group) -> Result<Vec<(usize, Readiness)>, Setback> {
-        let Definition { call, .. } = &self.definition;
-        let mut found = Vec::from_iter(group.places.iter().map(|place| (*place, Readiness::Ready(None))));
+    /// By place. A minion that is busy with another state run is left out.
+    async fn readiness(&self, entries: Vec<Entry>, group: &Group) -> Result<BTreeMap<usize, Readiness>, Setback> {
+        let (Definition { call, .. }, (free, silent)) = (&self.definition, self.without_busy(group).await?);
+        let mut found = BTreeMap::from_iter(free.places.iter().map(|place| (*place, Readiness::Ready(None))));
+        let ready = |found: &BTreeMap<usize, Readiness>| {
+            Vec::from_iter(found.iter().filter(|(_, own)| matches!(own, Readiness::Ready(_))).map(|(place, _)| *place))
+        };
         if pings_first(&self.definition, &self.live.load()) && !call.is_indivisible() {
+            found.extend(silent.into_iter().map(|place| (place, Readiness::Away)));
             // A test run is slow, so the pid is read after it.
             if call.options.rollout.preview {
-                let (job, digests) = self.test_run(group).await?;
-                for ((place, found), entry) in found.iter_mut().zip(entries) {
-                    match digests.get(self.id(*place)) {
-                        None => *found = Readiness::Away,
-                        Some(own) if own.is_some() && *own == entry.plan.map(|plan| plan.digest) => {}
-                        Some(_) => *found = Readiness::PlanChanged(job.clone()),
-                    }
+                let approved =
+                    HashMap::<_, _>::from_iter(group.places.iter().zip(entries.into_iter().map(|own| own.plan)));
+                let asked = Group { lane: group.lane, places: ready(&found) };
+                let mut tested = self.test(&asked).await?;
+                for place in asked.places {
+                    _ = match tested.remove(&place) {
+                        None => found.insert(place, Readiness::Away),
+                        Some(Tested::Busy) => found.remove(&place),
+                        Some(Tested::Plan(now)) if approved[&place].as_ref().is_some_and(|own| own.is_same(&now)) => {
+                            None
+                        }
+                        Some(Tested::Plan(Plan { job, .. }) | Tested::Failed(job)) => {
+                            found.insert(place, Readiness::PlanChanged(job))
+                        }
+                    };
                 }
             }
-            let is_ready = |(place, found): &(usize, _)| matches!(found, Readiness::Ready(_)).then_some(*place);
-            let ready = Vec::from_iter(found.iter().filter_map(is_ready));
-            let pids = self.ask(group.lane, &ready, GET_GRAIN, Some("pid")).await.map_err(setback)?;
-            for (place, found) in found.iter_mut().filter(|own| is_ready(own).is_some()) {
-                *found = pids.get(self.id(*place)).map_or(Readiness::Away, |pid| Readiness::Ready(pid.as_u64()));
+            let asked = ready(&found);
+            let pids = self.ask(group.lane, &asked, GET_GRAIN, Some("pid")).await.map_err(setback)?;
+            for place in asked {
+                found.insert(
+                    place,
+                    pids.get(self.id(place)).map_or(Readiness::Away, |pid| Readiness::Ready(pid.as_u64())),
+                );
             }
         }
         let allowed = self.authorize(group, false).await?;
@@ -289,7 +343,10 @@ impl Context {
         if self.definition.call.is_indivisible() {
             return self.run_approved(&allowed, group).await;
         }
-        let call = Call { target: Some(self.list(&group.places)), ..allowed.call().clone() };
+        let mut call = Call { target: Some(self.list(&group.places)), ..allowed.call().clone() };
+        if self.waits_for_other_runs {
+            queue::enqueue(&mut call);
+        }
         let names = Vec::from_iter(group.places.iter().map(|place| self.minions[*place].0.clone()));
         tracker.apply(live, job::Input::Sending(names.clone()));
         let master = allowed.master();
@@ -379,6 +436,10 @@ impl Context {
         let (Some(check), Some(mut call), false) =
             (&self.definition.call.options.rollout.check, self.call_on(lane, &places).of_check(), places.is_empty())
         else {
+            // Without a check of its own, a host need only be back.
+            for place in places {
+                self.report(Input::Tried(place, Trial::Passed, None)).await;
+            }
             return;
         };
         call.options.timeout = self.definition.call.options.timeout;
@@ -391,7 +452,7 @@ impl Context {
         let job = child.as_ref().map(|child| child.jid.clone());
         let mut answers = std::pin::pin!(futures_util::stream::iter(child).flat_map(|child| self.answers_of(child)));
         while let Some((answer, value)) = answers.next().await {
-            let trial = if answer.success && check.passes(&value) { Trial::Passed } else { Trial::NotPassed };
+            let trial = if answer.success && outcome::passes(check, &value) { Trial::Passed } else { Trial::NotPassed };
             if let Some(place) = ready.remove(&answer.minion) {
                 self.report(Input::Tried(place, trial, job.clone())).await;
             }

@@ -139,6 +139,8 @@ pub enum Input {
         killed: Vec<String>,
         idle: Vec<String>,
     },
+    /// These said that they do not run the job, and may still.
+    KillMissed(Vec<(String, Reason)>),
     CancelFailed,
     Cancelled {
         reason: Option<String>,
@@ -301,6 +303,7 @@ impl JobState {
                 self.explain(Reason::NotRunning, idle);
                 self.explain(Reason::Killed, killed);
             }
+            Input::KillMissed(minions) => self.reasons.extend(minions),
             Input::CancelFailed => self.cancels = self.cancels.saturating_sub(1),
             Input::Cancelled { reason, at } => {
                 self.cancels = self.cancels.saturating_sub(1);

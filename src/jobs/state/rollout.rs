@@ -31,7 +31,7 @@ impl JobState {
     /// Every replica stores the returns that it hears. Under a check it stores a success as none, which only the
     /// rollout's verdict can replace. So whatever crashes, the return is kept and nothing succeeds unchecked.
     pub(super) fn before_check(&self, answer: Arc<Return>) -> Arc<Return> {
-        if self.job.load.options.rollout.check.is_none() || !answer.success || answer.verdict().is_some() {
+        if !self.job.load.options.rollout.has_check() || !answer.success || answer.verdict().is_some() {
             return answer;
         }
         let judged = self.job.returns().get(&answer.minion).filter(|known| known.is_stand_in());

@@ -10,12 +10,14 @@ use super::{Entry, LiveJob, Request, Supervisor, Tracker, kill, masking, probe};
 use crate::{
     cluster::Service,
     engine::{EngineError, salt::peer_id},
-    events::{Hidden, ipc},
+    events::{Hidden, Reach, ipc},
     jobs::state::{Input, Role},
     metrics::METRICS,
     model::{Authority, Client, Event, Jid, JidClock, Job, Json, Load, RawEvent, Target, Timestamp},
     returner::{Record, Returner, StoreError},
-    salt::{BatchProgress, Forwarded, JobTag, Sign, Stage, orchestration::Step, progress_in, signs_in},
+    salt::{
+        BatchProgress, Forwarded, JobTag, Sign, Stage, orchestration::Step, outcome, progress_in, secrets, signs_in,
+    },
 };
 
 /// The bus must not stand still for a slow store.
@@ -45,8 +47,18 @@ pub(super) struct Incoming {
     unverified: bool,
     /// The hidden values of other jobs that this event tells of.
     quoted: Vec<Hidden>,
+    /// The jobs whose secret returns it repeats.
+    quoted_secrets: Vec<Jid>,
     /// The peer of a Salt cluster that fired it, if that is not this replica's.
     peer: Option<String>,
+}
+
+/// An event that has lost all secrets but those of its own job.
+pub struct Redacted {
+    pub event: RawEvent,
+    pub time: Timestamp,
+    /// The jobs whose secret returns it repeats.
+    pub quoted_secrets: Vec<Jid>,
 }
 
 impl Tracker {
@@ -130,7 +142,7 @@ impl Tracker {
                 tag.stage = Stage::Other;
             }
         }
-        Some(Incoming { event, tag, source, unverified: false, quoted: Vec::new(), peer })
+        Some(Incoming { event, tag, source, unverified: false, quoted: Vec::new(), quoted_secrets: Vec::new(), peer })
     }
 
     /// Brings the stored jobs that these events are about into memory, where they stay while the result is held.
@@ -158,9 +170,39 @@ impl Tracker {
         let _ = tokio::time::timeout(LOOK_UP_WITHIN, self.open_ssh_jobs(batch)).await;
         for (incoming, jids) in batch.iter_mut().zip(quotes) {
             incoming.unverified = !verified;
-            incoming.quoted = jids.iter().filter_map(|jid| Some(self.table.get(jid)?.lock().hidden.clone())).collect();
+            incoming.quoted = jids.iter().filter_map(|jid| Some(self.table.get(jid)?.sent_secrets().0)).collect();
+            incoming.quoted_secrets = self.quoted_secrets(incoming).await;
         }
         held
+    }
+
+    /// Of the jobs that a return looks up, those that may have secret returns.
+    async fn quoted_secrets(self: &Arc<Self>, Incoming { event, tag, .. }: &Incoming) -> Vec<Jid> {
+        let (Some(tag), Some(answer)) = (tag, event.data.get("return")) else { return Vec::new() };
+        let load = self.table.get(&tag.jid).map_or_else(|| tag.load(&event.data).into(), |live| live.load());
+        let (mut jids, deadline) = (Vec::new(), Instant::now() + LOOK_UP_WITHIN);
+        for jid in masking::looked_up_jids(&load, answer) {
+            if tokio::time::timeout_at(deadline, Box::pin(self.has_secret_returns(&jid))).await.ok().flatten()
+                != Some(false)
+            {
+                jids.push(jid);
+            }
+        }
+        jids
+    }
+
+    /// `None` if that cannot be known.
+    async fn has_secret_returns(self: &Arc<Self>, jid: &Jid) -> Option<bool> {
+        if let Some(job) = self.find(jid).await.ok().flatten().map(|live| live.job()) {
+            return Some(secrets::are_returned_by(&job.load) || job.returns().values().any(|own| own.is_encrypted()));
+        }
+        let events = self.engine.recall(jid, Some(Vec::new())).await.ok()?;
+        let load = events.iter().find_map(|event| Some(JobTag::parse(&event.tag)?.load(&event.data)));
+        // A master that keeps its jobs elsewhere may know one that is not in its files.
+        let unknown = || {
+            (self.engine.capabilities().keeps_returns || !self.engine.capabilities().outlives_gateway).then_some(false)
+        };
+        load.map(|load| secrets::are_returned_by(&load) || secrets::may_be_quoted_by(&load)).or_else(unknown)
     }
 
     /// `salt-ssh` fires only returns, which unlike a minion's have no `cmd`. Its hosts are in the job cache.
@@ -180,7 +222,7 @@ impl Tracker {
     }
 
     pub(super) fn process(self: &Arc<Self>, incoming: Incoming) {
-        let Incoming { mut event, tag, source, unverified, mut quoted, peer } = incoming;
+        let Incoming { mut event, tag, source, unverified, mut quoted, quoted_secrets, peer } = incoming;
         let (stamp, now) = (event.stamp(), Timestamp::now());
         let time = stamp
             .filter(|stamp| source == Source::Recalled || stamp.since(now).max(now.since(*stamp)) < STAMP_TOLERANCE)
@@ -218,9 +260,19 @@ impl Tracker {
         let parent = announces.and_then(|tag| self.steps.parent_of(&tag.load(&event.data), &pinned));
         quoted.extend(parent.iter().map(|parent| parent.lock().hidden.clone()));
 
+        if let Some(tag) = &tag {
+            outcome::note_failure(tag, &mut event.data, known.as_ref().and_then(|live| live.load().keys_before));
+        }
         let private = self.masking.redactor.event(&mut event);
-        quoted.iter().for_each(|hidden| hidden.mask_event(&mut event.data));
+        quoted.iter().for_each(|hidden| hidden.mask_event(&mut event.data, Reach::Copy));
         masking::mask_repeated(&mut event, &pinned);
+
+        let is_secret = |tag: &JobTag| !quoted_secrets.is_empty() || secrets::are_returned_by(&tag.load(&event.data));
+        let has_no_job =
+            |tag: &&JobTag| known.is_none() && (tag.stage == Stage::Other || event.data["nocache"] == true);
+        if event.data.get("return").is_some() && tag.as_ref().filter(has_no_job).is_some_and(is_secret) {
+            masking::withhold_return(&mut event.data);
+        }
 
         let (live, tag) = match (known, tag) {
             (Some(live), Some(tag)) => (live, tag),
@@ -258,7 +310,7 @@ impl Tracker {
                     entry.private.push((minion, value));
                 }
             }
-            self.apply_event(&live, entry, &tag, (event, time), source, relayed);
+            self.apply_event(&live, entry, &tag, Redacted { event, time, quoted_secrets }, source, relayed);
         });
         if let Some(parent) = parent {
             self.apply(&parent, Input::StartedChild(live.load()));
@@ -275,13 +327,15 @@ impl Tracker {
         live: &Arc<LiveJob>,
         entry: &mut Entry,
         tag: &JobTag,
-        (mut event, time): (RawEvent, Timestamp),
+        Redacted { mut event, time, quoted_secrets }: Redacted,
         source: Source,
         mut relayed: bool,
     ) {
         let Entry { state, hidden, .. } = entry;
         let unmasked = (!hidden.is_empty()).then(|| event.data.get("return").cloned()).flatten();
-        hidden.mask_event(&mut event.data);
+        hidden.mask_event(&mut event.data, Reach::Own);
+        let is_secret = event.data.get("return").is_some()
+            && (!quoted_secrets.is_empty() || secrets::are_returned_by(&state.job().load));
         let (own, capabilities, is_fan_out) =
             (self.masters.own(), self.engine.capabilities(), state.job().load.is_fan_out());
         let forwarded =
@@ -315,11 +369,18 @@ impl Tracker {
             if let Some(unmasked) = unmasked.filter(|unmasked| *unmasked != event.data["return"]) {
                 self.masking.keep_unmasked(&mut answer, &unmasked);
             }
+            if is_secret {
+                self.masking.encrypt_return(&mut answer, quoted_secrets);
+                masking::withhold_return(&mut event.data);
+            }
             let is_repeat = state.job().returns().contains_key(&answer.minion);
             (Input::Returned { answer: Arc::new(answer), has_more }, is_repeat)
         } else {
             if let Some((id, progress)) = progress_in(&event.tag, &event.data) {
                 state.apply(Input::Progressed(state.job().name_of(id, own), progress), Instant::now());
+            }
+            if is_secret {
+                masking::withhold_return(&mut event.data);
             }
             let event = self.event_of(event, time, &state.job().load);
             self.journal.commit(vec![event], relayed);
@@ -359,7 +420,7 @@ impl Tracker {
         }
         if let Some(parent) = parent.map(LiveJob::load) {
             (load.user, load.eauth, load.hidden) = (parent.user.clone(), parent.eauth.clone(), parent.hidden.clone());
-            load.parent = Some(parent.jid.clone());
+            (load.account, load.parent) = (parent.account, Some(parent.jid.clone()));
         }
         let load = Arc::new(load);
         let fresh = LiveJob::new(Job::new(load.clone()), self.masking.hidden_of(&load), Role::Driver);

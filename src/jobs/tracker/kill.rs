@@ -15,7 +15,7 @@ use crate::{
     engine::EngineError,
     jobs::state::{Input, Role},
     model::{Client, Jid, Load, MASTER, MasterName, Reason, Target},
-    salt::orchestration::is_orchestration,
+    salt::{orchestration::is_orchestration, queue},
 };
 
 /// A minion cannot find a job that it has only just been sent, so it is asked again.
@@ -75,6 +75,17 @@ async fn through(
             tokio::time::sleep(BETWEEN_ATTEMPTS).await;
         }
         left.retain(|_, name| live.lock().state.job().silent().contains(name));
+        // Before the last attempt, which then finds a job that has just left the queue.
+        if attempt + 1 == ATTEMPTS && !left.is_empty() && queue::may_queue(&live.load().fun) {
+            let request = Request::FindQueued { jid: live.jid.clone(), minions: left.keys().cloned().collect() };
+            let queued: HashMap<String, bool> = tracker.ask(&master.clone().into(), request).await.unwrap_or_default();
+            let why = |id| if queued.contains_key(id) { Reason::StillQueued } else { Reason::CancelUnconfirmed };
+            let out_of_reach = Vec::from_iter(left.extract_if(.., |id, _| queued.get(id) != Some(&false)));
+            tracker.apply(
+                live,
+                Input::KillMissed(out_of_reach.iter().map(|(id, name)| (name.clone(), why(id))).collect()),
+            );
+        }
         if left.is_empty() {
             break;
         }
@@ -145,7 +156,7 @@ async fn on_master(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<Option
         let Ok(child) = tracker.find(&jid).await else { return Some(jid.to_string()) };
         let child = child.filter(|child| !child.lock().state.has_ended())?;
         let (failed, child) = (Box::pin(stop(tracker, &child)).await.is_err(), child.job());
-        let is_unconfirmed = |minion: &String| child.why_silent(minion) == Some(Reason::CancelUnconfirmed);
+        let is_unconfirmed = |minion: &String| child.why_silent(minion).is_some_and(Reason::is_unconfirmed);
         (failed || child.silent().iter().any(is_unconfirmed)).then(|| jid.to_string())
     };
     let going_on: Vec<_> =

@@ -1,6 +1,7 @@
 //! Which secrets and hidden values are taken out of which events.
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
@@ -12,13 +13,16 @@ use serde_json::{Value, json};
 use super::LiveJob;
 use crate::{
     auth::Keyring,
-    events::{Hidden, Redactor},
-    model::{Client, Jid, Json, Load, RawEvent, Return},
-    salt::is_failed_state,
+    events::{Hidden, MASK, Reach, Redactor},
+    model::{Client, Encrypted, Jid, Job, Json, Load, RawEvent, Return, rollout::StepKind},
+    salt::{is_failed_state, secrets},
 };
 
-/// The purpose for which a job's hidden values, and returns that held them, are encrypted.
+/// The keyring's purposes: for a job's hidden values with the returns that held them, and for a secret return.
 const HIDDEN: &str = "job-hidden";
+const SECRET: &str = "secret return";
+/// The last field of an event whose `return` is secret, and has been taken out.
+pub const WITHHELD: &str = "_withheld";
 /// How long after a return the copies of its failed states may still come.
 const COPIES_WITHIN: Duration = Duration::from_secs(10);
 
@@ -57,15 +61,34 @@ impl Masking {
     }
 
     pub(super) fn keep_unmasked(&self, answer: &mut Return, unmasked: &Value) {
-        let mut extra = answer.extra.as_ref().map_or_else(|| json!({}), Json::parse);
-        extra["sealed"] = self.encrypt(unmasked).into();
-        answer.extra = Some(Json::from(&extra));
+        answer.set_extra("sealed", Some(self.encrypt(unmasked).into()));
+    }
+
+    /// Encrypts a secret return. It `quotes` the secret returns of those jobs.
+    pub fn encrypt_return(&self, answer: &mut Return, quotes: Vec<Jid>) {
+        answer.set_extra(Encrypted::FIELD, Some(json!(Encrypted { quotes, is_trimmed: answer.is_trimmed() })));
+        answer.value = Json::from(&Value::from(self.keyring.encrypt(SECRET, answer.value.text().as_bytes())));
+    }
+
+    /// For someone who may read it. One that another secret file has encrypted stays withheld.
+    pub fn decrypted(&self, answer: Arc<Return>) -> Arc<Return> {
+        if answer.unloaded || !answer.is_encrypted() {
+            return answer;
+        }
+        let plain = answer.value.parse().as_str().and_then(|text| self.keyring.decrypt(SECRET, text));
+        let Some(value) = plain.and_then(|plain| serde_json::from_slice(&plain).ok()) else {
+            return Arc::new(answer.withheld());
+        };
+        let mut whole = Return { value, ..Return::clone(&answer) };
+        whole.set_extra(Encrypted::FIELD, None);
+        Arc::new(whole)
     }
 
     /// A return with its job's hidden values back in it, for a stack to pass on. Never for a reply.
-    pub fn unmasked(&self, answer: &Return) -> Value {
+    pub fn unmasked(&self, answer: &Arc<Return>) -> Value {
         let extra = answer.extra.as_ref().map(Json::parse).unwrap_or_default();
-        extra["sealed"].as_str().and_then(|text| self.decrypt(text)).unwrap_or_else(|| answer.value.parse())
+        let sealed = extra["sealed"].as_str().and_then(|text| self.decrypt(text));
+        sealed.unwrap_or_else(|| self.decrypted(answer.clone()).value.parse())
     }
 
     pub(super) fn note_dropped(&self) {
@@ -86,33 +109,65 @@ impl Masking {
     }
 }
 
+/// Takes a secret return out of its event.
+pub fn withhold_return(data: &mut Value) {
+    if let Some(fields) = data.as_object_mut().filter(|fields| fields.contains_key("return")) {
+        fields.insert("return".into(), MASK.into());
+        fields.shift_remove(WITHHELD);
+        fields.insert(WITHHELD.into(), true.into());
+    }
+}
+
 /// Masks the hidden values of those of `jobs` that an event may repeat without being theirs. A minion's event can only
 /// repeat that minion's jobs, so one user's hidden value does not garble the whole bus.
 pub(super) fn mask_repeated(event: &mut RawEvent, jobs: &[Arc<LiveJob>]) {
+    let is_echo = event.tag.starts_with("salt/job/") && event.tag.ends_with("/error");
+    let is_copy = is_echo || is_failed_state(&event.data) || event.tag.starts_with("syndic/");
     for live in jobs {
-        let entry = live.lock();
-        let (job, is_echo) = (entry.state.job(), event.tag.starts_with("salt/job/") && event.tag.ends_with("/error"));
-        if is_echo || is_failed_state(&event.data) || event.tag.starts_with("syndic/") {
-            entry.hidden.mask_event(&mut event.data);
-        } else if job.load.client != Client::Local || event.data["id"].as_str().is_some_and(|id| job.knows(id)) {
-            // What runs on the master can fire any event, and start any job.
-            entry.hidden.distinctive().mask_event(&mut event.data);
-        }
+        let (hidden, job) = live.sent_secrets();
+        // What runs on the master can fire any event, and start any job.
+        let is_near = || job.load.client != Client::Local || event.data["id"].as_str().is_some_and(|id| job.knows(id));
+        let reach = if is_copy { Some(Reach::Copy) } else { is_near().then_some(Reach::Other) };
+        // A snapshot that is still held would have the whole job copied.
+        drop(job);
+        reach.into_iter().for_each(|reach| hidden.mask_event(&mut event.data, reach));
+    }
+}
+
+impl LiveJob {
+    /// Its hidden values, once its call may have been sent: nothing can repeat them before.
+    pub(super) fn sent_secrets(&self) -> (Hidden, Arc<Job>) {
+        let entry = self.lock();
+        let job = entry.state.job().clone();
+        let has_begun = || job.load.gates().is_open() || job.notes.steps.find(StepKind::Started).is_some();
+        (if !job.load.is_rollout || has_begun() { entry.hidden.clone() } else { Hidden::default() }, job)
     }
 }
 
 /// The jids in the return of a function that reports on jobs, and so may repeat their arguments.
 pub(super) fn quoted_jids(event: &RawEvent) -> Vec<Jid> {
-    static JID: LazyLock<Regex> = LazyLock::new(|| Regex::new("[0-9]{20}(_[0-9]+)?").expect("a fixed pattern"));
     let reports_on_jobs = |fun: &str| {
         let reporters = ["find_job", "running", "is_running", "find_cached_job", "runner"];
         fun.starts_with("runner.jobs.") || reporters.contains(&fun.trim_start_matches("saltutil."))
     };
     match (event.data["fun"].as_str(), event.data.get("return")) {
-        (Some(fun), Some(answer)) if reports_on_jobs(fun) => {
-            let text = format!("{} {answer}", event.data["fun_args"]);
-            JID.find_iter(&text).filter_map(|found| found.as_str().parse().ok()).collect()
-        }
+        (Some(fun), Some(answer)) if reports_on_jobs(fun) => jids_in(&format!("{} {answer}", event.data["fun_args"])),
         _ => Vec::new(),
     }
+}
+
+/// The jobs whose returns a return of this job repeats.
+pub fn looked_up_jids(load: &Load, answer: &Value) -> Vec<Jid> {
+    if !secrets::may_be_quoted_by(load) {
+        return Vec::new();
+    }
+    // `jobs.last_run` finds the jid itself.
+    let keys = json!(answer.as_object().map(|fields| Vec::from_iter(fields.keys())));
+    let jids = jids_in(&json!([load.arg, load.call().kwarg, keys]).to_string());
+    Vec::from_iter(BTreeSet::from_iter(jids))
+}
+
+fn jids_in(text: &str) -> Vec<Jid> {
+    static JID: LazyLock<Regex> = LazyLock::new(|| Regex::new("[0-9]{20}(_[0-9]+)?").expect("a fixed pattern"));
+    JID.find_iter(text).filter_map(|found| found.as_str().parse().ok()).collect()
 }

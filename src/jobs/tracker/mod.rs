@@ -8,7 +8,7 @@ mod event_loop;
 mod fire;
 mod intake;
 mod kill;
-mod masking;
+pub mod masking;
 mod parts;
 mod probe;
 mod routing;
@@ -30,11 +30,11 @@ use tokio::{
 use self::{batches::Batches, event_loop::Claims, probe::Probes, steps::Steps, table::Table};
 pub use self::{
     discovery::{Found, Pinged},
-    intake::Source,
+    intake::{Redacted, Source},
     kill::{on_minions as kill_on_minions, stop},
     masking::Masking,
     probe::{FIND_JOB, GET_GRAIN, KILL_JOB, PING, RUNNING, UPTIME, is_probe},
-    routing::{Description, Request, Survey},
+    routing::{Description, Request, Survey, Unfinished},
     start::start,
     supervisor::Supervisor,
     table::{Entry, LiveJob},

@@ -15,7 +15,7 @@ use crate::{
     engine::{Credential, EngineError, JobEngine, Link, PROBE_USER},
     jobs::sightings::Sightings,
     model::{Call, Jid, JidClock, RawEvent, TargetType, Timestamp},
-    salt::{JobTag, Sign, Stage},
+    salt::{JobTag, RENDERER, Sign, Stage},
 };
 
 pub const FIND_JOB: &str = "saltutil.find_job";
@@ -30,7 +30,7 @@ const MAX_REMEMBERED: usize = 4096;
 pub fn is_probe(data: &Value) -> bool {
     data["user"].as_str().is_some_and(|user| user.trim_start_matches("sudo_") == PROBE_USER)
         && data["fun"].as_str().is_some_and(|fun| {
-            [FIND_JOB, KILL_JOB, PING, RUNNING, GET_GRAIN, UPTIME].contains(&fun) || fun.starts_with("match.")
+            [FIND_JOB, KILL_JOB, PING, RUNNING, GET_GRAIN, UPTIME, RENDERER].contains(&fun) || fun.starts_with("match.")
         })
 }
 

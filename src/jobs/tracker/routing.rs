@@ -56,6 +56,11 @@ pub enum Request {
         minions: Vec<String>,
         patience: Duration,
     },
+    /// Gives, by minion, whether the job waits in its queue.
+    FindQueued {
+        jid: Jid,
+        minions: Vec<String>,
+    },
     /// Gives the answers by minion.
     Ask {
         target: Target,
@@ -93,8 +98,8 @@ impl Request {
             Self::Ping { patience, .. } | Self::Ask { patience: Some(patience), .. } => {
                 PATIENCE.saturating_add(*patience)
             }
-            // It may ask twice.
-            Self::FindJob { patience, .. } => PATIENCE.saturating_add(patience.saturating_mul(2)),
+            // It may ask three times.
+            Self::FindJob { patience, .. } => PATIENCE.saturating_add(patience.saturating_mul(3)),
             _ => PATIENCE,
         }
     }
@@ -231,6 +236,10 @@ impl Tracker {
                         }
                     }
                     reply(unfinished)
+                }
+                Request::FindQueued { jid, minions } => {
+                    let patience = engine.capabilities().gather_job_timeout;
+                    reply(super::supervisor::find_queued(&self, &jid, minions, patience).await?)
                 }
                 Request::Ask { target, fun, arg, patience } => {
                     let question = Call::local(target, fun, arg.into_iter().map(Into::into).collect());

@@ -8,6 +8,7 @@ use crate::{
     engine::{Credential, EngineError},
     jobs::state::{Input, JobState, Role, records_of},
     model::{Call, Jid, Job, Load, MASTER, MasterAddress},
+    salt::outcome::KeyChange,
 };
 
 /// `load` is the job's but for its jid, which the master picks. There is a supervisor to run if the job is driven here.
@@ -55,9 +56,10 @@ async fn here(
     credential: &Credential,
     caller: Option<u8>,
 ) -> Result<(Arc<LiveJob>, Supervisor), EngineError> {
+    let keys_before = count_keys(tracker, call).await;
     let _request = tracker.claims.open_request();
     let started = tracker.engine.start(call, credential).await?;
-    let load = tracker.own(Load { started_at: started.jid.time(), jid: started.jid, ..load });
+    let load = tracker.own(Load { started_at: started.jid.time(), jid: started.jid, keys_before, ..load });
     let load = Arc::new(Load { peer: tracker.masters.own_address().peer, ..load });
     let fresh = LiveJob::new(Job::new(load.clone()), tracker.masking.hidden_of(&load), Role::Opening);
     // The job is in the table already if its events could not be held for as long as the reply took.
@@ -75,4 +77,13 @@ async fn here(
     let mut supervisor = Supervisor::new(tracker, &live);
     supervisor.outcome = started.outcome;
     Ok((live, supervisor))
+}
+
+/// Salt's answer does not tell whether a call has changed a key.
+async fn count_keys(tracker: &Tracker, call: &Call) -> Option<usize> {
+    let (change, mut ids) = (KeyChange::of(call)?, Vec::new());
+    for folder in change.folders {
+        ids.extend(tracker.engine.key_ids(folder).await?);
+    }
+    tokio::task::spawn_blocking(move || change.count(&ids)).await.ok()
 }

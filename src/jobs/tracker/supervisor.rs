@@ -1,6 +1,10 @@
 //! Does what a job's state asks for, until the job ends: probes, and fetching trimmed returns.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -10,8 +14,8 @@ use super::{FIND_JOB, LiveJob, Request, Source, Tracker, routing::Unfinished};
 use crate::{
     engine::{EngineError, Link},
     jobs::state::{Action, Input, JobState, Timing},
-    model::{Call, Client, Load, MASTER, MasterName, RawEvent, Return, Target, Timestamp},
-    salt::{JobTag, Stage},
+    model::{Call, Client, Jid, Load, MASTER, MasterName, RawEvent, Return, Target, Timestamp},
+    salt::{JobTag, Stage, queue},
 };
 
 /// For a return that is on its way when its process is found gone.
@@ -209,6 +213,11 @@ pub(super) async fn find_job(
 ) -> Result<Unfinished, EngineError> {
     let Unfinished { mut gone, mut idle } = find_job_once(tracker, live, minions, patience).await?;
     idle.retain(|id| !has_returned(tracker, &live.lock().state, id));
+    if !idle.is_empty() && queue::may_queue(&live.load().fun) {
+        let queued = find_queued(tracker, &live.jid, idle.clone(), patience).await?;
+        gone.retain(|id| queued.get(id) != Some(&true));
+        idle.retain(|id| queued.get(id) == Some(&false));
+    }
     if !idle.is_empty() {
         let second = find_job_once(tracker, live, idle.clone(), patience).await?;
         let asked_again = HashSet::<_>::from_iter(idle);
@@ -217,6 +226,21 @@ pub(super) async fn find_job(
         idle = second.idle;
     }
     Ok(Unfinished { gone, idle })
+}
+
+/// By minion of this replica's master, whether the job waits in its queue. One that cannot tell is left out.
+pub(super) async fn find_queued(
+    tracker: &Tracker,
+    jid: &Jid,
+    minions: Vec<String>,
+    patience: Duration,
+) -> Result<HashMap<String, bool>, EngineError> {
+    // The embedded minions have no queue.
+    if !tracker.engine.capabilities().outlives_gateway {
+        return Ok(minions.into_iter().map(|id| (id, false)).collect());
+    }
+    let answers = tracker.probes.ask(queue::question(Target::list(minions), jid), patience).await?.by_minion;
+    Ok(answers.into_iter().filter_map(|(id, answer)| Some((id, queue::is_queued(&answer)?))).collect())
 }
 
 fn has_returned(tracker: &Tracker, state: &JobState, id: &str) -> bool {

@@ -71,7 +71,13 @@ pub async fn odd_values_and_names_come_back_as_they_went_in(store: &dyn Returner
         let odd = Load { fun, eauth: user.clone(), user, arg: vec![value.clone()], ..Load::clone(&load(number)) };
         let Record::Return(plain) = answer(number, name, value.clone()) else { unreachable!() };
         let owner = Some(User::new(name, name));
-        let fired = Arc::new(Event::new(minute(1), name.into(), Json::from(&value), Some(jid(number)), owner.clone()));
+        let fired = Arc::new(Event::new(
+            minute(1),
+            name.into(),
+            Json::from(&value),
+            Some(jid(number)),
+            owner.clone().map(Into::into),
+        ));
         let batch = [
             Record::Load(Arc::new(odd)),
             Record::Minions { jid: jid(number), minions: vec![name.into(), format!("{name}?")] },

@@ -57,7 +57,7 @@ impl Model {
                 && filter.fun.as_ref().is_none_or(|fun| load.fun.to_string() == *fun)
                 && filter.minion.as_ref().is_none_or(|id| job.results().iter().any(|(minion, _)| minion == id))
                 && (filter.user.is_none() || load.user == filter.user)
-                && (filter.owner.is_none() || load.owner() == filter.owner)
+                && (filter.owner.is_none() || load.requester() == filter.owner)
                 && filter.client.is_none_or(|client| load.client == client)
                 && filter.origin.is_none_or(|origin| load.origin == origin)
                 && filter.is_of_its_masters(load)

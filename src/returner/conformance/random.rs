@@ -89,6 +89,7 @@ impl Dice {
                 let (tag, data) = (self.tag(&jid), Json::from(&json!(self.0.u8(..2))));
                 let (of_job, owner) = (self.0.u8(..4) > 0, self.sometimes(2, Self::user));
                 let master = owner.as_ref().map(|owner| owner.name.clone().into());
+                let owner = owner.map(|user| crate::model::Owner { user, account: self.sometimes(2, |_| soon) });
                 Record::Event(Arc::new(Event { master, ..Event::new(soon, tag, data, of_job.then_some(jid), owner) }))
             }
             _ => Record::Return(Arc::new(Return {

@@ -28,6 +28,7 @@ use super::{
 };
 use crate::{
     db::{Db, read, write_to},
+    model::Owner,
     model::{Event, EventId, Jid, Job, JobSummary, Json, Load, Return, Timestamp, User},
 };
 
@@ -98,16 +99,17 @@ impl SqlStore {
         limit: usize,
         budget: Budget,
     ) -> Result<Vec<Arc<Event>>, StoreError> {
-        let rows: Vec<(String, String, String, Text, Text, Text, Text)> =
-            self.fetch(Select::events(filter, limit, self.size_of, &budget)).await?;
+        type EventRow = (String, String, String, Text, Text, Text, Option<i64>, Text);
+        let rows: Vec<EventRow> = self.fetch(Select::events(filter, limit, self.size_of, &budget)).await?;
         let bytes = json_bytes(rows.iter().map(|row| &row.2), &budget)?;
-        let events = rows.into_iter().map(|(id, tag, data, jid, eauth, name, master)| {
+        let events = rows.into_iter().map(|(id, tag, data, jid, eauth, name, account, master)| {
+            let user = eauth.zip(name).map(|(eauth, name)| User::new(unescape(eauth), unescape(name)));
             Ok(Arc::new(Event {
                 id: parsed(&id)?,
                 tag: unescape(tag),
                 data: json_from_stored(data)?,
                 jid: jid.as_deref().map(parsed).transpose()?,
-                owner: eauth.zip(name).map(|(eauth, name)| User::new(unescape(eauth), unescape(name))),
+                owner: user.map(|user| Owner { user, account: account.map(Timestamp::from_micros) }),
                 master: master.map(|name| unescape(name).into()),
             }))
         });

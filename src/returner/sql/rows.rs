@@ -142,8 +142,9 @@ impl Row for &Event {
             ("tag", Text(|event| Some(key(&event.tag)))),
             ("full_tag", Text(|event| full_name(&event.tag))),
             ("by_tag", Flag(|event| needs_tag_index(event))),
-            ("eauth", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.eauth)))),
-            ("username", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.name)))),
+            ("eauth", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.user.eauth)))),
+            ("username", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.user.name)))),
+            ("account", Integer(|event| Some(event.owner.as_ref()?.account?.micros()))),
             ("master", Text(|event| event.master.as_deref().map(escape))),
             ("data", Text(|event| Some(escape_json(event.data.text())))),
         ]

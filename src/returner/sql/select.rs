@@ -185,8 +185,8 @@ impl<'a> Select<'a> {
             }
         };
         let data = select.json_within(budget, "data", &page(&format!("{size_of}(data) AS size")));
-        select
-            .with(page(&format!("coalesce(full_tag, tag) AS whole_tag, {data} AS json, jid, eauth, username, master")))
+        let others = "jid, eauth, username, account, master";
+        select.with(page(&format!("coalesce(full_tag, tag) AS whole_tag, {data} AS json, {others}")))
     }
 }
 

@@ -82,6 +82,14 @@ impl PyRegex {
         Ok(regex)
     }
 
+    /// One that matches a text only as a whole, as with `re.fullmatch`.
+    pub fn whole(pattern: &str) -> Result<Self, RegexError> {
+        let mut regex = Self::read(pattern)?;
+        regex.source.push_str(r"\z");
+        regex.compiled()?;
+        Ok(regex)
+    }
+
     /// Takes time in proportion to the pattern's length, and leaves compiling to the first match.
     pub(super) fn read(pattern: &str) -> Result<Self, RegexError> {
         if pattern.len() > MAX_PATTERN_BYTES {

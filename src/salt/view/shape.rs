@@ -27,7 +27,11 @@ impl Shape {
 
     /// A return's value.
     pub fn of(answer: &Return) -> Self {
-        if answer.unloaded { Self::Unloaded(Arc::new(answer.clone())) } else { Self::Return(answer.value.clone()) }
+        match answer.unloaded {
+            true => Self::Unloaded(Arc::new(answer.clone())),
+            false if answer.is_encrypted() => Self::Return(answer.withheld().value),
+            false => Self::Return(answer.value.clone()),
+        }
     }
 
     /// The unloaded returns, in the order in which they are written.

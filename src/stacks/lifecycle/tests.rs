@@ -41,6 +41,7 @@ fn random_graph(rng: &mut Rng) -> Graph {
         create: works[rng.usize(..4)],
         delete: works[rng.usize(..works.len())],
         update: Work::Nothing,
+        always: false,
         depended_on: Vec::new(),
         is_removed: false,
     };

@@ -4,10 +4,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use serde::Serialize;
 
-use super::{EARLY_EVENT_WINDOW, Earlier, Environment, Head, Lifecycle, Resource, Status};
+use super::{Earlier, Environment, Head, Lifecycle, Resource, Status, Verb};
 use crate::{
     model::Timestamp,
-    stacks::graph::{Graph, Node, Work, reachable},
+    stacks::graph::{Graph, Node, Work, reachable, reversed},
 };
 
 /// What an update does to a resource.
@@ -52,7 +52,8 @@ impl Lifecycle {
                 resources[place] = Resource { earlier, ..resource.clone() };
             }
         }
-        let (revision, listens_since) = (self.head.revision + 1, now - EARLY_EVENT_WINDOW);
+        // No earlier event counts: it may be the one that approved the template before.
+        let (revision, listens_since) = (self.head.revision + 1, now);
         let head = Head { revision, listens_since, failure: None, is_converged: false, ..self.head.clone() };
         let mut stack = Self::restore(Arc::new(Graph { nodes }), head, resources, []);
         stack.begin_round(Status::UpdateInProgress, None);
@@ -65,20 +66,58 @@ impl Lifecycle {
         let Some(earlier) = resource.earlier.as_ref().filter(|_| resource.exists) else { return Plan::Create };
         // Nothing is deleted for a create that could not be sent: it fails as a create, and the resource stays.
         let Some(digest) = environment.digest(index, &self.resources) else { return Plan::Create };
+        let node = &self.graph.nodes[index];
         match (earlier.digest == Some(digest), resource.create_completed) {
-            (true, true) => Plan::Keep,
-            (true, false) => Plan::Create,
-            (false, true) if self.graph.nodes[index].update != Work::Nothing => Plan::Update,
+            (true, true) if !node.always => Plan::Keep,
+            (_, true) if node.update != Work::Nothing => Plan::Update,
+            (true, _) => Plan::Create,
             (false, _) => Plan::Replace,
         }
     }
 
-    /// What an update that has not begun would do. `reads` gives the resources whose attributes a create takes.
+    /// Has an update that has not begun wait again before each change: an approval was for what the stack did then.
+    /// `reads` gives the resources whose attributes a create takes.
+    pub fn renew_waits(&mut self, reads: impl Fn(usize) -> Vec<usize>, environment: &mut impl Environment) {
+        let (nodes, count) = (&self.graph.nodes, self.graph.nodes.len());
+        let readers = reversed(Vec::from_iter((0..count).map(&reads)).iter());
+        // Each resource has two marks: at its index that it may run, and at `count` more that a dependant may.
+        let before = |node: &Node| {
+            let needs = if node.is_removed { &node.depended_on } else { &node.depends_on };
+            Vec::from_iter(needs.iter().map(|needed| count + needed))
+        };
+        let if_it_runs = nodes.iter().zip(readers).map(|(node, readers)| [before(node), readers].concat());
+        let if_a_dependant_runs = nodes.iter().enumerate().map(|(index, node)| {
+            let is_wait = node.create == Work::Wait && !node.is_removed;
+            before(node).into_iter().chain(is_wait.then_some(index)).collect()
+        });
+        let follows: Vec<Vec<_>> = if_it_runs.chain(if_a_dependant_runs).collect();
+
+        let mut marks = vec![false; 2 * count];
+        for (index, plan) in self.plans(reads, environment).into_iter().enumerate() {
+            marks[index] = match plan {
+                None | Some(Plan::Keep) => false,
+                Some(Plan::Delete) => !self.work(index, Verb::Delete).is_nothing(),
+                Some(_) => true,
+            };
+        }
+        let marks = reachable(marks, |mark| &follows[mark]);
+        for (node, precedes_a_change) in Arc::make_mut(&mut self.graph).nodes.iter_mut().zip(&marks[count..]) {
+            node.always |= node.create == Work::Wait && *precedes_a_change;
+        }
+    }
+
+    /// What an update that has not begun would do.
     pub fn preview(
         &self,
         reads: impl Fn(usize) -> Vec<usize>,
         environment: &mut impl Environment,
     ) -> Vec<(String, Plan)> {
+        let plans = self.plans(reads, environment);
+        self.graph.nodes.iter().zip(plans).filter_map(|(node, plan)| Some((node.name.clone(), plan?))).collect()
+    }
+
+    /// `None` for a resource that is gone already.
+    fn plans(&self, reads: impl Fn(usize) -> Vec<usize>, environment: &mut impl Environment) -> Vec<Option<Plan>> {
         let mut plans = vec![None; self.resources.len()];
         for index in self.graph.levels().into_iter().flatten() {
             let (exists, is_known) =
@@ -89,6 +128,6 @@ impl Lifecycle {
                 _ => Some(self.plan_for(index, environment)),
             };
         }
-        self.graph.nodes.iter().zip(plans).filter_map(|(node, plan)| Some((node.name.clone(), plan?))).collect()
+        plans
     }
 }

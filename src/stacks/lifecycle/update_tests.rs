@@ -29,6 +29,7 @@ impl Template {
             create: [Work::OnMinions, Work::Wait][rng.usize(..2)],
             update: maybe(rng),
             delete: maybe(rng),
+            always: rng.u8(..8) == 0,
             depended_on: Vec::new(),
             is_removed: false,
         };
@@ -62,6 +63,8 @@ struct Thing {
     create: u8,
     /// Its last step succeeded.
     is_sound: bool,
+    /// An update must run it again.
+    is_due: bool,
 }
 
 struct World {
@@ -92,7 +95,7 @@ impl World {
     fn is_as_wanted(&self, index: usize) -> bool {
         self.things
             .get(&self.name(index))
-            .is_some_and(|thing| thing.is_sound && thing.create == self.template.creates[index])
+            .is_some_and(|thing| thing.is_sound && !thing.is_due && thing.create == self.template.creates[index])
     }
 
     fn update(&mut self) {
@@ -104,12 +107,36 @@ impl World {
             delete: Some(old.revision.to_string().into()),
         };
         self.stack = self.stack.updated(&self.template.graph, earlier, NOW);
+        self.stack.renew_waits(|_| Vec::new(), &mut &self.template);
+        self.mark_what_is_due();
         (self.base, self.log) = (self.stack.resources.clone(), Vec::new());
         for (name, plan) in self.stack.preview(|_| Vec::new(), &mut &self.template) {
             let index = self.template.graph.nodes.iter().position(|node| node.name == name);
             assert_eq!(plan == Plan::Keep, index.is_some_and(|index| self.is_as_wanted(index)), "{name}: {plan:?}");
             assert_eq!(plan == Plan::Delete, index.is_none());
             self.seen.insert(format!("{plan:?}"));
+        }
+    }
+
+    /// What says `always`, and each wait that comes before something that will run.
+    fn mark_what_is_due(&mut self) {
+        self.things.values_mut().for_each(|thing| thing.is_due = false);
+        let (nodes, own) = (&self.stack.graph.nodes, &self.template.graph.nodes);
+        let runs = |index: usize| match own.get(index) {
+            Some(node) => node.always || !self.is_as_wanted(index),
+            None => self.things.contains_key(&nodes[index].name) && !self.stack.work(index, Verb::Delete).is_nothing(),
+        };
+        let needs = |index: usize| own.get(index).map_or(&nodes[index].depended_on, |node| &node.depends_on);
+        let mut open = Vec::from_iter((0..nodes.len()).filter(|index| runs(*index)).flat_map(needs));
+        let mut precedes_a_change = HashSet::new();
+        while let Some(index) = open.pop() {
+            open.extend(needs(*index).iter().filter(|_| !precedes_a_change.contains(index)));
+            precedes_a_change.insert(*index);
+        }
+        for (index, node) in own.iter().enumerate() {
+            if let Some(thing) = self.things.get_mut(&node.name) {
+                thing.is_due = node.always || (node.create == Work::Wait && precedes_a_change.contains(&index));
+            }
         }
     }
 
@@ -177,7 +204,7 @@ impl World {
             (Verb::Delete, Verdict::Done) => drop(self.things.remove(&name)),
             (Verb::Create, _) | (Verb::Update, Verdict::Done) => {
                 let (revision, create) = (self.template.revision, self.template.creates[id.index]);
-                self.things.insert(name, Thing { revision, create, is_sound });
+                self.things.insert(name, Thing { revision, create, is_sound, is_due: false });
             }
             _ => self.things.get_mut(&name).unwrap().is_sound = false,
         }

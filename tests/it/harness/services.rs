@@ -146,6 +146,11 @@ impl Postgres {
         Self(Lab::launch("postgres", &json!({})))
     }
 
+    /// Its authority is `ca.pem` in `root()`.
+    pub fn with_tls() -> Self {
+        Self(Lab::launch("postgres", &json!({"tls": true})))
+    }
+
     /// Its URLs lead through PgBouncer, in session mode.
     pub fn behind_pgbouncer() -> Self {
         Self(Lab::launch("postgres", &json!({"pgbouncer": true})))

@@ -1,4 +1,4 @@
-//! Who may end a `wait_for` that has a `from`.
+//! Who may end a `wait_for`.
 
 use super::*;
 use crate::harness::Postgres;
@@ -6,6 +6,7 @@ use crate::harness::Postgres;
 /// A stack that gives the data of the event that ended its wait.
 async fn create_waiting(admin: &Client, name: &str, tag: &str, from: Value, depends_on: Option<&str>) {
     let mut resources = json!({"gate": {"create": {"wait_for": tag, "from": from}}});
+    resources["gate"]["create"].as_object_mut().unwrap().retain(|_, field| !field.is_null());
     if let Some(tag) = depends_on {
         resources["first"] = json!({"create": {"wait_for": tag}});
         resources["gate"]["depends_on"] = json!(["first"]);
@@ -38,9 +39,11 @@ async fn only_the_true_sender_ends_a_wait(salt: &Salt) {
     // The "stored" stacks begin to wait only after all events have been fired.
     for (when, depends_on) in [("live", None), ("stored", Some("senders/all-fired"))] {
         create_waiting(&admin, &format!("{when}-users"), TAG, json!(["users"]), depends_on).await;
+        create_waiting(&admin, &format!("{when}-default"), TAG, Value::Null, depends_on).await;
         create_waiting(&admin, &format!("{when}-web"), TAG, json!(["nobody", "web*"]), depends_on).await;
     }
-    create_waiting(&admin, "anyone", TAG, json!(["users", "db1"]), None).await;
+    create_waiting(&admin, "listed", TAG, json!(["users", "db1"]), None).await;
+    create_waiting(&admin, "anyone", TAG, json!("anyone"), None).await;
     let as_web1 = json!({"id": "web1", "cmd": "_minion_event", "tag": TAG, "data": {}});
     let send = |minion: &str, argument: String| salt.salt_call(minion, &["event.send", TAG, &argument]);
 
@@ -70,10 +73,13 @@ async fn only_the_true_sender_ends_a_wait(salt: &Salt) {
     for when in ["live", "stored"] {
         let event = event_that_ended(&admin, &format!("{when}-users")).await;
         assert_eq!((&event["_sender"]["user"], &event["id"]), (&json!("admin"), &json!("web1")), "{event}");
+        assert_eq!(event_that_ended(&admin, &format!("{when}-default")).await, event);
         let event = event_that_ended(&admin, &format!("{when}-web")).await;
         assert_eq!((&event["id"], &event["data"]["note"]), (&json!("web2"), &json!(true)), "{event}");
     }
-    assert_eq!(event_that_ended(&admin, "anyone").await["id"], "db1");
+    for name in ["listed", "anyone"] {
+        assert_eq!(event_that_ended(&admin, name).await["id"], "db1");
+    }
 }
 
 #[tokio::test]

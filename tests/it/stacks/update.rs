@@ -44,6 +44,49 @@ async fn only_what_has_changed_runs_and_each_delete_is_that_of_the_template_that
 }
 
 #[tokio::test]
+async fn always_runs_at_each_update_and_an_approval_is_for_one_change() {
+    let (gateway, admin) = embedded().await;
+    let trace = Trace::new(&gateway, "trace");
+    let step = |word: &str, after: &str| json!({"depends_on": [after], "create": shell("minion1", trace.add(word))});
+    let version = |number: u8| {
+        let gate = json!({"create": {"wait_for": "app/approved"}});
+        json!({"gate": gate, "same": step("same", "gate"), "deploy": step(&format!("v{number}"), "same")})
+    };
+    let approve = async |status: &str| {
+        let before = trace.words();
+        until_resource(&admin, "app", "gate", "CREATE_IN_PROGRESS").await;
+        admin.get("/v1/stacks/app?wait=1").await.expect(200);
+        assert_eq!(trace.words(), before);
+        admin.post("/v1/events", json!({"tag": "app/approved"})).await.expect(202);
+        ends_as(&admin, "app", status).await;
+    };
+    create(&admin, "app", json!({"resources": version(1)})).await;
+    approve("CREATE_COMPLETE").await;
+    // So soon that the last approval would count as an early event.
+    update(&admin, "", &version(2)).await.expect(202);
+    approve("UPDATE_COMPLETE").await;
+    assert_eq!(update(&admin, "?preview=true", &version(3)).await.expect(200)["changes"]["gate"], "create");
+    update(&admin, "", &version(2)).await.expect(202);
+    ends_as(&admin, "app", "UPDATE_COMPLETE").await;
+    assert_eq!(trace.words(), ["same", "v1", "v2"]);
+
+    let mut resources = version(2);
+    resources["notify"] = step("notify", "deploy");
+    (resources["notify"]["always"], resources["notify"]["delete"]) =
+        (true.into(), shell("minion1", trace.add("never")));
+    for _ in 0..2 {
+        update(&admin, "", &resources).await.expect(202);
+        approve("UPDATE_COMPLETE").await;
+    }
+    assert_eq!(trace.words()[3..], ["notify", "notify"]);
+    resources["notify"]["always"] = "yes".into();
+    assert_eq!(
+        update(&admin, "", &resources).await.expect(422)["errors"][0]["path"],
+        "template.resources.notify.always"
+    );
+}
+
+#[tokio::test]
 async fn an_update_goes_on_after_a_kill_and_a_failed_one_is_retried() {
     let (mut gateway, admin) = embedded().await;
     let (trace, ready) = (Trace::new(&gateway, "trace"), Trace::new(&gateway, "ready"));
@@ -121,10 +164,15 @@ async fn the_manuals_pipeline_deploys_two_versions_on_a_salt_master_and_goes_red
     assert_eq!(deployed(), "1\n");
     let (status, _, progress) = apply(example, "2", &[]);
     assert_eq!((status, deployed()), (0, "2\n".into()), "{progress}");
+    let ends = progress.lines().filter_map(|line| line.strip_suffix("_COMPLETE")?.split_once(": "));
+    let made = Vec::from_iter(ends.filter(|(_, verb)| *verb != "DELETE").map(|(name, _)| name.trim()));
+    assert_eq!(made[..4], ["drain", "release", "check", "undrain"], "{progress}");
+    assert!(!root.join("DRAINED").exists());
 
     std::fs::write(example, template.replacen(", VERSION]", ", ELSEWHERE]", 1)).unwrap();
     let (status, _, progress) = apply(example, "3", &[]);
     assert!(status == 1 && progress.contains("check: CREATE_FAILED"), "{progress}");
+    assert!(root.join("DRAINED").exists());
     let (status, _, progress) = run(&gateway, &["stack", "delete", "app", "--wait"]);
     assert!(status == 0 && !root.exists(), "{progress}");
     assert!(progress.contains("folder: DELETE_COMPLETE") && !progress.contains("CREATE_"), "{progress}");

@@ -13,7 +13,8 @@ async fn an_admin_signs_on_and_manages_a_key_with_no_shell_on_the_host() {
     let gateway = provider.gateway().listen(Some(&address)).flag("--oidc-client-id", "saltgate").start().await;
     run_in_node_with(&gateway, &["sign-on.test.js"], gateway.scratch(), &[("ISSUER", &provider.issuer())]);
     let told = story(&gateway.admin().await, "user=oidc:boss").await;
-    assert_eq!(told[..3], ["boss login -", "boss add key ci", "boss remove key ci"]);
+    let expected = ["login -", "add key ci", "rotate key ci", "remove key ci"];
+    assert_eq!(told[..4], expected.map(|what| format!("boss {what}")));
 
     let stranger = gateway.client();
     let begun = stranger.post("/v1/sso/begin", json!({"redirect_uri": provider.redirect})).await.expect(200);

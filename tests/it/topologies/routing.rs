@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::{assert_results, call, masters_up, statuses};
 use crate::{
+    access::accounts::add_key,
     calls::{all_jobs, jid, until_exists},
     fleet,
-    harness::{Client, Gateway, Postgres, Reply, eventually, services::stdout_of},
+    harness::{Client, Gateway, Postgres, Reply, Salt, eventually, gateway::saltgate, services::stdout_of},
     verdicts::assert_reason,
 };
 
@@ -139,6 +140,40 @@ async fn a_master_whose_replica_is_frozen_or_gone_fails_its_own_part_and_runs_no
     );
     assert!(cli(&["masters", "--forget", "west"]).status.success());
     assert_results(&call(&admin, "/v1/local", ping("*")).await, "succeeded", [("minion1", "succeeded")]);
+}
+
+#[tokio::test]
+async fn a_call_to_all_masters_reaches_one_that_has_just_become_ready() {
+    let named = |name: &str| Gateway::builder().embedded(1).flag("--master-name", name);
+    let first = named("first").database(Postgres::shared().fresh_database()).start().await;
+    let (admin, mut others) = (first.admin().await, Vec::new());
+    for count in 2..=5 {
+        others.push(named(&format!("master{count}")).replica_of(&first).start().await);
+        let job = call(&admin, "/v1/local", ping("*")).await;
+        assert_eq!(job["counts"]["succeeded"], count, "{job}");
+    }
+}
+
+#[tokio::test]
+async fn an_imported_job_is_shown_only_to_those_who_see_its_masters_jobs() {
+    let salt = Salt::shared_3006();
+    salt.salt(&["web1", "test.echo", "to import"]);
+    for (flags, master) in [(&["--master", "east"][..], "east"), (&[], "*")] {
+        let database = Postgres::shared().fresh_database();
+        let named = |name| Gateway::builder().embedded(1).flag("--master-name", name);
+        let east = named("east").database(&database).start().await;
+        let _west = named("west").replica_of(&east).start().await;
+        masters_up(&east.admin().await, 2).await;
+        let mut import = saltgate();
+        import.args(["import", "--database", &database, "local_cache", "--salt-config"]).arg(salt.config_dir());
+        stdout_of(import.args(flags).env("SALTGATE_DATA_DIR", east.scratch().join("elsewhere")));
+        let imported = all_jobs(&east.admin().await, "fun=test.echo").await.remove(0);
+        for name in ["east", "west"] {
+            let viewer = add_key(&east, name, &format!("{{'@master': {{{name}: ['@jobs']}}}}"));
+            let status = viewer.get(&format!("/v1/jobs/{}", jid(&imported))).await.status;
+            assert_eq!((status == 200, !all_jobs(&viewer, "").await.is_empty()), (name == master, name == master));
+        }
+    }
 }
 
 #[tokio::test]

@@ -52,8 +52,8 @@ impl From<Summary> for Overview {
             name,
             status,
             reason,
-            user: owner.name,
-            eauth: owner.eauth,
+            user: owner.user.name,
+            eauth: owner.user.eauth,
             master,
             created_at,
             updated_at,
@@ -145,7 +145,7 @@ impl PartialSchema for StackRequest {
             )
             .property(
                 "resources",
-                field(Type::Object, "By name: `create`, `update`, `delete`, `depends_on`, `timeout`."),
+                field(Type::Object, "By name: `create`, `update`, `delete`, `depends_on`, `always`, `timeout`."),
             )
             .property("outputs", field(Type::Object, "By name: a value, which may use `get_attr`."))
             .property("rollback", field(Type::Boolean, "As the request's own."))

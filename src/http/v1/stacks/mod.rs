@@ -259,17 +259,29 @@ async fn update_stack(
     Ok(accepted(api.stacks.update(&caller, stack, request).await?))
 }
 
-/// Become a stack's owner
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = StackHandover)]
+struct Handover {
+    /// The new owner, as `EAUTH:NAME`. Without it, that is you.
+    to: Option<String>,
+}
+
+/// Give a stack a new owner
 ///
-/// It takes the right `admin`. The stack's calls then run as you.
+/// It takes the right `admin`. The stack's calls then run as the new owner.
 #[utoipa::path(post, path = "/v1/stacks/{name}/take-over", tag = "stacks", params(("name" = String, Path, example = "shop"), IdQuery),
-    responses((status = 200, description = "The stack, which is now yours.", body = StackDocument), (status = 409)))]
+    request_body(content = Option<Handover>, example = json!({"to": "key:ci"})),
+    responses((status = 200, description = "The stack, with its new owner.", body = StackDocument), (status = 409)))]
 async fn take_over_stack(
     State(api): State<Api>,
     admin: Principal,
     VisibleStack(stack): VisibleStack,
+    body: Text,
 ) -> Result<Json<StackDocument>, Problem> {
-    Ok(Json(api.stacks.take_over(&admin, stack).await?.into()))
+    let to = body.parse_with(Text::optional_fields::<Handover>).await?.to;
+    let to = to.map(|user| user.parse().map_err(|why| Problem::invalid(format!("to: {why}")))).transpose()?;
+    Ok(Json(api.stacks.take_over(&admin, stack, to).await?.into()))
 }
 
 #[derive(Deserialize, IntoParams)]

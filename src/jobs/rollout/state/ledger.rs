@@ -62,10 +62,21 @@ impl Stage {
 /// What a minion's test run said that it would do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    /// Keyed, since a plan may hold secrets.
+    /// Of what would change, as it is shown. It is keyed, since a plan may hold secrets.
     pub digest: String,
     /// The test run.
     pub job: Jid,
+    /// A digest of all that its states render to and read, with the job that gave it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<(String, Jid)>,
+}
+
+impl Plan {
+    /// One that was never pinned is the same as no other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let pins = self.pin.as_ref().zip(other.pin.as_ref());
+        self.digest == other.digest && pins.is_some_and(|((own, _), (others, _))| own == others)
+    }
 }
 
 /// What to store in one transaction.

@@ -7,12 +7,14 @@ mod checks;
 mod ledger;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod waves;
 
 use std::{collections::BTreeSet, time::Duration};
 
 use self::{
     checks::Checks,
+    turns::Turns,
     waves::{Lane, Waves},
 };
 pub use self::{
@@ -61,9 +63,9 @@ pub struct Group {
 
 #[derive(Debug)]
 pub enum Action {
-    /// Gives [`Input::Planned`] for each, or a setback.
+    /// Gives [`Input::Planned`] or [`Input::Busy`] for each, or a setback.
     Preview(Group),
-    /// Checks rights, presence and plans. Gives [`Input::Prepared`], or a setback.
+    /// Checks rights, presence and plans. Gives [`Input::Prepared`] and [`Input::Busy`], or a setback.
     Prepare(Group),
     /// Gives [`Input::Published`] or [`Input::NotPublished`].
     Publish(Group),
@@ -92,7 +94,9 @@ pub enum Input {
     Cancel,
     /// saltgate is stopping, and leaves the rest to the next driver.
     Drain,
-    Planned(usize, Result<Plan, Reason>),
+    Planned(usize, Result<Plan, NoPlan>),
+    /// In the place of a plan or a readiness: another state run is in the way.
+    Busy(usize),
     Prepared(Vec<(usize, Readiness)>),
     /// The job has gone out, or `is_certain` is false and it may have. `job` runs an indivisible call.
     Published {
@@ -116,6 +120,13 @@ pub enum Input {
     /// Or nobody knows.
     NotStored,
     Killed,
+}
+
+#[derive(Clone, Debug)]
+pub enum NoPlan {
+    Silent,
+    /// With the job that has the error.
+    Failed(Jid),
 }
 
 #[derive(Clone, Debug)]
@@ -168,6 +179,7 @@ pub struct Rollout {
     lanes: Vec<Lane>,
     waves: Waves,
     checks: Checks,
+    turns: Turns,
     /// The minions that hold a place in a wave, or in the preview.
     busy: BTreeSet<usize>,
     publishes: usize,
@@ -207,6 +219,7 @@ impl Rollout {
             lanes: std::iter::repeat_with(Lane::default).take(lanes).collect(),
             minions,
             checks: Checks::default(),
+            turns: Turns::new(),
             busy: BTreeSet::new(),
             publishes: 0,
             open: 0,
@@ -249,9 +262,14 @@ impl Rollout {
             Input::Drain => self.is_draining = true,
             Input::Planned(place, plan) if self.minions[place].work == Work::Previewing => match plan {
                 Ok(plan) => self.change(place, now, |entry| (entry.stage, entry.plan) = (Stage::Waiting, Some(plan))),
-                Err(reason) => self.finish(place, Stage::Skipped, Some(reason), now),
+                Err(NoPlan::Silent) => self.finish(place, Stage::Skipped, Some(Reason::NoPlan), now),
+                Err(NoPlan::Failed(job)) => {
+                    self.minions[place].entry.job = Some(job);
+                    self.finish(place, Stage::Failed, Some(Reason::PreviewFailed), now);
+                }
             },
             Input::Planned(..) => {}
+            Input::Busy(place) => self.found_busy(place, now),
             Input::Prepared(each) => each.into_iter().for_each(|(place, found)| self.prepared(place, found, now)),
             Input::Published { places, is_certain, job } => self.published(places, is_certain, job, now),
             Input::Setback(group, setback) => self.set_back(group, setback, now),
@@ -284,6 +302,7 @@ impl Rollout {
         times.extend(self.keep_limits(now));
         if self.halted.is_none() && !self.is_draining {
             times.extend(self.pass_gates(now));
+            times.extend(self.look_at_busy(now));
             times.extend(self.fill_places(now));
             times.extend(self.look_for_absent(now));
         }
@@ -429,6 +448,7 @@ impl Rollout {
         self.count(place, false);
         change(&mut self.minions[place].entry);
         self.minions[place].work = Work::Nothing;
+        self.turns.remove(&place);
         self.count(place, true);
         self.dirty.insert(place);
         self.store_at.get_or_insert(now + LINGER);

@@ -11,10 +11,12 @@ use crate::model::{User, rollout::Step};
 
 const START: Timestamp = Timestamp::ZERO;
 const SECOND: Duration = Duration::from_secs(1);
+/// The luck with which every other minion is busy with another state run.
+const BUSY: u8 = 3;
 
 #[derive(Clone, Debug)]
 enum Event {
-    /// One of the actions under way ends. Below 3, the number picks a way in which it goes wrong.
+    /// One of the actions under way ends. Below 4, the number picks a way in which it goes wrong.
     Complete(Index, u8),
     /// The same, and the driver reads its row before it next decides.
     CompleteAndRead(Index, u8),
@@ -218,11 +220,13 @@ impl World {
             }
             ((Action::Preview(group), _), _) => {
                 for place in group.places {
-                    let plan = Plan { digest: String::new(), job: job.clone() };
-                    self.tell(Input::Planned(
-                        place,
-                        if luck == 2 && place == 3 { Err(Reason::NoPlan) } else { Ok(plan) },
-                    ));
+                    let plan = Plan { digest: String::new(), job: job.clone(), pin: None };
+                    self.tell(match (luck, place) {
+                        (2, 3) => Input::Planned(place, Err(NoPlan::Silent)),
+                        (2, 4) => Input::Planned(place, Err(NoPlan::Failed(job.clone()))),
+                        (BUSY, _) if place % 2 == 0 => Input::Busy(place),
+                        _ => Input::Planned(place, Ok(plan)),
+                    });
                 }
             }
             ((Action::Prepare(group), _), _) => {
@@ -231,7 +235,10 @@ impl World {
                     (2, _) => Readiness::PlanChanged(job.clone()),
                     _ => Readiness::Ready(None),
                 };
-                self.tell(Input::Prepared(group.places.into_iter().map(|place| (place, found(place))).collect()));
+                let (busy, free): (Vec<_>, Vec<_>) =
+                    group.places.into_iter().partition(|place| luck == BUSY && place % 2 == 0);
+                busy.into_iter().for_each(|place| self.tell(Input::Busy(place)));
+                self.tell(Input::Prepared(free.into_iter().map(|place| (place, found(place))).collect()));
             }
             ((Action::Publish(group), _), Some(setback @ Setback::Later(_))) => {
                 self.at_work.retain(|place| !group.places.contains(place));
@@ -385,4 +392,21 @@ fn a_minion_that_is_away_holds_no_place_and_spends_no_budget() {
     }
     assert_eq!((&world.runs, world.ledger[0].reason, world.ledger[1].wave), (&vec![0, 1], Some(Reason::NeverBack), 1));
     assert!(world.now >= START + 60 * SECOND);
+}
+
+#[test]
+fn a_busy_minion_holds_its_place_for_a_stated_time_and_spends_no_budget() {
+    let (waves, budget) = (vec![Batch::Count(1.try_into().unwrap())], Some((0, Reason::OverBudget)));
+    let mut world = World::new(Terms { total: 2, waves, budget, ..Terms::default() });
+    while world.ledger[0].stage == Stage::Waiting {
+        assert_eq!(world.runs, [0, 0]);
+        match world.under_way.is_empty() {
+            true => world.now = world.driver.advance(world.now).1.unwrap(),
+            false => world.complete(0, BUSY),
+        }
+        world.advance();
+    }
+    assert!((START + turns::BUSY_PATIENCE..START + turns::BUSY_PATIENCE + 60 * SECOND).contains(&world.now));
+    world.finish();
+    assert_eq!((&world.runs, world.ledger[0].reason), (&vec![0, 1], Some(Reason::StayedBusy)));
 }

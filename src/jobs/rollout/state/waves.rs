@@ -122,7 +122,7 @@ impl Rollout {
         in_window.min(waves.size(terms).saturating_sub(waves.filled))
     }
 
-    fn groups(&self, places: impl IntoIterator<Item = usize>) -> Vec<Group> {
+    pub(super) fn groups(&self, places: impl IntoIterator<Item = usize>) -> Vec<Group> {
         let mut by_lane = BTreeMap::<_, Vec<_>>::new();
         places.into_iter().for_each(|place| by_lane.entry(self.minions[place].lane).or_default().push(place));
         let each = by_lane.iter().flat_map(|(lane, all)| all.chunks(MINIONS_IN_A_PUBLISH).map(|some| (*lane, some)));

@@ -27,7 +27,7 @@ import {
 import { permissionEditor } from "../lib/permission-editor.js";
 import { navigate, path, search } from "../lib/router.js";
 
-/** @typedef {{ name: string, perms: unknown[], created_by: { name: string } | null, expires_at: string | null, last_used_at: string | null }} Account */
+/** @typedef {{ name: string, perms: unknown[], created_by: { name: string } | null, expires_at: string | null, last_used_at: string | null, belongings?: Record<string, string[]> }} Account */
 /** @typedef {typeof USERS} Kind */
 
 export const USERS = {
@@ -53,7 +53,10 @@ function sessionsForm() {
   const eauth = input("eauth", { required: true, value: "oidc" });
   const end = async () => {
     await request("POST", "/v1/sessions/end", { body: { user: user.value.trim(), eauth: eauth.value.trim() } });
-    fill(message, notice("good", `The sessions of ${user.value} have ended. They can log in again.`));
+    fill(
+      message,
+      notice("good", `The sessions of ${user.value} have ended, and their work stops. They can log in again.`),
+    );
   };
   const fields = h("div", { class: "columns" }, field("User", user), field("Eauth", eauth));
   return h(
@@ -110,6 +113,21 @@ async function change(method, url, body) {
   return true;
 }
 
+/** What becomes of each kind of thing that an account owns or has saved, once the account is gone. */
+const FATES = {
+  stacks: "These stacks run no more calls until an admin takes them over",
+  rollouts: "These rollouts stop",
+  actions: "These actions go on",
+  webhooks: "These webhooks go on",
+  keys: "These keys, which it has made, go on working",
+};
+
+/** @param {Account} account */
+const leftBehind = ({ belongings = {} }) =>
+  Object.entries(FATES).flatMap(([kind, fate]) =>
+    belongings[kind]?.length ? [h("br", {}), `${fate}: `, h("code", {}, clip(belongings[kind].join(", "), 300))] : [],
+  );
+
 /** @type {(kind: Kind) => import("../lib/router.js").View} */
 export const accountView =
   (kind) =>
@@ -133,13 +151,25 @@ export const accountView =
       const body = { perms: await editor.read(), ...own };
       if (account) return (await change("PATCH", url, body)) && navigate(kind.view);
       const { token } = await request("POST", kind.route, { body: { name: name.value.trim(), ...body } });
-      if (!token) return navigate(kind.view);
-      fill(page, secretNotice(`the key ${name.value}`, token), row(linkButton("Done", kind.view, "primary")));
+      return token ? showToken(token) : navigate(kind.view);
     };
+    /** @type {(token: string) => void} */
+    const showToken = (token) =>
+      fill(page, secretNotice(`the key ${name.value}`, token), row(linkButton("Done", kind.view, "primary")));
+    const rotate = attempt(message, async () => {
+      const overlap = input("overlap", { placeholder: "It stops at once" });
+      const consequence = [
+        "It gets a new token, and keeps its permissions, jobs and stacks.",
+        field("The present token works for", overlap, "Such as 1h"),
+      ];
+      if (!(await confirmed(`Rotate the API key ${id}?`, consequence, "Rotate the key", "primary"))) return;
+      const body = { overlap: overlap.value.trim() || undefined };
+      showToken((await request("POST", `${url}/rotate`, { body })).token);
+    });
     const remove = attempt(message, async () => {
       const isSure = await confirmed(
         `Remove the ${kind.noun} ${id}?`,
-        "It stops working at once. Its stacks, actions and webhooks need another owner.",
+        ["It stops working at once.", ...leftBehind(await get(url, signal))],
         `Remove the ${kind.noun}`,
       );
       if (isSure && (await change("DELETE", url))) navigate(kind.view);
@@ -166,6 +196,7 @@ export const accountView =
       { class: "slot" },
       h("div", { class: "split" }, form, h("aside", { class: "card form" }, editor.trial)),
     );
-    const actions = account && row(!isKey && button("End sessions", endSessions), button("Remove", remove, "danger"));
+    const renew = isKey ? button("Rotate", rotate) : button("End sessions", endSessions);
+    const actions = account && row(renew, button("Remove", remove, "danger"));
     return [heading(id || `New ${kind.noun}`, { actions }), page];
   };

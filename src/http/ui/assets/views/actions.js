@@ -181,7 +181,7 @@ export async function actionView(visit) {
     action.may_run
       ? runForm(action, signal)
       : notice("idle", "To run it you need the right ", h("code", {}, `run.${name}`), "."),
-    disclosure("more", `What it runs, by the rights of ${action.user}`, () => output(call)),
+    disclosure("more", `What it runs, as saved by ${action.user}`, () => output(call)),
     schedule &&
       section(
         "Schedule",
@@ -234,7 +234,9 @@ export async function actionEditor({ query, signal }) {
     if (!signal.aborted) navigate(path`/ui/actions/${name.value}`);
   };
   return [
-    heading(edited ? `Edit ${edited}` : "New action", { subtitle: "It will go by your rights, whoever runs it." }),
+    heading(edited ? `Edit ${edited}` : "New action", {
+      subtitle: "It keeps the rights that you have now, whoever runs it.",
+    }),
     from &&
       notice(
         "idle",

@@ -52,7 +52,7 @@ export function openJob(job) {
 function resultOf(data) {
   const each = (/** @type {unknown} */ value) => (value instanceof Object ? Object.values(value) : [value]);
   const retcode = each(data.retcode).find(Boolean) ?? Number(each(data.success).includes(false));
-  return { status: retcode ? "failed" : "succeeded", return: data.return, retcode };
+  return { status: retcode || data._failure ? "failed" : "succeeded", return: data.return, retcode };
 }
 
 /** @param {NonNullable<Job["masters"]>} masters */

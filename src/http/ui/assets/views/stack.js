@@ -11,6 +11,8 @@ import {
   connectionNotice,
   disclosure,
   facts,
+  field,
+  input,
   linkButton,
   resourceStatus,
   failure,
@@ -91,9 +93,10 @@ export async function stackView({ id: name, signal }) {
   });
 
   const takeOver = attempt(message, async () => {
-    if (!(await confirmed(`Take the stack ${name} over?`, "Its calls will run as you.", "Take it over", "primary")))
-      return;
-    await request("POST", `${url}/take-over${sameStack}`).then(reload);
+    const to = input("to", { class: "mono", placeholder: "You" });
+    const consequence = ["Its calls will run as its new owner.", field("New owner", to, "Such as key:ci or local:ann")];
+    if (!(await confirmed(`Give the stack ${name} a new owner?`, consequence, "Change the owner", "primary"))) return;
+    await request("POST", `${url}/take-over${sameStack}`, { body: { to: to.value.trim() || undefined } }).then(reload);
   });
   const force = attempt(message, async () => {
     const consequence = "No delete call runs. All that it has made stays on the minions, and saltgate forgets it.";
@@ -116,7 +119,7 @@ export async function stackView({ id: name, signal }) {
         !isInProgress &&
         !stack.status.startsWith("DELETE") &&
         linkButton("Update", `/ui/new-stack${search({ update: name })}`),
-      !isOwn && !isInProgress && canDelete && isAdmin() && button("Take over", takeOver),
+      !isInProgress && canDelete && isAdmin() && button(isOwn ? "Hand over" : "Take over", takeOver),
       canDelete && button("Delete", remove, "danger"),
       stack.status === "DELETE_FAILED" && isAdmin() && button("Force the delete", force, "danger"),
     );

@@ -1,25 +1,42 @@
 //! What a test run of states says that it would do, in a form that two runs can be compared by.
 
+mod pin;
+
 use serde_json::{Value, json};
 
+pub use self::pin::Pin;
 use super::{
-    arguments, python,
+    invocation::Invocation,
+    python, runs,
     states::{self, Outcome, State},
 };
 use crate::model::{Call, Functions};
 
 /// They take their states from the master's file server. A test run of states that the caller wrote would run the
 /// caller's `unless` and `onlyif` commands before anyone has approved them.
-const FUNCTIONS: [&str; 5] = ["state.apply", "state.highstate", "state.sls", "state.sls_id", "state.top"];
+pub const FUNCTIONS: [&str; 5] = ["state.apply", "state.highstate", "state.sls", "state.sls_id", "state.top"];
 
 /// Refuses a call that has no preview.
 pub fn check(call: &Call) -> Result<(), String> {
     if !matches!(&call.fun, Functions::One(fun) if FUNCTIONS.contains(&fun.as_str())) {
         return Err(format!("preview: only one of these has a preview: {}", FUNCTIONS.join(", ")));
     }
-    let keywords = arguments::parse_as_minion(&call.arg).1;
-    match keywords.keys().chain(call.kwarg.keys()).find(|name| name.eq_ignore_ascii_case("test")) {
-        Some(name) => Err(format!("preview: leave `{name}` out; saltgate sets it for the test run")),
+    let invocations = Invocation::all_of(call)?;
+    let keywords = invocations.iter().flat_map(Invocation::interpretations).flat_map(|own| &own.keywords);
+    for (name, value) in keywords {
+        if name.eq_ignore_ascii_case("test") {
+            return Err(format!("preview: leave `{name}` out; saltgate sets it for the test run"));
+        } else if name == "cache" && python::is_true(value) {
+            return Err("preview: a run from the minion's `cache` has none".into());
+        }
+    }
+    let executors = call.options.extras.contains_key("module_executors").then(|| "module_executors".into());
+    match call.options.rollout.approvals.as_ref().zip(invocations.iter().find_map(runs::first_unplain).or(executors)) {
+        Some((approvals, name)) => Err(format!(
+            "preview: the rule {} asks for an approval, and a test run before it could run code in `{name:.64}`. Give only \
+             plain words and numbers there, such as 1.2.3, or leave preview out",
+            approvals.rule
+        )),
         None => Ok(()),
     }
 }
@@ -38,11 +55,17 @@ pub fn read(answer: &Value) -> Option<Value> {
     Some(plan)
 }
 
-/// The same states as people read them, in the order in which they would run.
-pub fn shown(answer: &Value) -> Option<Vec<State>> {
-    let mut all = states::read(answer).or_else(|| (*answer == json!({})).then(Vec::new))?;
-    all.retain(|state| state.outcome != Outcome::Unchanged);
-    Some(all)
+/// The same states as people read them, in the order in which they would run. With a `pin`, a new file and a script
+/// have their `text` among their changes.
+pub fn shown(mut answer: Value, pin: Option<Pin>) -> Option<Vec<State>> {
+    let states = answer.as_object_mut()?;
+    states.retain(|_, state| Outcome::of(&state["result"], python::is_true(&state["changes"])) != Outcome::Unchanged);
+    for (key, text) in pin.into_iter().flat_map(|pin| pin.texts) {
+        if let Some(changes) = states.get_mut(&key).and_then(|state| state.get_mut("changes")?.as_object_mut()) {
+            changes.insert("text".into(), text.into());
+        }
+    }
+    states::read(&answer).or_else(|| (answer == json!({})).then(Vec::new))
 }
 
 /// Equal for two plans that would do the same.

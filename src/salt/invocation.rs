@@ -4,20 +4,11 @@ use std::cell::OnceCell;
 
 use serde_json::Value;
 
-use crate::{
-    model::{Call, Client, Functions, Map},
-    salt::{
-        arguments::{split_keyword, yamlify},
-        python,
-    },
-};
+use super::arguments::{split_keyword, yamlify};
+use crate::model::{Call, Client, Functions, Map};
 
 const KEYWORDS_MARK: &str = "__kwarg__";
 const MAX_NAME_BYTES: usize = 256;
-/// Options of a publish that change nothing of what runs, where, or as whom.
-const HARMLESS_EXTRAS: [&str; 3] = ["start_event", "show_jid", "show_timeout"];
-/// Options that have a minion run other code than the function, or run it another way.
-const PRIVILEGED_EXTRAS: [&str; 4] = ["module_executors", "executor_opts", "ret_config", "ret_kwargs"];
 
 /// One function of a call.
 pub struct Invocation<'a> {
@@ -52,10 +43,6 @@ impl<'a> Invocation<'a> {
     pub fn all_of(call: &'a Call) -> Result<Vec<Self>, String> {
         if call.target.is_some() != (call.client == Client::Local) {
             return Err("tgt: a local call has a target, and no other call has".into());
-        }
-        let known = |key: &str| HARMLESS_EXTRAS.contains(&key) || PRIVILEGED_EXTRAS.contains(&key);
-        if let Some(key) = call.options.extras.keys().find(|key| !known(key)) {
-            return Err(format!("{key:?} is not an option that a call may set"));
         }
         let one = |fun: &'a String, arg: &'a [Value]| {
             let (kwarg, literal) = (&call.kwarg, call.options.literal_arguments);
@@ -119,8 +106,40 @@ impl<'a> Invocation<'a> {
         })
     }
 
+    /// The arguments as they were sent, with nothing parsed.
+    pub fn written(&self) -> impl Iterator<Item = &'a Value> + use<'a> {
+        self.arg.iter().chain(self.kwarg.values())
+    }
+
+    /// Whether a keyword of this name is given. It parses no value.
+    pub fn has_keyword(&self, name: &str) -> bool {
+        self.kwarg.contains_key(name)
+            || self.arg.iter().any(|value| match value {
+                Value::String(text) => text.strip_prefix(name).is_some_and(|rest| rest.starts_with('=')),
+                Value::Object(fields) => fields.contains_key(KEYWORDS_MARK) && fields.contains_key(name),
+                _ => false,
+            })
+    }
+
+    /// Each value that a parameter may get, by its name or at its position.
+    pub fn values_of(&self, name: &str, position: Option<usize>) -> Vec<&Value> {
+        let mut values = Vec::new();
+        for Arguments { positional, keywords } in self.interpretations() {
+            values.extend(position.and_then(|position| positional.get(position)));
+            values.extend(keywords.iter().filter(|(given, _)| given == name).map(|(_, value)| value));
+        }
+        values
+    }
+
+    /// Every argument, in each interpretation.
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
+        let each = self.interpretations().iter();
+        each.flat_map(|own| own.positional.iter().chain(own.keywords.iter().map(|(_, value)| value)))
+    }
+
     fn read(&self, strings: Strings) -> Arguments {
         let mut arguments = Arguments { positional: Vec::new(), keywords: self.kwarg.clone().into_iter().collect() };
+        arguments.keywords.retain(|(name, _)| name != KEYWORDS_MARK);
         for value in self.arg {
             match value {
                 _ if strings == Strings::Literal => arguments.positional.push(value.clone()),
@@ -130,7 +149,7 @@ impl<'a> Invocation<'a> {
                     None => arguments.positional.push(value.clone()),
                 },
                 Value::Object(fields) if fields.contains_key(KEYWORDS_MARK) => {
-                    arguments.keywords.extend(fields.clone())
+                    arguments.keywords.extend(fields.clone().into_iter().filter(|(name, _)| name != KEYWORDS_MARK))
                 }
                 _ => arguments.positional.push(value.clone()),
             }
@@ -143,26 +162,4 @@ impl<'a> Invocation<'a> {
 /// who called it, and under which jid, in keywords that begin with two underscores.
 fn check_keyword(name: &str) -> Result<(), String> {
     if name.starts_with("__") { Err(format!("the keyword {name:?} is reserved for Salt itself")) } else { Ok(()) }
-}
-
-/// The first option of the call that needs the permission `.*` on its minions.
-pub fn privileged_option(call: &Call) -> Option<&'static str> {
-    let is_set = |key: &&str| call.options.extras.get(*key).is_some_and(python::is_true);
-    let is_raw = call.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell);
-    PRIVILEGED_EXTRAS
-        .into_iter()
-        .find(is_set)
-        .or((!call.options.ret.is_empty()).then_some("ret"))
-        .or(is_raw.then_some("raw_shell"))
-}
-
-/// What the master would let through without a check of its own, if the call has any such thing.
-pub fn unchecked_by_master(call: &Call) -> Option<String> {
-    match &call.fun {
-        _ if call.client != Client::Local => None,
-        _ if call.options.ssh.is_some() => Some("an ssh call".into()),
-        Functions::Several(_) => Some("a list of functions".into()),
-        fun if fun.is("saltutil.find_job") => Some("this function".into()),
-        _ => privileged_option(call).map(|option| format!("the option {option}")),
-    }
 }

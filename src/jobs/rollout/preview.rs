@@ -1,0 +1,93 @@
+//! Finds out what a rollout's state run would do on its minions: before its approval, and again at each one's turn.
+
+use std::collections::HashMap;
+
+use futures_util::StreamExt;
+use serde_json::Value;
+
+use super::{
+    PLAN,
+    state::{Group, Plan, Setback},
+    work::{Context, setback},
+};
+use crate::{
+    jobs::tracker::RUNNING,
+    model::{Jid, Purpose},
+    salt::{
+        plan::{self, Pin},
+        queue,
+    },
+};
+
+/// What a test has shown of a minion that has answered.
+pub enum Tested {
+    Plan(Plan),
+    /// With the job that has its error.
+    Failed(Jid),
+    /// Another state run is in the way.
+    Busy,
+}
+
+impl Context {
+    /// By place, whether each minion that answers is at another state run. `None` if the call does not wait for that.
+    pub(super) async fn find_busy(&self, group: &Group) -> Result<Option<HashMap<usize, bool>>, Setback> {
+        if !self.waits_for_other_runs {
+            return Ok(None);
+        }
+        let answers = self.ask(group.lane, &group.places, RUNNING, None).await.map_err(setback)?;
+        let is_busy = |place: &usize| Some((*place, queue::is_running_states(answers.get(self.id(*place))?)));
+        Ok(Some(group.places.iter().filter_map(is_busy).collect()))
+    }
+
+    /// By place. A minion that does not answer is left out.
+    pub(super) async fn test(&self, group: &Group) -> Result<HashMap<usize, Tested>, Setback> {
+        let mut tested = HashMap::new();
+        if group.places.is_empty() {
+            return Ok(tested);
+        }
+        let places = HashMap::<_, _>::from_iter(group.places.iter().map(|place| (self.id(*place), *place)));
+        let allowed = self.authorize(group, true).await?;
+        let run = self.start_child(&allowed.clone().into_test_run(), Purpose::Preview).await.map_err(setback)?;
+        let (mut changes, mut answers) = (HashMap::new(), Box::pin(self.answers_of(run.clone())));
+        while let Some((answer, value)) = answers.next().await {
+            let Some(&place) = places.get(&answer.minion) else { continue };
+            match plan::read(&value) {
+                Some(own) => _ = changes.insert(place, self.summary_of(own)),
+                None if queue::is_refusal(&value) && self.waits_for_other_runs => {
+                    _ = tested.insert(place, Tested::Busy)
+                }
+                None => _ = tested.insert(place, Tested::Failed(run.jid.clone())),
+            }
+        }
+        if changes.is_empty() {
+            return Ok(tested);
+        }
+        let pinning = allowed.into_pinning(self.list(&Vec::from_iter(changes.keys().copied())), &self.rollouts.auth);
+        let pins = self.start_child(&pinning, Purpose::Pin).await.map_err(setback)?;
+        let mut answers = Box::pin(self.answers_of(pins.clone()));
+        while let Some((answer, value)) = answers.next().await {
+            let Some((place, (keys, changes))) = places.get(&answer.minion).and_then(|at| changes.remove_entry(at))
+            else {
+                continue;
+            };
+            let plan = Pin::read(&value).map(|Pin { digests, texts }| Plan {
+                digest: self
+                    .digest(&serde_json::json!([changes, Vec::from_iter(keys.iter().map(|key| texts.get(key)))])),
+                pin: Some((self.digest(&serde_json::json!(digests)), pins.jid.clone())),
+                job: run.jid.clone(),
+            });
+            tested.insert(place, plan.map_or_else(|| Tested::Failed(pins.jid.clone()), Tested::Plan));
+        }
+        Ok(tested)
+    }
+
+    /// The keys of the states that would change, and a digest of how. A fleet's plans would not fit into memory.
+    fn summary_of(&self, plan: Value) -> (Vec<String>, String) {
+        let keys = plan.as_object().into_iter().flat_map(|states| states.keys().cloned()).collect();
+        (keys, self.digest(&plan::fingerprint(plan).into()))
+    }
+
+    fn digest(&self, value: &Value) -> String {
+        self.rollouts.keyring.digest(PLAN, value.to_string().as_bytes())
+    }
+}

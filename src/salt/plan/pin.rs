@@ -1,0 +1,54 @@
+//! A test run says that a file would be made or a script run, and not with what in it. So a second job has each minion
+//! render the states, and give their digests with those of their sources.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    model::{Call, Map},
+    salt::arguments,
+};
+
+/// Salt's `py` renderer takes only a file, so Jinja writes the program to one.
+const LAUNCHER: &str = "{% set folder = salt['temp.dir']() %}{% set path = folder ~ '/saltgate_pin.py' %}\
+    {% do salt['file.write'](path, args=[program]) %}\
+    {% set pin = salt['slsutil.renderer'](path=path, default_renderer='py', request=request) %}\
+    {% do salt['file.remove'](folder) %}{{ pin | tojson }}";
+/// Those of a state run's keywords that decide what it renders.
+const KEYWORDS: [&str; 5] = ["saltenv", "pillarenv", "pillar", "pillar_enc", "localconfig"];
+
+/// One minion's answer. Both maps go by the states' keys.
+#[derive(Debug, Deserialize)]
+pub struct Pin {
+    pub digests: BTreeMap<String, String>,
+    pub texts: BTreeMap<String, String>,
+}
+
+impl Pin {
+    /// The call that gives it, on the minions of a state run.
+    pub fn call(run: &Call) -> Call {
+        let (positional, mut keywords) = arguments::parse_as_minion(&run.arg);
+        keywords.extend(run.kwarg.clone());
+        let given = |name: &str, position: usize| keywords.get(name).or(positional.get(position));
+        let (mods, top) = match run.fun.to_string().as_str() {
+            "state.highstate" => (None, None),
+            "state.top" => (None, given("topfn", 0)),
+            "state.sls_id" => (given("mods", 1), None),
+            _ => (given("mods", 0), None),
+        };
+        let passed: Map =
+            KEYWORDS.into_iter().filter_map(|name| Some((name.into(), keywords.get(name)?.clone()))).collect();
+        let mut call = crate::salt::render_on_minions(LAUNCHER);
+        call.kwarg.insert("program".into(), include_str!("pin.py").into());
+        call.kwarg.insert("request".into(), json!({"mods": mods, "top": top, "keywords": passed}));
+        (call.master, call.target, call.options.timeout) =
+            (run.master.clone(), run.target.clone(), run.options.timeout);
+        call
+    }
+
+    pub fn read(answer: &Value) -> Option<Self> {
+        Self::deserialize(answer).ok()
+    }
+}

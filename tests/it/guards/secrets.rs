@@ -1,0 +1,93 @@
+//! Masking that changes no outcome, and returns that not everyone may read.
+
+use serde_json::{Map, Value, json};
+
+use super::{Fleet, local, run};
+use crate::{
+    access::{accounts::add_key, secrets::files_in},
+    calls::jid,
+    harness::{Client, Events, Gateway, Salt},
+    rollouts::{act, ended, start, with},
+    rules::put_rules,
+};
+
+const SECRET: &str = "planted-in-pillar";
+
+pub async fn pillar_is_shown_only_to_those_who_may_read_it(fleet: &Fleet) {
+    let Fleet { gateway, admin, .. } = fleet;
+    let owner = add_key(gateway, "owner", "pillar.items");
+    let partial = add_key(gateway, "partial", "['@jobs', {web1: [pillar.items]}]");
+    let nosy = add_key(gateway, "nosy", "'@jobs'");
+    let mut heard = nosy.events("/v1/events?tag=salt/job/*/ret/*").await;
+    // 3008 masks the pillar unless it is told not to.
+    let job = run(&owner, "local", local("web*", "pillar.items", json!(["unmask=True"]))).await;
+    assert_eq!(job["results"]["web2"]["return"]["dsn"], SECRET);
+
+    let count = async |viewer: &Client, path: &str| {
+        let reply = viewer.get(&path.replace("JID", jid(&job))).await;
+        assert_eq!(reply.status, 200, "{path}: {}", reply.text);
+        reply.text.matches(SECRET).count()
+    };
+    for path in ["/v1/jobs/JID", "/v1/jobs/JID/events"] {
+        let counts = [count(&owner, path).await, count(admin, path).await, count(&partial, path).await];
+        assert_eq!((counts, count(&nosy, path).await), ([2, 2, 1], 0), "{path}");
+    }
+    assert_eq!(count(&nosy, "/jobs/JID").await, 0);
+    assert!(count(admin, "/jobs/JID").await >= 2);
+    for fun in ["jobs.lookup_jid", "jobs.list_job", "jobs.print_job"] {
+        let look_up = json!({"fun": fun, "arg": [jid(&job)]});
+        assert!(!run(&nosy, "runner", look_up.clone()).await.to_string().contains(SECRET), "{fun}");
+        let copy = run(admin, "runner", look_up).await;
+        assert!(copy.to_string().contains(SECRET), "{copy}");
+        assert!(!nosy.get(&format!("/v1/jobs/{}", jid(&copy))).await.text.contains(SECRET), "{fun}");
+    }
+    let event = heard.next_tagged(&format!("salt/job/{}/ret/web1", jid(&job))).await;
+    assert_eq!(event.data()["return"], "[redacted]");
+    assert_eq!(nosy.get(&format!("/v1/jobs/{}", jid(&job))).await.expect(200)["status"], "succeeded");
+    assert!(!(files_in(&gateway.data_dir()) + &gateway.logs()).contains(SECRET));
+}
+
+#[tokio::test]
+async fn a_secret_changes_no_outcome_and_nobody_elses_job_on_a_salt_master() {
+    let salt = Salt::shared_3006();
+    let gateway = Gateway::builder().salt(salt).start().await;
+    let (admin, ci) = (gateway.admin().await, add_key(&gateway, "ci", "['test.*', 'state.*']"));
+    put_rules(&admin, json!([{"name": "ask", "when": {"user": "key:ci"}, "then": {"approvals": 1}}])).await;
+    let secrets = json!({"password": "result", "other_password": "changes", "token": "Success"});
+    let call =
+        with(local("web2", "state.apply", json!(["hello"])), json!({"kwarg": {"pillar": secrets, "concurrent": true}}));
+    let waiting = start(&ci, call).await;
+
+    let mut events = admin.events("/v1/events?tag=salt/job/*/ret/web2").await;
+    let others = async |events: &mut Events| {
+        salt.salt(&["web2", "state.apply", "hello", "concurrent=True", "by=masking"]);
+        let event = events.next_matching(|event| event.data()["fun_args"].to_string().contains("masking")).await;
+        let job = ended(&admin, event.data()).await;
+        assert_eq!(job["status"], "succeeded");
+        job["results"]["web2"]["return"].as_object().unwrap().values().next().unwrap().clone()
+    };
+    let state = others(&mut events).await;
+    assert_eq!((&state["result"], &state["comment"]), (&json!(true), &json!("Success!")));
+
+    act(&admin, &waiting, "approve").await.expect(200);
+    let job = ended(&ci, &waiting).await;
+    let own = job["results"]["web2"]["return"].as_object().unwrap().values().next().unwrap();
+    assert_eq!(json!([job["status"], own["result"], own["comment"]]), json!(["succeeded", true, "[redacted]!"]));
+    let state = others(&mut events).await;
+    assert!(state["result"] == true && state["changes"].is_object(), "{state}");
+}
+
+#[tokio::test]
+async fn a_call_under_review_has_a_bounded_number_of_secrets_and_makes_none() {
+    let gateway = Gateway::builder().embedded(1).start().await;
+    let admin = gateway.admin().await;
+    put_rules(&admin, json!([{"name": "ask", "when": {}, "then": {"approvals": 1}}])).await;
+    let call = |count: usize| {
+        let kwarg = Map::from_iter((0..count).map(|at| (format!("password{at}"), Value::from(format!("value {at}")))));
+        admin.post("/v1/local/async", json!({"tgt": "*", "fun": "test.arg", "kwarg": kwarg}))
+    };
+    call(256).await.expect(202);
+    let lost = admin.post("/v1/wheel", json!({"fun": "key.gen_accept", "arg": ["new1"]})).await.expect(422);
+    assert!(lost["detail"].to_string().contains("would be lost"), "{lost}");
+    assert!(call(100_000).await.expect(422)["detail"].to_string().contains("256"));
+}
