@@ -8442,7 +8442,7 @@ components:
         tgt_type:
           $ref: "#/components/schemas/TargetType"
         fun:
-          type: string
+          $ref: "#/components/schemas/Functions"
         arg:
           type: array
           items: {}

@@ -2,7 +2,7 @@
 //!
 //! Each function takes any bytes, and panics if the parser does, or breaks a rule that the function states.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use bytes::BytesMut;
 use serde_json::{Value, json};
@@ -26,6 +26,7 @@ use crate::{
         python,
     },
     stacks::{Request, Verb},
+    template::Attributes,
 };
 
 /// The input's lines, of which the last has all the rest. Missing ones are empty.
@@ -218,7 +219,8 @@ pub fn templates(input: &[u8]) {
         "cannot be read back from the store"
     );
 
-    let attributes: HashMap<_, _> = (0..count).map(|place| (place, json!({"web1": {"a": [1, "b=c"]}}))).collect();
+    let values = (0..count).map(|place| (place, json!({"web1": {"a": [1, "b=c"]}}))).collect();
+    let attributes = Attributes { values, secret: (0..count).step_by(2).collect(), repeated: Vec::new() };
     let verbs = [Verb::Create, Verb::Update, Verb::Delete];
     for task in (0..count).flat_map(|place| verbs.map(|verb| template.task(place, verb))).flatten() {
         drop(template.fill(task, &attributes));

@@ -206,11 +206,14 @@ impl Auth {
             None => cache.keep(name, self.owners_grant(user, basis).await?)?,
         };
         // Even with no permission left, such an owner's stack may follow its jobs and wait for events.
-        if grant.login_expired { Ok(Principal::new(grant, None, &self.0.masters)) } else { self.admit(grant, None) }
+        let mut owner =
+            if grant.login_expired { Principal::new(grant, None, &self.0.masters) } else { self.admit(grant, None)? };
+        owner.left_since = delegation.since.filter(|_| support != Support::Sponsor);
+        Ok(owner)
     }
 
     /// Refuses work whose owner or asker an admin has stopped. The saver of an action is neither.
-    fn check_not_ended(&self, delegation: &Delegation) -> Result<(), AuthError> {
+    pub fn check_not_ended(&self, delegation: &Delegation) -> Result<(), AuthError> {
         let state = self.0.cache.state();
         let user = match (&delegation.asker, &delegation.basis) {
             (Some(Owner { user, account: Some(made_at) }), _)

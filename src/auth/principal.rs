@@ -135,6 +135,8 @@ pub struct Principal {
     owner: Arc<Owner>,
     /// Set where that is someone who has asked for an action that goes by these rights.
     pub(super) asked_at: Option<Timestamp>,
+    /// Of an owner who is not there: the start of the session in which they left their work.
+    pub(super) left_since: Option<Timestamp>,
     action: Option<Arc<str>>,
     master: MasterName,
     /// Whose a job or an event is that names no master: the only one's, or else that of all.
@@ -150,6 +152,7 @@ impl Principal {
             acl: grant.acl.on(&master),
             owner: grant.owner().into(),
             asked_at: None,
+            left_since: None,
             action: None,
             unnamed_master: masters.only().cloned().unwrap_or_else(MasterName::several),
             master,
@@ -199,7 +202,8 @@ impl Principal {
 
     /// An end of the user's sessions from this time on stops the work that they leave behind.
     pub(super) fn session_began_at(&self) -> Timestamp {
-        if self.grant.session.is_some() { self.grant.issued_at } else { Timestamp::now() }
+        let of_session = || self.grant.session.is_some().then_some(self.grant.issued_at);
+        self.left_since.or_else(of_session).unwrap_or_else(Timestamp::now)
     }
 
     pub fn master(&self) -> &MasterName {

@@ -82,6 +82,11 @@ impl History {
         self.tracker.masking.unmasked(answer)
     }
 
+    /// For a stack to go on hiding them. Never for a reply.
+    pub fn hidden_values(&self, job: &Job) -> Vec<String> {
+        self.tracker.masking.hidden_values(&job.load)
+    }
+
     /// A filter that has a `scope` asks for the jobs of the viewer's master alone.
     pub async fn list(
         &self,

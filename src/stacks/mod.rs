@@ -3,6 +3,7 @@
 //! `template` and `lifecycle` are pure. A `driver` stores what the lifecycle decides, and runs a `step` for each
 //! resource that it begins.
 
+mod attributes;
 mod driver;
 mod error;
 mod follow;
@@ -17,7 +18,7 @@ mod template;
 mod update;
 mod verdict;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -49,7 +50,6 @@ use crate::{
 
 /// The keyring's purposes for encrypting a stack's request and its resources' attributes.
 const REQUEST: &str = "stack request";
-const ATTRIBUTES: &str = "stack attributes";
 
 #[derive(Clone)]
 pub struct Stacks(Arc<Shared>);
@@ -329,17 +329,6 @@ impl Stacks {
             Some(request)
         };
         tokio::task::spawn_blocking(open).await.ok()?
-    }
-
-    fn encrypt_attributes(&self, attributes: &Value) -> Arc<str> {
-        self.keyring.encrypt(ATTRIBUTES, attributes.to_string().as_bytes()).into()
-    }
-
-    fn decrypt_attributes(&self, encrypted: impl IntoIterator<Item = (usize, Arc<str>)>) -> HashMap<usize, Value> {
-        let open = |(index, encrypted): (_, Arc<str>)| {
-            Some((index, serde_json::from_slice(&self.keyring.decrypt(ATTRIBUTES, &encrypted)?).ok()?))
-        };
-        encrypted.into_iter().filter_map(open).collect()
     }
 }
 

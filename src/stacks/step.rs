@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Stacks,
+    attributes::Secrets,
     follow::next_event,
     lifecycle::{Outcome, Progress, Resource, StepId, Verb, Verdict},
     prepare::{Attributes, DEFAULT_WAIT, Preparer, Unfilled},
@@ -113,14 +114,14 @@ impl Step {
     }
 
     async fn act(&self, template: &Template) -> Result<Outcome, Exit> {
-        let Filled { task, expect, timeout, .. } = self.fill()?;
+        let Filled { task, expect, timeout, secrets, .. } = self.fill()?;
         let wants_attributes = self.verb != Verb::Delete && template.all_read.contains(&self.id.index);
-        let encrypt = |attributes: Option<Value>| Some(self.stacks().encrypt_attributes(&attributes?));
+        let encrypt = |value: Option<Value>, secrets| Some(self.stacks().encrypt_attributes(&value?, secrets));
         let mut call = match task {
             Task::Call(call) => *call,
             Task::WaitFor(wait) => {
                 let data = self.wait_for(&wait, timeout.unwrap_or(DEFAULT_WAIT)).await?;
-                let attributes = encrypt(data.filter(|_| wants_attributes));
+                let attributes = encrypt(data.filter(|_| wants_attributes), Secrets::Repeated(Vec::new()));
                 return Ok(Outcome { verdict: Verdict::Done, reason: None, attributes });
             }
         };
@@ -132,7 +133,7 @@ impl Step {
             (None, None) if !self.resource.postponed => {
                 return Err(unknown("saltgate stopped before the master named the job"));
             }
-            _ => self.send(call, template, timeout).await?,
+            _ => self.send(call, &[&template.secrets[..], &secrets].concat(), template, timeout).await?,
         };
         let cancelled = self.follow(&owner, &watch, timeout).await?;
         let job = watch.peek();
@@ -145,7 +146,8 @@ impl Step {
         };
         let reason = verdict::failure(&job, &faults).map(|failure| cancelled.unwrap_or(failure));
         let verdict = if reason.is_some() { Verdict::Failed } else { Verdict::Done };
-        let attributes = encrypt((!attributes.is_empty()).then_some(Value::Object(attributes)));
+        let secrets = if verdict::has_secret_returns(&job) { Secrets::All } else { Secrets::Repeated(secrets) };
+        let attributes = encrypt((!attributes.is_empty()).then_some(Value::Object(attributes)), secrets);
         Ok(Outcome { verdict, reason, attributes })
     }
 
@@ -189,7 +191,13 @@ impl Step {
         written_at.await.ok()
     }
 
-    async fn send(&self, call: Call, template: &Template, limit: Option<Duration>) -> Result<(Principal, Watch), Exit> {
+    async fn send(
+        &self,
+        call: Call,
+        hidden: &[String],
+        template: &Template,
+        limit: Option<Duration>,
+    ) -> Result<(Principal, Watch), Exit> {
         let (began, mut pause) = (Instant::now(), PAUSE);
         let mut intent = self.intended_at.map(|at| (at, self.resource.jid.clone()));
         loop {
@@ -201,7 +209,7 @@ impl Step {
                     (stored.ok_or_else(|| exit(Verdict::NotRun, "not begun, because the create has stopped"))?, jid)
                 }
             };
-            let why = match self.submit(&call, template, intended_at, jid.clone()).await {
+            let why = match self.submit(&call, hidden, intended_at, jid.clone()).await {
                 Ok(Some((owner, watch))) => {
                     if jid.is_none() {
                         self.report(Progress::Named(watch.jid().clone())).await;
@@ -239,7 +247,7 @@ impl Step {
     async fn submit(
         &self,
         call: &Call,
-        template: &Template,
+        hidden: &[String],
         intended_at: Instant,
         jid: Option<Jid>,
     ) -> Result<Option<(Principal, Watch)>, JobError> {
@@ -254,7 +262,7 @@ impl Step {
         if intended_at.elapsed() > INTENT_VALID_FOR {
             return Ok(None);
         }
-        let (stack, hidden) = (Some(self.context.name.clone()), template.secrets.clone());
+        let (stack, hidden) = (Some(self.context.name.clone()), hidden.to_vec());
         let watch = stacks.jobs.calls.submit(call, Submission { jid, stack, hidden, ..Submission::default() }).await?;
         Ok(Some((owner, watch)))
     }

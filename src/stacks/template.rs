@@ -1,9 +1,6 @@
 //! Reads a request for a stack, and finds every fault that does not depend on its sender. Nothing here does I/O.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
@@ -17,7 +14,10 @@ use crate::model::document::{self, Faults, Path, clip};
 use crate::{
     events::{Hidden, MASK},
     model::{Client, Map},
-    template::{Expression, FillError, Filled, NAME_RULE, Parameter, Parameters, Reader, Scope, TaskTemplate, is_name},
+    template::{
+        Attributes, Expression, FillError, Filled, NAME_RULE, Parameter, Parameters, Reader, Scope, TaskTemplate,
+        is_name,
+    },
 };
 
 const MAX_RESOURCES: usize = 10_000;
@@ -176,7 +176,7 @@ impl Template {
     }
 
     /// What tells a resource's create from another. `None` if it cannot be filled in.
-    pub fn substance(&self, index: usize, attributes: &HashMap<usize, Value>) -> Option<Value> {
+    pub fn substance(&self, index: usize, attributes: &Attributes) -> Option<Value> {
         self.task(index, Verb::Create)?.substance(&Scope::new(&self.parameters, &self.names, Some(attributes))).ok()
     }
 
@@ -191,7 +191,7 @@ impl Template {
     }
 
     /// The task as it is to run, or the first field that cannot be filled in.
-    pub fn fill(&self, task: &TaskTemplate, attributes: &HashMap<usize, Value>) -> Result<Filled, (String, FillError)> {
+    pub fn fill(&self, task: &TaskTemplate, attributes: &Attributes) -> Result<Filled, (String, FillError)> {
         let (filled, unfilled) = task.fill(&Scope::new(&self.parameters, &self.names, Some(attributes)), &self.hidden);
         match unfilled.into_iter().next() {
             Some(first) => Err(first),
@@ -200,18 +200,19 @@ impl Template {
     }
 
     /// With hidden values masked. One that cannot be filled in is null, and the first such comes with a message.
-    pub fn outputs(&self, attributes: &HashMap<usize, Value>) -> (Map, Option<String>) {
+    pub fn outputs(&self, attributes: &Attributes) -> (Map, Option<String>) {
         let scope = Scope::new(&self.parameters, &self.names, Some(attributes)).masking_hidden();
         let (mut outputs, mut fault) = (Map::new(), None);
         for (name, output) in &self.outputs {
-            let mut value = output.fill(&scope).unwrap_or_else(|why| {
+            let value = output.fill(&scope).unwrap_or_else(|why| {
                 fault.get_or_insert_with(|| format!("output {} is null: {why}", clip(name)));
                 Value::Null
             });
-            self.hidden.mask(&mut value);
             outputs.insert(name.clone(), value);
         }
-        (outputs, fault.map(|fault| self.hidden.mask_text(&fault)))
+        let hidden = Hidden::new(self.secrets.iter().cloned().chain(scope.take_secrets()));
+        outputs.values_mut().for_each(|value| hidden.mask(value));
+        (outputs, fault.map(|fault| hidden.mask_text(&fault)))
     }
 }
 

@@ -4,10 +4,12 @@ use serde_json::{Value, json};
 
 use super::{
     REQUEST, Request, Stack, StackError, Stacks, Summary,
+    attributes::Secrets,
     lifecycle::{Lifecycle, Plan},
     prepare::Preparer,
     store::{Definition, Revision},
     template::Template,
+    verdict,
 };
 use crate::{
     auth::{Principal, audit},
@@ -129,7 +131,11 @@ impl Stacks {
                 other => other?.peek(),
             };
             let (_, attributes) = self.read_returns(&job, None, true).await?;
-            stack.supply_attributes(index, self.encrypt_attributes(&attributes.into()));
+            let secrets = match verdict::has_secret_returns(&job) {
+                true => Secrets::All,
+                false => Secrets::Repeated(self.jobs.history.hidden_values(&job)),
+            };
+            stack.supply_attributes(index, self.encrypt_attributes(&attributes.into(), secrets));
         }
         Ok(())
     }
@@ -144,7 +150,7 @@ impl Stacks {
             let attributes = self.decrypt_attributes(resource.attributes.clone().map(|text| (0, text)));
             let delete =
                 resource.earlier.as_ref().and_then(|earlier| preparer.kept_delete(earlier)).unwrap_or_default();
-            let text = format!("{} {}", json!(attributes.get(&0)), String::from_utf8_lossy(&delete));
+            let text = format!("{} {}", json!(attributes.values.get(&0)), String::from_utf8_lossy(&delete));
             let is_in_text = |secret: &mut String| {
                 let quoted = Value::from(secret.trim()).to_string();
                 text.contains(&quoted[1..quoted.len() - 1])

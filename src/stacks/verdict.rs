@@ -26,7 +26,7 @@ impl Stacks {
     ) -> Result<(HashMap<String, String>, Map), StoreError> {
         let (history, mut faults, mut attributes) = (&self.jobs.history, HashMap::new(), Map::new());
         // A resource's reason is for all who see the stack.
-        let is_secret = secrets::are_returned_by(&job.load) || job.returns().values().any(|own| own.is_encrypted());
+        let is_secret = has_secret_returns(job);
         let mut returns = history.loaded(job.returns().values().cloned().collect());
         while let Some(answer) = returns.try_next().await? {
             // A failed return is not an attribute: a delete could take its error message for a path.
@@ -46,6 +46,10 @@ impl Stacks {
         }
         Ok((faults, attributes))
     }
+}
+
+pub fn has_secret_returns(job: &Job) -> bool {
+    secrets::are_returned_by(&job.load) || job.returns().values().any(|own| own.is_encrypted())
 }
 
 /// Why the resource has failed, if it has. `faults` are from [`Stacks::read_returns`].

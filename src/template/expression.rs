@@ -2,14 +2,14 @@
 //! substituted, so no substituted value can become one.
 
 use std::{
-    cell::Cell,
-    collections::{BTreeSet, HashMap},
+    cell::{Cell, RefCell},
+    collections::{BTreeSet, HashMap, HashSet},
 };
 
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::parameters::{Parameter, Parameters};
+use super::parameters::{Parameter, Parameters, texts_in};
 use crate::model::document::{Faults, Path, clip};
 use crate::{
     events::MASK,
@@ -102,12 +102,24 @@ impl Reader<'_> {
     }
 }
 
+/// What resources have given, by their index.
+#[derive(Default)]
+pub struct Attributes {
+    pub values: HashMap<usize, Value>,
+    /// Those that have given a secret return.
+    pub secret: HashSet<usize>,
+    /// Parts of secret returns that the others repeat.
+    pub repeated: Vec<String>,
+}
+
 /// What functions are filled in from.
 pub struct Scope<'a> {
     parameters: &'a Parameters,
     resources: &'a IndexSet<String>,
-    /// By the resource's index. `None` before the stack runs.
-    attributes: Option<&'a HashMap<usize, Value>>,
+    /// `None` before the stack runs.
+    attributes: Option<&'a Attributes>,
+    /// The strings and numbers that `get_attr` has taken from secret returns.
+    secrets: RefCell<Vec<String>>,
     masks_hidden: bool,
     bytes_left: Cell<usize>,
 }
@@ -128,9 +140,30 @@ impl<'a> Scope<'a> {
     pub fn new(
         parameters: &'a Parameters,
         resources: &'a IndexSet<String>,
-        attributes: Option<&'a HashMap<usize, Value>>,
+        attributes: Option<&'a Attributes>,
     ) -> Self {
-        Self { parameters, resources, attributes, masks_hidden: false, bytes_left: MAX_SUBSTITUTED_BYTES.into() }
+        let secrets = RefCell::new(attributes.map(|all| all.repeated.clone()).unwrap_or_default());
+        Self {
+            parameters,
+            resources,
+            attributes,
+            secrets,
+            masks_hidden: false,
+            bytes_left: MAX_SUBSTITUTED_BYTES.into(),
+        }
+    }
+
+    /// The parts of secret returns that may be in what has been filled in. They are to be hidden.
+    pub fn take_secrets(&self) -> Vec<String> {
+        self.secrets.take()
+    }
+
+    /// Fills in what will show whatever it holds, such as a target.
+    pub fn fill_shown(&self, expression: &Expression) -> Result<Value, FillError> {
+        let before = self.secrets.borrow().len();
+        let filled = expression.fill(self);
+        self.secrets.borrow_mut().truncate(before);
+        filled
     }
 
     pub fn masking_hidden(self) -> Self {
@@ -196,8 +229,11 @@ impl Expression {
             Self::Attr(index, keys) => {
                 let missing =
                     |key| FillError::Missing(*index, format!("get_attr: {} gave no {key}", scope.resources[*index]));
-                let attributes = scope.attributes.ok_or(FillError::Unknown)?.get(index);
-                scope.descend(attributes.ok_or_else(|| missing("data".into()))?, keys)?.map_err(missing)
+                let Attributes { values, secret, .. } = scope.attributes.ok_or(FillError::Unknown)?;
+                let given = values.get(index).ok_or_else(|| missing("data".into()))?;
+                let value = scope.descend(given, keys)?.map_err(missing)?;
+                scope.secrets.borrow_mut().extend(texts_in(secret.contains(index).then_some(&value)));
+                Ok(value)
             }
             Self::Join(pair) => {
                 let wrong =

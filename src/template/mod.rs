@@ -7,7 +7,7 @@ mod shown;
 mod task;
 
 pub use self::{
-    expression::{Expression, FillError, Reader, Scope},
+    expression::{Attributes, Expression, FillError, Reader, Scope},
     parameters::{Parameter, Parameters, texts_in},
     permission::{Occasion, misreading, refusals},
     shown::shown,

@@ -66,6 +66,9 @@ pub struct Filled {
     /// Before the stack runs, a placeholder takes the place of each value of `get_attr`.
     pub target_is_unknown: bool,
     pub arguments_are_unknown: bool,
+    /// The parts of secret returns that it takes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -207,7 +210,10 @@ impl TaskTemplate {
         let expect = filler.field("expect", "a value", Some);
         let lacks = |start: &str| filler.unfilled.iter().any(|(field, _)| field.starts_with(start));
         let (target_is_unknown, arguments_are_unknown) = (lacks("tgt"), lacks("arg") || lacks("kwarg"));
-        (task.map(|task| Filled { task, expect, timeout, target_is_unknown, arguments_are_unknown }), filler.unfilled)
+        let secrets = scope.take_secrets();
+        let filled =
+            task.map(|task| Filled { task, expect, timeout, target_is_unknown, arguments_are_unknown, secrets });
+        (filled, filler.unfilled)
     }
 }
 
@@ -232,8 +238,10 @@ impl<'a> Filler<'a> {
         check: impl FnOnce(T) -> Option<U>,
     ) -> Option<U> {
         let written = self.written(name)?;
-        let filled = written.fill(self.scope).and_then(|value| {
-            if !MASKED.contains(&name) && written.uses_attributes() {
+        let is_shown = !MASKED.contains(&name);
+        let filled = if is_shown { self.scope.fill_shown(written) } else { written.fill(self.scope) };
+        let filled = filled.and_then(|value| {
+            if is_shown && written.uses_attributes() {
                 let mut masked = value.clone();
                 self.hidden.mask(&mut masked);
                 if masked != value {

@@ -50,6 +50,41 @@ fn a_user_gets_the_entries_for_their_name_and_groups_and_else_those_for_anyone()
 }
 
 #[test]
+fn saltgates_own_users_match_whole_texts_and_the_masters_users_match_the_start() {
+    let perms =
+        json!(["sys.*", "pkg.version|pkg.info", {"*": [{"cmd.run": {"args": ["uptime"], "kwargs": {"cwd": null}}}]}]);
+    for (fun, arg, exactly, as_salt) in [
+        ("sys.doc", json!([]), true, true),
+        ("system.reboot", json!([]), false, true),
+        ("pkg.info", json!([]), true, true),
+        ("pkg.version_cmp", json!([]), false, true),
+        ("cmd.run", json!(["uptime", "cwd=/"]), true, true),
+        ("cmd.run", json!(["uptime"]), false, false),
+        ("cmd.run", json!(["uptime\n", "cwd=/"]), false, true),
+        ("cmd.run", json!(["uptime; id", "cwd=/"]), false, true),
+        ("cmd.run", json!(["uptime", "cwd=/", "shell=/tmp/mine"]), false, true),
+        ("cmd.run", json!(["uptime", "cwd=/", "template=jinja"]), false, false),
+    ] {
+        let allows =
+            |matching| Acl::new(perms.as_array().unwrap().clone(), matching).check(&call(fun, arg.clone())).is_ok();
+        assert_eq!([allows(Matching::Exact), allows(Matching::Salt)], [exactly, as_salt], "{fun} {arg}");
+    }
+}
+
+#[test]
+fn a_stored_target_without_its_functions_permits_nothing() {
+    let stored = Acl::new(vec![json!("web*:"), json!("cmd.run")], Matching::Exact);
+    assert!(matches!(stored.check(&call("cmd.run", json!(["id"]))), Err(Refusal::Denied(_))));
+}
+
+#[test]
+fn a_function_that_publishes_needs_its_inner_function_on_every_minion() {
+    let publish = call("publish.publish", json!(["db*", "test.ping"]));
+    assert!(acl(json!([{"web*": [".*"]}])).check(&publish).is_err());
+    assert!(acl(json!([{"web*": ["publish.*"]}, "test.ping"])).check(&publish).is_ok());
+}
+
+#[test]
 fn a_limit_holds_whether_or_not_the_arguments_are_taken_literally() {
     let acl = acl(json!([{"*": [{"cmd.run": {"kwargs": {"runas": "www$"}}}]}]));
     let mut call = call("cmd.run", json!(["id", "runas=www"]));

@@ -61,6 +61,28 @@ fn an_exemption_covers_only_its_own_minions_and_functions_and_what_is_unknown_is
 }
 
 #[test]
+fn a_when_holds_for_all_that_a_call_does_and_an_unless_only_for_what_it_names() {
+    let with = |fun: &str, arg: Value| Call { arg: serde_json::from_value(arg).unwrap(), ..local(fun) };
+    let orchestrate = Call::new(Client::Runner, "state.orch", vec!["site".into()]);
+    for (rule, call, is_denied) in [
+        ("when: {fun: cmd.run}", local("cmd.script"), true),
+        ("when: {fun: cmd.run}", local("cmd.which"), false),
+        ("when: {fun: pkg.install}", with("state.single", json!(["pkg.installed", "vim"])), true),
+        ("when: {fun: state.apply}", local("state.highstate"), true),
+        ("when: {fun: state.apply, client: local, tgt: 'db*'}", orchestrate.clone(), true),
+        ("when: {client: runner}, unless: {tgt: 'db*'}", orchestrate, true),
+        ("when: {}, unless: {fun: 'test.*'}", with("test.try", json!(["cmd.run"])), true),
+        ("when: {}, unless: {fun: cmd.run}", local("cmd.script"), true),
+        ("when: {}, unless: {test: true}", with("state.apply", json!(["test=True"])), false),
+        ("when: {test: false}", with("state.apply", json!(["test=True", "pillar={a: '$(id)'}"])), true),
+        ("when: {action: '*'}", local("test.ping"), false),
+    ] {
+        let rules = rules(&format!("rules: [{{name: it, {rule}, then: deny}}]"));
+        assert_eq!(outcome(&rules, &call, &[minions("n")]) == "it", is_denied, "{rule}: {}", call.fun);
+    }
+}
+
+#[test]
 fn minions_are_counted_over_all_masters_and_a_subset_counts_as_its_size() {
     let wide = rules("rules: [{name: wide, when: {more_than: 3}, then: deny}]");
     let mut call = local("a.b");

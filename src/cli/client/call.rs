@@ -150,21 +150,22 @@ impl Function {
         let (arg, kwarg) = read(&self.arg);
         json!({"fun": self.fun, "arg": arg, "kwarg": kwarg})
     }
+}
 
-    fn body_of_several(&self) -> Value {
-        let names: Vec<_> = self.fun.split(',').collect();
-        let with_keywords = |words| {
-            let (mut arg, mut kwarg) = read(words);
-            if !kwarg.is_empty() {
-                kwarg.insert("__kwarg__".into(), true.into());
-                arg.push(kwarg.into());
-            }
-            arg
-        };
-        let mut lists: Vec<_> = self.arg.split(|word| word == ",").map(with_keywords).collect();
-        lists.resize(lists.len().max(names.len()), Vec::new());
-        json!({"fun": names, "arg": lists})
-    }
+/// `a.b,c.d` with its arguments, where a `,` by itself parts one function's from the next one's.
+pub fn several(funs: &str, words: &[String]) -> (Vec<String>, Vec<Value>) {
+    let names = Vec::from_iter(funs.split(',').map(str::to_owned));
+    let with_keywords = |words| {
+        let (mut arg, mut kwarg) = read(words);
+        if !kwarg.is_empty() {
+            kwarg.insert("__kwarg__".into(), true.into());
+            arg.push(kwarg.into());
+        }
+        Value::from(arg)
+    };
+    let mut lists: Vec<_> = words.split(|word| word == ",").map(with_keywords).collect();
+    lists.resize(lists.len().max(names.len()), json!([]));
+    (names, lists)
 }
 
 pub async fn local(
@@ -173,7 +174,10 @@ pub async fn local(
     if preview_target {
         return list_target(&tgt, &tgt_type.name(), &function).await;
     }
-    let mut body = if function.fun.contains(',') { function.body_of_several() } else { function.body() };
+    let mut body = match function.fun.contains(',').then(|| several(&function.fun, &function.arg)) {
+        Some((names, lists)) => json!({"fun": names, "arg": lists}),
+        None => function.body(),
+    };
     body["tgt"] = if tgt_type.list { tgt.split([',', ' ']).filter(|id| !id.is_empty()).collect() } else { tgt.into() };
     body["tgt_type"] = tgt_type.name().into();
     (body["timeout"], body["subset"]) = (timeout.into(), subset.into());

@@ -2,7 +2,7 @@
 
 mod action;
 mod audit;
-mod call;
+pub(super) mod call;
 mod connection;
 mod fleet;
 mod follow;

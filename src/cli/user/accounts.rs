@@ -20,6 +20,12 @@ use crate::{
     model::{Secret, User},
 };
 
+/// For a command that only asks. `None` where no place was named, and the usual one has no database.
+pub async fn existing_database(places: &Places) -> Result<Option<Db>, Failure> {
+    let is_named = places.database.is_some() || places.is_data_dir_given();
+    if is_named || places.data_dir().join(SQLITE_FILE).exists() { database(places).await.map(Some) } else { Ok(None) }
+}
+
 /// A mistyped folder must not get a database of its own, whose keys no gateway would know.
 pub async fn database(places: &Places) -> Result<Db, Failure> {
     let data_dir = places.data_dir();

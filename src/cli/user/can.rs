@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use serde_json::{Value, json};
 
-use super::accounts::database;
+use super::accounts::existing_database;
 use crate::{
     auth::{
         Acl, Admin, AuthError, ExternalAuth, KEY, LOCAL, Matching, OIDC, Subject, decide, narrow, read_oidc_acl,
@@ -14,6 +14,7 @@ use crate::{
         Failure,
         client::{
             Connection,
+            call::several,
             output::{print, text},
         },
     },
@@ -23,7 +24,7 @@ use crate::{
         salt::{MasterConfig, SaltEngine},
     },
     events::EventSender,
-    model::{Call, Client, Map, MasterName, Target, TargetType, Timestamp, User},
+    model::{Call, Client, Functions, Map, MasterName, Target, TargetType, Timestamp, User},
     salt::matcher::{Facts, Matcher},
     tasks::Tasks,
 };
@@ -58,9 +59,16 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
     let master = places.salt_config.as_deref().map(MasterConfig::load).transpose()?.map(Arc::new);
     let call = arguments.call()?;
-    let (user, acl) = arguments.permissions(places, master.as_deref()).await?;
+    let admin = existing_database(places).await?.map(Admin::new);
+    let (user, acl) = arguments.permissions(admin.as_ref(), master.as_deref()).await?;
     let acl = acl.on(&arguments.master.clone().unwrap_or_else(MasterName::several));
-    let rules = Admin::new(database(places).await?).rules().await?;
+    let rules = match &admin {
+        Some(admin) => admin.rules().await?,
+        None => {
+            note!("{} has no saltgate database, so no rule counts in this answer.", places.data_dir().display());
+            Default::default()
+        }
+    };
     let (sender, _unread) = EventSender::new();
     // Resolving a target only reads the master's files, so the engine's tasks need not run.
     let tasks = Tasks::default();
@@ -131,25 +139,35 @@ pub async fn ask(arguments: Arguments, gateway: &Connection) -> Result<(), Failu
 impl Arguments {
     fn call(&self) -> Result<Call, Failure> {
         let values = |words: &[String]| words.iter().cloned().map(Value::from).collect();
-        match (self.client, self.call.as_slice()) {
-            (Client::Local, [tgt, fun, arg @ ..]) => Ok(Call::local(Target::new(tgt, self.tgt_type), fun, values(arg))),
-            (Client::Runner | Client::Wheel, [fun, arg @ ..]) => Ok(Call::new(self.client, fun, values(arg))),
-            _ => Err(Failure::usage("after `local`, give a target and a function")),
-        }
+        let call = match (self.client, self.call.as_slice()) {
+            (Client::Local, [tgt, funs, words @ ..]) if funs.contains(',') => {
+                let (names, lists) = several(funs, words);
+                Call { fun: Functions::Several(names), ..Call::local(Target::new(tgt, self.tgt_type), "", lists) }
+            }
+            (Client::Local, [tgt, fun, arg @ ..]) => Call::local(Target::new(tgt, self.tgt_type), fun, values(arg)),
+            (Client::Runner | Client::Wheel, [fun, arg @ ..]) => Call::new(self.client, fun, values(arg)),
+            _ => return Err(Failure::usage("after `local`, give a target and a function")),
+        };
+        call.fun.check().map(|()| call).map_err(Failure::usage)
     }
 
-    async fn permissions(&self, places: &Places, master: Option<&MasterConfig>) -> Result<(User, Arc<Acl>), Failure> {
+    async fn permissions(
+        &self,
+        admin: Option<&Admin>,
+        master: Option<&MasterConfig>,
+    ) -> Result<(User, Arc<Acl>), Failure> {
         let (name, external) = (&self.name, ExternalAuth::new(master));
-        let admin = async || database(places).await.map(Admin::new);
+        let locals = if let Some(admin) = admin { admin.list(LOCAL).await? } else { Vec::new() };
         let eauth = match (self.eauth.as_deref(), external.default_eauth_for(name)) {
             (Some(eauth), _) => eauth,
-            (None, Some(eauth)) if admin().await?.list(LOCAL).await?.iter().all(|own| own.user.name != *name) => eauth,
+            (None, Some(eauth)) if locals.iter().all(|own| own.user.name != *name) => eauth,
             (None, _) => LOCAL,
         };
         let user = User::new(eauth, name);
         let acl = match (eauth, external.directory(eauth), &self.oidc_acl) {
             (LOCAL | KEY, ..) => {
-                Arc::new(Acl::new(admin().await?.find(&user).await.map_err(Failure::usage)?.perms, Matching::Exact))
+                let admin = admin.ok_or_else(|| Failure::usage("give the gateway's --data-dir or --database"))?;
+                Arc::new(Acl::new(admin.find(&user).await.map_err(Failure::usage)?.perms, Matching::Exact))
             }
             (_, Some(directory), _) => directory.acl(name, &self.groups),
             (OIDC, _, Some(path)) => read_oidc_acl(path)?.acl(name, &self.groups),

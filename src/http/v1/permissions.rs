@@ -13,7 +13,7 @@ use crate::{
         body::Text,
         problem::{Fault, Problem},
     },
-    model::{Call, Client, Expression, Map, MasterChoice, Target, TargetType, User},
+    model::{Call, Client, Expression, Functions, Map, MasterChoice, Target, TargetType, User},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -47,7 +47,7 @@ struct TrialCall {
     tgt: Option<Expression>,
     #[serde(default)]
     tgt_type: TargetType,
-    fun: String,
+    fun: Functions,
     #[serde(default)]
     arg: Vec<Value>,
     #[serde(default)]
@@ -93,7 +93,8 @@ async fn check_permissions(
         if target.is_some() != (client == Client::Local) {
             return Err(Problem::invalid("call.tgt: a local call needs one, and no other takes one"));
         }
-        let call = Call { master, target, kwarg, ..Call::new(client, fun, arg) };
+        fun.check().map_err(Problem::invalid)?;
+        let call = Call { master, target, fun, kwarg, ..Call::new(client, "", arg) };
         let verdict = api.auth.explain(user, answer.perms.clone(), call).await?;
         (answer.allowed, answer.reasons) = (Some(verdict.is_ok()), verdict.unwrap_or_else(|why| vec![why]));
     }

@@ -135,6 +135,8 @@ impl Context {
             caller.clone()
         };
         if let Some(caller) = caller {
+            // A stack's step has no token that an end of its owner's sessions would revoke.
+            self.rollouts.auth.check_not_ended(&self.definition.delegation)?;
             return Ok(caller);
         }
         let is_vouched = self.definition.call.options.rollout.approvals.is_some() && self.approvals() > 0;

@@ -57,7 +57,11 @@ impl Masking {
     }
 
     pub(super) fn hidden_of(&self, load: &Load) -> Hidden {
-        Hidden::new(load.hidden.as_ref().and_then(|text| self.decrypt::<Vec<String>>(text)).unwrap_or_default())
+        Hidden::new(self.hidden_values(load))
+    }
+
+    pub fn hidden_values(&self, load: &Load) -> Vec<String> {
+        load.hidden.as_ref().and_then(|text| self.decrypt(text)).unwrap_or_default()
     }
 
     pub(super) fn keep_unmasked(&self, answer: &mut Return, unmasked: &Value) {

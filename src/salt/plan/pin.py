@@ -6,6 +6,7 @@ It gives a digest of each state with all that the state would read, and the text
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from salt.state import HighState
 from salt.utils import url
 from salt.utils.args import split_input
 from salt.utils.state import gen_tag, get_sls_opts
+from salt.utils.stringutils import check_include_exclude
 
 MAX_TEXT_BYTES = 64 << 10
 # All of them must fit into one event.
@@ -90,6 +92,8 @@ class Reader:
         return [url.create(name, saltenv) for name in sorted(below)] or [source]
 
     def rendered(self, source: str) -> bytes:
+        # With `skip_verify`, Salt would render whatever copy the minion has.
+        self.salt["cp.cache_file"](source, self.saltenv)
         names = ("source_hash", "source_hash_name", "user", "group", "mode", "attrs")
         path, _, problem = self.salt["file.get_managed"](
             name=self.chunk["name"],
@@ -125,6 +129,11 @@ class Reader:
                 return [self.salt[getter](name, delimiter=delimiter) for name in names]
         return self.chunk.get("contents")
 
+    def pillar_values(self) -> list[Any]:
+        """What arguments such as `dataset_pillar` and `policies_from_pillars` name."""
+        names = texts_in([own for key, own in self.chunk.items() if "pillar" in key])
+        return [self.salt["pillar.get"](name) for name in names]
+
     def inline_text(self) -> bytes:
         contents = self.contents()
         lines = contents if isinstance(contents, list) else [contents]
@@ -139,6 +148,7 @@ class Reader:
 
     def digest(self) -> str:
         parts = [canonical({key: own for key, own in self.chunk.items() if key != "order"})]
+        parts.append(canonical(attempt(self.pillar_values)))
         if self.contents() is not None:
             parts.append(attempt(self.inline_text))
         for source in self.sources():
@@ -146,21 +156,41 @@ class Reader:
         return hashlib.sha256(canonical(parts).encode()).hexdigest()
 
     def text(self) -> Any:
-        """Of a script, or of a file that is not there yet. Salt's own test shows the diff of any other."""
-        is_new_file = self.kind == "file.managed" and not os.path.lexists(self.chunk["name"])
-        is_shown = self.chunk.get("show_changes", self.chunk.get("show_diff", True))
-        if not (self.is_script or is_new_file) or not is_shown:
+        """Of a script, or of files that are not there yet. Salt's own test shows the diff of any other."""
+        if not self.chunk.get("show_changes", self.chunk.get("show_diff", True)):
+            return None
+        if self.kind == "file.recurse":
+            return self.text_of_tree()
+        is_new = not os.path.lexists(self.chunk["name"])
+        if self.kind == "file.serialize" and is_new:
+            data = self.pillar_values()[0] if self.chunk.get("dataset_pillar") else self.chunk.get("dataset")
+            return json.dumps(data, indent=2, default=str).encode()
+        if not (self.is_script or (self.kind == "file.managed" and is_new)):
             return None
         if self.contents() is not None:
             return self.inline_text()
+        source = self.chosen_source()
+        return self.text_of(source) if source in self.sources() else None
+
+    def chosen_source(self) -> Any:
         given = self.chunk.get("source") or (self.chunk["name"] if self.is_script else None)
-        source = given and self.salt["file.source_list"](given, "", self.saltenv)[0]
-        if source not in self.sources():
-            return None
+        return given and self.salt["file.source_list"](given, "", self.saltenv)[0]
+
+    def text_of(self, source: str) -> bytes:
         if self.chunk.get("template"):
             return self.rendered(source)
         with Path(self.salt["cp.cache_file"](source, self.saltenv)).open("rb") as file:
             return file.read(MAX_TEXT_BYTES + 1)
+
+    def text_of_tree(self) -> bytes | None:
+        source, text = self.chosen_source(), b""
+        patterns = (self.chunk.get("include_pat"), self.chunk.get("exclude_pat"))
+        for file in self.files_of(source):
+            name = url.parse(file)[0][len(url.parse(source)[0]) :].lstrip("/")
+            is_new = not os.path.lexists(Path(self.chunk["name"], name))
+            if name and is_new and check_include_exclude(name, *patterns) and len(text) <= MAX_TEXT_BYTES:
+                text += f"==> {name} <==\n{shown(self.text_of(file), MAX_TEXT_BYTES)}\n".encode()
+        return text or None
 
 
 def attempt(read: Any, *arguments: Any) -> Any:

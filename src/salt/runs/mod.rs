@@ -76,7 +76,10 @@ impl Run {
         let fun = self.fun.as_deref().unwrap_or("any function");
         match self.cause {
             Cause::Called => called.to_owned(),
-            Cause::Code => format!("{fun} (as which code of the caller's own in {called} counts)"),
+            Cause::Code => format!(
+                "{fun} (as {called} counts when it runs code of the caller's own, such as a template, a slot, or a \
+                 further line with a colon)"
+            ),
             Cause::State => format!("{fun} (as a state, through {called})"),
             Cause::Wrapped | Cause::Configured => format!("{fun} (through {called})"),
         }

@@ -52,6 +52,15 @@ async fn no_detour_passes_a_guard(salt: &Salt) {
     let asked = cli(&gateway, &["user", "can", "limited", "--eauth", "key", "local", "db1", "test.try", "cmd.run"]);
     assert!(asked.status == 1 && asked.text().contains("cmd.run (through test.try)"), "{asked:?}");
 
+    for place in [&[][..], &["--url", gateway.url()]] {
+        let status = |funs| {
+            let mut can =
+                gateway.command(&["user", "can", "limited", "--eauth", "key", "local", "db1", funs, ",", "id"]);
+            can.args(place).env("SALTGATE_TOKEN", admin.token()).output().unwrap().status.code()
+        };
+        assert_eq!([status("test.ping,test.echo"), status("test.ping,cmd.run")], [Some(0), Some(1)]);
+    }
+
     let fire = |tag: &str| local("db1", "test.try", json!(["module=event.send", format!("tag={tag}")]));
     for tag in ["salt/job/1/ret/web1", r#""\x73alt/key""#] {
         admin.post("/v1/local", fire(tag)).await.expect(403);

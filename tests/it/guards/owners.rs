@@ -6,7 +6,7 @@ use super::local;
 use crate::{
     access::accounts::{PASSWORD, add_key, add_user, cli, ends_as, run_stack, until_refused},
     calls::{all_jobs, jid},
-    harness::{Client, Gateway, Reply, Salt},
+    harness::{Client, Gateway, Postgres, Reply, Salt},
     rollouts::{Held, act, ended, start, statuses},
     rules::put_rules,
 };
@@ -78,7 +78,8 @@ async fn the_end_of_a_users_sessions_stops_their_rollouts_and_stacks() {
     let steps = json!({"a": {"create": held.call(json!({"tgt": "minion1"}))},
         "b": {"depends_on": ["a"], "create": held.call(json!({}))}});
     run_stack(&ann, "site", steps).await;
-    held.until_runs(2).await;
+    run_stack(&ann, "slowly", json!({"a": {"create": held.call(json!({"batch": 1}))}})).await;
+    held.until_runs(3).await;
     admin.post("/v1/sessions/end", json!({"user": "ann", "eauth": "local"})).await.expect(204);
     until_refused(&ann).await;
     held.release();
@@ -87,7 +88,8 @@ async fn the_end_of_a_users_sessions_stops_their_rollouts_and_stacks() {
     assert_eq!(statuses(&rollout), "failed succeeded cancelled");
     assert!(rollout["reason"].to_string().contains("ended the sessions"), "{rollout}");
     assert!(ends_as(&admin, "site", "CREATE_FAILED").await.contains("ended the sessions"));
-    assert_eq!(held.runs(), 2);
+    assert!(ends_as(&admin, "slowly", "CREATE_FAILED").await.contains("never started"));
+    assert_eq!(held.runs(), 3);
 
     let again = ann.login("ann", PASSWORD, "local").await;
     again.post("/v1/stacks/site/retry", json!({})).await.expect(202);
@@ -96,7 +98,8 @@ async fn the_end_of_a_users_sessions_stops_their_rollouts_and_stacks() {
 
 #[tokio::test]
 async fn a_refused_retry_or_take_over_changes_nobodys_rights() {
-    let gateway = Gateway::builder().embedded(2).start().await;
+    let database = Postgres::shared().fresh_database();
+    let gateway = Gateway::builder().embedded(2).database(&database).start().await;
     let (admin, held) = (gateway.admin().await, Held::new(&gateway, "log"));
     let ann = add_user(&gateway, "ann", "cmd.run").await;
     let steps = json!({"a": {"create": held.call(json!({"tgt": "minion1"}))},
@@ -111,8 +114,10 @@ async fn a_refused_retry_or_take_over_changes_nobodys_rights() {
 
     let ci = add_key(&gateway, "ci", "test.*");
     let over = ended(&ci, &start(&ci, json!({"tgt": "*", "fun": "test.ping", "batch": 1})).await).await;
+    let whose = || Postgres::shared().sql(&database, "SELECT owner, request FROM rollouts");
+    let before = whose();
     act(&admin, &over, "take-over").await.expect(409);
-    assert_eq!(ended(&ci, &over).await, over);
+    assert!(before.contains("ci") && whose() == before, "{before}");
 }
 
 #[tokio::test]

@@ -24,8 +24,19 @@ config:
 setup:
   cmd.script:
     - source: salt://setup.sh
+    - template: jinja
+data:
+  file.serialize:
+    - {name: $LAB/data.json}
+    - {dataset_pillar: motd}
+    - {serializer: json}
+tree:
+  file.recurse:
+    - {name: $LAB/tree}
+    - {source: 'salt://tree'}
 ";
 const CONFIG: &str = "version {{ version }}\n";
+const PILLAR: &str = "dsn: planted-in-pillar\nmotd: good morning";
 const SCRIPT: &str = "#!/bin/sh\necho as reviewed >> $LAB/ran\n";
 const HOLD: &str = "hold:\n  cmd.run:\n    - name: touch $LAB/holding; until [ -e $LAB/go ]; do sleep 0.1; done\n";
 
@@ -33,7 +44,7 @@ async fn previews_hold(version: &str) {
     let files = json!({
         "states/app.sls": APP, "states/app.conf": CONFIG, "states/setup.sh": SCRIPT, "states/hold.sls": HOLD,
         "states/broken.sls": "a: {{ no_such_name.field }}", "states/top.sls": "base: {'*': [hello]}",
-        "pillar/top.sls": "base: {'*': [vault]}", "pillar/vault.sls": "dsn: planted-in-pillar",
+        "pillar/top.sls": "base: {'*': [vault]}", "pillar/vault.sls": PILLAR, "states/tree/a/b.txt": "in the tree",
     });
     let fleet = Fleet::start(version, files).await;
     let ci = add_key(&fleet.gateway, "ci", "['state.*', cmd.run]");
@@ -54,6 +65,7 @@ async fn previews_hold(version: &str) {
     .await;
     a_nightly_test_run_needs_no_approval(&fleet).await;
     secrets::pillar_is_shown_only_to_those_who_may_read_it(&fleet).await;
+    secrets::a_stack_passes_pillar_on_and_shows_none(&fleet).await;
 }
 
 #[tokio::test]
@@ -96,9 +108,12 @@ async fn no_code_runs_before_an_approval(fleet: &Fleet, ci: &Client) {
 }
 
 async fn a_plan_pins_texts_and_scripts(fleet: &Fleet, ci: &Client) {
-    for (file, swapped, reviewed) in
-        [("states/app.conf", "swapped\n", CONFIG), ("states/setup.sh", "#!/bin/sh\necho swapped >> $LAB/ran\n", SCRIPT)]
-    {
+    for (file, swapped, reviewed) in [
+        ("states/app.conf", "swapped\n", CONFIG),
+        ("states/tree/a/b.txt", "swapped", "in the tree"),
+        ("pillar/vault.sls", "motd: swapped", PILLAR),
+        ("states/setup.sh", "#!/bin/sh\necho swapped >> $LAB/ran\n", SCRIPT),
+    ] {
         let job = awaiting(ci, preview("app", "1.2.3")).await;
         fleet.write(file, swapped);
         let job = approved(fleet, &job).await;
@@ -112,6 +127,8 @@ async fn a_plan_pins_texts_and_scripts(fleet: &Fleet, ci: &Client) {
     let states = plan(&fleet.admin).await["items"][0]["states"].take();
     assert_eq!(states[0]["changes"]["text"], "version 1.2.3\n", "{states}");
     assert!(states[1]["changes"]["text"].to_string().contains("echo as reviewed"), "{states}");
+    assert_eq!(states[2]["changes"]["text"], "\"good morning\"", "{states}");
+    assert_eq!(states[3]["changes"]["text"], "==> a/b.txt <==\nin the tree\n", "{states}");
     assert!(!plan(&add_key(&fleet.gateway, "onlooker", "'@jobs'")).await.to_string().contains("version 1.2.3"));
     let mut show = fleet.gateway.command(&["jobs", jid(&job), "--url", fleet.gateway.url()]);
     let shown = String::from_utf8(show.env("SALTGATE_TOKEN", fleet.admin.token()).output().unwrap().stdout).unwrap();

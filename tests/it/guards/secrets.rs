@@ -1,10 +1,15 @@
 //! Masking that changes no outcome, and returns that not everyone may read.
 
+use std::fs;
+
 use serde_json::{Map, Value, json};
 
 use super::{Fleet, local, run};
 use crate::{
-    access::{accounts::add_key, secrets::files_in},
+    access::{
+        accounts::{add_key, ends_as},
+        secrets::files_in,
+    },
     calls::jid,
     harness::{Client, Events, Gateway, Salt},
     rollouts::{act, ended, start, with},
@@ -44,6 +49,31 @@ pub async fn pillar_is_shown_only_to_those_who_may_read_it(fleet: &Fleet) {
     let event = heard.next_tagged(&format!("salt/job/{}/ret/web1", jid(&job))).await;
     assert_eq!(event.data()["return"], "[redacted]");
     assert_eq!(nosy.get(&format!("/v1/jobs/{}", jid(&job))).await.expect(200)["status"], "succeeded");
+    assert!(!(files_in(&gateway.data_dir()) + &gateway.logs()).contains(SECRET));
+}
+
+pub async fn a_stack_passes_pillar_on_and_shows_none(Fleet { gateway, admin, .. }: &Fleet) {
+    let of = |resource: &str, keys: &[&str]| json!({"get_attr": ([&[resource, "web1"], keys].concat())});
+    let file = gateway.scratch().join("passed");
+    let write = |value| json!({"tgt": "web1", "fun": "file.write", "arg": [file, value]});
+    let resources = json!({
+        "read": {"create": local("web1", "pillar.items", json!(["unmask=True"]))},
+        "echo": {"create": local("web1", "test.arg", json!([of("read", &["dsn"]), "no secret"]))},
+        "write": {"create": write(of("echo", &["args", "0"])), "delete": write(of("read", &["dsn"]))},
+    });
+    let outputs = json!({"read": of("read", &["dsn"]), "echo": of("echo", &["args"])});
+    admin
+        .post("/v1/stacks", json!({"name": "db", "template": {"resources": resources, "outputs": outputs}}))
+        .await
+        .expect(202);
+    let stack = admin.get("/v1/stacks/db?wait=110").await.expect(200);
+    assert_eq!(stack["outputs"], json!({"read": "[redacted]", "echo": ["[redacted]", "no secret"]}), "{stack}");
+    for status in ["CREATE_COMPLETE", "UPDATE_COMPLETE"] {
+        ends_as(admin, "db", status).await;
+        assert_eq!(fs::read_to_string(&file).unwrap().trim(), SECRET);
+        fs::remove_file(&file).unwrap();
+        admin.put("/v1/stacks/db", json!({"resources": {}})).await.expect(202);
+    }
     assert!(!(files_in(&gateway.data_dir()) + &gateway.logs()).contains(SECRET));
 }
 

@@ -186,6 +186,22 @@ async fn a_stack_goes_by_its_owners_newest_login_until_that_expires() {
 }
 
 #[tokio::test]
+async fn an_action_outlasts_its_savers_login() {
+    let mut provider = Provider::new();
+    provider.start(&["ES256:one"]).await;
+    let gateway = provider.gateway().start().await;
+    let (admin, now) = (gateway.admin().await, chrono::Utc::now().timestamp());
+    let log_in = async |mut claims: Value| {
+        claims["access"] = json!({"groups": ["operators", "admins"]});
+        admin.with_token(&provider.token_with("ops", AUDIENCE, json!({}), claims).await)
+    };
+    let action = json!({"call": {"tgt": "minion1", "fun": "test.ping"}});
+    log_in(json!({"iat": now - 60})).await.put("/v1/actions/ping", action).await.expect(201);
+    until_refused(&log_in(json!({"iat": now - 40, "exp": now + 1})).await).await;
+    assert_eq!(admin.post("/v1/actions/ping/run", json!({})).await.expect(200)["status"], "succeeded");
+}
+
+#[tokio::test]
 async fn the_providers_keys_are_followed_through_a_rotation_and_an_outage() {
     let mut provider = Provider::new();
     let gateway = provider.gateway().start().await;
