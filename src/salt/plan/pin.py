@@ -26,8 +26,6 @@ REMOTE = ("http://", "https://", "ftp://", "s3://", "swift://")
 # Under these names a state takes a file from elsewhere than the master.
 SOURCE_KEYS = ("source", "sources", "source_hash")
 
-Chunk = dict[str, Any]
-
 
 def canonical(value: Any) -> str:
     if isinstance(value, Mapping):
@@ -48,7 +46,7 @@ def texts_in(value: Any) -> Iterator[str]:
             yield from texts_in(item)
 
 
-def compile_states(run: Any, request: dict[str, Any]) -> tuple[list[Chunk], list[str]]:
+def compile_states(run: Any, request: dict[str, Any]) -> tuple[list[dict[str, Any]], list[str]]:
     if request["top"]:
         run.opts["state_top"] = url.create(request["top"])
         run.opts["state_top_saltenv"] = request["keywords"].get("saltenv")
@@ -69,11 +67,19 @@ def compile_states(run: Any, request: dict[str, Any]) -> tuple[list[Chunk], list
 class Reader:
     """Reads what one state would."""
 
-    def __init__(self, functions: Any, chunk: Chunk) -> None:
-        self.salt, self.chunk = functions, chunk
+    def __init__(self, functions: Any, chunk: dict[str, Any], answers: dict[str, Any]) -> None:
+        self.salt, self.chunk, self.answers = functions, chunk, answers
+        self.renderings: dict[str, bytes] = {}
         self.saltenv = chunk.get("saltenv") or chunk.get("__env__", "base")
         self.kind = f"{chunk['state']}.{chunk['fun']}"
         self.is_script = self.kind in ("cmd.script", "cmd.wait_script")
+
+    def ask_master(self, function: str, *arguments: str, **keywords: str) -> Any:
+        """Once for all states, since many share a source."""
+        question = canonical([function, arguments, keywords])
+        if question not in self.answers:
+            self.answers[question] = self.salt[function](*arguments, **keywords)
+        return self.answers[question]
 
     def sources(self) -> list[str]:
         own = list(texts_in([self.chunk.get(key) for key in SOURCE_KEYS]))
@@ -88,12 +94,17 @@ class Reader:
         if not source.startswith("salt://"):
             return [source]
         path, saltenv = url.parse(source)
-        below = self.salt["cp.list_master"](saltenv or self.saltenv, prefix=path.rstrip("/") + "/")
+        below = self.ask_master("cp.list_master", saltenv or self.saltenv, prefix=path.rstrip("/") + "/")
         return [url.create(name, saltenv) for name in sorted(below)] or [source]
 
     def rendered(self, source: str) -> bytes:
+        if source not in self.renderings:
+            self.renderings[source] = self.render(source)
+        return self.renderings[source]
+
+    def render(self, source: str) -> bytes:
         # With `skip_verify`, Salt would render whatever copy the minion has.
-        self.salt["cp.cache_file"](source, self.saltenv)
+        self.ask_master("cp.cache_file", source, self.saltenv)
         names = ("source_hash", "source_hash_name", "user", "group", "mode", "attrs")
         path, _, problem = self.salt["file.get_managed"](
             name=self.chunk["name"],
@@ -116,8 +127,8 @@ class Reader:
         if self.chunk.get("template"):
             return hashlib.sha256(self.rendered(source)).hexdigest()
         if source.startswith("salt://"):
-            return canonical(self.salt["cp.hash_file"](source, self.saltenv))
-        path = self.salt["cp.cache_file"](source, self.saltenv)
+            return canonical(self.ask_master("cp.hash_file", source, self.saltenv))
+        path = self.ask_master("cp.cache_file", source, self.saltenv)
         return str(self.salt["file.get_hash"](path))
 
     def contents(self) -> Any:
@@ -179,7 +190,7 @@ class Reader:
     def text_of(self, source: str) -> bytes:
         if self.chunk.get("template"):
             return self.rendered(source)
-        with Path(self.salt["cp.cache_file"](source, self.saltenv)).open("rb") as file:
+        with Path(self.ask_master("cp.cache_file", source, self.saltenv)).open("rb") as file:
             return file.read(MAX_TEXT_BYTES + 1)
 
     def text_of_tree(self) -> bytes | None:
@@ -217,6 +228,7 @@ def pin(minion_opts: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
     if request["mods"] and opts["saltenv"] is None:
         opts["saltenv"] = "base"
     digests, texts, room = {}, {}, MAX_TEXTS_BYTES
+    answers: dict[str, Any] = {}
     with HighState(opts, keywords.get("pillar"), pillar_enc=keywords.get("pillar_enc")) as run:
         run.push_active()
         try:
@@ -224,7 +236,7 @@ def pin(minion_opts: dict[str, Any], request: dict[str, Any]) -> dict[str, Any]:
         finally:
             run.pop_active()
         for chunk in chunks:
-            key, reader = gen_tag(chunk), Reader(run.state.functions, chunk)
+            key, reader = gen_tag(chunk), Reader(run.state.functions, chunk, answers)
             digests[key] = reader.digest()
             text = shown(attempt(reader.text), room)
             if text is not None:
