@@ -1612,8 +1612,8 @@ paths:
       - actions
       summary: Run an action
       description: >-
-        It takes the right `run.NAME`. The call goes by its saver's rights and through
-        the rules, and the job is yours.
+        It takes the right `run.NAME`. The call goes by the rights that it was saved
+        with and through the rules, and the job is yours.
       operationId: run_action
       parameters:
       - name: name
@@ -5679,7 +5679,7 @@ components:
           - type: "null"
         user:
           type: string
-          description: Who saved it last. It goes by their present rights.
+          description: Who saved it last. It keeps the rights that they had then.
         eauth:
           type: string
         master:

@@ -10,7 +10,9 @@ const SECRET: &str = "hunter2-of-the-import";
 
 /// What an import printed: its summary, and its complaints.
 fn import(database: &str, source: &[&OsStr]) -> (String, String) {
-    let output = saltgate().args(["import", "--database", database]).args(source).output().unwrap();
+    let secret = Postgres::shared().root().join("secret-of-imports");
+    let output =
+        saltgate().args(["import", "--database", database, "--secret-file"]).arg(secret).args(source).output().unwrap();
     let [summary, complaints] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     assert!(output.status.success(), "{complaints}");
     (summary, complaints)
@@ -106,12 +108,15 @@ fn history_comes_in_from_local_cache_once_and_a_damaged_entry_is_named() {
     let (salt, copy) = (Salt::shared_3006(), tempfile::tempdir().unwrap());
     run_jobs(salt, "to-import");
     salt.salt(&["web2", "test.echo", "doomed"]);
+    assert_eq!(salt.salt(&["web2", "config.get", "transport"])["web2"], "zeromq");
     // The master stores a return after it has told the caller, so wait for a job that comes later.
     salt.salt_call("web1", &["test.ping"]);
 
     let (database, config) = (Postgres::shared().fresh_database(), salt.config_dir());
     import(&database, &["local_cache".as_ref(), "--salt-config".as_ref(), config.as_ref()]);
     assert_eq!(jobs_with(&database, "to-import"), JOBS_THAT_RAN);
+    let secret = Postgres::shared().sql(&database, "SELECT value FROM returns WHERE fun = 'config.get'");
+    assert!(!secret.is_empty() && !secret.contains("zeromq"), "{secret}");
 
     // Other tests' temporary files may vanish under it, so its status says nothing.
     let jobs = salt.root().join("master/var/cache/salt/master/jobs/.");

@@ -95,7 +95,7 @@ struct ActionDocument {
     next_runs: Option<Vec<Timestamp>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_run: Option<Run>,
-    /// Who saved it last. It goes by their present rights.
+    /// Who saved it last. It keeps the rights that they had then.
     user: String,
     eauth: String,
     /// Where it runs, unless its call names a master.
@@ -229,7 +229,7 @@ struct ActionRun {
 
 /// Run an action
 ///
-/// It takes the right `run.NAME`. The call goes by its saver's rights and through the rules, and the job is yours.
+/// It takes the right `run.NAME`. The call goes by the rights that it was saved with and through the rules, and the job is yours.
 #[utoipa::path(post, path = "/v1/actions/{name}/run", tag = "actions", params(("name" = String, Path, example = "check-web"), WaitQuery, Idempotency),
     request_body(content = Option<ActionRun>, example = json!({"parameters": {"host": "web1"}})), responses(
         (status = 200, description = "The finished job, whether it succeeded or not.", body = JobDocument),

@@ -158,6 +158,7 @@ async fn a_call_to_all_masters_reaches_one_that_has_just_become_ready() {
 async fn an_imported_job_is_shown_only_to_those_who_see_its_masters_jobs() {
     let salt = Salt::shared_3006();
     salt.salt(&["web1", "test.echo", "to import"]);
+    salt.salt(&["web1", "pillar.items"]);
     for (flags, master) in [(&["--master", "east"][..], "east"), (&[], "*")] {
         let database = Postgres::shared().fresh_database();
         let named = |name| Gateway::builder().embedded(1).flag("--master-name", name);
@@ -166,7 +167,13 @@ async fn an_imported_job_is_shown_only_to_those_who_see_its_masters_jobs() {
         masters_up(&east.admin().await, 2).await;
         let mut import = saltgate();
         import.args(["import", "--database", &database, "local_cache", "--salt-config"]).arg(salt.config_dir());
-        stdout_of(import.args(flags).env("SALTGATE_DATA_DIR", east.scratch().join("elsewhere")));
+        stdout_of(
+            import
+                .args(flags)
+                .arg("--secret-file")
+                .arg(east.secret_file())
+                .env("SALTGATE_DATA_DIR", east.scratch().join("elsewhere")),
+        );
         let imported = all_jobs(&east.admin().await, "fun=test.echo").await.remove(0);
         for name in ["east", "west"] {
             let viewer = add_key(&east, name, &format!("{{'@master': {{{name}: ['@jobs']}}}}"));
