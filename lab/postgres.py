@@ -56,7 +56,8 @@ class Postgres(Service):
             self._add_pgbouncer(account)
 
     def _tls_settings(self, account: pwd.struct_passwd | None) -> dict[str, object]:
-        make_certificates(self.root)
+        # Without `localhost`, so that a test can connect by a name that the certificate lacks.
+        make_certificates(self.root, f"IP:{LOOPBACK}")
         key = self.root / "server.key"
         if account:
             os.chown(key, account.pw_uid, account.pw_gid)

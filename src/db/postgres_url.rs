@@ -84,13 +84,17 @@ pub fn connect_options(text: &str) -> Result<PgConnectOptions, DbError> {
     let in_home = || Some(PathBuf::from(variable("HOME")?).join(".postgresql/root.crt")).filter(|path| path.exists());
     let root = given(ROOT_CERT).map(|(_, path)| path).or_else(|| variable("PGSSLROOTCERT")).map(PathBuf::from);
     Ok(match (root.or_else(in_home), options.get_ssl_mode()) {
-        (None, _) => options,
         // The driver always trusts the public authorities. An empty list of further ones overrides the variable.
         (Some(root), _) if root.as_os_str() == "system" => {
             options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert_from_pem(Vec::new())
         }
-        (Some(root), PgSslMode::Require) => options.ssl_mode(PgSslMode::VerifyCa).ssl_root_cert(root),
+        // libpq leaves the name unchecked in these modes. Here, anyone's public certificate would then pass.
+        (Some(root), PgSslMode::Require | PgSslMode::VerifyCa) => {
+            options.ssl_mode(PgSslMode::VerifyFull).ssl_root_cert(root)
+        }
+        (None, PgSslMode::VerifyCa) => options.ssl_mode(PgSslMode::VerifyFull),
         (Some(root), _) => options.ssl_root_cert(root),
+        (None, _) => options,
     })
 }
 
@@ -105,7 +109,8 @@ mod tests {
     #[test]
     fn an_authority_is_checked_where_libpq_checks_it() {
         let mode = |query| format!("{:?}", read(query).unwrap().get_ssl_mode());
-        assert_eq!(mode("sslmode=require&sslrootcert=/etc/ca.pem"), "VerifyCa");
+        assert_eq!(mode("sslmode=require&sslrootcert=/etc/ca.pem"), "VerifyFull");
+        assert_eq!(mode("sslmode=verify-ca"), "VerifyFull");
         assert_eq!(mode("sslrootcert=/etc/ca.pem&sslmode=verify-full"), "VerifyFull");
         assert_eq!(mode("sslrootcert=system"), "VerifyFull");
         assert_eq!(mode("sslmode=disable&sslrootcert=/etc/ca.pem"), "Disable");

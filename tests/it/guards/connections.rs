@@ -51,6 +51,7 @@ async fn tls_to_postgres_is_checked_as_psql_checks_it() {
     for (query, connects) in [
         ("sslmode=require".to_owned(), true),
         (format!("sslmode=require&sslrootcert={right}"), true),
+        (format!("sslmode=verify-ca&sslrootcert={right}"), true),
         (format!("sslmode=verify-full&sslrootcert={right}"), true),
         (format!("sslmode=require&sslrootcert={wrong}"), false),
         (format!("sslmode=verify-ca&sslrootcert={wrong}"), false),
@@ -63,5 +64,12 @@ async fn tls_to_postgres_is_checked_as_psql_checks_it() {
         let said = String::from_utf8_lossy(&own.stderr);
         assert_eq!([psql.status.success(), own.status.success()], [connects; 2], "{query}: {said}");
         assert!(connects || said.contains("certificate") || said.contains("channel_binding"), "{said}");
+    }
+    // Stricter than psql: the public authorities are trusted too, so only the name tells the server from a stranger.
+    for mode in ["require", "verify-ca"] {
+        let url = format!("{}?sslmode={mode}&sslrootcert={right}", url.replace("127.0.0.1", "localhost"));
+        let own = saltgate().args(["user", "list", "--database", &url]).output().unwrap();
+        let said = String::from_utf8_lossy(&own.stderr);
+        assert!(!own.status.success() && said.contains("not valid for name"), "{mode}: {said}");
     }
 }
