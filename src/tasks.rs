@@ -3,8 +3,9 @@
 use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::FutureExt;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::Instrument;
 
 use crate::metrics::METRICS;
 
@@ -25,6 +26,13 @@ impl Tasks {
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         // Boxed, since each wrapper around a future would otherwise hold and move a copy of it.
         self.spawn_draining(self.stop.clone().run_until_cancelled_owned(Box::pin(work)).map(drop));
+    }
+
+    /// Runs `work` so that it goes on if its caller is dropped. `None` if the group has stopped first.
+    pub async fn detached<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
+        let (reply, outcome) = oneshot::channel();
+        self.spawn(async move { drop(reply.send(work.await)) }.in_current_span());
+        outcome.await.ok()
     }
 
     /// Runs `work` to its end. It must watch [`Tasks::stopping`] itself.

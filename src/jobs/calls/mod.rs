@@ -7,9 +7,7 @@ mod retry;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
-use tracing::Instrument;
 
 use self::{idempotency::Claim, limit::CallLimit};
 pub use self::{
@@ -217,10 +215,8 @@ impl Calls {
     where
         F: Future<Output = Result<T, JobError>> + Send + 'static,
     {
-        let (reply, outcome) = oneshot::channel();
         let work = self.unfinished.track_future(Box::pin(work(self.clone())));
-        self.tracker.tasks.spawn(async move { drop(reply.send(work.await)) }.in_current_span());
-        outcome.await.map_err(|_| JobError::Stopping)?
+        self.tracker.tasks.detached(work).await.ok_or(JobError::Stopping)?
     }
 
     pub(super) async fn drain(&self, patience: Duration) {

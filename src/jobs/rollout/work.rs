@@ -206,7 +206,11 @@ impl Context {
 
     pub(super) async fn start_child(&self, call: &Authorized, purpose: Purpose) -> Result<Arc<LiveJob>, JobError> {
         let (hidden, parent) = (self.definition.hidden.clone(), Some((self.live.load(), purpose)));
-        let child = open::start(self.tracker(), call, &Submission { hidden, parent, ..Submission::default() }).await?;
+        let (tracker, call, submission) =
+            (self.tracker().clone(), call.clone(), Submission { hidden, parent, ..Submission::default() });
+        // The rollout may end during the publish, and its tasks with it. The job must still get its supervisor.
+        let start = async move { open::start(&tracker, &call, &submission).await };
+        let child = self.tracker().tasks.detached(start).await.ok_or(JobError::Stopping)??;
         let mut children = self.children.lock();
         children.retain(|child| !child.lock().state.has_ended());
         children.push(child.clone());
@@ -471,7 +475,12 @@ impl Context {
         let own = async {
             self.definition.call.is_indivisible() || tracker::kill_on_minions(tracker, &self.live).await.is_ok()
         };
-        tokio::join!(own, join_all(children.iter().map(|child| tracker::stop(tracker, child))));
+        // A child whose cancel is dropped half-way would wait for that cancel's end.
+        let stop = |child: Arc<LiveJob>| {
+            let owned = tracker.clone();
+            tracker.tasks.detached(async move { tracker::stop(&owned, &child).await })
+        };
+        tokio::join!(own, join_all(children.into_iter().map(stop)));
         self.report(Input::Killed).await;
     }
 }

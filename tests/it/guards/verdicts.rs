@@ -25,6 +25,7 @@ async fn verdicts_are_true(version: &str) {
         json!({"extra/system.py": SYSTEM, "extra/status.py": STATUS, "states/hold.sls": HOLD, "states/note.sls": NOTE});
     let fleet = Fleet::start(version, files).await;
     nothing_and_an_error_fail_a_check(&fleet.admin).await;
+    a_try_that_outlasts_its_rollout_ends(&fleet).await;
     what_salt_did_not_do_has_failed(&fleet).await;
     a_queued_run_holds_its_place(&fleet).await;
     a_queued_run_is_neither_cancelled_nor_retried(&fleet).await;
@@ -60,6 +61,21 @@ async fn nothing_and_an_error_fail_a_check(admin: &Client) {
         let tried = all_jobs(admin, &format!("fun={}", check["fun"].as_str().unwrap())).await.remove(0);
         assert_eq!(statuses(&ended(admin, &tried).await), "succeeded succeeded");
     }
+}
+
+async fn a_try_that_outlasts_its_rollout_ends(fleet: &Fleet) {
+    let admin = &fleet.admin;
+    let check = json!({"fun": "test.false", "timeout": 8});
+    let job = start(admin, json!({"tgt": "web1", "fun": "test.ping", "check": check})).await;
+    let tries = || all_jobs(admin, "fun=test.false");
+    let first = eventually("the first try", || async { tries().await.pop() }).await;
+    ended(admin, &first).await;
+    // The next try is still being published when the check's time is up.
+    fleet.salt.freeze("master");
+    assert_eq!(statuses(&ended(admin, &job).await), "failed failed");
+    fleet.salt.thaw("master");
+    let late = eventually("the late try", || async { tries().await.into_iter().find(|own| jid(own) != jid(&first)) });
+    assert_eq!(ended(admin, &late.await).await["parent"], job["jid"]);
 }
 
 async fn what_salt_did_not_do_has_failed(fleet: &Fleet) {
