@@ -14,15 +14,13 @@ use serde_json::Value;
 use super::redact::STRUCTURE;
 use crate::{
     model::{MASK, Map, TRIMMED},
-    salt::WRONG_ARGUMENTS,
+    salt::{WRONG_ARGUMENTS, states::SEPARATOR},
 };
 
 const MAX_VALUES: usize = 256;
 const MAX_BYTES: usize = 1 << 20;
 /// A shorter value could turn up by chance in an event that has nothing to do with it.
 const DISTINCTIVE_BYTES: usize = 6;
-/// What separates the parts of a state's key: its module, its id, its name and its function.
-const IN_STATE_KEY: &str = "_|-";
 /// Under these names a number or a flag tells how something went, or in which order.
 const OUTCOMES: [&str; 5] = ["result", "retcode", "success", "duration", "__run_num__"];
 
@@ -158,14 +156,13 @@ impl Forms {
     /// `None` if it stays as it is. A state's key holds two values, its id and its name. `earlier` keys were masked alike.
     fn mask_key(&self, key: &str, reach: Reach, earlier: usize) -> Option<String> {
         let suffix = if earlier == 0 { String::new() } else { format!(" ({})", earlier + 1) };
-        let state =
-            key.split_once(IN_STATE_KEY).and_then(|(module, rest)| Some((module, rest.rsplit_once(IN_STATE_KEY)?)));
+        let state = key.split_once(SEPARATOR).and_then(|(module, rest)| Some((module, rest.rsplit_once(SEPARATOR)?)));
         if let Some((module, (middle, fun))) = state {
-            let (id, name) = middle.split_once(IN_STATE_KEY).unwrap_or((middle, ""));
+            let (id, name) = middle.split_once(SEPARATOR).unwrap_or((middle, ""));
             let masked = [id, name].map(|text| self.mask_text(text, |form| reach.covers(form)));
             let [masked_id, masked_name] = &masked;
             let is_changed = masked.iter().any(|text| matches!(text, Cow::Owned(_)));
-            return is_changed.then(|| [module, masked_id, &format!("{masked_name}{suffix}"), fun].join(IN_STATE_KEY));
+            return is_changed.then(|| [module, masked_id, &format!("{masked_name}{suffix}"), fun].join(SEPARATOR));
         }
         let could_name_field = |form: &str| form.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
         match self.mask_text(key, |form| reach == Reach::Own && !could_name_field(form)) {

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, stream::BoxStream};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ use crate::{
     auth::{Auth, Authorized, Principal},
     engine::EngineError,
     model::{Event, EventId, Jid, Job, JobSummary, Map, MasterName, Return, Target, TargetType},
-    returner::{self, EventFilter, JobFilter, PageSize, Returner, Scope, Spooled, StoreError},
+    returner::{EventFilter, JobFilter, PageSize, Returner, Scope, Spooled, StoreError},
     salt::{secrets, view::Query},
 };
 
@@ -64,9 +64,7 @@ impl History {
     /// Each of the returns with its value. Few of them are in memory at a time. A secret one that was unloaded comes
     /// decrypted, so for a reply take them from [`Watch::outline`].
     pub fn loaded(&self, returns: Vec<Arc<Return>>) -> BoxStream<'static, Result<Arc<Return>, StoreError>> {
-        let tracker = self.tracker.clone();
-        let loaded = returner::loaded(tracker.journal.store.clone(), returns);
-        loaded.map_ok(move |answer| tracker.masking.decrypted(answer)).boxed()
+        self.tracker.loaded(returns).boxed()
     }
 
     /// Someone else's job is not found.

@@ -7,7 +7,6 @@ use std::{
     time::Duration,
 };
 
-use futures_util::TryStreamExt;
 use serde_json::Value;
 
 use super::tracker::{LiveJob, Tracker, masking::WITHHELD};
@@ -15,7 +14,6 @@ use crate::{
     auth::{Auth, Principal},
     events::MASK,
     model::{Client, Event, Jid, Job, Json, MasterName, Return},
-    returner::{self, StoreError},
     salt::{JobTag, Stage, secrets},
 };
 
@@ -104,17 +102,12 @@ impl Reader {
         let _ = tokio::time::timeout(RETURN_WITHIN, self.live.until(|state| state.job().returns().contains_key(&name)))
             .await;
         let job = self.live.job();
-        let value = match job.returns().get(&name) {
-            Some(answer) if self.may_read(&job, answer).await => self.whole(answer.clone()).await.ok().flatten(),
+        let readable = match job.returns().get(&name) {
+            Some(answer) if self.may_read(&job, answer).await => Some(answer.clone()),
             _ => None,
         };
+        let value = self.secrets.tracker.load_one(readable).await.ok().flatten();
         with_return(&event, value.as_ref().map(|answer| &answer.value))
-    }
-
-    async fn whole(&self, answer: Arc<Return>) -> Result<Option<Arc<Return>>, StoreError> {
-        let tracker = &self.secrets.tracker;
-        let mut loaded: Vec<_> = returner::loaded(&*tracker.journal.store, vec![answer]).try_collect().await?;
-        Ok(loaded.pop().map(|answer| tracker.masking.decrypted(answer)))
     }
 
     async fn may_read(&mut self, job: &Job, answer: &Return) -> bool {

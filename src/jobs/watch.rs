@@ -14,7 +14,6 @@ use super::{
 use crate::{
     auth::{Auth, Principal},
     model::{Jid, Job, Json, Return, rollout::Phase},
-    returner,
     salt::secrets,
 };
 
@@ -79,15 +78,13 @@ impl Watch {
     /// As [`Watch::outline`], with every value in memory.
     pub async fn whole(&self) -> Result<Arc<Job>, JobError> {
         let mut job = self.outline().await?;
-        let Tracker { journal, masking, .. } = &*self.secrets.tracker;
-        let loaded: Vec<_> = returner::loaded(&*journal.store, job.unloaded()).try_collect().await?;
-        loaded.into_iter().for_each(|answer| Arc::make_mut(&mut job).replace(masking.decrypted(answer)));
+        let loaded: Vec<_> = self.secrets.tracker.loaded(job.unloaded()).try_collect().await?;
+        loaded.into_iter().for_each(|answer| Arc::make_mut(&mut job).replace(answer));
         Ok(job)
     }
 
     /// The job as it is now, once that is stored. Its returns may be unloaded, and the secret ones are as its viewer
-    /// may read them. To its caller alone, and once, it shows
-    /// what redaction took out of them, such as a new private key.
+    /// may read them. To its caller alone, and once, it shows what redaction took out of them, such as a new private key.
     pub async fn outline(&self) -> Result<Arc<Job>, JobError> {
         let mut job = self.peek();
         // For a reader, a job that cannot be stored yet is better than none.

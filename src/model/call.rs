@@ -148,6 +148,11 @@ impl Call {
         self.client != Client::Local || self.options.ssh.is_some()
     }
 
+    /// Such a call can do what any function does.
+    pub fn is_raw_shell(&self) -> bool {
+        self.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell)
+    }
+
     /// The call of its `check`, on the same minions.
     pub fn of_check(&self) -> Option<Self> {
         let check = self.options.rollout.check.as_ref()?;

@@ -59,6 +59,16 @@ impl PartialEq for Json {
     }
 }
 
+/// Whether any string or key in a value, at any depth, is `wanted`.
+pub fn has_text(value: &Value, wanted: &impl Fn(&str) -> bool) -> bool {
+    match value {
+        Value::String(text) => wanted(text),
+        Value::Array(items) => items.iter().any(|item| has_text(item, wanted)),
+        Value::Object(fields) => fields.iter().any(|(key, field)| wanted(key) || has_text(field, wanted)),
+        _ => false,
+    }
+}
+
 /// How many lists and maps deep a value is.
 pub fn depth(value: &Value) -> usize {
     match value {

@@ -1,7 +1,7 @@
 //! The functions whose returns are secret, and those whose returns repeat another job's.
 
 use super::runs;
-use crate::model::{Call, Client, Load};
+use crate::model::{Call, Client, Job, Load};
 
 fn gives_secrets(client: Client, fun: &str) -> bool {
     let fun = runs::canonical(client, fun);
@@ -47,6 +47,11 @@ fn wraps(load: &Load, is_wanted: impl Fn(Client, &str) -> bool) -> bool {
 pub fn are_returned_by(load: &Load) -> bool {
     load.fun.names().iter().any(|fun| gives_secrets(load.client, fun))
         || wraps(load, |client, fun| gives_secrets(client, fun) || makes_credential(client, fun))
+}
+
+/// By its function, or because it has repeated another job's.
+pub fn are_in(job: &Job) -> bool {
+    are_returned_by(&job.load) || job.returns().values().any(|own| own.is_encrypted())
 }
 
 /// Whether the job looks other jobs' returns up.

@@ -10,7 +10,7 @@ use super::python;
 use crate::model::Functions;
 
 /// What separates the module, the id, the name and the function in a state's key.
-const SEPARATOR: &str = "_|-";
+pub const SEPARATOR: &str = "_|-";
 
 /// The worst comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

@@ -26,6 +26,7 @@ use crate::{
     model::{Call, Client, Event, EventId, Jid, Timestamp},
     returner::StoreError,
     salt::Glob,
+    salt::secrets,
     template::{Filled, Task, Wait},
 };
 
@@ -146,7 +147,7 @@ impl Step {
         };
         let reason = verdict::failure(&job, &faults).map(|failure| cancelled.unwrap_or(failure));
         let verdict = if reason.is_some() { Verdict::Failed } else { Verdict::Done };
-        let secrets = if verdict::has_secret_returns(&job) { Secrets::All } else { Secrets::Repeated(secrets) };
+        let secrets = if secrets::are_in(&job) { Secrets::All } else { Secrets::Repeated(secrets) };
         let attributes = encrypt((!attributes.is_empty()).then_some(Value::Object(attributes)), secrets);
         Ok(Outcome { verdict, reason, attributes })
     }

@@ -9,12 +9,12 @@ use super::{
     prepare::Preparer,
     store::{Definition, Revision},
     template::Template,
-    verdict,
 };
 use crate::{
     auth::{Principal, audit},
     jobs::JobError,
     model::Timestamp,
+    salt::secrets,
     tasks::Offload,
 };
 
@@ -131,7 +131,7 @@ impl Stacks {
                 other => other?.peek(),
             };
             let (_, attributes) = self.read_returns(&job, None, true).await?;
-            let secrets = match verdict::has_secret_returns(&job) {
+            let secrets = match secrets::are_in(&job) {
                 true => Secrets::All,
                 false => Secrets::Repeated(self.jobs.history.hidden_values(&job)),
             };

@@ -9,7 +9,7 @@ use super::Stacks;
 use crate::{
     model::{Job, Map, Reason, Return, rollout::is_as_expected},
     returner::StoreError,
-    salt::secrets,
+    salt::{secrets, states::SEPARATOR},
 };
 
 pub const UNKNOWN: &str = "the outcome is unknown";
@@ -26,7 +26,7 @@ impl Stacks {
     ) -> Result<(HashMap<String, String>, Map), StoreError> {
         let (history, mut faults, mut attributes) = (&self.jobs.history, HashMap::new(), Map::new());
         // A resource's reason is for all who see the stack.
-        let is_secret = has_secret_returns(job);
+        let is_secret = secrets::are_in(job);
         let mut returns = history.loaded(job.returns().values().cloned().collect());
         while let Some(answer) = returns.try_next().await? {
             // A failed return is not an attribute: a delete could take its error message for a path.
@@ -46,10 +46,6 @@ impl Stacks {
         }
         Ok((faults, attributes))
     }
-}
-
-pub fn has_secret_returns(job: &Job) -> bool {
-    secrets::are_returned_by(&job.load) || job.returns().values().any(|own| own.is_encrypted())
 }
 
 /// Why the resource has failed, if it has. `faults` are from [`Stacks::read_returns`].
@@ -78,21 +74,19 @@ pub fn failure(job: &Job, faults: &HashMap<String, String>) -> Option<String> {
 
 /// It quotes the return, in which hidden values are masked already.
 fn fault_in(answer: &Return) -> Option<String> {
-    // What separates the parts of a state's key.
-    const STATE: &str = "_|-";
     let reason = answer.verdict().and_then(|verdict| verdict.reason).or(answer.failure().map(|failure| failure.reason));
     if reason == Some(Reason::PreviewFailed) {
         return Some(format!("its test run failed: {}", quote(&answer.value.parse())));
     } else if let Some(reason) = reason.filter(|_| !answer.success) {
         return Some(reason.words().into());
-    } else if answer.success && !answer.value.text().contains(STATE) {
+    } else if answer.success && !answer.value.text().contains(SEPARATOR) {
         return None;
     }
     let value = answer.value.parse();
     // Not every function that runs states sets its retcode by them.
     let mut states = value.as_object().into_iter().flatten();
-    if let Some((key, state)) = states.find(|(key, state)| key.contains(STATE) && state["result"] == false) {
-        let id = key.split(STATE).nth(1).unwrap_or(key);
+    if let Some((key, state)) = states.find(|(key, state)| key.contains(SEPARATOR) && state["result"] == false) {
+        let id = key.split(SEPARATOR).nth(1).unwrap_or(key);
         return Some(format!("state {} failed: {}", quote(&id.into()), quote(&state["comment"])));
     }
     let message = value.get("stderr").filter(|errors| *errors != "").unwrap_or(&value);

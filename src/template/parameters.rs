@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::events::Hidden;
 use crate::model::big_integers::{self, Syntax};
 use crate::model::document::{Faults, Path};
+use crate::model::has_text;
 
 const FIELDS: &[&str] = &["type", "default", "allowed_values", "pattern", "min", "max", "hidden", "description"];
 const MAX_PATTERNS: usize = 100;
@@ -234,7 +235,7 @@ impl Bounds {
         }
         let items = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice);
         let fits = |pattern: &Regex| match self.kind {
-            Type::Json => matches_throughout(&value, pattern),
+            Type::Json => !has_text(&value, &|text| !pattern.is_match(text)),
             _ => items.iter().all(|item| item.as_str().is_some_and(|item| pattern.is_match(item))),
         };
         if let Some((text, _)) = self.pattern.as_ref().filter(|(_, pattern)| !fits(pattern)) {
@@ -250,18 +251,6 @@ impl Bounds {
             (_, Some(max)) if size > max => Err(format!("must {verb} at most {max}{unit}")),
             _ => Ok(value),
         }
-    }
-}
-
-/// Each string and each key.
-fn matches_throughout(value: &Value, pattern: &Regex) -> bool {
-    match value {
-        Value::String(text) => pattern.is_match(text),
-        Value::Array(items) => items.iter().all(|item| matches_throughout(item, pattern)),
-        Value::Object(fields) => {
-            fields.iter().all(|(key, field)| pattern.is_match(key) && matches_throughout(field, pattern))
-        }
-        _ => true,
     }
 }
 

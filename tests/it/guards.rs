@@ -13,6 +13,9 @@ use serde_json::{Value, json};
 
 use crate::harness::{Client, Gateway, Salt, eventually};
 
+/// A state that keeps its minion busy until the file `go` is there.
+const HOLD: &str = "hold:\n  cmd.run:\n    - name: touch $LAB/holding; until [ -e $LAB/go ]; do sleep 0.1; done\n";
+
 /// A master with the minions `web1` and `web2`, for tests that run states or change keys.
 struct Fleet {
     salt: Salt,

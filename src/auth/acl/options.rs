@@ -21,12 +21,11 @@ pub fn check_known(call: &Call) -> Result<(), String> {
 /// The first option of the call that needs the permission `.*` on its minions.
 pub fn privileged_option(call: &Call) -> Option<&'static str> {
     let is_set = |key: &&str| call.options.extras.get(*key).is_some_and(python::is_true);
-    let is_raw = call.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell);
     PRIVILEGED_EXTRAS
         .into_iter()
         .find(is_set)
         .or((!call.options.ret.is_empty()).then_some("ret"))
-        .or(is_raw.then_some("raw_shell"))
+        .or(call.is_raw_shell().then_some("raw_shell"))
 }
 
 /// What the master would let through without a check of its own, if the call has any such thing.

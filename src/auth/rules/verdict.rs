@@ -134,7 +134,7 @@ impl<'a> Candidates<'a> {
                     None => " on minions that cannot be known beforehand".into(),
                 };
                 let run = &self.runs[case.run];
-                let fun = match is_raw_shell(self.call) {
+                let fun = match self.call.is_raw_shell() {
                     true => "a shell command".into(),
                     false => run.describe(&self.call.fun.names()[run.invocation]),
                 };
@@ -224,10 +224,6 @@ impl Condition {
             self.is_about_minions().then_some(Some(run.place != Place::Master)),
         ])
     }
-}
-
-fn is_raw_shell(call: &Call) -> bool {
-    call.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell)
 }
 
 /// Whether all hold, of the fields that are given.

@@ -52,9 +52,7 @@ impl Calls {
         }
         // A return may have come meanwhile.
         let job = watch.peek();
-        let is_left = |name: &&str| {
-            job.status_of(name) != ResultStatus::Succeeded && name.split('@').next() != Some(UNKNOWN_MINIONS)
-        };
+        let is_left = |name: &&str| job.status_of(name) != ResultStatus::Succeeded && is_minion(name);
         let left = job.results().into_iter().map(|(name, _)| name).filter(is_left).map(str::to_owned).collect();
         let by_master = self.tracker.by_master(watch.live(), left).into_iter();
         let left = BTreeMap::from_iter(by_master.map(|(master, ids)| (master, BTreeSet::from_iter(ids.into_keys()))));
@@ -85,8 +83,7 @@ impl Calls {
         let is_open = |why: Reason| {
             !why.is_unsent() && !matches!(why, Reason::Killed | Reason::UnknownMinion | Reason::GatewayStopped)
         };
-        let is_minion = |name: &&String| name.split('@').next() != Some(UNKNOWN_MINIONS);
-        let names = job.silent().iter().filter(is_minion).filter(|name| job.why_silent(name).is_some_and(is_open));
+        let names = job.silent().iter().filter(|name| is_minion(name) && job.why_silent(name).is_some_and(is_open));
         for (master, names) in tracker.by_master(watch.live(), names.cloned().collect()) {
             let (minions, patience) = (names.keys().cloned().collect(), tracker.masters.capabilities(&master).timeout);
             let request = Request::FindJob { jid: job.jid().clone(), minions, patience };
@@ -102,6 +99,11 @@ impl Calls {
         }
         Ok(found)
     }
+}
+
+/// A result may also stand for all minions of a master or a syndic that did not answer.
+fn is_minion(result: &str) -> bool {
+    result.split('@').next() != Some(UNKNOWN_MINIONS)
 }
 
 /// Only a rollout's call is kept. Another's is in its load, unless a part of it was redacted or left out.

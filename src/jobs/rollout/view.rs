@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::TryStreamExt;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -17,7 +16,6 @@ use crate::{
     auth::Principal,
     jobs::{JobError, Watch},
     model::{Call, Jid, Job, JobSummary, Return, RolloutCounts, rollout::Phase},
-    returner,
     salt::{
         plan::{self, Pin},
         states::State,
@@ -181,9 +179,7 @@ impl Rollouts {
 
     async fn return_in(&self, jid: &Jid, minion: &str) -> Result<Option<Arc<Return>>, JobError> {
         let answer = self.tracker.find(jid).await?.and_then(|run| run.job().returns().get(minion).cloned());
-        let mut loaded: Vec<_> =
-            returner::loaded(&*self.tracker.journal.store, Vec::from_iter(answer)).try_collect().await?;
-        Ok(loaded.pop().map(|answer| self.tracker.masking.decrypted(answer)))
+        Ok(self.tracker.load_one(answer).await?)
     }
 
     /// For a list of jobs, in its order. The list is worth more than these, so a database that is away gives none.

@@ -194,7 +194,7 @@ impl Tracker {
     /// `None` if that cannot be known.
     async fn has_secret_returns(self: &Arc<Self>, jid: &Jid) -> Option<bool> {
         if let Some(job) = self.find(jid).await.ok().flatten().map(|live| live.job()) {
-            return Some(secrets::are_returned_by(&job.load) || job.returns().values().any(|own| own.is_encrypted()));
+            return Some(secrets::are_in(&job));
         }
         let events = self.engine.recall(jid, Some(Vec::new())).await.ok()?;
         let load = events.iter().find_map(|event| Some(JobTag::parse(&event.tag)?.load(&event.data)));

@@ -1,12 +1,14 @@
-//! Takes the values of a large job's returns out of memory, once the store has them.
+//! Takes the values of a large job's returns out of memory, once the store has them, and reads them back.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures_util::{Stream, TryStreamExt};
 
 use super::{LiveJob, Tracker};
 use crate::{
     jobs::state::records_of,
     model::{Client, Return},
-    returner::{Returner, StoreError},
+    returner::{self, Returner, StoreError},
 };
 
 const EVERY: Duration = Duration::from_millis(200);
@@ -14,6 +16,22 @@ const EVERY: Duration = Duration::from_millis(200);
 const LARGE_JOB_BYTES: usize = 8 << 20;
 const SMALL_VALUE_BYTES: usize = 1 << 10;
 const ASKED_AT_ONCE: usize = 500;
+
+impl Tracker {
+    /// Each of the returns with its value, and decrypted. Few of them are in memory at a time.
+    pub fn loaded(
+        self: &Arc<Self>,
+        returns: Vec<Arc<Return>>,
+    ) -> impl Stream<Item = Result<Arc<Return>, StoreError>> + use<> {
+        let tracker = self.clone();
+        returner::loaded(self.journal.store.clone(), returns).map_ok(move |answer| tracker.masking.decrypted(answer))
+    }
+
+    /// The same for one, if there is one.
+    pub async fn load_one(self: &Arc<Self>, answer: Option<Arc<Return>>) -> Result<Option<Arc<Return>>, StoreError> {
+        pin!(self.loaded(Vec::from_iter(answer))).try_next().await
+    }
+}
 
 pub(super) async fn run(tracker: Arc<Tracker>) {
     loop {

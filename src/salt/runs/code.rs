@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use crate::{
-    model::{Call, Client},
+    model::{Call, Client, has_text},
     salt::{invocation::Invocation, plan},
 };
 
@@ -19,20 +19,8 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a fixed pattern")
 }
 
-/// The first string or key in a value that is `wanted`.
-fn find_text<'a>(value: &'a Value, wanted: &impl Fn(&str) -> bool) -> Option<&'a str> {
-    match value {
-        Value::String(text) => Some(text.as_str()).filter(|text| wanted(text)),
-        Value::Array(items) => items.iter().find_map(|item| find_text(item, wanted)),
-        Value::Object(fields) => fields
-            .iter()
-            .find_map(|(key, field)| if wanted(key) { Some(key.as_str()) } else { find_text(field, wanted) }),
-        _ => None,
-    }
-}
-
 fn any_text<'a>(mut values: impl Iterator<Item = &'a Value>, wanted: impl Fn(&str) -> bool) -> bool {
-    values.any(|value| find_text(value, &wanted).is_some())
+    values.any(|value| has_text(value, &wanted))
 }
 
 /// Whether a value runs, or adds states, once an SLS file has put it into a state.
@@ -44,7 +32,7 @@ pub fn holds_code(value: &Value) -> bool {
         let further_key = r"[\r\n\x{85}\x{2028}\x{2029}][^\r\n]*:([ \t\r\n]|$)";
         pattern(&[slot, template, encoded, further_key].join("|"))
     });
-    find_text(value, &|text| CODE.is_match(text)).is_some()
+    has_text(value, &|text| CODE.is_match(text))
 }
 
 pub(super) fn is_renderer(value: &Value) -> bool {
@@ -98,7 +86,7 @@ fn is_plain(text: &str) -> bool {
 
 /// Where a state run has an argument that may be more than data: the name of its keyword, or `arg`.
 pub fn first_unplain(invocation: &Invocation) -> Option<String> {
-    let is_unplain = |value: &Value| find_text(value, &|text| !is_plain(text)).is_some();
+    let is_unplain = |value: &Value| has_text(value, &|text| !is_plain(text));
     invocation.interpretations().iter().find_map(|arguments| {
         let is_opaque = |name: &str| OPAQUE_KEYWORDS.contains(&name);
         let keyword = arguments.keywords.iter().find(|(name, value)| is_opaque(name) || is_unplain(value));
@@ -122,6 +110,6 @@ pub fn is_test_run(call: &Call) -> bool {
     call.client == Client::Local
         && options.ret.is_empty()
         && !options.extras.contains_key("module_executors")
-        && !options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell)
+        && !call.is_raw_shell()
         && Invocation::all_of(call).is_ok_and(|invocations| invocations.iter().all(is_test))
 }

@@ -104,7 +104,7 @@ pub fn of(call: &Call, invocations: &[Invocation]) -> Vec<Run> {
         let mut walk = Walk { invocation, index, runs: Vec::new() };
         let place = if call.client == Client::Local { Place::Target } else { Place::Master };
         walk.visit(call.client.into(), invocation.fun, place, Cause::Called);
-        if call.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell) {
+        if call.is_raw_shell() {
             walk.add(Client::Local, None, place, Cause::Wrapped);
         }
         runs.append(&mut walk.runs);

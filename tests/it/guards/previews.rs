@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{Fleet, local, run, secrets};
+use super::{Fleet, HOLD, local, run, secrets};
 use crate::{
     access::accounts::add_key,
     calls::jid,
@@ -38,7 +38,6 @@ tree:
 const CONFIG: &str = "version {{ version }}\n";
 const PILLAR: &str = "dsn: planted-in-pillar\nmotd: good morning";
 const SCRIPT: &str = "#!/bin/sh\necho as reviewed >> $LAB/ran\n";
-const HOLD: &str = "hold:\n  cmd.run:\n    - name: touch $LAB/holding; until [ -e $LAB/go ]; do sleep 0.1; done\n";
 
 async fn previews_hold(version: &str) {
     let files = json!({

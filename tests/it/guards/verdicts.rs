@@ -4,7 +4,7 @@ use std::{fs, time::SystemTime};
 
 use serde_json::{Value, json};
 
-use super::{Fleet, local, run};
+use super::{Fleet, HOLD, local, run};
 use crate::{
     calls::{all_jobs, jid},
     harness::{Client, Receiver, eventually, free_port},
@@ -17,7 +17,6 @@ const SYSTEM: &str = "def reboot():\n    'A stand-in.'\n    \
     with open('$LAB/reboots', 'a') as log:\n        log.write(__grains__['id'] + '\\n')\n    return ''\n";
 const STATUS: &str = "import os, time\n\
     def uptime():\n    return {'seconds': int(time.time() - os.stat('$LAB/booted-' + __grains__['id']).st_mtime)}\n";
-const HOLD: &str = "hold:\n  cmd.run:\n    - name: touch $LAB/holding; until [ -e $LAB/go ]; do sleep 0.1; done\n";
 const NOTE: &str = "note:\n  cmd.run:\n    - name: echo {{ grains.id }} >> $LAB/noted\n";
 
 async fn verdicts_are_true(version: &str) {
