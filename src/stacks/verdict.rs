@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Stacks;
 use crate::{
-    model::{Job, Map, Reason, Return, rollout::is_as_expected},
+    model::{Job, MASK, Map, Reason, Return, rollout::is_as_expected},
     returner::StoreError,
     salt::{secrets, states::SEPARATOR},
 };
@@ -26,12 +26,11 @@ impl Stacks {
     ) -> Result<(HashMap<String, String>, Map), StoreError> {
         let (history, mut faults, mut attributes) = (&self.jobs.history, HashMap::new(), Map::new());
         // A resource's reason is for all who see the stack.
-        let is_secret = secrets::are_in(job);
+        let quote = if secrets::are_in(job) { withhold } else { quote };
         let mut returns = history.loaded(job.returns().values().cloned().collect());
         while let Some(answer) = returns.try_next().await? {
             // A failed return is not an attribute: a delete could take its error message for a path.
-            let shown = if is_secret { &answer.withheld() } else { &*answer };
-            if let Some(fault) = fault_in(shown) {
+            if let Some(fault) = fault_in(&answer, quote) {
                 faults.insert(answer.minion.clone(), fault);
                 continue;
             }
@@ -39,7 +38,7 @@ impl Stacks {
                 continue;
             };
             if expect.is_some_and(|expected| !is_as_expected(&value, expected)) {
-                let fault = format!("it returned {}, which is not what `expect` says", quote(&shown.value.parse()));
+                let fault = format!("it returned {}, which is not what `expect` says", quote(&answer.value.parse()));
                 faults.insert(answer.minion.clone(), fault);
             }
             attributes.extend(wants_attributes.then(|| (job.shown_name(&answer.minion).to_owned(), value)));
@@ -73,7 +72,7 @@ pub fn failure(job: &Job, faults: &HashMap<String, String>) -> Option<String> {
 }
 
 /// It quotes the return, in which hidden values are masked already.
-fn fault_in(answer: &Return) -> Option<String> {
+fn fault_in(answer: &Return, quote: fn(&Value) -> String) -> Option<String> {
     let reason = answer.verdict().and_then(|verdict| verdict.reason).or(answer.failure().map(|failure| failure.reason));
     if reason == Some(Reason::PreviewFailed) {
         return Some(format!("its test run failed: {}", quote(&answer.value.parse())));
@@ -94,6 +93,11 @@ fn fault_in(answer: &Return) -> Option<String> {
     (!answer.success).then(|| fault.trim_end_matches([':', ' ']).to_owned())
 }
 
+/// In the place of [`quote`], for a secret return.
+fn withhold(_: &Value) -> String {
+    MASK.into()
+}
+
 /// On one line. The end of a long text is kept, since a traceback or a build log has its cause there.
 fn quote(value: &Value) -> String {
     let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
@@ -101,4 +105,22 @@ fn quote(value: &Value) -> String {
     let words: Vec<_> =
         text[start..].split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty()).collect();
     format!("{}{}", if start > 0 { "…" } else { "" }, words.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{model::Timestamp, salt::JobTag};
+
+    #[test]
+    fn a_secret_return_is_judged_as_any_other_and_is_not_quoted() {
+        let tag = JobTag::parse("salt/job/20270101000000000000/ret/web1").unwrap();
+        let states = json!({"cmd_|-db_|-db_|-run": {"result": false, "comment": "hunter2"}});
+        let answer = tag.answer(&json!({"fun": "test.try", "return": states, "retcode": 0}), Timestamp::ZERO).unwrap();
+        assert!(answer.success);
+        assert_eq!(fault_in(&answer, quote).unwrap(), "state db failed: hunter2");
+        assert_eq!(fault_in(&answer, withhold).unwrap(), "state [redacted] failed: [redacted]");
+    }
 }
