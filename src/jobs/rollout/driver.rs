@@ -26,6 +26,7 @@ use crate::{
     },
     model::{Jid, Json, Reason, Return, Timestamp, Verdict, rollout::StepKind},
     returner,
+    salt::{RENDERER, plan::Pin},
 };
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
@@ -275,7 +276,11 @@ impl Driver {
         };
         let stand_in = self.stand_in(name, Reason::PreviewFailed);
         let Some(found) = found else { return stand_in };
+        let is_pin = found.fun == RENDERER;
         let value = tracker.masking.decrypted(self.loaded(found).await.into()).value.clone();
+        // More people see the rollout's result than may read a pin.
+        let error = if is_pin { Pin::error_in(&value.parse()).map(Json::from) } else { Some(value) };
+        let Some(value) = error else { return stand_in };
         Return { value, provisional: false, ..stand_in }
     }
 

@@ -51,4 +51,26 @@ impl Pin {
     pub fn read(answer: &Value) -> Option<Self> {
         Self::deserialize(answer).ok()
     }
+
+    /// Why an answer is no pin, if it says so. One that Salt has trimmed may still hold texts, which are secret.
+    pub fn error_in(answer: &Value) -> Option<&Value> {
+        if answer.is_string() { Some(answer) } else { answer.get("errors") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_error_of_an_answer_that_is_no_pin_has_none_of_its_texts() {
+        for (answer, error) in [
+            (json!({"errors": ["no such SLS"]}), Some(json!(["no such SLS"]))),
+            (json!("'slsutil.renderer' is not available."), Some(json!("'slsutil.renderer' is not available."))),
+            (json!({"digests": crate::model::TRIMMED, "texts": {"a": "password=hunter2"}}), None),
+        ] {
+            assert!(Pin::read(&answer).is_none());
+            assert_eq!(Pin::error_in(&answer), error.as_ref());
+        }
+    }
 }
