@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Fleet, HOLD, local, run};
 use crate::{
     calls::{all_jobs, jid},
-    harness::{Client, Receiver, eventually, free_port},
+    harness::{Client, Gateway, Receiver, Salt, eventually, free_port},
     rollouts::{act, ended, once, start, statuses, with},
     verdicts::assert_reason,
 };
@@ -18,13 +18,17 @@ const SYSTEM: &str = "def reboot():\n    'A stand-in.'\n    \
 const STATUS: &str = "import os, time\n\
     def uptime():\n    return {'seconds': int(time.time() - os.stat('$LAB/booted-' + __grains__['id']).st_mtime)}\n";
 const NOTE: &str = "note:\n  cmd.run:\n    - name: echo {{ grains.id }} >> $LAB/noted\n";
+/// The master saves a job in its `ext_job_cache` before it answers the publish. Freezing the master would not do:
+/// saltgate may need a new connection, and then sends nothing.
+const SLOW_CACHE: &str = "import os, time\n\
+    def save_load(jid, load, minions=None):\n    \
+    while load.get('fun') == 'test.false' and not os.path.exists('$LAB/go'):\n        time.sleep(0.05)\n";
 
 async fn verdicts_are_true(version: &str) {
     let files =
         json!({"extra/system.py": SYSTEM, "extra/status.py": STATUS, "states/hold.sls": HOLD, "states/note.sls": NOTE});
     let fleet = Fleet::start(version, files).await;
     nothing_and_an_error_fail_a_check(&fleet.admin).await;
-    a_try_that_outlasts_its_rollout_ends(&fleet).await;
     what_salt_did_not_do_has_failed(&fleet).await;
     a_queued_run_holds_its_place(&fleet).await;
     a_queued_run_is_neither_cancelled_nor_retried(&fleet).await;
@@ -40,6 +44,24 @@ async fn verdicts_are_true_on_a_salt_master() {
 #[tokio::test]
 async fn verdicts_are_true_with_3006_on_a_salt_master() {
     verdicts_are_true("3006.29").await;
+}
+
+#[tokio::test]
+async fn a_try_that_outlasts_its_rollout_ends_on_a_salt_master() {
+    let salt = Salt::start(json!({
+        "minions": ["web1"], "files": {"returners/slow.py": SLOW_CACHE},
+        "master_config": {"returner_dirs": ["$LAB/returners"], "ext_job_cache": "slow"},
+    }));
+    let gateway = Gateway::builder().salt(&salt).start().await;
+    let admin = gateway.admin().await;
+    let check = json!({"fun": "test.false", "timeout": 8});
+    let job = start(&admin, json!({"tgt": "web1", "fun": "test.ping", "check": check})).await;
+    assert_eq!(statuses(&ended(&admin, &job).await), "failed failed");
+    fs::write(salt.root().join("go"), "").unwrap();
+    let late = eventually("the late try", || async { all_jobs(&admin, "fun=test.false").await.pop() }).await;
+    let late = ended(&admin, &late).await;
+    assert_eq!((statuses(&late).as_str(), &late["parent"]), ("succeeded succeeded", &job["jid"]));
+    assert_eq!(all_jobs(&admin, "fun=test.false").await.len(), 1, "the first try was held to the end");
 }
 
 async fn nothing_and_an_error_fail_a_check(admin: &Client) {
@@ -60,21 +82,6 @@ async fn nothing_and_an_error_fail_a_check(admin: &Client) {
         let tried = all_jobs(admin, &format!("fun={}", check["fun"].as_str().unwrap())).await.remove(0);
         assert_eq!(statuses(&ended(admin, &tried).await), "succeeded succeeded");
     }
-}
-
-async fn a_try_that_outlasts_its_rollout_ends(fleet: &Fleet) {
-    let admin = &fleet.admin;
-    let check = json!({"fun": "test.false", "timeout": 8});
-    let job = start(admin, json!({"tgt": "web1", "fun": "test.ping", "check": check})).await;
-    let tries = || all_jobs(admin, "fun=test.false");
-    let first = eventually("the first try", || async { tries().await.pop() }).await;
-    ended(admin, &first).await;
-    // The next try is still being published when the check's time is up.
-    fleet.salt.freeze("master");
-    assert_eq!(statuses(&ended(admin, &job).await), "failed failed");
-    fleet.salt.thaw("master");
-    let late = eventually("the late try", || async { tries().await.into_iter().find(|own| jid(own) != jid(&first)) });
-    assert_eq!(ended(admin, &late.await).await["parent"], job["jid"]);
 }
 
 async fn what_salt_did_not_do_has_failed(fleet: &Fleet) {
