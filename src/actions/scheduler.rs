@@ -154,6 +154,8 @@ impl Scheduler {
         }
         let submission = Submission { jid: run.jid.clone(), ..Submission::default() };
         let watch = self.actions.submit(action, None, Value::Null, submission).await?;
+        // The run gives out the jid. If nothing can be stored now, the job has started all the same.
+        let _ = watch.stored().await;
         Ok(Run { outcome: Outcome::Started, at: Timestamp::now(), jid: Some(watch.jid().clone()), ..run.clone() })
     }
 

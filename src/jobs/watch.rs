@@ -1,4 +1,4 @@
-//! Follows one job. A watch reads the job in memory, so it never asks the store and misses no change.
+//! Follows one job. A watch reads the job in memory, so it misses no change.
 
 use std::sync::Arc;
 
@@ -65,14 +65,8 @@ impl Watch {
 
     /// Waits until the job, as it is now, would survive a crash.
     pub async fn stored(&self) -> Result<(), JobError> {
-        let ticket = self.live.lock().ticket;
-        self.secrets
-            .tracker
-            .journal
-            .recorder
-            .reached(ticket)
-            .await
-            .map_err(|cause| JobError::NotStored { jid: self.jid().clone(), cause })
+        let stored = self.secrets.tracker.stored(&self.live).await;
+        stored.map_err(|cause| JobError::NotStored { jid: self.jid().clone(), cause })
     }
 
     /// As [`Watch::outline`], with every value in memory.

@@ -138,6 +138,10 @@ impl Step {
         };
         let cancelled = self.follow(&owner, &watch, timeout).await?;
         let job = watch.peek();
+        // A verdict that is stored before its job would stand alone on another replica, or after a crash.
+        while watch.stored().await.is_err() {
+            self.unless_stopping(sleep(PAUSE)).await?;
+        }
         let (faults, attributes) = loop {
             match self.stacks().read_returns(&job, expect.as_ref(), wants_attributes).await {
                 Ok(read) => break read,

@@ -28,7 +28,7 @@ async fn run_with(caller: &Client, name: &str, parameters: Value) -> Reply {
 }
 
 /// Makes it as if no gateway had run since the schedule's last round.
-fn set_back(database: &str, action: &str, hours: u64) {
+pub fn set_back(database: &str, action: &str, hours: u64) {
     let change = format!("UPDATE actions SET due_at = due_at - {} WHERE name = '{action}'", hours * 3_600_000_000);
     Postgres::shared().sql(database, &change);
 }

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
+use chrono::{TimeDelta, Utc};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::{
+    actions::set_back,
     calls::{all_jobs, jid, until_exists},
     events::resume,
     harness::{Client, Gateway, Postgres, Reply, Salt, eventually, gateway::Builder},
@@ -64,6 +66,61 @@ async fn a_job_whose_end_one_replica_has_told_is_retried_on_one_that_has_not_hea
     assert_eq!(on_a.get(&format!("{path}?wait=100")).await.expect(200)["status"], "failed");
     b.thaw();
     assert_eq!(on_b.post(&format!("{path}/retry"), json!({})).await.expect(202)["retry_of"], job["jid"]);
+}
+
+/// Two replicas whose every write of a job takes a while, and a client of each.
+async fn pair_on_a_slow_store(database: &str) -> (Gateway, Gateway, [Client; 2]) {
+    let a = Gateway::builder().embedded(1).database(database).start().await;
+    let b = Gateway::builder().embedded(1).replica_of(&a).start().await;
+    let slow_down =
+        "CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.2); RETURN NULL; END';
+        CREATE TRIGGER pause BEFORE INSERT ON jobs EXECUTE FUNCTION pause()";
+    Postgres::shared().sql(database, slow_down);
+    let on_a = a.admin().await;
+    let on_b = on_a.at(b.url());
+    (a, b, [on_a, on_b])
+}
+
+async fn listed_statuses(client: &Client) -> Vec<Value> {
+    all_jobs(client, "").await.iter().map(|job| job["status"].clone()).collect()
+}
+
+#[tokio::test]
+async fn an_end_that_a_follower_has_told_is_in_its_list() {
+    let (a, _b, [on_a, on_b]) = pair_on_a_slow_store(&Postgres::shared().fresh_database()).await;
+    let go = a.scratch().join("go");
+    let job = on_a.post("/v1/local/async", until_exists("*", &go)).await.expect(202);
+    let path = format!("/v1/jobs/{}", jid(&job));
+    assert_eq!(on_b.get(&path).await.expect(200)["status"], "running");
+    std::fs::write(go, "").unwrap();
+    assert_eq!(on_b.get(&format!("{path}?wait=100")).await.expect(200)["status"], "succeeded");
+    assert_eq!(listed_statuses(&on_b).await, ["succeeded"]);
+}
+
+#[tokio::test]
+async fn the_jobs_of_a_complete_stack_are_in_the_other_replicas_list() {
+    let (_a, _b, [on_a, on_b]) = pair_on_a_slow_store(&Postgres::shared().fresh_database()).await;
+    let template = json!({"resources": {"ping": {"create": {"tgt": "*", "fun": "test.ping"}}}});
+    on_a.post("/v1/stacks", json!({"name": "s", "template": template})).await.expect(202);
+    assert_eq!(on_b.get("/v1/stacks/s?wait=100").await.expect(200)["status"], "CREATE_COMPLETE");
+    assert_eq!(listed_statuses(&on_b).await, ["succeeded"]);
+}
+
+#[tokio::test]
+async fn the_job_of_a_started_run_is_in_each_replicas_list() {
+    let database = Postgres::shared().fresh_database();
+    let (_a, _b, clients) = pair_on_a_slow_store(&database).await;
+    let minute = (Utc::now() - TimeDelta::minutes(5)).format("%M");
+    let schedule = json!({"cron": format!("{minute} * * * *"), "catch_up": 1800});
+    let action = json!({"call": {"tgt": "*", "fun": "test.ping"}, "schedule": schedule});
+    clients[0].put("/v1/actions/ping", action).await.expect(201);
+    let mut events = clients[0].events("/v1/events?tag=saltgate/schedule/*").await;
+    set_back(&database, "ping", 1);
+    let started = events.next_tagged("saltgate/schedule/ping/started").await;
+    // At once, since the replica that started it answers only when it has stored it.
+    for listed in join_all(clients.iter().map(|client| all_jobs(client, ""))).await {
+        assert_eq!(Vec::from_iter(listed.iter().map(jid)), [jid(started.data())]);
+    }
 }
 
 #[tokio::test]

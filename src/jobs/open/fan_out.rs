@@ -275,8 +275,7 @@ impl FanOut {
     }
 
     async fn may_send(&self) -> Result<(), EngineError> {
-        let ticket = self.live.lock().ticket;
-        self.tracker.journal.recorder.reached(ticket).await.map_err(|error| EngineError::BadCall(error.to_string()))?;
+        self.tracker.stored(&self.live).await.map_err(|error| EngineError::BadCall(error.to_string()))?;
         let entry = self.live.lock();
         let is_over = entry.state.is_cancelled() || entry.state.has_ended();
         if is_over { Err(EngineError::BadCall("the job was stopped first".into())) } else { Ok(()) }

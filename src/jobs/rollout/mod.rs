@@ -169,8 +169,7 @@ impl Rollouts {
         let asked = Step { at: load.started_at, step: StepKind::Requested, by: load.requester(), comment: None };
         let steps = Steps((!load.gates().is_open()).then_some(asked).into_iter().collect());
         // Whoever finds the row must find the job.
-        let ticket = live.lock().ticket;
-        self.tracker.journal.recorder.reached(ticket).await?;
+        self.tracker.stored(live).await?;
         let request = self.keyring.encrypt(REQUEST, json!(definition).to_string().as_bytes());
         let (minions, ledger) = LARGE_WORK.run(|| (serde_json::to_string(&ledger).unwrap_or_default(), ledger)).await;
         let handover = Handover { request, owner: call.principal().owner().clone() };

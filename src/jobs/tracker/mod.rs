@@ -14,6 +14,7 @@ mod probe;
 mod routing;
 mod start;
 mod steps;
+mod stored;
 mod supervisor;
 mod table;
 #[cfg(test)]
@@ -253,6 +254,8 @@ impl Tracker {
                     }
                     if is_callers {
                         entry.ticket = self.journal.recorder.push([record.clone()]);
+                    } else if matches!(record, Record::End { .. }) {
+                        entry.relayed_end.get_or_insert_default();
                     }
                     Input::Relayed(record)
                 }

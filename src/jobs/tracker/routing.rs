@@ -251,8 +251,7 @@ impl Tracker {
                 Request::Cancel(jid) => {
                     let live = self.known(&jid).await?;
                     kill::stop_from_here(&self, &live).await?;
-                    let ticket = live.lock().ticket;
-                    reply(self.journal.recorder.reached(ticket).await.map_err(unavailable)?)
+                    reply(self.stored(&live).await.map_err(unavailable)?)
                 }
                 Request::Resolve(target) => reply::<BTreeSet<_>>(engine.resolve(&target).await?),
                 Request::Expand(target) => reply(engine.expand(&target)?),

@@ -4,7 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{OnceCell, watch},
+    time::Instant,
+};
 
 use crate::{
     events::Hidden,
@@ -40,6 +43,8 @@ pub struct Entry {
     pub audit: Option<Box<AuditRecord>>,
     /// Of the latest record that changed the job.
     pub ticket: Ticket,
+    /// Present if another replica told of the job's end, and stores it. Filled once that write has been waited for.
+    pub relayed_end: Option<Arc<OnceCell<()>>>,
     /// A reply that was made of the job as it is now, for the next poller.
     pub reply: Option<Bytes>,
     /// About how many bytes the job takes.
@@ -75,6 +80,7 @@ impl LiveJob {
             stores_relayed: false,
             audit: None,
             ticket,
+            relayed_end: None,
             reply: None,
             weight,
             touched: Instant::now(),
