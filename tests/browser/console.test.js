@@ -224,7 +224,8 @@ browserTest(
     await page.goto(`/ui/run?from=${jid}`);
     await logIn(page);
     await fillIn(page, { Target: "minion[12]", Arguments: "site test=true", Subset: "1" });
-    await revokeToken(page);
+    // Not before the click: the form's own count of minions would get the 401 first, and take the button away.
+    await page.route(/local\/async$/, (route) => revokeToken(page).then(() => route.continue()), { times: 1 });
     await press(page, "Run");
     await sees(page, "Your session has ended");
     await logIn(page);
