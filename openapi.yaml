@@ -7698,6 +7698,11 @@ components:
           - $ref: "#/components/schemas/User"
             description: Left out where saltgate took the step itself.
           - type: "null"
+        holders:
+          type: array
+          items:
+            $ref: "#/components/schemas/User"
+          description: "Of a request or an approval by an API key: who had been shown its token. The key counts as each of them."
         comment:
           type:
           - string

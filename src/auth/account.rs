@@ -36,7 +36,7 @@ pub struct Account {
     pub last_used_at: Option<Timestamp>,
     /// Not known of an account that the first release made. A command on the host has the eauth [`HOST`].
     pub made_by: Option<User>,
-    /// Of a key: each of these was shown a token of it too.
+    /// Of a key: who else was shown a token of it, by rotating it or through another key.
     pub(super) rotated_by: Vec<User>,
     /// Of a key that was rotated: the hash of its token before, and until when that works.
     pub(super) earlier_secret: Option<(String, Timestamp)>,
@@ -45,6 +45,22 @@ pub struct Account {
 impl Account {
     pub fn owner(&self) -> Owner {
         Owner { user: self.user.clone(), account: Some(self.created_at) }
+    }
+
+    /// Of a key: everyone who was shown a token of it. An approval takes the key for each of them.
+    pub(super) fn holders(&self) -> Vec<User> {
+        if self.user.eauth != KEY {
+            return Vec::new();
+        }
+        self.made_by.iter().chain(&self.rotated_by).cloned().collect()
+    }
+
+    pub(super) fn add_holders(&mut self, users: impl IntoIterator<Item = User>) {
+        for user in users {
+            if !self.holders().contains(&user) {
+                self.rotated_by.push(user);
+            }
+        }
     }
 
     /// Until when the token before the last rotation works, if it still does.

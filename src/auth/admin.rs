@@ -149,7 +149,14 @@ impl Admin {
         expires_at: Option<Timestamp>,
     ) -> Result<(Account, Secret), AdminError> {
         let key = new_key();
-        Ok((self.add(self.account(User::new(KEY, name), fingerprint(&key), perms, expires_at)).await?, key.into()))
+        let mut account = self.account(User::new(KEY, name), fingerprint(&key), perms, expires_at);
+        account.add_holders(self.shown_to());
+        Ok((self.add(account).await?, key.into()))
+    }
+
+    /// Who may see a token that this caller gets.
+    fn shown_to(&self) -> impl Iterator<Item = User> {
+        self.maker.iter().chain(self.caller.iter().flat_map(Principal::holders)).cloned()
     }
 
     /// Gives the same account a new key. The present one works for `overlap` more, and any before it no longer.
@@ -163,8 +170,7 @@ impl Admin {
         }
         let earlier = std::mem::replace(&mut account.secret_hash, fingerprint(&key));
         account.earlier_secret = (!overlap.is_zero()).then(|| (earlier.clone(), Timestamp::now() + overlap));
-        let holder = self.maker.clone().filter(|maker| !account.rotated_by.contains(maker));
-        account.rotated_by.extend(holder);
+        account.add_holders(self.shown_to());
         let audit = self.audit("rotate", &account.user, json!({"overlap_until": account.overlap_until()}));
         if !self.store.rotate(&account, &earlier, &audit).await? {
             return Err(AdminError::Busy);

@@ -54,6 +54,9 @@ pub(super) enum StoredBasis {
     Saved {
         perms: Vec<Value>,
         account: Option<Timestamp>,
+        /// Of a key, which may be removed while its action goes on.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        holders: Vec<User>,
     },
 }
 
@@ -83,8 +86,13 @@ impl Delegation {
 
     /// The permissions that the saver of an action or a webhook has now, for good.
     pub fn saved_by(saver: &Principal) -> Self {
-        let basis = StoredBasis::Saved { perms: saver.perms().to_vec(), account: saver.grant.owner().account };
-        Self { user: saver.user().clone(), basis, single_use: None, since: None, asker: None }
+        Self {
+            user: saver.user().clone(),
+            basis: StoredBasis::saved(&saver.grant),
+            single_use: None,
+            since: None,
+            asker: None,
+        }
     }
 }
 
@@ -94,7 +102,15 @@ impl StoredBasis {
             Basis::Account(account) => Self::Account(account.stored.id.clone()),
             Basis::Groups(groups) => Self::Groups(groups.clone()),
             Basis::Module => Self::Perms(grant.acl.perms().to_vec()),
-            Basis::Saved(account) => Self::Saved { perms: grant.acl.perms().to_vec(), account: *account },
+            Basis::Saved(_) => Self::saved(grant),
+        }
+    }
+
+    fn saved(grant: &Grant) -> Self {
+        Self::Saved {
+            perms: grant.acl.perms().to_vec(),
+            account: grant.owner().account,
+            holders: grant.holders.to_vec(),
         }
     }
 }
@@ -179,7 +195,7 @@ impl Auth {
         let user = &delegation.user;
         let (perms, basis) = match &delegation.basis {
             _ if self.master_of(user).is_none_or(|own| own == master) => return self.resume(delegation, support).await,
-            StoredBasis::Saved { perms, account } => {
+            StoredBasis::Saved { perms, account, .. } => {
                 self.check_not_ended(delegation)?;
                 (perms.clone(), Basis::Saved(*account))
             }
@@ -260,7 +276,7 @@ impl Auth {
             Some(directory) if user.eauth == OIDC => (Some(&**directory), false),
             _ => (external.directory(&user.eauth), external.keep_acl_in_token),
         };
-        let login_expired = basis.is_none();
+        let (login_expired, mut holders) = (basis.is_none(), Arc::default());
         let (acl, basis) = match (basis, directory) {
             (Some(StoredBasis::Account(id)), _) => {
                 let found = (self.0.cache)
@@ -268,7 +284,8 @@ impl Auth {
                 let removed = || AuthError::Forbidden(format!("{user} was removed"));
                 return found.await.map(Grant::of_account).ok_or_else(removed);
             }
-            (Some(StoredBasis::Saved { perms, account }), _) => {
+            (Some(StoredBasis::Saved { perms, account, holders: saved }), _) => {
+                holders = saved.into();
                 (Arc::new(Acl::new(perms, Matching::of(&user.eauth))), Basis::Saved(account))
             }
             (_, None) => return Err(AuthError::NoPermissions),
@@ -280,7 +297,7 @@ impl Auth {
             (None, Some(directory)) => (directory.acl(&user.name, &[]), Basis::Groups(Vec::new())),
         };
         let master = self.master_of(user).map(|master| master.clone().into());
-        Ok(Grant { login_expired, master, ..Grant::new(user.clone(), acl, basis) })
+        Ok(Grant { login_expired, holders, master, ..Grant::new(user.clone(), acl, basis) })
     }
 }
 

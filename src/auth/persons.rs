@@ -1,6 +1,6 @@
 //! Who counts as one person for an approval.
 
-use super::{Auth, KEY, account::HOST};
+use super::{Auth, Principal, account::HOST};
 use crate::model::User;
 
 /// A login's name without its case and its domain, as `ann` of `Ann@example.com` and of `EXAMPLE\ann`.
@@ -16,17 +16,17 @@ fn is_same(first: &User, second: &User) -> bool {
 }
 
 impl Auth {
-    pub fn are_one_person(&self, first: &User, second: &User) -> bool {
-        let (firsts, seconds) = (self.logins_behind(first), self.logins_behind(second));
-        firsts.iter().any(|first| seconds.iter().any(|second| is_same(first, second)))
+    /// Whether the caller is the one who did something earlier. `holders` are those that a key had then, since it may
+    /// be gone by now.
+    pub fn are_one_person(&self, caller: &Principal, earlier: &User, holders: &[User]) -> bool {
+        let (callers, earliers) = (self.logins_behind(caller.user()), self.logins_behind(earlier));
+        callers.iter().any(|own| earliers.iter().chain(holders).any(|other| is_same(own, other)))
     }
 
-    /// The user, and for a key everyone who was shown its token.
+    /// The user, and for a key its present holders.
     fn logins_behind(&self, user: &User) -> Vec<User> {
-        let state = self.0.cache.state();
-        let key = state.accounts.get(user).filter(|_| user.eauth == KEY).map(|key| &key.stored);
-        let holders = key.into_iter().flat_map(|key| key.made_by.iter().chain(&key.rotated_by));
-        [user].into_iter().chain(holders).cloned().collect()
+        let holders = self.0.cache.state().accounts.get(user).map(|account| account.stored.holders());
+        [user.clone()].into_iter().chain(holders.into_iter().flatten()).collect()
     }
 }
 

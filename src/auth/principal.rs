@@ -26,6 +26,8 @@ pub(super) struct Grant {
     pub user: User,
     pub acl: Arc<Acl>,
     pub basis: Basis,
+    /// Of a key, as in [`super::Account::holders`].
+    pub holders: Arc<[User]>,
     pub credential: Credential,
     /// Of a user of a master's eauth: the one master that they see and act on.
     pub master: Option<MasterAddress>,
@@ -74,6 +76,7 @@ impl Grant {
             user,
             acl,
             basis,
+            holders: Arc::default(),
             master: None,
             issued_at: Timestamp::now(),
             expires_at: None,
@@ -89,8 +92,8 @@ impl Grant {
     }
 
     pub fn of_account(account: Arc<LiveAccount>) -> Self {
-        let expires_at = account.stored.expires_at;
-        Self { expires_at, ..Self::new(account.stored.user.clone(), account.acl(), Basis::Account(account)) }
+        let (expires_at, holders) = (account.stored.expires_at, account.stored.holders().into());
+        Self { expires_at, holders, ..Self::new(account.stored.user.clone(), account.acl(), Basis::Account(account)) }
     }
 
     pub fn owner(&self) -> Owner {
@@ -133,6 +136,7 @@ pub struct Principal {
     pub(super) address: Option<IpAddr>,
     /// Whom the calls belong to.
     owner: Arc<Owner>,
+    holders: Arc<[User]>,
     /// Set where that is someone who has asked for an action that goes by these rights.
     pub(super) asked_at: Option<Timestamp>,
     /// Of an owner who is not there: the start of the session in which they left their work.
@@ -151,6 +155,7 @@ impl Principal {
         Self {
             acl: grant.acl.on(&master),
             owner: grant.owner().into(),
+            holders: grant.holders.clone(),
             asked_at: None,
             left_since: None,
             action: None,
@@ -173,7 +178,13 @@ impl Principal {
 
     /// Lends these rights to someone who runs an action.
     pub fn lent_to(self, asker: &Self) -> Self {
-        Self { owner: asker.owner.clone(), asked_at: Some(asker.session_began_at()), address: asker.address, ..self }
+        Self {
+            owner: asker.owner.clone(),
+            holders: asker.holders.clone(),
+            asked_at: Some(asker.session_began_at()),
+            address: asker.address,
+            ..self
+        }
     }
 
     /// Has calls by these rights belong to the owner of a rollout.
@@ -198,6 +209,11 @@ impl Principal {
     /// That owner's name, which the rules judge and the audit trail shows.
     pub fn requester(&self) -> &User {
         &self.owner.user
+    }
+
+    /// Where the requester is a key: everyone who was shown a token of it.
+    pub fn holders(&self) -> &[User] {
+        &self.holders
     }
 
     /// An end of the user's sessions from this time on stops the work that they leave behind.

@@ -142,10 +142,11 @@ impl Store {
             self,
             Some(audit),
             with_account!(
-                "INSERT INTO accounts (eauth, name, id, secret_hash, perms, created_at, expires_at, made_by)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING",
+                "INSERT INTO accounts (eauth, name, id, secret_hash, perms, created_at, expires_at, made_by, rotated_by)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
                 account
             )
+            .bind(serde_json::json!(account.rotated_by).to_string())
         )
     }
 

@@ -59,6 +59,11 @@ impl PartialEq for Json {
     }
 }
 
+/// Reads an optional field in which `null` is a value like any other.
+pub fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
 /// Whether any string or key in a value, at any depth, is `wanted`.
 pub fn has_text(value: &Value, wanted: &impl Fn(&str) -> bool) -> bool {
     match value {

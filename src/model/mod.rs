@@ -27,7 +27,7 @@ pub use job::{
     Counts, Encrypted, End, Failure, Job, JobStatus, JobSummary, MASK, MASTER, Progress, ResultStatus, Return,
     RolloutCounts, TRIMMED, UNKNOWN_MINIONS, Verdict,
 };
-pub use json::{Json, MAX_DEPTH, Map, depth, has_text};
+pub use json::{Json, MAX_DEPTH, Map, depth, has_text, present};
 pub use load::{Authority, Load, LoadOptions, Origin, Purpose};
 pub use master::{MasterAddress, MasterChoice, MasterName, Part, PartStatus};
 pub use reason::{Note, Notes, Reason};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Batch, Map, Timestamp, User};
+use super::{Batch, Map, Timestamp, User, present};
 
 const MAX_WAVES: usize = 100;
 const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -165,7 +165,7 @@ pub struct Check {
     #[schema(value_type = BTreeMap<String, Value>)]
     pub kwarg: Map,
     /// The return must equal it; for a map, have those keys with those values. Without it, nothing and an error fail.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub expect: Option<Value>,
     /// How long after its job a minion has to pass.
     pub timeout: Period,
@@ -226,6 +226,9 @@ pub struct Step {
     /// Left out where saltgate took the step itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<User>,
+    /// Of a request or an approval by an API key: who had been shown its token. The key counts as each of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<User>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
 }
@@ -259,8 +262,12 @@ impl Steps {
         self.0.iter().find(|step| step.step == kind)
     }
 
+    pub fn approvals(&self) -> impl Iterator<Item = &Step> {
+        self.0.iter().filter(|step| step.step == StepKind::Approved)
+    }
+
     pub fn approvers(&self) -> impl Iterator<Item = &User> {
-        self.0.iter().filter(|step| step.step == StepKind::Approved).filter_map(|step| step.by.as_ref())
+        self.approvals().filter_map(|step| step.by.as_ref())
     }
 
     /// The step that has called the rollout off.

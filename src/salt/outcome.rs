@@ -164,6 +164,8 @@ mod tests {
     fn a_check_passes_on_what_it_expects() {
         for (expect, value, is_passed) in [
             (json!(false), json!(false), true),
+            (json!(null), json!(null), true),
+            (json!(null), json!([4242]), false),
             (json!(200), json!(200.0), true),
             (json!("200"), json!(200), false),
             (json!({"a": {"b": 1}}), json!({"a": {"b": 1, "c": 2}, "d": 3}), true),

@@ -259,7 +259,7 @@ impl Stacks {
             Commander::Sponsor
         } else {
             // This login shows the owner's present groups.
-            Commander::Owner(self.auth.delegate(caller).await?)
+            Commander::Owner(self.auth.delegate(caller).await?.into())
         };
         let (mut was, mut is_accepted) = (Status::default(), false);
         let change = |stack: &mut Stack| {

@@ -112,7 +112,7 @@ pub struct Write {
 
 /// Who has asked for a retry or a delete.
 pub enum Commander {
-    Owner(Delegation),
+    Owner(Box<Delegation>),
     /// Someone else, who could make all of the stack's calls.
     Sponsor,
 }

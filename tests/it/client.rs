@@ -83,6 +83,15 @@ async fn a_return_prints_while_other_minions_still_run_and_a_cancel_ends_the_wai
 }
 
 #[tokio::test]
+async fn a_check_expects_null_only_where_it_says_so() {
+    let gateway = logged_in(1).await;
+    let status = |flags: &[&str]| run(&gateway, &[&["local", "*", "test.ping"], flags].concat()).0;
+    assert_eq!(status(&["--check", "test.echo up"]), 0);
+    assert_eq!(status(&["--check", "test.echo null", "--check-expect", "null"]), 0);
+    assert_eq!(status(&["--check", "test.echo up", "--check-expect", "null", "--check-timeout", "1s"]), 1);
+}
+
+#[tokio::test]
 async fn stack_commands_show_progress_and_tell_the_outcome() {
     let gateway = logged_in(1).await;
     let (file, ready) = (gateway.scratch().join("stack.yaml"), gateway.scratch().join("ready"));
@@ -98,7 +107,7 @@ async fn stack_commands_show_progress_and_tell_the_outcome() {
     let file = file.to_str().unwrap();
 
     let (status, _, errors) = run(&gateway, &["stack", "validate", "-f", file]);
-    assert!(status == 2 && errors.contains("parameters.code"), "{errors}");
+    assert!(status == 2 && errors.matches("parameters.code").count() == 1, "{errors}");
     assert_eq!(run(&gateway, &["stack", "validate", "-f", file, "-p", "code=007"]).1, "1. first\n2. second\n");
     let (status, _, progress) = run(&gateway, &["stack", "create", "demo", "-f", file, "-p", "code=007", "--wait"]);
     assert!(
@@ -106,6 +115,9 @@ async fn stack_commands_show_progress_and_tell_the_outcome() {
         "{progress}"
     );
     assert_eq!(run(&gateway, &["stack", "create", "undone", "-f", file, "-p", "code=1", "--rollback", "--wait"]).0, 1);
+
+    let (status, _, progress) = run(&gateway, &["stack", "retry", "demo", "--wait"]);
+    assert!(status == 1 && progress.matches("second: CREATE_FAILED").count() == 1, "{progress}");
 
     std::fs::write(ready, "").unwrap();
     assert_eq!(json_of(&gateway, &["stack", "retry", "demo", "--wait"])["outputs"], json!({"code": "007"}));

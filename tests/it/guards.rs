@@ -1,5 +1,6 @@
 //! Guards judge what a call really runs, and a verdict says what really happened.
 
+mod approvers;
 mod calls;
 mod connections;
 mod owners;

@@ -221,7 +221,8 @@ impl Connection {
         if status == 401 && problem["code"] != "invalid_credentials" && problem["code"] != "sign_on_failed" {
             message += "; run `saltgate login`, or set SALTGATE_TOKEN";
         }
-        for fault in problem["errors"].as_array().into_iter().flatten() {
+        // The detail has the first fault already.
+        for fault in problem["errors"].as_array().filter(|faults| faults.len() > 1).into_iter().flatten() {
             let field = |name: &str| printable(fault[name].as_str().unwrap_or_default());
             message += &format!("\n  {}: {}", field("path"), field("detail"));
         }

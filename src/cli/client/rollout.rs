@@ -97,10 +97,11 @@ impl Flags {
             let wrong = || Failure::usage("--check: write a function and its arguments, and close each quote");
             let (fun, rest) = words.split_first().ok_or_else(wrong)?;
             let (arg, kwarg) = super::call::read(rest);
-            let (expect, timeout) = (self.check_expect.as_deref().map(arguments::yamlify), self.check_timeout);
-            Ok::<_, Failure>(
-                json!({"fun": fun, "arg": arg, "kwarg": kwarg, "expect": expect, "timeout": timeout, "after": self.check_after}),
-            )
+            let mut check = json!({"fun": fun, "arg": arg, "kwarg": kwarg, "timeout": self.check_timeout, "after": self.check_after});
+            if let Some(expect) = &self.check_expect {
+                check["expect"] = arguments::yamlify(expect);
+            }
+            Ok::<_, Failure>(check)
         };
         let fields = [
             ("batch", json!(self.batch.map(waves))),

@@ -122,7 +122,7 @@ impl Source {
 
 pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    let tells_outcome = !matches!(action, Action::TakeOver { .. });
+    let (tells_outcome, is_retry) = (!matches!(action, Action::TakeOver { .. }), matches!(action, Action::Retry(_)));
     let (mut stack, wait, goal) = match action {
         Action::List => return list(&gateway, options.json).await,
         Action::Validate(source) => return validate(&gateway, &source, options.json).await,
@@ -162,7 +162,7 @@ pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure
         }
     };
     if wait {
-        stack = follow(&gateway, &stack, options.json).await?;
+        stack = follow(&gateway, &stack, is_retry, options.json).await?;
     }
     if options.json {
         print_json(&stack)
@@ -221,16 +221,20 @@ async fn apply(
     Ok(None)
 }
 
-async fn follow(gateway: &Connection, stack: &Value, quiet: bool) -> Result<Value, Failure> {
+async fn follow(gateway: &Connection, stack: &Value, is_retry: bool, quiet: bool) -> Result<Value, Failure> {
     let name = text(&stack["name"]);
     let phase = text(&stack["status"]).replace("IN_PROGRESS", "");
-    // What came before an update or a delete is no news.
+    // What came before an update, a delete or a retry is no news.
     let (is_update, is_delete) = (phase == "UPDATE_", phase == "DELETE_");
-    let began = stack["updated_at"].as_str().and_then(|time| time.parse().ok()).filter(|_| is_update || is_delete);
+    let began =
+        stack["updated_at"].as_str().and_then(|time| time.parse().ok()).filter(|_| is_update || is_delete || is_retry);
     let after = began.map(|time| EventId::before(time).to_string()).unwrap_or_default();
     let bar =
         progress(stack["resources"].as_object().map_or(0, |resources| resources.len() as u64), format!("stack {name}"));
-    let mut done = HashSet::new();
+    let resources = stack["resources"].as_object().into_iter().flatten();
+    let is_done = |resource: &Value| resource["status"] == format!("{phase}COMPLETE");
+    let mut done =
+        HashSet::<_>::from_iter(resources.filter(|(_, own)| is_retry && is_done(own)).map(|(name, _)| name.clone()));
     let on_event = |_: &str, data: &Value| {
         let (status, Some(resource)) = (text(&data["status"]), data["resource"].as_str()) else { return };
         match status.strip_prefix(&phase).or_else(|| status.strip_prefix("CREATE_").filter(|_| is_update)) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Calls, Claim, IdempotencyKey};
@@ -14,7 +14,7 @@ use crate::{
         state::{Input, Role, Timing},
         tracker::{LiveJob, Redacted, Source, masking},
     },
-    model::{Authority, Client, Event, Functions, Jid, Job, Load, Origin, RawEvent, Timestamp},
+    model::{Authority, Client, Event, Functions, Jid, Job, Load, Origin, RawEvent, Timestamp, present},
     returner::{Record, Returner},
     salt::{JobTag, Stage, outcome, secrets},
 };
@@ -41,11 +41,6 @@ pub struct PostedLoad {
     /// Give it a jid and an event, and store nothing.
     #[serde(default)]
     nocache: bool,
-}
-
-/// A `null` return is a return.
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
-    Value::deserialize(deserializer).map(Some)
 }
 
 impl PostedLoad {

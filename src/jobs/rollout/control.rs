@@ -8,7 +8,7 @@ use super::{
     store::{Handover, Row},
 };
 use crate::{
-    auth::{AuthError, Principal, Right, audit},
+    auth::{AuthError, Principal, Right, Support, audit},
     engine::EngineError,
     jobs::{
         JobError, Watch,
@@ -16,8 +16,8 @@ use crate::{
         tracker::{self, LiveJob},
     },
     model::{
-        Call, Jid, Load, MasterChoice, Target, Timestamp, User,
-        rollout::{Phase, Step, StepKind},
+        Call, Jid, Load, MasterChoice, Target, Timestamp,
+        rollout::{Phase, Step, StepKind, Steps},
     },
 };
 
@@ -75,7 +75,23 @@ impl Rollouts {
 
     pub async fn approve(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), JobError> {
         self.check_approver(caller, job.live()).await?;
+        self.check_has_owner(job.live()).await?;
         self.take_step(caller, job, StepKind::Approved, Detail::of(comment)?).await
+    }
+
+    /// Spares an approver from approving what cannot run. Each wave checks the owner again.
+    async fn check_has_owner(&self, live: &LiveJob) -> Result<(), JobError> {
+        let (load, has_ended) = (live.load(), live.lock().state.has_ended());
+        let Some(definition) = self.definition(&live.jid).await?.filter(|_| !has_ended) else { return Ok(()) };
+        let (master, delegation) =
+            (self.tracker.address_of(&load).name, definition.delegation.or_since(load.started_at));
+        match self.auth.resume_on(&master, &delegation, Support::Approver).await {
+            Err(AuthError::Forbidden(why)) => Err(JobError::Conflict(format!(
+                "job {} could not run, since {why}: reject it, or have an admin take it over",
+                live.jid
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// The requester may withdraw their own.
@@ -90,7 +106,7 @@ impl Rollouts {
     /// The step keeps any driver from sending more. The driver then kills what runs.
     pub(in crate::jobs) async fn cancel(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
         let is_driven_here = live.lock().state.role() == Role::Driver;
-        match self.add_step(live, StepKind::Cancelled, Some(caller.user()), Detail::None).await {
+        match self.add_step(live, StepKind::Cancelled, Some(caller), Detail::None).await {
             // It is still being accepted, or never was.
             Err(JobError::NotFound(_)) => return Ok(tracker::stop(&self.tracker, live).await?),
             Err(JobError::Db(_)) if is_driven_here => self.tracker.apply(live, Input::CancelBegan),
@@ -136,8 +152,22 @@ impl Rollouts {
     /// Whether the viewer's approval would be taken now.
     pub(super) async fn may_approve(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<bool, JobError> {
         let job = live.job();
-        let has_approved = job.notes.steps.approvers().any(|other| self.auth.are_one_person(other, viewer.user()));
-        Ok(job.end().is_none() && !has_approved && self.why_no_approver(viewer, live).await?.is_none())
+        let is_open = job.end().is_none() && !self.has_approved(viewer, &job.notes.steps);
+        Ok(is_open && self.why_no_approver(viewer, live).await?.is_none())
+    }
+
+    fn has_approved(&self, caller: &Principal, steps: &Steps) -> bool {
+        steps.approvals().any(|step| self.has_taken(caller, step))
+    }
+
+    /// By the row, since the job's copy of the steps may not have reached this replica yet. Without a row, anyone may have.
+    async fn has_requested(&self, caller: &Principal, jid: &Jid) -> Result<bool, JobError> {
+        let row = self.store.row(jid).await?.unwrap_or_default();
+        Ok(row.steps.find(StepKind::Requested).is_none_or(|step| self.has_taken(caller, step)))
+    }
+
+    fn has_taken(&self, caller: &Principal, step: &Step) -> bool {
+        step.by.as_ref().is_some_and(|by| self.auth.are_one_person(caller, by, &step.holders))
     }
 
     async fn check_approver(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
@@ -151,12 +181,11 @@ impl Rollouts {
 
     async fn why_no_approver(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<Option<String>, JobError> {
         let load = live.load();
-        let owner = load.requester().unwrap_or_else(|| User::new("", ""));
         let why = match &load.options.rollout.approvals {
             None if viewer.owns_job(&load) => return Ok(None),
             None => "no rule asks for an approval, so its requester confirms it",
             Some(_) if !viewer.has(Right::Approve) => "that takes the permission {'@saltgate': [approve]}",
-            Some(_) if self.auth.are_one_person(&owner, viewer.user()) => {
+            Some(_) if self.has_requested(viewer, &live.jid).await? => {
                 "it takes someone other than its requester, under any eauth, and than their keys"
             }
             Some(_) => return Ok(self.may_call(viewer, live).await?.err()),
@@ -199,7 +228,7 @@ impl Rollouts {
             return Err(JobError::Conflict(format!("job {} is no rollout, so it cannot be {kind}", job.jid())));
         }
         let comment = detail.comment();
-        self.add_step(job.live(), kind, Some(caller.user()), detail).await?;
+        self.add_step(job.live(), kind, Some(caller), detail).await?;
         audit::act_on_job(caller, &kind.to_string(), job.jid(), comment.as_deref());
         // The step is taken, whatever becomes of its record.
         let _ = self.tracker.journal.recorder.settled().await;
@@ -211,7 +240,7 @@ impl Rollouts {
         &self,
         live: &Arc<LiveJob>,
         kind: StepKind,
-        by: Option<&User>,
+        by: Option<&Principal>,
         detail: Detail,
     ) -> Result<(), JobError> {
         let (load, has_ended) = (live.load(), live.lock().state.has_ended());
@@ -219,7 +248,13 @@ impl Rollouts {
             row.is_open &= !has_ended;
             let is_news = self.judge_step(&load, row, kind, by).map_err(|why| format!("job {} {why}", live.jid))?;
             let after = row.steps.0.last().map_or(load.started_at, |last| last.at) + Duration::from_micros(1);
-            let step = Step { at: Timestamp::now().max(after), step: kind, by: by.cloned(), comment: detail.comment() };
+            let step = Step {
+                at: Timestamp::now().max(after),
+                step: kind,
+                by: by.map(|by| by.user().clone()),
+                holders: by.filter(|_| kind == StepKind::Approved).map(|by| by.holders().to_vec()).unwrap_or_default(),
+                comment: detail.comment(),
+            };
             row.steps.0.extend(is_news.then_some(step));
             Ok(())
         };
@@ -234,14 +269,13 @@ impl Rollouts {
     }
 
     /// Whether a step changes anything, or why it cannot be taken now.
-    fn judge_step(&self, load: &Load, row: &Row, kind: StepKind, by: Option<&User>) -> Result<bool, String> {
+    fn judge_step(&self, load: &Load, row: &Row, kind: StepKind, by: Option<&Principal>) -> Result<bool, String> {
         use {Phase::*, StepKind::*};
         if !row.is_open || row.steps.abort().is_some() {
             return Err("has ended".into());
         }
-        let is_by_same = |other: &User| by.is_some_and(|by| self.auth.are_one_person(other, by));
         match (kind, load.gates().phase(&row.steps)) {
-            (Approved, AwaitingApproval) if row.steps.approvers().any(is_by_same) => {
+            (Approved, AwaitingApproval) if by.is_some_and(|by| self.has_approved(by, &row.steps)) => {
                 Err("has your approval already".into())
             }
             (Approved, AwaitingApproval) if Timestamp::now() > load.started_at + APPROVAL_WITHIN => {

@@ -166,7 +166,8 @@ impl Rollouts {
             hidden: submission.hidden.clone(),
             total: ledger.iter().filter(|(_, entry)| !entry.stage.is_final()).count(),
         };
-        let asked = Step { at: load.started_at, step: StepKind::Requested, by: load.requester(), comment: None };
+        let (by, holders) = (load.requester(), call.principal().holders().to_vec());
+        let asked = Step { at: load.started_at, step: StepKind::Requested, by, holders, comment: None };
         let steps = Steps((!load.gates().is_open()).then_some(asked).into_iter().collect());
         // Whoever finds the row must find the job.
         self.tracker.stored(live).await?;

@@ -6,9 +6,8 @@ use super::local;
 use crate::{
     access::accounts::{PASSWORD, add_key, add_user, cli, ends_as, run_stack, until_refused},
     calls::{all_jobs, jid},
-    harness::{Client, Gateway, Postgres, Reply, Salt},
+    harness::{Client, Gateway, Postgres, Reply},
     rollouts::{Held, act, ended, start, statuses},
-    rules::put_rules,
 };
 
 fn ping() -> Value {
@@ -118,18 +117,4 @@ async fn a_refused_retry_or_take_over_changes_nobodys_rights() {
     let before = whose();
     act(&admin, &over, "take-over").await.expect(409);
     assert!(before.contains("ci") && whose() == before, "{before}");
-}
-
-#[tokio::test]
-async fn one_person_with_two_logins_is_no_approver_on_a_salt_master() {
-    let gateway = Gateway::builder().salt(Salt::shared()).start().await;
-    let (here, there) = (gateway.admin().await, gateway.salt_user("admin").await);
-    put_rules(&here, json!([{"name": "ask", "when": {}, "then": {"approvals": 1}}])).await;
-    let job = start(&there, local("web1", "test.ping", json!([]))).await;
-    act(&here, &job, "approve").await.expect(403);
-    let made = here.post("/v1/keys", json!({"name": "own", "perms": [".*", {"@saltgate": ["approve"]}]})).await;
-    act(&here.with_token(made.expect(201)["token"].as_str().unwrap()), &job, "approve").await.expect(403);
-    let bob = add_user(&gateway, "bob", "['.*', {'@saltgate': [approve]}]").await;
-    act(&bob, &job, "approve").await.expect(200);
-    assert_eq!(statuses(&ended(&there, &job).await), "succeeded succeeded");
 }

@@ -194,7 +194,13 @@ impl World {
             _ => true,
         };
         let at = self.now.max(self.steps.0.last().map_or(START, |last| last.at + Duration::from_micros(1)));
-        self.steps.0.extend(is_due.then(|| Step { at, step, by: Some(User::new("local", "ann")), comment: None }));
+        self.steps.0.extend(is_due.then(|| Step {
+            at,
+            step,
+            by: Some(User::new("local", "ann")),
+            holders: Vec::new(),
+            comment: None,
+        }));
         self.version += 1;
     }
 
