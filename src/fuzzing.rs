@@ -63,7 +63,9 @@ pub fn event_frames(input: &[u8]) {
 }
 
 fn frames(stream: &[u8], piece_size: usize) -> Vec<Result<Frame, Damaged>> {
-    let (mut decoder, mut buffer, mut frames) = (Decoder::default(), BytesMut::new(), Vec::new());
+    let mut decoder = Decoder::default();
+    let mut buffer = BytesMut::new();
+    let mut frames = Vec::new();
     for piece in stream.chunks(piece_size) {
         buffer.extend_from_slice(piece);
         while let Some(frame) = decoder.decode(&mut buffer).transpose() {
@@ -129,7 +131,8 @@ pub fn targets(input: &[u8]) {
             .and_then(|matcher| matcher.matches(&Facts { id: &id, grains: data, pillar: data }))
     };
     let target = Target::new(&text, kind);
-    let (known, blind) = (verdict(&target, Some(&grains)), verdict(&target, None));
+    let known = verdict(&target, Some(&grains));
+    let blind = verdict(&target, None);
     assert!(blind.is_none() || blind == known, "a verdict that missing data could overturn");
     assert!(known.is_none() || matcher::check(&target).is_ok(), "a refused target has a verdict");
     if kind == TargetType::Pcre && known.is_some() {
@@ -154,7 +157,8 @@ pub fn acl(input: &[u8]) {
         Call::new(Client::Wheel, &fun, arg),
     ] {
         assert!(!allows(&Acl::new(Vec::new(), matching), &call), "allowed without any permission");
-        let (by_whole, by_a_part) = (allows(&whole, &call), parts.iter().any(|part| allows(part, &call)));
+        let by_whole = allows(&whole, &call);
+        let by_a_part = parts.iter().any(|part| allows(part, &call));
         assert!(by_whole || !by_a_part || !is_valid, "a valid entry takes away what another allows");
         // Each function that a wrapper runs may have an entry of its own.
         let is_one_function = crate::salt::runs::of_call(&call).len() <= 1;
@@ -200,7 +204,8 @@ pub fn lowstate(input: &[u8]) {
 pub fn templates(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let Ok(request) = Request::parse(&text, text.starts_with('{'), |_| Ok(())) else { return };
-    let (template, count) = (&request.template, request.template.graph.nodes.len());
+    let template = &request.template;
+    let count = request.template.graph.nodes.len();
     if !request.faults.0.is_empty() {
         return;
     }

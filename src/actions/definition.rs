@@ -64,7 +64,8 @@ impl Definition {
         self.check_bounds(faults);
         self.parameters.sample(0);
         self.check_choice_of_functions(faults);
-        let (mut calls, mut wrong) = (Vec::new(), BTreeSet::new());
+        let mut calls = Vec::new();
+        let mut wrong = BTreeSet::new();
         for place in 0..MAX_SAMPLES {
             let has_more = self.parameters.sample(place);
             let (filled, unfilled) = self.fill(&Hidden::default());

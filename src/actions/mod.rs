@@ -126,7 +126,8 @@ impl Actions {
         if let Some(first) = refused.0.first() {
             return Err(JobError::Forbidden(format!("an action goes by its saver's rights: {first}")).into());
         }
-        let (now, schedule) = (Timestamp::now(), schedule.filter(|schedule| !schedule.paused));
+        let now = Timestamp::now();
+        let schedule = schedule.filter(|schedule| !schedule.paused);
         let action = Saved {
             name: name.to_owned(),
             document: self.keyring.encrypt(DOCUMENT, text.as_bytes()),
@@ -157,7 +158,8 @@ impl Actions {
     }
 
     pub async fn read(self: &Arc<Self>, viewer: &Principal, name: &str) -> Result<Action, ActionError> {
-        let (saved, actions) = (self.find(viewer, name).await?, self.clone());
+        let saved = self.find(viewer, name).await?;
+        let actions = self.clone();
         let last_run = self.store.runs(name, None, 1).await?.pop();
         let show = move || {
             let (document, definition) = actions.open(&saved).ok().unzip();
@@ -178,7 +180,8 @@ impl Actions {
         after: &str,
         limit: usize,
     ) -> Result<Vec<Action>, ActionError> {
-        let (mut after, mut found) = (after.replace('\0', ""), Vec::new());
+        let mut after = after.replace('\0', "");
+        let mut found = Vec::new();
         loop {
             let mut names = self.store.names_after(&after, 1000).await?;
             for name in names.iter().filter(|name| is_visible(viewer, name)) {

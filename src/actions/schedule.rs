@@ -113,7 +113,8 @@ impl Schedule {
     }
 
     fn next_by_elapsed_time(&self, mut time: jiff::Timestamp) -> Option<jiff::Timestamp> {
-        let (mut offset, mut changes) = (self.zone.to_offset(time), self.zone.following(time));
+        let mut offset = self.zone.to_offset(time);
+        let mut changes = self.zone.following(time);
         loop {
             let moment = offset.to_timestamp(self.next_wall_time(offset.to_datetime(time))?).ok()?;
             match changes.next().filter(|change| change.timestamp() <= moment) {

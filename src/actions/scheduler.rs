@@ -43,7 +43,8 @@ fn lease_id(action: &str, run: &Run) -> String {
 impl Scheduler {
     pub async fn run(self, keep_runs: Option<Duration>) {
         let mut leases = Leases::new("schedule", self.actions.jobs.replica().clone());
-        let (mut reviewed, mut tidied) = (Instant::now(), Instant::now());
+        let mut reviewed = Instant::now();
+        let mut tidied = Instant::now();
         loop {
             let pause = self.start_due().await.unwrap_or(LOOK_EVERY);
             if reviewed.elapsed() > REVIEW_EVERY && self.take_over(&mut leases).await.is_ok() {
@@ -59,19 +60,24 @@ impl Scheduler {
 
     /// Gives the time until it should look again.
     async fn start_due(&self) -> Result<Duration, DbError> {
-        let (store, room) = (&self.actions.store, MAX_STARTING.saturating_sub(self.at_work.lock().len()));
+        let store = &self.actions.store;
+        let room = MAX_STARTING.saturating_sub(self.at_work.lock().len());
         let wait = store.first_due_at().await?.map_or(LOOK_EVERY, |first| first.since(Timestamp::now()));
         if !wait.is_zero() || room == 0 {
             return Ok(wait.clamp(Duration::from_millis(if room == 0 { 50 } else { 1 }), LOOK_EVERY));
         }
-        let (now, scheduler) = (Timestamp::now(), self.clone());
+        let now = Timestamp::now();
+        let scheduler = self.clone();
         let due = store.due(now, room.min(CLAIMED_AT_ONCE)).await?;
         let (claims, schedules): (_, Vec<_>) =
             PLANNING.run(move || due.into_iter().map(|action| scheduler.plan(action, now)).unzip()).await;
         for (claim, schedule) in store.claim(claims, self.slot()).await?.into_iter().zip(schedules) {
-            let (action, next) = (Arc::new(claim.action), claim.next);
+            let action = Arc::new(claim.action);
+            let next = claim.next;
             for run in claim.runs {
-                let (scheduler, action, schedule) = (self.clone(), action.clone(), schedule.clone());
+                let scheduler = self.clone();
+                let action = action.clone();
+                let schedule = schedule.clone();
                 self.spawn(lease_id(&action.name, &run), async move {
                     let run = match schedule.filter(|_| run.outcome == Outcome::Starting) {
                         Some(schedule) => scheduler.start(&action, &schedule, run, next).await,
@@ -122,7 +128,8 @@ impl Scheduler {
     /// A call that surely did not start is tried again, within `catch_up` and until the next due time.
     async fn start(&self, action: &Saved, schedule: &Schedule, mut run: Run, next: Option<Timestamp>) -> Run {
         let last_try = next.into_iter().fold(run.due_at + schedule.catch_up, Timestamp::min);
-        let (mut pause, stopping) = (LOOK_EVERY / 2, self.actions.tasks.stopping());
+        let mut pause = LOOK_EVERY / 2;
+        let stopping = self.actions.tasks.stopping();
         loop {
             let error = match self.try_start(action, schedule, &run).await {
                 Ok(run) => return run,
@@ -176,7 +183,9 @@ impl Scheduler {
 
     /// Stores the outcome, and fires its event. After a failure [`Scheduler::take_over`] does it again, with the same id.
     async fn settle(&self, action: &Saved, run: &Run) {
-        let (store, jobs, stopping) = (&self.actions.store, &self.actions.jobs, self.actions.tasks.stopping());
+        let store = &self.actions.store;
+        let jobs = &self.actions.jobs;
+        let stopping = self.actions.tasks.stopping();
         while store.update(&action.name, run, Some(self.slot())).await.is_err() {
             if stopping.run_until_cancelled(sleep(LOOK_EVERY)).await.is_none() {
                 return;
@@ -197,7 +206,8 @@ impl Scheduler {
     /// Settles the runs of a replica that is gone. None is started: it may have been.
     async fn take_over(&self, leases: &mut Leases) -> Result<(), ActionError> {
         // Before the rows are read, so that a run which ends meanwhile does not look abandoned.
-        let (at_work, store) = (self.at_work.lock().clone(), &self.actions.store);
+        let at_work = self.at_work.lock().clone();
+        let store = &self.actions.store;
         let lease =
             |(action, holder, run): (String, u8, Run)| (Lease::held_by(holder, lease_id(&action, &run)), (action, run));
         for (lease, (name, mut run)) in leases.review(store.open_runs().await?.into_iter().map(lease).collect()).await?

@@ -72,7 +72,8 @@ macro_rules! actions {
 
 fn saved(rows: Vec<Row>) -> Result<Vec<Saved>, DbError> {
     let read = |(name, document, delegation, master, saved_at, due_at): Row| {
-        let (saved_at, due_at) = (Timestamp::from_micros(saved_at), due_at.map(Timestamp::from_micros));
+        let saved_at = Timestamp::from_micros(saved_at);
+        let due_at = due_at.map(Timestamp::from_micros);
         Ok(Saved { name, document, delegation: decode(&delegation)?, master: master.into(), saved_at, due_at })
     };
     rows.into_iter().map(read).collect()
@@ -88,7 +89,8 @@ impl Store {
             ON CONFLICT (name) DO UPDATE SET document = $2, delegation = $3, master = $4, saved_at = $5, timing = $6,
                 due_at = CASE WHEN actions.timing = $6 THEN COALESCE(actions.due_at, $7) ELSE $7 END";
         let Saved { name, document, delegation, master, saved_at, due_at } = action;
-        let (delegation, due_at) = (encode(delegation)?, due_at.map(Timestamp::micros));
+        let delegation = encode(delegation)?;
+        let due_at = due_at.map(Timestamp::micros);
         execute!(self.0, upsert, name, document, &delegation, &**master, saved_at.micros(), &timing, due_at).map(drop)
     }
 

@@ -20,7 +20,8 @@ pub const NEEDS_BOUNDS: &str = "needs a pattern or allowed_values, since whoever
 
 /// Adds a fault for each value that would widen the target or become code. `call` is the template with the values in it.
 pub fn check(template: &TaskTemplate, parameters: &Parameters, call: &Call, faults: &mut Faults) {
-    let (own, of_check) = (runs::of_call(call), call.of_check().map(|check| runs::of_call(&check)).unwrap_or_default());
+    let own = runs::of_call(call);
+    let of_check = call.of_check().map(|check| runs::of_call(&check)).unwrap_or_default();
     let in_check = |name| template.field("check").and_then(|check| check.field(name));
     let calls =
         [(&own, template.field("arg"), template.field("kwarg")), (&of_check, in_check("arg"), in_check("kwarg"))];

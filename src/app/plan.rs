@@ -36,7 +36,8 @@ impl Plan {
     }
 
     pub fn http(settings: &Settings, master: Option<&MasterConfig>) -> Result<http::Options, ConfigError> {
-        let (edge, salt_api) = (&settings.edge, SaltApi::read(master)?);
+        let edge = &settings.edge;
+        let salt_api = SaltApi::read(master)?;
         let max_body_size = edge.max_body_size.or(salt_api.max_body_size).unwrap_or(DEFAULT_BODY_SIZE);
         Ok(http::Options {
             trusted_proxies: edge.trusted_proxies.clone(),

@@ -107,7 +107,8 @@ impl LiveAccount {
 
     /// The last use, if it is time to store it.
     pub fn use_to_store(&self, now: Timestamp) -> Option<Timestamp> {
-        let (used, stored) = (self.used_at.load(Relaxed), self.use_stored.load(Relaxed));
+        let used = self.used_at.load(Relaxed);
+        let stored = self.use_stored.load(Relaxed);
         (used > stored && now.micros() - stored >= Self::USE_PRECISION_MICROS).then(|| Timestamp::from_micros(used))
     }
 

@@ -107,8 +107,12 @@ impl Admin {
     }
 
     fn account(&self, user: User, secret_hash: String, perms: Vec<Value>, expires_at: Option<Timestamp>) -> Account {
-        let (id, created_at, made_by) = (random_token(), Timestamp::now(), self.maker.clone());
-        let (last_used_at, rotated_by, earlier_secret) = (None, Vec::new(), None);
+        let id = random_token();
+        let created_at = Timestamp::now();
+        let made_by = self.maker.clone();
+        let last_used_at = None;
+        let rotated_by = Vec::new();
+        let earlier_secret = None;
         Account {
             user,
             id,
@@ -164,7 +168,8 @@ impl Admin {
         if overlap > MAX_OVERLAP {
             return Err(ConfigError("overlap: it may be 90 days at most".into()).into());
         }
-        let (mut account, key) = (self.find(&User::new(KEY, name)).await?, new_key());
+        let mut account = self.find(&User::new(KEY, name)).await?;
+        let key = new_key();
         if account.expires_at.is_some_and(|end| end <= Timestamp::now()) {
             return Err(ConfigError(format!("the API key {name:?} has expired; first give it a later expiry")).into());
         }
@@ -229,7 +234,8 @@ impl Admin {
             account.expires_at.is_none_or(|end| end > Timestamp::now()) && gives_admin(&account.perms)
         };
         for _ in 0..20 {
-            let (counts, accounts) = (self.store.counts().await?, self.store.accounts().await?);
+            let counts = self.store.counts().await?;
+            let accounts = self.store.accounts().await?;
             let is_guarded = self.keeps_an_admin && ends_admin;
             if accounts.iter().all(|account| account.user != *user) {
                 return Err(AdminError::Missing(user.clone()));
@@ -307,7 +313,8 @@ impl Auth {
             .filter(|_| user.eauth == KEY)
             .and_then(|key| key.stored.made_by.clone());
         let maker = made_by.filter(|maker| maker.eauth != HOST).unwrap_or_else(|| user.clone());
-        let (store, cache) = (self.0.store.clone(), Some(self.0.cache.clone()));
+        let store = self.0.store.clone();
+        let cache = Some(self.0.cache.clone());
         Admin { store, caller: Some(caller.clone()), cache, maker: Some(maker), keeps_an_admin: true }
     }
 

@@ -153,12 +153,14 @@ impl AuthCache {
         if read.is_some_and(|(began, _)| began > asked) {
             return Ok(());
         }
-        let (began, seen) = (Instant::now(), read.map(|(_, counts)| counts));
+        let began = Instant::now();
+        let seen = read.map(|(_, counts)| counts);
         let counts = self.store.counts().await?;
         if seen.is_none_or(|seen| seen.changes != counts.changes) {
             let accounts = self.store.accounts().await?;
             let signing_keys = SigningKeys::decrypt(&self.keyring, &self.store.signing_keys().await?);
-            let (last_logins, rules) = (self.store.last_logins().await?, self.store.rules().await?);
+            let last_logins = self.store.last_logins().await?;
+            let rules = self.store.rules().await?;
             let ended_sessions = self.store.ended_sessions().await?;
             self.change(|state| {
                 state.replace_accounts(accounts);
@@ -282,7 +284,8 @@ impl AuthCache {
 
     /// Drops what has expired, and returns the single-use grants that nobody uses any more.
     pub fn sweep(&self) -> Vec<Arc<Grant>> {
-        let (now, mut state) = (Timestamp::now(), self.state.write());
+        let now = Timestamp::now();
+        let mut state = self.state.write();
         state.logouts.retain(|_, expires_at| *expires_at + LOGOUT_MARGIN > now);
         state.revoke_where(|_, grant| grant.has_expired(now));
         state.grants.extract_if(|_, grant| grant.single_use && is_idle(grant)).map(|(_, grant)| grant).collect()

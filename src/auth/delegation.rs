@@ -210,7 +210,8 @@ impl Auth {
 
     /// The owner with their present permissions, on this replica's master and going by its key.
     pub async fn resume(&self, delegation: &Delegation, support: Support) -> Result<Principal, AuthError> {
-        let (cache, user) = (&self.0.cache, &delegation.user);
+        let cache = &self.0.cache;
+        let user = &delegation.user;
         let basis = self.present_basis(delegation, support != Support::Nobody).await;
         if support != Support::Sponsor {
             self.check_not_ended(delegation)?;
@@ -271,12 +272,14 @@ impl Auth {
     }
 
     async fn owners_grant(&self, user: &User, basis: Option<StoredBasis>) -> Result<Grant, AuthError> {
-        let (external, of_provider) = (self.external(), self.0.provider.as_ref().map(|provider| provider.directory()));
+        let external = self.external();
+        let of_provider = self.0.provider.as_ref().map(|provider| provider.directory());
         let (directory, has_acl_in_token) = match &of_provider {
             Some(directory) if user.eauth == OIDC => (Some(&**directory), false),
             _ => (external.directory(&user.eauth), external.keep_acl_in_token),
         };
-        let (login_expired, mut holders) = (basis.is_none(), Arc::default());
+        let login_expired = basis.is_none();
+        let mut holders = Arc::default();
         let (acl, basis) = match (basis, directory) {
             (Some(StoredBasis::Account(id)), _) => {
                 let found = (self.0.cache)
@@ -324,7 +327,8 @@ mod tests {
     async fn start(folder: &std::path::Path, db: &Db, external_auth: serde_json::Value) -> Auth {
         let config = json!({"root_dir": folder, "external_auth": external_auth});
         std::fs::write(folder.join("master"), config.to_string()).unwrap();
-        let (master, stopped) = (Arc::new(MasterConfig::load(folder).unwrap()), Tasks::default());
+        let master = Arc::new(MasterConfig::load(folder).unwrap());
+        let stopped = Tasks::default();
         stopped.stopping().cancel();
         let engine = SaltEngine::start(master.clone(), EventSender::new().0, &stopped);
         let settings = AuthSettings {
@@ -348,7 +352,8 @@ mod tests {
     async fn a_delegation_outlives_a_login_and_follows_its_owners_permissions() {
         let folder = tempfile::tempdir().unwrap();
         let db = Db::open(None, folder.path()).await.unwrap();
-        let (auth, admin) = (start(folder.path(), &db, json!({})).await, Admin::new(db));
+        let auth = start(folder.path(), &db, json!({})).await;
+        let admin = Admin::new(db);
         let ann = User::new(LOCAL, "ann");
         admin.add_user("ann", "password one".into(), vec![json!("test.*")]).await.unwrap();
         let session = auth.login("ann", &"password one".into(), None, None, [127, 0, 0, 1].into()).await.unwrap();

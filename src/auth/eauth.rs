@@ -29,7 +29,8 @@ pub struct ExternalAuth {
 impl ExternalAuth {
     pub fn new(master: Option<&MasterConfig>) -> Self {
         let setting = |key: &str| master.and_then(|master| master.get(key)).unwrap_or(&Value::Null);
-        let (mut directories, mut problems) = (IndexMap::new(), Vec::new());
+        let mut directories = IndexMap::new();
+        let mut problems = Vec::new();
         for (eauth, entries) in setting("external_auth").as_object().into_iter().flatten() {
             if is_own_eauth(eauth) {
                 tracing::warn!(eauth, "this eauth of the master is ignored: saltgate has one of the same name");
@@ -132,8 +133,11 @@ mod tests {
         for (eauth, name, left_to_master) in
             [("pam", "lee", None), ("ldap", "ann", None), ("ldap", "lee", Some(2)), ("django", "ann", Some(0))]
         {
-            let (user, start) = (User::new(eauth, name), Timestamp::now());
-            let (User { eauth, name }, groups, fields) = (user.clone(), Vec::new(), Map::new());
+            let user = User::new(eauth, name);
+            let start = Timestamp::now();
+            let User { eauth, name } = user.clone();
+            let groups = Vec::new();
+            let fields = Map::new();
             let token =
                 SaltToken { token: "0".into(), name, eauth, start, expire: start, groups, auth_list: None, fields };
             let grant =

@@ -62,10 +62,8 @@ impl Auth {
             Err(error) => return Err(error),
         };
         // Another master's minions cannot be named from here.
-        let (acl, is_here) = (
-            &allowed.principal().acl,
-            allowed.parts().is_empty() && allowed.principal().master() == self.0.masters.own(),
-        );
+        let acl = &allowed.principal().acl;
+        let is_here = allowed.parts().is_empty() && allowed.principal().master() == self.0.masters.own();
         let resolve = |target| async move {
             if is_here { self.0.engine.resolve_everywhere(&target).await } else { Err(EngineError::NoMinions) }
         };

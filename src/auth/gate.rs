@@ -391,14 +391,18 @@ impl Auth {
         call: &Call,
         narrowing: Narrowing,
     ) -> Result<Option<Target>, AuthError> {
-        let (grant, acl) = (&principal.grant, &principal.acl);
+        let grant = &principal.grant;
+        let acl = &principal.acl;
         principal.check_live()?;
         let needs_minions = || acl.check(call).is_ok_and(|pending| !pending.targets().is_empty());
         if principal.master() == self.0.masters.own() || !needs_minions() {
             return self.check_minions(&grant.user, acl, call, narrowing).await;
         }
-        let (user, perms, call) = (grant.user.clone(), acl.perms().to_vec(), Box::new(call.clone()));
-        let (master, check) = (principal.master().clone().into(), Request::Check { user, perms, call, narrowing });
+        let user = grant.user.clone();
+        let perms = acl.perms().to_vec();
+        let call = Box::new(call.clone());
+        let master = principal.master().clone().into();
+        let check = Request::Check { user, perms, call, narrowing };
         Ok(Box::pin(self.ask::<Result<_, remote::Refusal>>(&master, check)).await??)
     }
 
@@ -410,7 +414,9 @@ impl Auth {
         call: &Call,
         narrowing: Narrowing,
     ) -> Result<Option<Target>, AuthError> {
-        let (engine, nodegroups, roster) = (&self.0.engine, &self.0.nodegroups, OnceCell::new());
+        let engine = &self.0.engine;
+        let nodegroups = &self.0.nodegroups;
+        let roster = OnceCell::new();
         let resolve = |target: Target| {
             let roster = &roster;
             async move {
@@ -457,7 +463,8 @@ fn leave_to_master(principal: &Principal, mut call: Call) -> Result<Authorized, 
         // The master would check a keyword in `arg` as a positional argument.
         let (positional, mut keywords) = arguments::parse_as_minion(&call.arg);
         keywords.extend(call.kwarg);
-        (call.arg, call.kwarg) = (positional, keywords);
+        call.arg = positional;
+        call.kwarg = keywords;
     }
     Ok(Authorized { call, principal: principal.clone(), narrowed: None, left_to_master: true, parts: Vec::new() })
 }

@@ -48,7 +48,8 @@ pub enum Proof {
 impl Claims {
     pub fn new(user: User, jti: String, start: Timestamp, end: Timestamp, proof: Proof) -> Self {
         let span = (start.micros(), end.micros());
-        let (iat, exp) = (span.0 / 1_000_000, (span.1 + 999_999) / 1_000_000);
+        let iat = span.0 / 1_000_000;
+        let exp = (span.1 + 999_999) / 1_000_000;
         Self { sub: user.name, eauth: user.eauth, jti, iat, exp, span, proof }
     }
 

@@ -112,7 +112,8 @@ impl Auth {
 
     /// The user of a new session, with the rights that their password has in a call.
     pub fn with_password(&self, session: &Session, password: &Secret) -> Principal {
-        let (salt, principal) = (session.salt.as_ref(), session.principal.clone());
+        let salt = session.salt.as_ref();
+        let principal = session.principal.clone();
         let master = self.0.masters.own_address();
         match salt.and_then(|salt| self.external().password_grant(salt, principal.user(), password, master)) {
             Some(grant) => Principal::new(Arc::new(grant), principal.address, &self.0.masters),
@@ -130,7 +131,8 @@ impl Auth {
         audit::logout(principal);
         if let (Credential::Token(token), Some(master)) = (grant.credential.clone(), grant.master.clone()) {
             // A call under way needs the Salt token.
-            let (auth, holders) = (self.clone(), Arc::downgrade(grant));
+            let auth = self.clone();
+            let holders = Arc::downgrade(grant);
             self.0.tasks.spawn(async move {
                 while holders.strong_count() > 0 {
                     tokio::time::sleep(Duration::from_secs(1)).await;
@@ -206,8 +208,10 @@ impl Auth {
         let attempt = throttle.admit(Some(user), from).await?;
 
         // In its own task, so that the check keeps its permit and is counted even if the caller disconnects.
-        let (auth, user, password, (reply, outcome)) =
-            (self.clone(), user.clone(), password.clone(), oneshot::channel());
+        let auth = self.clone();
+        let user = user.clone();
+        let password = password.clone();
+        let (reply, outcome) = oneshot::channel();
         let check = async move {
             let verified = if at_master {
                 auth.ask::<Option<SaltToken>>(&master, Request::Login { user: user.clone(), password })

@@ -136,7 +136,8 @@ impl Auth {
     /// Reads the master's `external_auth` and the OIDC file again, and blocks. One that has a mistake stays as it was.
     pub fn reload(&self, master_dir: Option<&std::path::Path>) -> Vec<ConfigError> {
         let external = |dir| {
-            let (old, new) = (self.external(), ExternalAuth::new(Some(&MasterConfig::load(dir)?)));
+            let old = self.external();
+            let new = ExternalAuth::new(Some(&MasterConfig::load(dir)?));
             // A mistake that was there at the start must not keep every later change out.
             if let Some(problem) = new.problems.iter().find(|problem| !old.problems.contains(problem)) {
                 return Err(ConfigError(problem.clone()));
@@ -146,7 +147,8 @@ impl Auth {
         };
         let earlier = self.0.provider.as_ref().map(Provider::directory);
         let outcomes = [master_dir.map(external), self.0.provider.as_ref().map(Provider::reload)];
-        let (external, of_provider) = (self.external(), self.0.provider.as_ref().map(Provider::directory));
+        let external = self.external();
+        let of_provider = self.0.provider.as_ref().map(Provider::directory);
         let is_provider_new = earlier.iter().zip(&of_provider).any(|(old, new)| old.source != new.source);
         let differs = |grant: &Grant, directory: &Directory| match &grant.basis {
             Basis::Groups(groups) => directory.acl(&grant.user.name, groups).perms() != grant.acl.perms(),

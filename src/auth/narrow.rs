@@ -33,7 +33,8 @@ pub async fn narrow<F: Future<Output = Minions>>(
     let mut missing = match_ids(target, nodegroups, &unknown).await?;
     missing.retain(|_, is_meant| *is_meant != Some(false));
 
-    let (resolve, missing_ids) = (&resolve, &missing.keys().cloned().collect::<BTreeSet<_>>());
+    let resolve = &resolve;
+    let missing_ids = &missing.keys().cloned().collect::<BTreeSet<_>>();
     let checked_before = &checked;
     let as_if_they_existed = |scope: Target| async move {
         if scope == *target {

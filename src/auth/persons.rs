@@ -19,7 +19,8 @@ impl Auth {
     /// Whether the caller is the one who did something earlier. `holders` are those that a key had then, since it may
     /// be gone by now.
     pub fn are_one_person(&self, caller: &Principal, earlier: &User, holders: &[User]) -> bool {
-        let (callers, earliers) = (self.logins_behind(caller.user()), self.logins_behind(earlier));
+        let callers = self.logins_behind(caller.user());
+        let earliers = self.logins_behind(earlier);
         callers.iter().any(|own| earliers.iter().chain(holders).any(|other| is_same(own, other)))
     }
 

@@ -92,7 +92,8 @@ impl Grant {
     }
 
     pub fn of_account(account: Arc<LiveAccount>) -> Self {
-        let (expires_at, holders) = (account.stored.expires_at, account.stored.holders().into());
+        let expires_at = account.stored.expires_at;
+        let holders = account.stored.holders().into();
         Self { expires_at, holders, ..Self::new(account.stored.user.clone(), account.acl(), Basis::Account(account)) }
     }
 

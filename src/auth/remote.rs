@@ -104,7 +104,8 @@ impl Auth {
     }
 
     async fn answer(&self, request: Request) -> Reply {
-        let (engine, external) = (&self.0.engine, self.external());
+        let engine = &self.0.engine;
+        let external = self.external();
         match request {
             Request::Login { user, password } => {
                 let eauth = Some(user.eauth.as_str()).filter(|eauth| !eauth.is_empty());

@@ -54,7 +54,8 @@ impl Auth {
             Progress::Pending(pause) => return Ok(Progress::Pending(pause)),
             Progress::Done(grant) => grant,
         };
-        let (user, now) = (grant.user.clone(), Timestamp::now());
+        let user = grant.user.clone();
+        let now = Timestamp::now();
         let session = async {
             let grant = Grant { issued_at: now, expires_at: Some(now + self.0.token_lifetime), ..grant };
             self.open_session(grant, None, from).await

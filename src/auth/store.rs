@@ -46,7 +46,8 @@ macro_rules! change {
                     return Ok(false);
                 }
                 let touched = [$($query.execute(&mut *transaction).await?.rows_affected()),+];
-                let (audit, is_changed): (Option<&AccountChange>, _) = ($audit, touched.last() != Some(&0));
+                let audit: Option<&AccountChange> = $audit;
+                let is_changed = touched.last() != Some(&0);
                 if let Some(audit) = audit.filter(|_| is_changed) {
                     let insert = sqlx::query(INSERT_AUDIT).bind(audit.made_at.micros()).bind(&audit.made_by.name);
                     let insert = insert.bind(&audit.what).bind(&audit.subject).bind(&audit.detail);
@@ -228,7 +229,8 @@ impl Store {
             "UPDATE account_changes SET logged = TRUE WHERE NOT logged AND serial <= $1 RETURNING serial";
         type Row = (i64, i64, String, String, String, String, String, Option<String>);
         let change = |(serial, made_at, name, what, subject, detail, eauth, from): Row| {
-            let (made_at, from) = (Timestamp::from_micros(made_at), from.and_then(|from| from.parse().ok()));
+            let made_at = Timestamp::from_micros(made_at);
+            let from = from.and_then(|from| from.parse().ok());
             (serial, AccountChange { made_at, made_by: User { eauth, name }, from, what, subject, detail })
         };
         let changes = Vec::from_iter(select!(self.0, SELECT)?.into_iter().map(change));
@@ -269,7 +271,8 @@ impl Store {
     pub async fn add_rules(&self, revision: i64, document: &str, by: &User) -> Result<bool, DbError> {
         const SQL: &str =
             "INSERT INTO rules (revision, document, made_at, made_by) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-        let (now, by) = (Timestamp::now().micros(), by.to_string());
+        let now = Timestamp::now().micros();
+        let by = by.to_string();
         change!(self, None, sqlx::query(SQL).bind(revision).bind(document).bind(now).bind(&by))
     }
 

@@ -102,7 +102,8 @@ impl Throttle {
 
     /// Waits for a permit to check a credential.
     pub async fn admit(&self, user: Option<&User>, from: IpAddr) -> Result<Attempt, AuthError> {
-        let (hasher, address) = (&self.0.hasher, network(from));
+        let hasher = &self.0.hasher;
+        let address = network(from);
         let user = user.map(|user| {
             (hasher.hash_one((&user.eauth, user.name.trim().to_lowercase())), hasher.hash_one((user, address)))
         });
@@ -146,7 +147,8 @@ impl Attempt {
     }
 
     fn check(&self) -> Result<(), AuthError> {
-        let (now, counters) = (Instant::now(), self.shared.counters.lock());
+        let now = Instant::now();
+        let counters = self.shared.counters.lock();
         let wait = |(subject, rate): (Subject, Rate)| {
             let debt = counters.clear_at.get(&subject)?.saturating_duration_since(now);
             debt.checked_sub(rate.interval * (rate.burst - 1)).filter(|wait| !wait.is_zero())
@@ -158,7 +160,8 @@ impl Attempt {
     }
 
     pub fn failed(self) {
-        let (now, mut counters) = (Instant::now(), self.shared.counters.lock());
+        let now = Instant::now();
+        let mut counters = self.shared.counters.lock();
         for (subject, rate) in self.limits(&counters) {
             let clear_at = counters.clear_at.entry(subject).or_insert(now);
             *clear_at = now.max(*clear_at) + rate.interval;

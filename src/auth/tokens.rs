@@ -110,7 +110,8 @@ impl Auth {
             let keys = &cache.state().signing_keys;
             (keys.verify(key, token)?, keys.retired_at(key))
         };
-        let (user, (start, mut end)) = (User::new(&claims.eauth, &claims.sub), claims.span());
+        let user = User::new(&claims.eauth, &claims.sub);
+        let (start, mut end) = claims.span();
         if let Some(retired_at) = retired_at {
             end = end.min(retired_at + self.0.token_lifetime.max(self.external().token_expire) + ROTATION_MARGIN);
         }
@@ -135,7 +136,8 @@ impl Auth {
                 let token = Secret::from(token.ok_or(AuthError::TokenInvalid)?);
                 let salt = match groups {
                     Some(groups) => {
-                        let (User { eauth, name }, fields) = (user, Map::new());
+                        let User { eauth, name } = user;
+                        let fields = Map::new();
                         SaltToken { token, name, eauth, start, expire: end, groups, auth_list: None, fields }
                     }
                     None => self.look_up(&master, token).await?.ok_or(EngineError::TokenUnknown)?,
@@ -182,13 +184,17 @@ impl Auth {
     pub(super) async fn revalidate(&self, grant: &Arc<Grant>) {
         let (Credential::Token(token), Some(master)) = (&grant.credential, &grant.master) else { return };
         {
-            let (now, mut validated_at) = (Timestamp::now(), grant.validated_at.lock());
+            let now = Timestamp::now();
+            let mut validated_at = grant.validated_at.lock();
             if now.since(*validated_at) < REVALIDATE_AFTER || grant.check_valid(now).is_err() {
                 return;
             }
             *validated_at = now;
         }
-        let (auth, grant, token, master) = (self.clone(), grant.clone(), token.clone(), master.clone());
+        let auth = self.clone();
+        let grant = grant.clone();
+        let token = token.clone();
+        let master = master.clone();
         let (asking, asked) = oneshot::channel::<()>();
         self.0.tasks.spawn(async move {
             match auth.look_up(&master, token).await {
@@ -222,7 +228,8 @@ impl Auth {
     }
 
     async fn raw_salt_grant(&self, token: &str, from: IpAddr) -> Result<Arc<Grant>, AuthError> {
-        let (cache, fingerprint) = (&self.0.cache, fingerprint(token));
+        let cache = &self.0.cache;
+        let fingerprint = fingerprint(token);
         if let Some(grant) = cache.grant(&fingerprint) {
             self.revalidate(&grant).await;
             return Ok(grant);

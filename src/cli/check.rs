@@ -34,7 +34,8 @@ impl Report {
 }
 
 pub async fn run(settings: Settings) -> Result<(), Failure> {
-    let (mut report, places) = (Report::default(), &settings.places);
+    let mut report = Report::default();
+    let places = &settings.places;
     let is_running = state::is_in_use(&places.data_dir());
     report.add("data folder", state::data_folder(&places.data_dir(), is_running));
     let db = report.unless_failed("database", state::connect(places).await);

@@ -27,7 +27,8 @@ pub async fn run(Arguments { action, places }: Arguments) -> Result<(), Failure>
     if matches!(action, Action::Rotate) && !path.exists() {
         return Err(Failure::usage(format!("there is no {}: give the gateway's --secret-file", path.display())));
     }
-    let (admin, keyring) = (Admin::new(database(&places).await?), Keyring::open(&path)?);
+    let admin = Admin::new(database(&places).await?);
+    let keyring = Keyring::open(&path)?;
     match action {
         Action::Rotate => {
             admin.check_secret_file(&keyring).await?;

@@ -19,7 +19,8 @@ const ADMIN_PASSWORD: &str = "SALTGATE_ADMIN_PASSWORD";
 pub async fn run(settings: Settings) -> Result<(), Failure> {
     let plan = Plan::new(&settings)?;
     let _flushes_the_log = log::start(settings.log_format)?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let hangup = signal(SignalKind::hangup())?;
     if let Some(master) = &plan.master {
         master
@@ -82,7 +83,8 @@ fn welcome(url: &str, random_password: Option<&str>) -> String {
 
 async fn reload_on(mut hangup: Signal, plan: &Plan, auth: Auth) {
     while hangup.recv().await.is_some() {
-        let (auth, master) = (auth.clone(), plan.master.clone());
+        let auth = auth.clone();
+        let master = plan.master.clone();
         let mistakes = tokio::task::spawn_blocking(move || auth.reload(master.as_ref().map(|master| &*master.dir)))
             .await
             .unwrap_or_default();

@@ -71,7 +71,8 @@ pub async fn run(Arguments { action, places, remote }: Arguments) -> Result<(), 
         }
         Action::List(listing) => listing.print(admin().await?.list(LOCAL).await?),
         Action::Change { name, perms, new_password: wants_password } => {
-            let (admin, user) = (admin().await?, User::new(LOCAL, &name));
+            let admin = admin().await?;
+            let user = User::new(LOCAL, &name);
             let mut change = Change { perms: perms.parse()?, ..Change::default() };
             if wants_password {
                 admin.check_exists(&user).await?;
@@ -91,7 +92,8 @@ pub async fn run(Arguments { action, places, remote }: Arguments) -> Result<(), 
             note!("Ended the sessions of {user}. Their rollouts and stacks start nothing further.");
         }
         Action::Password => {
-            let (gateway, password) = (remote.connect()?, tokio::task::spawn_blocking(client::ask_password).await??);
+            let gateway = remote.connect()?;
+            let password = tokio::task::spawn_blocking(client::ask_password).await??;
             let change = serde_json::json!({"password": password, "new_password": new_password().await?.expose()});
             gateway.save(gateway.post(&["me", "password"], &change).await?["token"].as_str().map(str::to_owned))?;
             note!("Changed your password. Your other sessions have ended.");

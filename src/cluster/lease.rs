@@ -54,10 +54,13 @@ impl Leases {
         let rows: Vec<(String, i32, i64)> = select!(self.replica.db, select, self.kind)?;
         let mut rows: HashMap<_, _> = rows.into_iter().map(|(id, holder, epoch)| (id, (holder as u8, epoch))).collect();
 
-        let (earlier, now, mut offers) = (std::mem::take(&mut self.unattended), Timestamp::now(), Vec::new());
+        let earlier = std::mem::take(&mut self.unattended);
+        let now = Timestamp::now();
+        let mut offers = Vec::new();
         for (mut lease, work) in open {
             if let Some((holder, epoch)) = rows.remove(&lease.id).filter(|(_, epoch)| *epoch > lease.epoch) {
-                (lease.holder, lease.epoch) = (Some(holder), epoch);
+                lease.holder = Some(holder);
+                lease.epoch = epoch;
             }
             if lease.due > now || lease.holder.is_some_and(|slot| self.replica.is_peer(slot)) {
                 continue;
@@ -84,7 +87,9 @@ impl Leases {
         let lease = Lease { holder: Some(self.replica.slot()), epoch: lease.epoch + 1, ..lease };
         let upsert = "INSERT INTO leases (kind, id, master, holder, epoch, due_at) VALUES ($1, $2, $3, $4, $5, $6)
                       ON CONFLICT (kind, id) DO UPDATE SET holder = $4, epoch = $5 WHERE leases.epoch < $5";
-        let (master, holder, due) = (lease.master.as_deref(), i32::from(self.replica.slot()), lease.due.micros());
+        let master = lease.master.as_deref();
+        let holder = i32::from(self.replica.slot());
+        let due = lease.due.micros();
         Ok(execute!(self.replica.db, upsert, self.kind, &lease.id, master, holder, lease.epoch, due)?.then_some(lease))
     }
 
@@ -105,10 +110,12 @@ mod tests {
         let join = async |folder: usize| {
             Arc::new(Replica::join(db.clone(), folders[folder].path(), None, "m".to_owned().into()).await.unwrap())
         };
-        let (mut a, mut b) = (Leases::new("test", join(0).await), Leases::new("test", join(1).await));
+        let mut a = Leases::new("test", join(0).await);
+        let mut b = Leases::new("test", join(1).await);
         let lease =
             |id: &str, holder, due| (Lease { id: id.into(), master: None, holder: Some(holder), epoch: 0, due }, ());
-        let (now, later) = (Timestamp::now(), Timestamp::now() + std::time::Duration::from_secs(3600));
+        let now = Timestamp::now();
+        let later = Timestamp::now() + std::time::Duration::from_secs(3600);
         let open = || vec![lease("orphan", 9, now), lease("early", 9, later)];
 
         assert_eq!((a.review(open()).await.unwrap(), b.review(open()).await.unwrap()), (vec![], vec![]));

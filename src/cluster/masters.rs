@@ -26,7 +26,8 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(master: Option<&MasterConfig>, capabilities: Capabilities) -> Self {
-        let (peer, settings) = (master.and_then(MasterConfig::peer_id), master.map(MasterConfig::access_settings));
+        let peer = master.and_then(MasterConfig::peer_id);
+        let settings = master.map(MasterConfig::access_settings);
         Self { peer, is_up: true, capabilities, settings }
     }
 }

@@ -84,7 +84,8 @@ impl Relay {
 
     /// It arrives after all that was pushed before. Tells whether there was room.
     pub(super) fn send_to(&self, slot: u8, text: String) -> bool {
-        let (mut queue, weight) = (self.queue.lock(), text.len());
+        let mut queue = self.queue.lock();
+        let weight = text.len();
         if queue.bytes > QUEUE_BYTES {
             return false;
         }
@@ -103,7 +104,9 @@ impl Relay {
     async fn send_all(self, pool: PgPool, slot: u8) {
         let mut number = 0_u64;
         loop {
-            let (mut message, mut direct, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut message = Vec::new();
+            let mut direct = Vec::new();
+            let mut bytes = 0;
             {
                 let mut queue = self.queue.lock();
                 // Records go out first, so one that follows a direct message waits for the next round.

@@ -105,10 +105,11 @@ impl Replica {
         master: Option<MasterName>,
         default: MasterName,
     ) -> Result<Self, JoinError> {
-        let (file, now) = (data_dir.join(FILE), Timestamp::now());
+        let file = data_dir.join(FILE);
+        let now = Timestamp::now();
         let earlier = read(&file).await.unwrap_or(Saved { first_started_at: now, ..Saved::default() });
-        let (id, master) =
-            (format!("{:032x}", fastrand::u128(..)), master.or(earlier.master.clone()).unwrap_or(default));
+        let id = format!("{:032x}", fastrand::u128(..));
+        let master = master.or(earlier.master.clone()).unwrap_or(default);
         let (slot, used) = loop {
             let rows = all(&db).await?;
             let own = rows.iter().find(|(_, id, ..)| *id == earlier.id);
@@ -157,11 +158,15 @@ impl Replica {
     }
 
     pub async fn keep_beating(self: Arc<Self>) {
-        let (mut wall, mut steady, mut was_ahead) = (Timestamp::now(), Instant::now(), false);
+        let mut wall = Timestamp::now();
+        let mut steady = Instant::now();
+        let mut was_ahead = false;
         loop {
             tokio::time::sleep(BEAT).await;
-            let (expected, now) = (wall + steady.elapsed(), Timestamp::now());
-            (wall, steady) = (now, Instant::now());
+            let expected = wall + steady.elapsed();
+            let now = Timestamp::now();
+            wall = now;
+            steady = Instant::now();
             if now.since(expected).max(expected.since(now)) > CLOCK_JUMP {
                 tracing::warn!(from = %expected, to = %now, "the clock has jumped");
             }
@@ -188,7 +193,8 @@ impl Replica {
         // Two at once would write the same draft of `replica.json`.
         let _turn = self.beating.lock().await;
         let now = Timestamp::now();
-        let (latest, mut used) = (self.clock.tick(now), self.clock.used());
+        let latest = self.clock.tick(now);
+        let mut used = self.clock.used();
         for (first, last) in &mut used {
             let covered = if (*first..=*last).contains(&latest) { now + FLOOR_AHEAD } else { *last };
             *last = covered.max(*last + FLOOR_MARGIN);
@@ -201,8 +207,10 @@ impl Replica {
     pub(super) async fn look_around(&self) -> Result<(), DbError> {
         // An earlier read must not overwrite a later one.
         let _turn = self.looking.lock().await;
-        let (now, rows) = (Timestamp::now(), all(&self.db).await?);
-        let (mut peers, mut members) = (self.peers.lock(), Vec::new());
+        let now = Timestamp::now();
+        let rows = all(&self.db).await?;
+        let mut peers = self.peers.lock();
+        let mut members = Vec::new();
         for (slot, _, beat, _, master, profile) in rows.into_iter().filter(|row| row.0 != i32::from(self.slot)) {
             if let Some((master, profile)) = master.zip(profile.and_then(|json| serde_json::from_str(&json).ok())) {
                 members.push(Member {
@@ -229,10 +237,12 @@ impl Replica {
         let floor = used.iter().map(|(_, last)| *last).max().unwrap_or_default();
         let saved = {
             let mut saved = self.saved.lock();
-            (saved.jid_floor, saved.used) = (floor, used);
+            saved.jid_floor = floor;
+            saved.used = used;
             saved.clone()
         };
-        let (file, id) = (self.file.clone(), saved.id.clone());
+        let file = self.file.clone();
+        let id = saved.id.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || save(&file, &saved)).await {
             tracing::debug!(%error, "cannot write replica.json");
         }

@@ -97,7 +97,8 @@ pub fn read_reply<T: DeserializeOwned>(reply: Reply) -> Result<T, EngineError> {
 
 impl Rpc {
     pub(super) fn new(replica: Arc<Replica>, relay: Relay, cipher: Arc<dyn Cipher>, tasks: Tasks) -> Self {
-        let ((handlers, waiting, serving), permits) = (Default::default(), Semaphore::new(SERVED_AT_ONCE).into());
+        let (handlers, waiting, serving) = Default::default();
+        let permits = Semaphore::new(SERVED_AT_ONCE).into();
         Self { sender: Sender { relay, cipher }, handlers, waiting, serving, permits, replica, tasks }
     }
 
@@ -129,7 +130,8 @@ impl Rpc {
         if !self.replica.reaches_database() {
             return Err(EngineError::Unavailable("it is reached through the database, which is away".into()));
         }
-        let (id, (sender, reply)) = (fastrand::u64(1..), oneshot::channel());
+        let id = fastrand::u64(1..);
+        let (sender, reply) = oneshot::channel();
         self.waiting.lock().insert(id, sender);
         scopeguard::defer! { self.waiting.lock().remove(&id); }
         self.request(to, service, id, request)?;
@@ -166,7 +168,8 @@ impl Rpc {
                     Some(handler) if Timestamp::now().since(beat) < STALE_AFTER => handler(from, body),
                     _ => refuse(EngineError::Unavailable("the request reached its saltgate too late".into())),
                 };
-                let (sender, serving) = (self.sender.clone(), self.serving.clone());
+                let sender = self.sender.clone();
+                let serving = self.serving.clone();
                 serving.lock().insert(id);
                 self.tasks.spawn(async move {
                     let reply = work.await;
@@ -232,16 +235,18 @@ mod tests {
     #[tokio::test]
     async fn a_slow_request_is_waited_for_and_one_that_a_quick_restart_has_lost_is_not() {
         let db = Db::open(Some(&Postgres::shared().fresh_database()), Path::new("")).await.unwrap();
-        let ([here, there], [own, first, second]) =
-            ([(); 2].map(|()| tempfile::tempdir().unwrap()), <[Tasks; 3]>::default());
+        let [here, there] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let [own, first, second] = <[Tasks; 3]>::default();
         let other = start(&db, there.path(), &first).await;
         // Without beats of its own, the asker never takes the other for dead.
         let asker = start(&db, here.path(), &own).await;
         other.replica.set_profile(&Profile::new(None, Capabilities::IN_PROCESS));
         other.replica.beat().await.unwrap();
         asker.replica.beat().await.unwrap();
-        let (slot, hour) = (other.replica.slot(), Duration::from_secs(3600));
-        let (slow, lost) = (asker.ask(slot, Service::Jobs, &5, hour), asker.ask(slot, Service::Jobs, &3600, hour));
+        let slot = other.replica.slot();
+        let hour = Duration::from_secs(3600);
+        let slow = asker.ask(slot, Service::Jobs, &5, hour);
+        let lost = asker.ask(slot, Service::Jobs, &3600, hour);
         let restart = async {
             slow.await.unwrap();
             first.stop(hour).await;

@@ -141,7 +141,8 @@ impl Forms {
             return;
         }
         // Two keys may differ only in their secrets, and both must stay.
-        let (mut uses, all) = (HashMap::<String, usize>::new(), std::mem::take(fields));
+        let mut uses = HashMap::<String, usize>::new();
+        let all = std::mem::take(fields);
         uses.extend(all.keys().map(|name| (name.clone(), 1)));
         for (name, value) in all {
             let masked = self.mask_key(&name, reach, 0).and_then(|masked| {
@@ -175,7 +176,8 @@ impl Forms {
     fn mask_text<'a>(&self, text: &'a str, is_wanted: impl Fn(&str) -> bool) -> Cow<'a, str> {
         let finder = self.finder.get_or_init(|| NFA::new(&self.texts).expect("the values' size is bounded"));
         let mut state = finder.start_state(Anchored::No).expect("an NFA searches unanchored");
-        let (mut ranges, mut verdicts) = (Vec::<Range<usize>>::new(), HashMap::new());
+        let mut ranges = Vec::<Range<usize>>::new();
+        let mut verdicts = HashMap::new();
         for (at, byte) in text.bytes().enumerate() {
             state = finder.next_state(Anchored::No, state, byte);
             if !finder.is_match(state) {
@@ -193,7 +195,8 @@ impl Forms {
         if ranges.is_empty() {
             return text.into();
         }
-        let (mut masked, mut copied) = (String::new(), 0);
+        let mut masked = String::new();
+        let mut copied = 0;
         for range in ranges {
             masked.extend([&text[copied..range.start], MASK]);
             copied = range.end;

@@ -150,7 +150,8 @@ impl Listener {
         while let Ok(place) = places.clone().acquire_owned().await {
             match self.accept().await {
                 Ok((socket, secret)) => {
-                    let (bus, sink) = (bus.clone(), sink.clone());
+                    let bus = bus.clone();
+                    let sink = sink.clone();
                     tasks.spawn(async move {
                         if let Err(error) = converse(socket, secret, bus, sink).await {
                             tracing::debug!(%error, "a connection to the bus's socket ended");
@@ -215,7 +216,8 @@ struct Conversation {
 impl Conversation {
     /// Tells whether the connection can go on.
     async fn hear(&mut self, chunk: Vec<Result<String, LinesCodecError>>) -> bool {
-        let (mut pushed, mut readable) = (Vec::new(), true);
+        let mut pushed = Vec::new();
+        let mut readable = true;
         for line in chunk {
             self.line_number += 1;
             readable &= line.is_ok();

@@ -75,7 +75,8 @@ impl Redactor {
     /// The values that [`Redactor::arguments`] would mask. A short one would garble each text that it is looked for in.
     pub fn secrets_in(&self, arg: &[Value], kwarg: &Map) -> Vec<String> {
         let read = |arg: &[Value], kwarg: &Map| serde_json::json!([arguments::parse(arg), kwarg]);
-        let (mut masked_arg, mut masked_kwarg) = (arg.to_vec(), kwarg.clone());
+        let mut masked_arg = arg.to_vec();
+        let mut masked_kwarg = kwarg.clone();
         self.arguments(&mut masked_arg, &mut masked_kwarg);
         let [given, masked] = [read(arg, kwarg), read(&masked_arg, &masked_kwarg)].map(texts_in);
         given.into_iter().filter(|text| text.len() >= 4 && !masked.contains(text)).collect()
@@ -143,7 +144,8 @@ impl Redactor {
 
 /// Each string and number in a value, also in a string that Salt would read as a map or a list.
 fn texts_in(value: Value) -> std::collections::BTreeSet<String> {
-    let (mut open, mut texts) = (vec![(value, true)], std::collections::BTreeSet::new());
+    let mut open = vec![(value, true)];
+    let mut texts = std::collections::BTreeSet::new();
     while let Some((value, may_parse)) = open.pop() {
         match value {
             Value::String(text) if may_parse && text.starts_with(['{', '[']) && text.len() <= MAX_PARSED_BYTES => {

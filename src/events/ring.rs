@@ -277,7 +277,8 @@ mod tests {
 
     #[test]
     fn an_event_that_is_stored_before_it_is_relayed_comes_once() {
-        let (bus, time) = (Bus::new(), Timestamp::now() + Duration::from_secs(1));
+        let bus = Bus::new();
+        let time = Timestamp::now() + Duration::from_secs(1);
         let [passed, ahead, late, unstored] = ["passed", "ahead", "late", "unstored"]
             .map(|tag| Arc::new(Event::new(time, tag.into(), Json::from(&json!({})), None, None)));
         bus.publish(passed.clone(), Via::AnotherReplica);

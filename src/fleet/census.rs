@@ -35,7 +35,8 @@ impl Fleet {
     }
 
     async fn read_records(self: &Arc<Self>, ids: Vec<String>) -> Result<(), EngineError> {
-        let (now, records) = (Timestamp::now(), self.engine.records(ids.clone()).await?);
+        let now = Timestamp::now();
+        let records = self.engine.records(ids.clone()).await?;
         self.write(move |_, index| {
             ids.iter().zip(records).for_each(|(id, record)| index.record(id, record, now));
             index.compact();
@@ -74,7 +75,8 @@ impl Fleet {
 
     /// The minions that are new, changed or gone.
     async fn stale(self: &Arc<Self>) -> Result<Vec<String>, EngineError> {
-        let (stamps, own) = (self.engine.stamps().await?, self.own().clone());
+        let stamps = self.engine.stamps().await?;
+        let own = self.own().clone();
         let stale = self.read(move |index| {
             let stamp = |id: &str| index.own(id).filter(|minion| minion.key.is_accepted).map(|minion| minion.key.stamp);
             let changed = stamps.iter().filter(|(id, now)| stamp(id) != Some(**now)).map(|(id, _)| id.clone());

@@ -58,7 +58,8 @@ impl Contact {
             if at >= self.missed && self.presence(at).0 != Presence::Up {
                 self.since = at;
             }
-            (self.heard, self.up_until) = (at, up_until);
+            self.heard = at;
+            self.up_until = up_until;
         }
     }
 
@@ -74,7 +75,8 @@ impl Contact {
 
     pub fn note_return(&mut self, at: Timestamp, channel: Channel) {
         if at > self.returned {
-            (self.returned, self.channel) = (at, channel);
+            self.returned = at;
+            self.channel = channel;
         }
     }
 

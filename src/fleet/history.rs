@@ -42,7 +42,8 @@ impl Progress {
     }
 
     pub fn resume(&mut self, checkpoint: Timestamp, data: &str) {
-        (self.unread_from, self.last_checkpoint) = (Some(checkpoint), checkpoint);
+        self.unread_from = Some(checkpoint);
+        self.last_checkpoint = checkpoint;
         self.read_whole_at = serde_json::from_str(data).unwrap_or_default();
     }
 
@@ -80,7 +81,8 @@ impl Fleet {
             if has_read {
                 {
                     let mut progress = self.history.lock();
-                    (progress.unread_from, progress.read_whole_at) = (None, progress.read_whole_at.max(imported_at));
+                    progress.unread_from = None;
+                    progress.read_whole_at = progress.read_whole_at.max(imported_at);
                 }
                 let _ = self.checkpoint().await;
             }

@@ -128,13 +128,17 @@ impl Index {
         {
             return Vec::new();
         }
-        let (up_until, is_embedded, mut changes) = (at + self.up_for, self.is_embedded, Vec::new());
+        let up_until = at + self.up_for;
+        let is_embedded = self.is_embedded;
+        let mut changes = Vec::new();
         self.update(&master, &id, |minion, texts| {
             if at <= minion.key.removed_at {
                 return false;
             }
-            let (contact, health, was_listed, mut has_new_run) =
-                (minion.contact, minion.health(), minion.is_listed(), false);
+            let contact = minion.contact;
+            let health = minion.health();
+            let was_listed = minion.is_listed();
+            let mut has_new_run = false;
             match seen {
                 Seen::Sign(Sign::Changed) => {}
                 Seen::Sign(Sign::Connected) if contact.last_known() == Presence::Down => {}
@@ -152,7 +156,8 @@ impl Index {
             minion.unsaved[Kind::Contact as usize] |= minion.contact != contact;
             minion.unsaved[Kind::Run as usize] |= has_new_run;
 
-            let (before, now) = (contact.last_known(), minion.contact.last_known());
+            let before = contact.last_known();
+            let now = minion.contact.last_known();
             let has_moved = before != now && !(is_embedded && minion.key.is_accepted);
             if has_moved {
                 // Silence is known only some time after the question, and an event's time is its place in the streams.
@@ -263,7 +268,8 @@ mod tests {
 
     #[test]
     fn a_deleted_key_stays_gone_whatever_the_order_of_the_stored_facts() {
-        let (master, at) = (MasterName::from("m".to_owned()), Timestamp::from_micros);
+        let master = MasterName::from("m".to_owned());
+        let at = Timestamp::from_micros;
         let returned = |time| Sighting {
             master: master.clone(),
             id: "a".into(),

@@ -48,8 +48,8 @@ impl Verdicts {
 
     /// Adds the verdicts on other masters' minions.
     fn add(&mut self, other: Self) {
-        (self.needs_grains, self.needs_pillar) =
-            (self.needs_grains || other.needs_grains, self.needs_pillar || other.needs_pillar);
+        self.needs_grains = self.needs_grains || other.needs_grains;
+        self.needs_pillar = self.needs_pillar || other.needs_pillar;
         if self.by_number.is_empty() {
             self.by_number = other.by_number;
             return;
@@ -94,7 +94,8 @@ impl Fleet {
         target: &Target,
         masters: &[MasterName],
     ) -> Result<Verdicts, EngineError> {
-        let (mut expansions, mut errors) = (Vec::<(Target, Vec<MasterName>)>::new(), Vec::new());
+        let mut expansions = Vec::<(Target, Vec<MasterName>)>::new();
+        let mut errors = Vec::new();
         match matcher::expand_nodegroups(target, &Map::new()) {
             Ok(plain) => expansions.push((plain, masters.to_vec())),
             Err(_) => {
@@ -108,7 +109,8 @@ impl Fleet {
         }
         let mut verdicts = Verdicts::default();
         for (target, masters) in expansions {
-            let (fleet, scanned) = (self.clone(), masters.clone());
+            let fleet = self.clone();
+            let scanned = masters.clone();
             let found = matcher::evaluate(target.clone(), move |matcher| fleet.scan(matcher, &scanned)).await?;
             if !found.needs_pillar {
                 verdicts.add(found);
@@ -165,9 +167,11 @@ impl Fleet {
             true => masters.contains(&minion.master),
             false => minion.contact.channel == Channel::Master && above_syndics.contains(&&minion.master),
         };
-        let (mut answers, mut after) = (Answers::default(), None::<String>);
+        let mut answers = Answers::default();
+        let mut after = None::<String>;
         while !verdicts.needs_pillar && !matcher.is_out_of_time() {
-            let (index, began) = (self.index.read(), Instant::now());
+            let index = self.index.read();
+            let began = Instant::now();
             let paused_at = index.after(after.as_deref()).enumerate().find(|(count, (id, minions))| {
                 for minion in minions.iter().filter(takes_calls) {
                     let facts = Facts { id, grains: None, pillar: None };

@@ -117,7 +117,8 @@ impl Minion {
     pub fn learn(&mut self, fact: Fact, as_of: Timestamp, texts: &mut Texts) -> bool {
         match fact {
             Fact::Key(key) if as_of >= self.key_as_of => {
-                (self.key, self.key_as_of) = (key, as_of);
+                self.key = key;
+                self.key_as_of = as_of;
                 if self.contact.as_of() <= key.removed_at {
                     self.contact = Contact::default();
                 }

@@ -82,8 +82,10 @@ impl Fleet {
         settings: &Settings,
         tasks: &Tasks,
     ) -> Arc<Self> {
-        let (ping_every, keep) = (settings.ping_every, settings.places.keep_jobs());
-        let (up_for, is_embedded) = (UP_FOR.max(ping_every.saturating_mul(2)), !engine.capabilities().outlives_gateway);
+        let ping_every = settings.ping_every;
+        let keep = settings.places.keep_jobs();
+        let up_for = UP_FOR.max(ping_every.saturating_mul(2));
+        let is_embedded = !engine.capabilities().outlives_gateway;
         let index = RwLock::new(Index::new(jobs.masters().own().clone(), up_for, is_embedded));
         let (changed, reading, sync, history) = Default::default();
         let stage = watch::Sender::new(Stage::Starting);

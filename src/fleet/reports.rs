@@ -148,7 +148,8 @@ fn report(id: &str, entry: Entry, others: &[Minion], texts: &Texts, wanted: Opti
         Some((path.clone(), traverse(&top.parse(), rest, ":")?.into()))
     };
     let last_state_run = entry.run().map(|run| {
-        let (about, faults) = (&run.about, faults_of(run.faults, texts));
+        let about = &run.about;
+        let faults = faults_of(run.faults, texts);
         RunReport {
             jid: about.jid.clone(),
             ended_at: about.ended_at,
@@ -190,9 +191,11 @@ impl View {
     ) -> Page {
         let view = self.clone();
         let page = self.fleet.read(move |index| {
-            let (mut page, mut pass) = (Page::default(), Pass::new(&view, &index.texts));
+            let mut page = Page::default();
+            let mut pass = Pass::new(&view, &index.texts);
             for (id, minions) in index.after(after.as_deref().filter(|_| !counts)) {
-                let (is_due, before) = (page.next.is_none() && Some(id) > after.as_deref(), page.items.len());
+                let is_due = page.next.is_none() && Some(id) > after.as_deref();
+                let before = page.items.len();
                 pass.each(id, minions, |entry| {
                     page.total += 1;
                     page.items.extend(is_due.then(|| report(id, entry, minions, &index.texts, Some(&grains))));
@@ -214,7 +217,8 @@ impl View {
     pub async fn minion(self: &Arc<Self>, id: String) -> Option<MinionReport> {
         let view = self.clone();
         let found = self.fleet.read(move |index| {
-            let (minions, mut first) = (index.named(&id), None);
+            let minions = index.named(&id);
+            let mut first = None;
             Pass::new(&view, &index.texts).each(&id, minions, |entry| first = first.or(Some(entry)));
             first.map(|entry| report(&id, entry, minions, &index.texts, None))
         });
@@ -225,8 +229,9 @@ impl View {
     pub async fn summary(self: &Arc<Self>, by: Option<String>, limit: usize) -> Summary {
         let view = self.clone();
         let summary = self.fleet.read(move |index| {
-            let (mut summary, mut pass, mut tops) =
-                (Summary::default(), Pass::new(&view, &index.texts), foldhash::HashMap::<_, usize>::default());
+            let mut summary = Summary::default();
+            let mut pass = Pass::new(&view, &index.texts);
+            let mut tops = foldhash::HashMap::<_, usize>::default();
             let name = by.as_deref().and_then(|path| index.texts.find(top_of(path)));
             for (id, minions) in index.after(None) {
                 pass.each(id, minions, |entry| {
@@ -244,7 +249,8 @@ impl View {
             }
             summary.groups = groups.into_iter().map(|(value, count)| Group { value, count }).collect();
             summary.groups.sort_by_cached_key(|group| (Reverse(group.count), text_of(&group.value)));
-            (summary.total_groups, summary.undecided) = (summary.groups.len(), pass.undecided);
+            summary.total_groups = summary.groups.len();
+            summary.undecided = pass.undecided;
             summary.groups.truncate(limit);
             summary
         });
@@ -255,7 +261,8 @@ impl View {
     pub async fn states(self: &Arc<Self>, limit: usize) -> Vec<StateCount> {
         let view = self.clone();
         let states = self.fleet.read(move |index| {
-            let (mut pass, mut by_faults) = (Pass::new(&view, &index.texts), HashMap::<_, (usize, Vec<&str>)>::new());
+            let mut pass = Pass::new(&view, &index.texts);
+            let mut by_faults = HashMap::<_, (usize, Vec<&str>)>::new();
             for (id, minions) in index.after(None) {
                 pass.each(id, minions, |entry| {
                     if entry.minion.health() != Health::InSync

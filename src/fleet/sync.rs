@@ -64,7 +64,8 @@ impl Fleet {
     }
 
     async fn pull(self: &Arc<Self>) -> Result<(), DbError> {
-        let (mut sync, is_loaded) = (self.sync.lock().await, *self.stage.borrow() > Stage::Starting);
+        let mut sync = self.sync.lock().await;
+        let is_loaded = *self.stage.borrow() > Stage::Starting;
         loop {
             let rows = facts::read(&self.db, sync.serial, ROWS_AT_ONCE).await?;
             let Some((last, has_more)) = rows.last().map(|(serial, _)| (*serial, rows.len() == ROWS_AT_ONCE)) else {

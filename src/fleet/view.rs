@@ -153,7 +153,8 @@ impl Fleet {
         let needs_grains =
             reads_grains || filter.grain.is_some() || target.as_ref().is_some_and(|target| target.needs_grains);
 
-        let (mut known, mut scopes) = (HashMap::new(), Vec::new());
+        let mut known = HashMap::new();
+        let mut scopes = Vec::new();
         for there in viewers {
             let reach = self.cover(there.reach(), &masters, &mut known).await;
             let grains = self.cover(there.reach_of(GRAINS), &masters, &mut known).await;
@@ -173,7 +174,9 @@ impl Fleet {
 
     /// All of one master's minions, for saltgate's own use.
     pub(super) fn view_of(self: &Arc<Self>, master: MasterName) -> Arc<View> {
-        let (reach, grains, pillar) = (Cover(None), Cover(None), Cover(None));
+        let reach = Cover(None);
+        let grains = Cover(None);
+        let pillar = Cover(None);
         let scope = Scope { embedded: self.embedded(&master), master, viewer: None, reach, grains, pillar };
         Arc::new(View {
             fleet: self.clone(),
@@ -266,7 +269,8 @@ impl<'a> Pass<'a> {
     }
 
     fn passes(&mut self, id: &str, entry: &Entry) -> bool {
-        let (filter, texts) = (&self.view.filter, self.texts);
+        let filter = &self.view.filter;
+        let texts = self.texts;
         let has_value = |(path, wanted): &(String, String)| {
             let has = |top| values_at(path, texts.json(top).parse()).iter().any(|value| text_of(value) == *wanted);
             entry.grain(self.grain).is_some_and(|top| *self.passes_grain.entry(top).or_insert_with(|| has(top)))

@@ -201,7 +201,8 @@ impl Text {
 
     /// Salt reads an argument such as `x=[0,0]` as YAML, and so does saltgate later on.
     pub fn check_arguments<'a>(&self, arguments: impl IntoIterator<Item = &'a Value>) -> Result<(), Problem> {
-        let (mut size, mut open) = (Size::default(), Vec::from_iter(arguments));
+        let mut size = Size::default();
+        let mut open = Vec::from_iter(arguments);
         while let Some(argument) = open.pop() {
             open.extend(argument.as_array().into_iter().flatten());
             let text = argument.as_str().filter(|text| text.contains(['[', '{']) && !text.contains('\n'));
@@ -214,7 +215,8 @@ impl Text {
     }
 
     pub fn check_size(&self, Size { values, bytes }: Size) -> Result<(), Problem> {
-        let (limit, max_values) = (self.limit, (self.limit / BYTES_PER_VALUE).max(MIN_VALUES));
+        let limit = self.limit;
+        let max_values = (self.limit / BYTES_PER_VALUE).max(MIN_VALUES);
         if values > max_values {
             return Err(too_large(format!("the body is over the limit of {max_values} values")));
         }
@@ -257,8 +259,10 @@ struct JsonShape {
 }
 
 fn measure_json(text: &str) -> JsonShape {
-    let (mut shape, mut level, mut in_string, mut bytes) =
-        (JsonShape { nesting: 0, values: 1 }, 0_usize, false, text.bytes());
+    let mut shape = JsonShape { nesting: 0, values: 1 };
+    let mut level = 0_usize;
+    let mut in_string = false;
+    let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {
             (b'"', _) => in_string = !in_string,

@@ -72,7 +72,8 @@ pub async fn edge(State(api): State<Api>, mut request: Request, next: Next) -> R
     let unread_body = UnreadBody::of(&mut request);
     let mut response = next.run(request).instrument(span.clone()).await;
 
-    let (status, seconds) = (response.status().as_u16(), began.elapsed().as_secs_f64());
+    let status = response.status().as_u16();
+    let seconds = began.elapsed().as_secs_f64();
     span.in_scope(|| match response.extensions().get::<Problem>() {
         Some(Problem { code, detail, .. }) if status >= 500 && route != "/readyz" => {
             tracing::warn!(method, route, status, seconds, code, detail, "request failed");

@@ -68,7 +68,8 @@ pub async fn gate(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let (route, (mut head, body)) = (route.as_str(), request.into_parts());
+    let route = route.as_str();
+    let (mut head, body) = request.into_parts();
     let ClientAddress(from) = ClientAddress::from_request_parts(&mut head, &api).await?;
     if !api.options.salt_api.admits_address(from) && !["/healthz", "/readyz"].contains(&route) {
         let why = format!("{from} is not in the master's authorized_ips");

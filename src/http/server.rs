@@ -52,8 +52,9 @@ impl Server {
     pub async fn serve(self, router: Router, connections: Tasks) {
         let permits = Arc::new(tokio::sync::Semaphore::new(max_connections()));
         let spawn = |socket: TcpStream, address, permit: Option<OwnedSemaphorePermit>| {
-            let (router, stop, tls) =
-                (router.clone(), connections.clone(), self.tls.as_ref().map(|tls| tls.acceptor()));
+            let router = router.clone();
+            let stop = connections.clone();
+            let tls = self.tls.as_ref().map(|tls| tls.acceptor());
             let _ = set_socket_options(&socket);
             let connection = AssertUnwindSafe(async move {
                 let peer = Peer { address, is_tls: tls.is_some() };

@@ -109,7 +109,8 @@ impl Pool {
     }
 
     fn take(&mut self, client: &Client, amount: usize, what: &str) -> Result<(), Problem> {
-        let (used, held) = (self.used + amount, self.held.get(client).unwrap_or(&0) + amount);
+        let used = self.used + amount;
+        let held = self.held.get(client).unwrap_or(&0) + amount;
         let whose = match client {
             _ if used <= self.capacity / 2 || (held <= self.share && used <= self.capacity) => {
                 self.used = used;

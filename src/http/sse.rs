@@ -38,7 +38,8 @@ pub struct StreamPermit {
 
 impl Api {
     pub fn stream_permit(&self, viewer: &Principal) -> Result<StreamPermit, Problem> {
-        let (mut open, most) = (self.0.streams.0.lock(), self.options.max_streams_per_user);
+        let mut open = self.0.streams.0.lock();
+        let most = self.options.max_streams_per_user;
         let count = open.entry(viewer.user().clone()).or_default();
         if *count >= most {
             return Err(Problem::too_many(

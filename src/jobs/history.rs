@@ -107,7 +107,8 @@ impl History {
         if let Some(made_at) = viewer.owner().account.filter(|_| filter.owner.is_some()) {
             filter.since = filter.since.max(Some(made_at - CLOCKS_DIFFER_BY));
         }
-        let (store, mut found) = (self.store().await?, Vec::new());
+        let store = self.store().await?;
+        let mut found = Vec::new();
         loop {
             let page = store.jobs(&filter, limit).await?;
             filter.before = page.last().filter(|_| page.len() == limit).map(|last| last.load.jid.clone());
@@ -124,7 +125,8 @@ impl History {
         for part in authorized.parts().iter().filter_map(|(_, part)| part.as_ref().ok()) {
             Box::pin(self.refuse_prying(part)).await?;
         }
-        let (caller, call) = (authorized.principal(), authorized.call());
+        let caller = authorized.principal();
+        let call = authorized.call();
         match (authorized.parts().is_empty() && !caller.sees_everyone()).then(|| Query::of(call)).flatten() {
             None => Ok(()),
             Some(Ok(Query::Job(query))) => {
@@ -145,9 +147,11 @@ impl History {
         after: Option<EventId>,
         mut limit: usize,
     ) -> BoxStream<'static, Result<Arc<Event>, StoreError>> {
-        let (journal, mut size) = (self.tracker.journal.clone(), PageSize::default());
+        let journal = self.tracker.journal.clone();
+        let mut size = PageSize::default();
         let mut filter = EventFilter { after, jid: Some(job.jid().clone()), tag: None };
-        let (mut reader, is_secret) = (job.reader(), secrets::are_returned_by(&job.peek().load));
+        let mut reader = job.reader();
+        let is_secret = secrets::are_returned_by(&job.peek().load);
         Box::pin(async_stream::try_stream! {
             let store = journal.caught_up().await?;
             while limit > 0 {
@@ -196,8 +200,8 @@ impl History {
             for job in answer.as_array().into_iter().flatten().filter(|job| !is_probe(job) && job["fun"] != FIND_JOB) {
                 let mut arg = job["arg"].as_array().or(job["fun_args"].as_array()).cloned().unwrap_or_default();
                 self.tracker.masking.redactor.arguments(&mut arg, &mut Map::new());
-                let (jid, user) =
-                    (job["jid"].as_str().and_then(|jid| jid.parse().ok()), job["user"].as_str().map(str::to_owned));
+                let jid = job["jid"].as_str().and_then(|jid| jid.parse().ok());
+                let user = job["user"].as_str().map(str::to_owned);
                 let mut process = Process {
                     minion: minion.clone(),
                     jid,
@@ -213,7 +217,8 @@ impl History {
                 let load = known.map(|live| live.load());
                 if let Some(load) = &load {
                     // From the load, where a stack's hidden values are masked.
-                    (process.arg, process.user) = (load.wire_arg(), load.user.clone());
+                    process.arg = load.wire_arg();
+                    process.user = load.user.clone();
                 }
                 if viewer.sees(load.is_some_and(|load| viewer.owns_job(&load)), Some(viewer.master())) {
                     processes.push(process);

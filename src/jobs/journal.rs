@@ -77,8 +77,8 @@ impl Journal {
         let Some(mut job) = stored else { return Ok(None) };
         let lacks_returns = !job.silent().is_empty() || job.returns().is_empty();
         let end = job.end().filter(|end| end.cancelled || lacks_returns || job.load.is_rollout).map(|_| Note::END);
-        let (children, parts) =
-            (job.load.orchestration.as_ref().map(|_| Note::CHILD), job.load.is_fan_out().then_some(Note::MASTER));
+        let children = job.load.orchestration.as_ref().map(|_| Note::CHILD);
+        let parts = job.load.is_fan_out().then_some(Note::MASTER);
         for kind in [end, children, parts, job.load.is_rollout.then_some(Note::PHASE)].into_iter().flatten() {
             let filter = EventFilter { after: None, jid: Some(jid.clone()), tag: Some(Note::tag(jid, kind)) };
             let events = self.store.events(&filter, MAX_NOTES).await?;

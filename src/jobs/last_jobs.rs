@@ -34,9 +34,11 @@ impl History {
     ) -> Result<(BTreeMap<String, LastJob>, Option<Timestamp>), JobError> {
         let store = self.store().await?;
         let mut fun = fun.map(str::to_owned);
-        let (pattern, fun) = (super::search::Pattern::take(&mut fun), fun.as_deref());
+        let pattern = super::search::Pattern::take(&mut fun);
+        let fun = fun.as_deref();
         let latest = async |fun: Option<&str>, limit| {
-            let (minion, fun) = (Some(id.to_owned()), fun.map(str::to_owned));
+            let minion = Some(id.to_owned());
+            let fun = fun.map(str::to_owned);
             store.jobs(&JobFilter { minion, fun, client: Some(Client::Local), ..JobFilter::default() }, limit).await
         };
         // Before the returns, so that one which is stored meanwhile does not pass for silence.

@@ -63,8 +63,8 @@ impl History {
             Ok(Err(error)) => (MasterStatus::Down, Some(error.harmless().to_string()), None),
             Err(_) => (MasterStatus::Down, Some("it does not answer".into()), None),
         };
-        let (replicas, minions) =
-            (self.tracker.masters.routes(&address).len(), minions.ok().map(|minions| minions.len()));
+        let replicas = self.tracker.masters.routes(&address).len();
+        let minions = minions.ok().map(|minions| minions.len());
         MasterReport { name: address.name, status, reason, salt_version, replicas, minions }
     }
 

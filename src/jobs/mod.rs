@@ -83,10 +83,12 @@ impl Jobs {
     /// Its background work runs in `tasks`, which must outlast [`Jobs::drain`].
     pub async fn start(parts: Parts, settings: &Settings, tasks: &Tasks) -> Self {
         let Parts { engine, engine_events, store, bus, auth, keyring, masters } = parts;
-        let (keep_jobs, most_calls) = (settings.places.keep_jobs(), settings.edge.max_calls_per_user);
+        let keep_jobs = settings.places.keep_jobs();
+        let most_calls = settings.edge.max_calls_per_user;
         let idempotency = Idempotency::start(masters.clone(), keyring.clone(), tasks);
         let masking = Masking::new(Redactor::new(&settings.places.redact), keyring.clone());
-        let (relay, replica) = (masters.relay.clone(), masters.replica.clone());
+        let relay = masters.relay.clone();
+        let replica = masters.replica.clone();
         let journal = Arc::new(Journal { bus, store, recorder: Default::default(), relay, replica });
         let records = journal.clone();
         audit::send_to(move |record| {
@@ -124,7 +126,8 @@ impl Jobs {
 
     /// Pings every minion of this replica's master. It makes no job: only [sightings](Self::sightings) come of it.
     pub async fn ping_all(&self) -> Result<(), EngineError> {
-        let (limits, all) = (self.tracker.engine.capabilities(), Target::new("*", TargetType::Glob));
+        let limits = self.tracker.engine.capabilities();
+        let all = Target::new("*", TargetType::Glob);
         let patience = limits.timeout + limits.gather_job_timeout;
         self.tracker.probes.ask(Call::local(all, PING, Vec::new()), patience).await.map(drop)
     }
@@ -143,7 +146,8 @@ impl Jobs {
     pub async fn drain(&self, patience: Duration) -> Result<(), StoreError> {
         self.calls.drain(patience).await;
         audit::count_strangers();
-        let (journal, patience) = (&self.tracker.journal, 2 * crate::db::PATIENCE);
+        let journal = &self.tracker.journal;
+        let patience = 2 * crate::db::PATIENCE;
         tokio::join!(journal.recorder.flush(patience), tokio::time::timeout(patience, journal.relay.sent())).0
     }
 }

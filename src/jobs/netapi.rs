@@ -35,7 +35,8 @@ impl Netapi<'_> {
 
     /// Refuses a runner that does not exist, and drops the keywords that it does not take.
     pub async fn fit_to_runner(&self, authorized: Authorized) -> Result<Authorized, JobError> {
-        let (call, fun) = (authorized.call(), authorized.call().fun.to_string());
+        let call = authorized.call();
+        let fun = authorized.call().fun.to_string();
         let unknown = async {
             if call.kwarg.is_empty() { Ok(Vec::new()) } else { self.engine.stray_keywords(&fun, &call.kwarg).await }
         };
@@ -45,7 +46,8 @@ impl Netapi<'_> {
         } else if unknown.is_empty() {
             return Ok(authorized);
         }
-        let (mut fitted, unknown) = (call.clone(), HashSet::<_>::from_iter(unknown));
+        let mut fitted = call.clone();
+        let unknown = HashSet::<_>::from_iter(unknown);
         fitted.kwarg.retain(|keyword, _| !unknown.contains(keyword));
         Ok(self.auth.authorize_at_once(authorized.principal(), fitted).await?)
     }

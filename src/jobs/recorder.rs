@@ -112,7 +112,8 @@ impl Recorder {
 
     /// As [`Recorder::settled`], for a process that is about to end: a write that fails is tried for `patience`.
     pub async fn flush(&self, patience: Duration) -> Result<(), StoreError> {
-        let (last, mut progress) = (self.queue.lock().last, self.progress.subscribe());
+        let last = self.queue.lock().last;
+        let mut progress = self.progress.subscribe();
         self.hurry(last);
         if tokio::time::timeout(patience, progress.wait_for(|now| now.stored >= last)).await.is_err() {
             return self.check().and(Err(StoreError::Unavailable("it did not take the last records in time".into())));
@@ -180,7 +181,8 @@ impl Recorder {
 
     fn next_batch(&self) -> Vec<Record> {
         let mut queue = self.queue.lock();
-        let (mut batch, mut bytes) = (Vec::with_capacity(queue.records.len().min(BATCH_RECORDS)), 0);
+        let mut batch = Vec::with_capacity(queue.records.len().min(BATCH_RECORDS));
+        let mut bytes = 0;
         while batch.len() < BATCH_RECORDS
             && bytes < BATCH_BYTES
             && let Some((record, weight)) = queue.records.pop_front()

@@ -43,7 +43,8 @@ impl History {
         if result.is_some() && filter.minion.is_none() {
             return Err(JobError::Invalid("result: it is a minion's, so give minion too".into()));
         }
-        let (fun, minions) = (Pattern::take(&mut filter.fun), Pattern::take(&mut filter.minion));
+        let fun = Pattern::take(&mut filter.fun);
+        let minions = Pattern::take(&mut filter.minion);
         if fun.is_none() && minions.is_none() && result.is_none() {
             return Ok((self.list(viewer, filter, limit).await?, None));
         }
@@ -51,7 +52,8 @@ impl History {
             let names = job.load.fun.names();
             fun.as_ref().is_none_or(|fun| names.iter().any(|name| fun.matches(name)) || fun.matches(&names.join(",")))
         };
-        let (began, mut found) = (Instant::now(), Vec::new());
+        let began = Instant::now();
+        let mut found = Vec::new();
         loop {
             let page = self.list(viewer, filter.clone(), PAGE).await?;
             let is_last = page.len() < PAGE;

@@ -128,7 +128,8 @@ impl Reader {
             let master = self.live.load().master.clone();
             return auth.may_run_anything(&self.viewer, master.as_ref());
         };
-        let (job, mut reader) = (live.job(), self.secrets.reader(&self.viewer, &live));
+        let job = live.job();
+        let mut reader = self.secrets.reader(&self.viewer, &live);
         for name in job.returns().keys() {
             if !reader.may_run(&job, name).await {
                 return false;

@@ -34,8 +34,8 @@ pub(super) async fn run(tracker: Arc<Tracker>, rollouts: Arc<Rollouts>) {
 
 async fn review(tracker: &Arc<Tracker>, rollouts: &Arc<Rollouts>, leases: &mut Leases) -> Result<(), JobError> {
     let mut ended_unheard: HashSet<_> = tracker.table.followed().into_iter().collect();
-    let (mut filter, mut running) =
-        (JobFilter { status: Some(JobStatus::Running), ..JobFilter::default() }, Vec::new());
+    let mut filter = JobFilter { status: Some(JobStatus::Running), ..JobFilter::default() };
+    let mut running = Vec::new();
     loop {
         let page = tracker.journal.store.jobs(&filter, PAGE).await?;
         filter.before = page.get(PAGE - 1).map(|last| last.load.jid.clone());
@@ -75,7 +75,9 @@ async fn take_over(
     lease: Lease,
     load: &Load,
 ) -> Result<(), JobError> {
-    let (replica, masters, master) = (tracker.replica(), &tracker.masters, tracker.address_of(load).name);
+    let replica = tracker.replica();
+    let masters = &tracker.masters;
+    let master = tracker.address_of(load).name;
     // A job stays with the replicas of its master. Any other steps in only so that it ends, once they are all gone.
     let is_own = load.is_on(masters.own()) && (load.is_fan_out() || master == *masters.own());
     let is_abandoned = || {

@@ -58,7 +58,8 @@ pub fn keep_only_in(field: &str, map: &mut Value) {
 }
 
 fn rewrite<'a>(text: &'a str, syntax: Syntax, mark: &str) -> Cow<'a, str> {
-    let (mut rewritten, mut done) = (String::new(), 0);
+    let mut rewritten = String::new();
+    let mut done = 0;
     let replace = |span: Range<usize>| {
         let digits = text[span.clone()].replace(['+', '_'], "");
         let mark = if digits.len() <= MAX_DIGITS { mark } else { "" };
@@ -84,7 +85,9 @@ pub fn is_big(literal: &str) -> bool {
 }
 
 fn find_in_json(text: &str, mut found: impl FnMut(Range<usize>)) {
-    let (bytes, mut in_string, mut at) = (text.as_bytes(), false, 0);
+    let bytes = text.as_bytes();
+    let mut in_string = false;
+    let mut at = 0;
     while let Some(byte) = bytes.get(at) {
         let start = at;
         at += 1;

@@ -157,7 +157,9 @@ impl Call {
     pub fn of_check(&self) -> Option<Self> {
         let check = self.options.rollout.check.as_ref()?;
         let mut call = Self::new(self.client, &check.fun, check.arg.clone());
-        (call.master, call.target, call.kwarg) = (self.master.clone(), self.target.clone(), check.kwarg.clone());
+        call.master = self.master.clone();
+        call.target = self.target.clone();
+        call.kwarg = check.kwarg.clone();
         call.options.subset = self.options.subset;
         Some(call)
     }

@@ -53,7 +53,8 @@ impl JidClock {
     pub fn tick(&self, now: Timestamp) -> Timestamp {
         let in_slot = |time: i64| time + (i64::from(self.slot) - time).rem_euclid(i64::from(Self::SLOTS));
         let mut used = self.used.lock();
-        let (mut time, mut place) = (Timestamp::from_micros(in_slot(now.micros())), 0);
+        let mut time = Timestamp::from_micros(in_slot(now.micros()));
+        let mut place = 0;
         while let Some((first, last)) = used.get(place).copied()
             && first <= time + SHORTEST_GAP
         {
@@ -97,7 +98,8 @@ mod tests {
 
     #[test]
     fn jids_never_repeat_however_the_clock_jumps() {
-        let (mut random, mut seen) = (fastrand::Rng::with_seed(2), HashSet::new());
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut seen = HashSet::new();
         let mut clock = JidClock::new(3, Vec::new());
         for _ in 0..20_000 {
             let now = NOON + random.i64(0..40) * DAY + random.i64(0..6) * 30_000_000 + random.i64(0..200);

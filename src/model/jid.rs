@@ -19,7 +19,8 @@ impl Jid {
     /// The first jid of that moment. Only [`JidClock`] gives out jids; this is for bounds.
     pub fn at(time: Timestamp) -> Self {
         let t = time.utc();
-        let (date, micros) = (t.year() * 10_000 + (t.month() * 100 + t.day()) as i32, t.timestamp_subsec_micros());
+        let date = t.year() * 10_000 + (t.month() * 100 + t.day()) as i32;
+        let micros = t.timestamp_subsec_micros();
         Self(format!("{date:08}{:02}{:02}{:02}{micros:06}", t.hour(), t.minute(), t.second()).into())
     }
 

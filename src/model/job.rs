@@ -346,7 +346,8 @@ impl Job {
         if !self.load.is_fan_out() {
             return id.to_owned();
         }
-        let (parts, qualified) = (&self.notes.parts, master.qualify(id));
+        let parts = &self.notes.parts;
+        let qualified = master.qualify(id);
         let is_bare = parts.get(master).is_some_and(|own| {
             let is_the_rest = || own.has_the_rest && !parts.values().any(|part| part.results.contains(id));
             !own.results.contains(&qualified) && (own.results.contains(id) || is_the_rest())
@@ -443,7 +444,8 @@ impl Job {
 
     pub fn summary(&self) -> JobSummary {
         let succeeded = self.returns.values().filter(|answer| answer.success).count();
-        let (total, failed) = (self.returns.len() + self.silent.len(), self.returns.len() - succeeded);
+        let total = self.returns.len() + self.silent.len();
+        let failed = self.returns.len() - succeeded;
         JobSummary { load: self.load.clone(), end: self.end, counts: Counts { total, succeeded, failed } }
     }
 }

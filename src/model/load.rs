@@ -158,7 +158,8 @@ impl LoadOptions {
 
 impl From<&LocalOptions> for LoadOptions {
     fn from(given: &LocalOptions) -> Self {
-        let (window, mut rollout) = (given.batch.map(Value::from), given.rollout.clone());
+        let window = given.batch.map(Value::from);
+        let mut rollout = given.rollout.clone();
         let waves = Some(std::mem::take(&mut rollout.waves)).filter(|waves| !waves.is_empty());
         Self {
             max_batch: window.clone().filter(|_| waves.is_some()),
@@ -240,7 +241,9 @@ impl Load {
     }
 
     pub fn set_owner(&mut self, Owner { user, account }: Owner) {
-        (self.user, self.eauth, self.account) = (Some(user.name), Some(user.eauth), account);
+        self.user = Some(user.name);
+        self.eauth = Some(user.eauth);
+        self.account = account;
     }
 
     /// Whether each replica must have the job in memory while it runs, also with the store away: other events may repeat

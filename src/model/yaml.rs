@@ -28,8 +28,12 @@ pub fn parse_as<T: serde::de::DeserializeOwned>(text: &str, repeated: RepeatedKe
     budget.max_depth = MAX_DEPTH;
     // A request's size is checked with `measure`. Any other document is a file of the operator's.
     let unlimited = usize::MAX / 2;
-    (budget.max_events, budget.max_nodes, budget.max_total_scalar_bytes) = (unlimited, unlimited, unlimited);
-    (budget.max_anchors, budget.max_aliases, budget.max_merge_keys) = (unlimited, unlimited, unlimited);
+    budget.max_events = unlimited;
+    budget.max_nodes = unlimited;
+    budget.max_total_scalar_bytes = unlimited;
+    budget.max_anchors = unlimited;
+    budget.max_aliases = unlimited;
+    budget.max_merge_keys = unlimited;
     budget.enforce_alias_anchor_ratio = false;
     let mut options = serde_saphyr::Options::default();
     options.budget = Some(budget);
@@ -65,8 +69,10 @@ pub fn measure(text: &str) -> Result<Size, BadYaml> {
         /// `None` for a list.
         expects_key: Option<bool>,
     }
-    let (mut total, mut from_aliases) = (Size::default(), 0);
-    let (mut open, mut anchors) = (Vec::<Collection>::new(), HashMap::<usize, Size>::new());
+    let mut total = Size::default();
+    let mut from_aliases = 0;
+    let mut open = Vec::<Collection>::new();
+    let mut anchors = HashMap::<usize, Size>::new();
     for (event, _) in Parser::new_from_str(text.trim_start_matches('\u{feff}')).map_while(Result::ok) {
         let (anchor, size) = match &event {
             Event::Scalar { value, anchor_id, .. } => (*anchor_id, Size { values: 1, bytes: value.len() }),

@@ -140,7 +140,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn large_reads_take_turns_without_timing_out_and_a_small_one_passes_them() {
-        let (reads, began) = (LargeReads::new(), Instant::now());
+        let reads = LargeReads::new();
+        let began = Instant::now();
         let seconds_until_done = async |number, bytes: usize| {
             let read = |budget: Budget| async move {
                 budget.spend(bytes)?;
@@ -150,7 +151,8 @@ mod tests {
             reads.run_for_job(&jid(number), read).await.unwrap();
             began.elapsed().as_secs()
         };
-        let (large, small) = (100 << 20, 100);
+        let large = 100 << 20;
+        let small = 100;
         let readers = [(1, large), (2, large), (1, large), (3, large), (4, large), (1, large), (5, small)];
         let done = join_all(readers.map(|(number, bytes)| seconds_until_done(number, bytes))).await;
         // The later readers of job 1 share a read, but not the one that began before they came.

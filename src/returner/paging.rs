@@ -36,7 +36,8 @@ pub fn loaded<S: Returner + ?Sized>(
     returns: Vec<Arc<Return>>,
 ) -> impl Stream<Item = Result<Arc<Return>, StoreError>> + Send {
     async_stream::try_stream! {
-        let (mut values, mut size) = (HashMap::new(), PageSize::default());
+        let mut values = HashMap::new();
+        let mut size = PageSize::default();
         for (at, answer) in returns.iter().enumerate() {
             if !answer.unloaded {
                 yield answer.clone();

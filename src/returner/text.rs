@@ -65,7 +65,8 @@ fn swap_escapes<'a>(json: &'a str, swaps: [(&str, &str); 2]) -> Cow<'a, str> {
     if !json.contains(r"\u000") {
         return json.into();
     }
-    let (mut swapped, mut rest) = (String::with_capacity(json.len()), json);
+    let mut swapped = String::with_capacity(json.len());
+    let mut rest = json;
     while let Some(backslash) = rest.find('\\') {
         swapped.push_str(&rest[..backslash]);
         rest = &rest[backslash..];
@@ -115,7 +116,8 @@ mod tests {
         let pieces = ["\0", "\u{1}", "\u{2}", "\u{3}", "\\", "u0000", "u0001", "\"", "é"];
         let mut text = || (0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
         for _ in 0..5_000 {
-            let (one, other) = (text(), text());
+            let one = text();
+            let other = text();
             assert!(!escape(&one).contains('\0') && !escape(&one).replace("\u{1}\u{1}", "").contains(CUT));
             assert_eq!(unescape(escape(&one).into_owned()), one);
             assert_eq!(escape(&one).cmp(&escape(&other)), one.cmp(&other));

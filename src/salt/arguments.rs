@@ -49,7 +49,8 @@ pub fn parse_as_minion(args: &[Value]) -> (Vec<Value>, Map) {
 }
 
 fn split(args: &[Value], read: fn(&str) -> Value) -> (Vec<Value>, Map) {
-    let (mut positional, mut keywords) = (Vec::new(), Map::new());
+    let mut positional = Vec::new();
+    let mut keywords = Map::new();
     for arg in args {
         match arg {
             Value::String(text) => match split_keyword(text) {
@@ -108,7 +109,9 @@ struct Collection {
 /// One YAML document, with the types that Salt's loader gives plain scalars. Serde's view of YAML hides whether a
 /// scalar was quoted, so this reads the parser's events.
 fn load(text: &str, repairs_left: usize) -> Option<Value> {
-    let (mut open, mut anchors, mut document) = (Vec::<Collection>::new(), HashMap::<usize, Value>::new(), None);
+    let mut open = Vec::<Collection>::new();
+    let mut anchors = HashMap::<usize, Value>::new();
+    let mut document = None;
     let mut alias_bytes_left = MAX_ALIAS_BYTES;
     let mut copy = |value: &Value| {
         alias_bytes_left = alias_bytes_left.checked_sub(value.to_string().len())?;
@@ -188,7 +191,8 @@ fn has_stray_colon(scalar: &str, following: &str) -> bool {
 }
 
 fn mapping(items: Vec<Value>, merges: &[usize]) -> Option<Value> {
-    let (mut merged, mut own) = (Map::new(), Map::new());
+    let mut merged = Map::new();
+    let mut own = Map::new();
     let mut items = items.into_iter().enumerate();
     while let (Some((_, key)), Some((at, value))) = (items.next(), items.next()) {
         match (key, value) {
@@ -277,7 +281,8 @@ fn integer(text: &str) -> Option<Value> {
 
 fn float(text: &str) -> Option<Value> {
     let signed = text.replace('_', "");
-    let (mut size, mut unit) = (0.0, 1.0);
+    let mut size = 0.0;
+    let mut unit = 1.0;
     for place in signed.strip_prefix(['+', '-']).unwrap_or(&signed).rsplit(':') {
         size += place.parse::<f64>().ok()? * unit;
         unit *= 60.0;

@@ -15,7 +15,8 @@ impl Glob {
     pub fn new(pattern: &str) -> Self {
         let chars: Vec<char> = pattern.chars().collect();
         let last_bracket = chars.iter().rposition(|&c| c == ']').unwrap_or(0);
-        let (mut parts, mut at) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut at = 0;
         while let Some(&next) = chars.get(at) {
             at += 1;
             parts.push(match next {
@@ -40,7 +41,8 @@ impl Glob {
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        let (mut part, mut rest) = (0, text.chars());
+        let mut part = 0;
+        let mut rest = text.chars();
         // Backtracking goes only to the latest star, so no pattern takes exponential time.
         let mut after_star = None;
         loop {
@@ -54,7 +56,8 @@ impl Glob {
                     if taken.next().is_none() {
                         return false;
                     }
-                    (part, rest) = (*resume, taken.clone());
+                    part = *resume;
+                    rest = taken.clone();
                     continue;
                 }
             }
@@ -81,7 +84,8 @@ fn set(chars: &[char]) -> Option<(Part, usize)> {
     let first = usize::from(negated);
     // A bracket in the first place is a member.
     let end = first + 1 + chars.get(first + 1..)?.iter().position(|&c| c == ']')?;
-    let (mut ranges, mut members) = (Vec::new(), &chars[first..end]);
+    let mut ranges = Vec::new();
+    let mut members = &chars[first..end];
     while let [low, rest @ ..] = members {
         let high;
         (high, members) = if let ['-', high, rest @ ..] = rest { (high, rest) } else { (low, rest) };

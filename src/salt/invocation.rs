@@ -45,7 +45,8 @@ impl<'a> Invocation<'a> {
             return Err("tgt: a local call has a target, and no other call has".into());
         }
         let one = |fun: &'a String, arg: &'a [Value]| {
-            let (kwarg, literal) = (&call.kwarg, call.options.literal_arguments);
+            let kwarg = &call.kwarg;
+            let literal = call.options.literal_arguments;
             let reads_yaml = call.client != Client::Local || call.options.ssh.is_some();
             let invocation =
                 Self { client: call.client, fun, arg, kwarg, literal, reads_yaml, interpretations: OnceCell::new() };

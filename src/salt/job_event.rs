@@ -32,16 +32,21 @@ pub enum Stage {
 impl JobTag {
     pub fn parse(tag: &str) -> Option<Self> {
         // A syndic repeats a job's events, arguments included, under `syndic/ID/`.
-        let (mut tag, mut is_copy) = (tag, false);
+        let mut tag = tag;
+        let mut is_copy = false;
         while let Some((_, rest)) = tag.strip_prefix("syndic/").and_then(|rest| rest.split_once('/')) {
-            (tag, is_copy) = (rest, true);
+            tag = rest;
+            is_copy = true;
         }
         if let Ok(jid) = tag.parse() {
             // Salt 3006 announces each job under its bare jid too.
             return Some(Self { client: Client::Local, jid, stage: Stage::Other });
         }
         let mut parts = tag.splitn(4, '/');
-        let (source, kind, jid, rest) = (parts.next()?, parts.next()?, parts.next()?, parts.next().unwrap_or(""));
+        let source = parts.next()?;
+        let kind = parts.next()?;
+        let jid = parts.next()?;
+        let rest = parts.next().unwrap_or("");
         let client = match (source, kind) {
             ("salt" | "saltgate", "job") | ("salt", "batch") => Client::Local,
             ("salt", "run") => Client::Runner,

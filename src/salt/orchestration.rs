@@ -34,7 +34,8 @@ pub struct Step {
 
 impl Step {
     pub fn read(event: &RawEvent) -> Option<Self> {
-        let (data, call) = (&event.data, &event.data["args"]);
+        let data = &event.data;
+        let call = &event.data["args"];
         let orchestration = event.tag.strip_prefix("salt/run/")?.strip_suffix("/args")?.parse().ok()?;
         let fun = match data["type"].as_str()? {
             // A minion can fire any tag.

@@ -30,8 +30,10 @@ impl Arguments {
         let name = function.rsplit('.').next().unwrap_or(function);
         let mismatch = |problem: String| Err(BindError::Mismatch(format!("{name}() {problem}")));
         let takes = |rest: &str| words(signature).any(|word| word == rest);
-        let (given, mut positional) = (positional.len(), positional.into_iter());
-        let (mut named, mut missing) = (Map::new(), None);
+        let given = positional.len();
+        let mut positional = positional.into_iter();
+        let mut named = Map::new();
+        let mut missing = None;
         for word in words(signature).filter(|word| !word.starts_with('*')) {
             let parameter = word.trim_end_matches('?');
             match (positional.next(), keywords.shift_remove(parameter)) {

@@ -15,7 +15,8 @@ pub fn is_in(call: &Call) -> bool {
 
 /// How long a batch waits for each host, where no check says so. The function answers before its host goes down.
 pub fn wait_of(call: &Call) -> Option<Period> {
-    let (options, rollout) = (&call.options, &call.options.rollout);
+    let options = &call.options;
+    let rollout = &call.options.rollout;
     if !is_in(call) || rollout.check.is_some() || (options.batch.is_none() && rollout.waves.is_empty()) {
         return None;
     }

@@ -85,7 +85,8 @@ impl<'a> Highstate<'a> {
     pub fn of(load: &'a Load) -> Option<Self> {
         let names = load.fun.names();
         let at = names.iter().rposition(|fun| FUNCTIONS.contains(&fun.as_str()))?;
-        let (fun, is_one) = (names[at].as_str(), matches!(load.fun, Functions::One(_)));
+        let fun = names[at].as_str();
+        let is_one = matches!(load.fun, Functions::One(_));
         let arg = if is_one { &load.arg } else { load.arg.get(at)?.as_array()? };
         // `salt-call` reports its arguments as they were typed.
         let parse = if load.origin == Origin::Minion { arguments::parse } else { arguments::parse_as_minion };
@@ -134,7 +135,8 @@ impl<'a> Highstate<'a> {
     fn count(&self, states: &IndexMap<String, State>, has_failed: bool) -> (Verdict, Faults) {
         // A minion's own settings can make any run a test.
         let test = self.test || states.values().any(|state| state.result.is_null());
-        let (mut verdict, mut faults) = (Verdict { test, ..Verdict::default() }, Vec::new());
+        let mut verdict = Verdict { test, ..Verdict::default() };
+        let mut faults = Vec::new();
         for (key, state) in states {
             let has_changes = state.changes.is_some_and(|changes| !["{}", "[]", "\"\""].contains(&changes.get()));
             let (status, count) = match Outcome::of(&state.result, has_changes) {
@@ -144,7 +146,8 @@ impl<'a> Highstate<'a> {
             };
             *count += 1;
             if test || status == StateStatus::Failed {
-                let (sls, id) = (state.sls.as_str().unwrap_or_default(), id_in(key).unwrap_or(key));
+                let sls = state.sls.as_str().unwrap_or_default();
+                let id = id_in(key).unwrap_or(key);
                 faults.push(StateFault { status, sls: clipped(sls), id: clipped(id) });
             }
         }
@@ -217,7 +220,8 @@ mod tests {
 
     #[test]
     fn a_call_is_a_whole_highstate_or_a_test_as_salt_reads_its_arguments() {
-        let (real, test) = (Some((InSync, false)), Some((Drifted, true)));
+        let real = Some((InSync, false));
+        let test = Some((Drifted, true));
         for (fun, arguments, expected) in [
             ("state.apply", json!([]), real),
             ("state.apply", json!(["None", "test=False"]), real),

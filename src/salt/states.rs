@@ -87,7 +87,8 @@ fn read_state(key: &str, state: &Value) -> Option<State> {
     let (module, rest) = key.split_once(SEPARATOR)?;
     let (id, (name, function)) =
         rest.split_once(SEPARATOR).and_then(|(id, rest)| Some((id, rest.rsplit_once(SEPARATOR)?)))?;
-    let (mut changes, mut runs) = (state["changes"].clone(), BTreeMap::new());
+    let mut changes = state["changes"].clone();
+    let mut runs = BTreeMap::new();
     let outcome = Outcome::of(state.get("result")?, python::is_true(&changes));
     if let Some(fields) = changes.as_object_mut().filter(|_| module == "salt") {
         if let Some(Value::Object(by_minion)) = fields.get_mut("ret") {

@@ -55,8 +55,9 @@ pub async fn drive(
         None => stacks.decrypt_request(&definition).await.map(|request| request.template),
     };
     let (reports, mut reported) = mpsc::channel(MAX_CONCURRENT_CALLS);
-    let (name, delegation, stopping) =
-        (stack.summary.name.clone(), definition.delegation, stacks.tasks.stopping().clone());
+    let name = stack.summary.name.clone();
+    let delegation = definition.delegation;
+    let stopping = stacks.tasks.stopping().clone();
     let context = Arc::new(StepContext { stacks, id: term.id, name, delegation, template, reports });
     let (steps, launched, unstored, deleting) = Default::default();
     let mut driver = Driver { context, term, stack, steps, launched, unstored, deleting };
@@ -109,7 +110,8 @@ impl Driver {
     /// Stores the steps' reports in one write, and then launches the steps that have become ready.
     async fn store_and_launch(&mut self, is_stopping: bool) -> Option<()> {
         let (accepted, begun, written_at) = loop {
-            let (lifecycle, now) = (&mut self.stack.lifecycle, Timestamp::now());
+            let lifecycle = &mut self.stack.lifecycle;
+            let now = Timestamp::now();
             let inputs = self.unstored.iter().map(|(id, progress, _)| Input::Step(*id, progress.clone()));
             let accepted: Vec<_> = inputs.map(|input| lifecycle.apply(input, now)).collect();
             let begun = if is_stopping { Vec::new() } else { lifecycle.advance(now, &mut self.context.preparer()) };
@@ -134,7 +136,8 @@ impl Driver {
 
     /// Gives the time at which the write began, unless someone else wrote first.
     async fn save(&self, write: &Write) -> Option<Instant> {
-        let (stacks, summary) = (&self.context.stacks, &self.stack.summary);
+        let stacks = &self.context.stacks;
+        let summary = &self.stack.summary;
         let save = || async {
             let began = Instant::now();
             Ok(stacks.store.save(summary, write).await?.then_some(began))
@@ -143,7 +146,8 @@ impl Driver {
     }
 
     async fn reload_if_changed(&mut self, seen: i64) -> Option<()> {
-        let (store, version) = (&self.context.stacks.store, self.stack.summary.version);
+        let store = &self.context.stacks.store;
+        let version = self.stack.summary.version;
         // What was seen may also be older than this driver's own last write.
         if seen != version && retry(|| store.summary(self.term.id)).await?.version != version {
             self.reload().await?;

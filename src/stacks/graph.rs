@@ -99,10 +99,12 @@ impl Graph {
     pub fn cycles(&self) -> Vec<Vec<usize>> {
         let mut stuck = vec![true; self.nodes.len()];
         self.levels().into_iter().flatten().for_each(|index| stuck[index] = false);
-        let (mut seen, mut cycles) = (vec![false; self.nodes.len()], Vec::new());
+        let mut seen = vec![false; self.nodes.len()];
+        let mut cycles = Vec::new();
         for start in (0..self.nodes.len()).filter(|index| stuck[*index]) {
             // Whatever is stuck depends on something that is stuck, so each walk ends at a visited resource.
-            let (mut walk, mut next) = (Vec::new(), Some(start));
+            let mut walk = Vec::new();
+            let mut next = Some(start);
             while let Some(index) = next.filter(|index| !seen[*index]) {
                 seen[index] = true;
                 walk.push(index);

@@ -76,7 +76,9 @@ impl std::ops::Deref for Stacks {
 impl Stacks {
     /// Goes on with the stacks that are in progress. `tasks` must stop before jobs are drained.
     pub async fn start(db: Db, jobs: Jobs, auth: Auth, keyring: Keyring, tasks: &Tasks) -> Result<Self, DbError> {
-        let (store, drivers, event_polls) = (Store(db), Drivers::default(), Semaphore::new(2));
+        let store = Store(db);
+        let drivers = Drivers::default();
+        let event_polls = Semaphore::new(2);
         store.adopt(jobs.replica().slot(), jobs.masters().own()).await?;
         let shared = Shared { store, jobs, auth, keyring, drivers, event_polls, tasks: tasks.clone() };
         let stacks = Self(Arc::new(shared));
@@ -114,7 +116,8 @@ impl Stacks {
             request.faults.add("name", "is missing");
         }
         let Request { name, rollback, template, source, .. } = self.check(owner, request).await?;
-        let (name, replica) = (name.unwrap_or_default(), self.jobs.replica());
+        let name = name.unwrap_or_default();
+        let replica = self.jobs.replica();
         let driver = self.driver_for(owner.master())?;
         let created_at = replica.clock().tick(Timestamp::now());
         // What was fired for an earlier stack of this name is not for this one.
@@ -122,7 +125,8 @@ impl Stacks {
         let lifecycle =
             Lifecycle::create(template.graph.clone(), rollback, earlier.max(created_at - EARLY_EVENT_WINDOW));
         let (head, counts, epoch, version) = Default::default();
-        let (user, parameters) = (owner.owner().clone(), template.shown_parameters());
+        let user = owner.owner().clone();
+        let parameters = template.shown_parameters();
         let summary = Summary {
             created_at,
             name,
@@ -180,7 +184,8 @@ impl Stacks {
         limit: usize,
     ) -> Result<Vec<Summary>, StackError> {
         let sees_others = self.jobs.masters().names().iter().any(|master| viewer.sees_everyone_on(Some(master)));
-        let (mut before, mut found) = (before.map_or(i64::MAX, Timestamp::micros), Vec::new());
+        let mut before = before.map_or(i64::MAX, Timestamp::micros);
+        let mut found = Vec::new();
         loop {
             let page = self.store.list((!sees_others).then(|| viewer.user()), before, limit).await?;
             let last = page.last().filter(|_| page.len() == limit).map(|last| last.created_at.micros());
@@ -200,7 +205,8 @@ impl Stacks {
     /// Counts a stack as deleted, and runs nothing.
     pub async fn abandon(&self, admin: &Principal, found: Summary) -> Result<Stack, StackError> {
         self.auth.check_right(admin, Right::Admin, "force the delete of a stack")?;
-        let (replica, mut is_accepted) = (self.jobs.replica(), false);
+        let replica = self.jobs.replica();
+        let mut is_accepted = false;
         let change = |stack: &mut Stack| {
             let left = stack.lifecycle.resources().iter().filter(|resource| resource.exists).count();
             let why = format!("forced by {}: {left} of its resources were left as they are", admin.user());
@@ -246,7 +252,8 @@ impl Stacks {
     }
 
     async fn command(&self, caller: &Principal, found: Summary, verb: &str, input: Input) -> Result<Stack, StackError> {
-        let (id, replica) = (found.created_at, self.jobs.replica());
+        let id = found.created_at;
+        let replica = self.jobs.replica();
         let gone = || StackError::NotFound(found.name.clone());
         let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
         let driver = self.driver_for(caller.master())?;
@@ -261,7 +268,8 @@ impl Stacks {
             // This login shows the owner's present groups.
             Commander::Owner(self.auth.delegate(caller).await?.into())
         };
-        let (mut was, mut is_accepted) = (Status::default(), false);
+        let mut was = Status::default();
+        let mut is_accepted = false;
         let change = |stack: &mut Stack| {
             was = stack.summary.head.status;
             is_accepted = stack.summary.owner == found.owner && stack.lifecycle.apply(input, Timestamp::now());
@@ -299,7 +307,8 @@ impl Stacks {
 
     /// The deletes that earlier templates have left behind are among a stack's calls.
     fn add_kept_deletes(&self, request: &mut Request, stack: &Lifecycle) {
-        let (preparer, resources) = (Preparer { stacks: self, template: None }, stack.resources());
+        let preparer = Preparer { stacks: self, template: None };
+        let resources = stack.resources();
         for (index, node) in
             stack.graph.nodes.iter().enumerate().filter(|(index, _)| resources[*index].earlier.is_some())
         {
@@ -316,8 +325,9 @@ impl Stacks {
     }
 
     async fn decrypt_request(&self, definition: &Definition) -> Option<Request> {
-        let (keyring, encrypted, secrets) =
-            (self.keyring.clone(), definition.ciphertext.clone(), definition.secrets.clone());
+        let keyring = self.keyring.clone();
+        let encrypted = definition.ciphertext.clone();
+        let secrets = definition.secrets.clone();
         let open = move || {
             let mut request =
                 Request::parse(str::from_utf8(&keyring.decrypt(REQUEST, &encrypted)?).ok()?, true, |_| Ok(())).ok()?;

@@ -9,7 +9,8 @@ use crate::{
 impl Stacks {
     /// Adds the calls that the owner may not make to the request's faults.
     pub(super) async fn check_owner(&self, owner: &Principal, request: &mut Request) -> Result<(), StackError> {
-        let (calls, hidden) = (&request.calls, &request.template.hidden);
+        let calls = &request.calls;
+        let hidden = &request.template.hidden;
         for refusal in refusals(&self.auth, &self.jobs, owner, calls, hidden, Occasion::Start).await?.0 {
             request.faults.add(refusal.path, refusal.detail);
         }

@@ -79,7 +79,8 @@ impl Preparer<'_> {
 
     /// What to keep of this template for a resource that it has made.
     pub fn keep(mut self, index: usize, stack: &Lifecycle) -> Earlier {
-        let (work, resources) = (stack.graph.nodes[index].delete, stack.resources());
+        let work = stack.graph.nodes[index].delete;
+        let resources = stack.resources();
         let delete = (!work.is_nothing()).then(|| json!(self.fill_among(index, Verb::Delete, resources)).to_string());
         let delete = delete.map(|text| self.stacks.keyring.encrypt(DELETE, text.as_bytes()).into());
         Earlier { digest: self.digest(index, resources), work, delete }

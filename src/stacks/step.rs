@@ -203,7 +203,8 @@ impl Step {
         template: &Template,
         limit: Option<Duration>,
     ) -> Result<(Principal, Watch), Exit> {
-        let (began, mut pause) = (Instant::now(), PAUSE);
+        let began = Instant::now();
+        let mut pause = PAUSE;
         let mut intent = self.intended_at.map(|at| (at, self.resource.jid.clone()));
         loop {
             let (intended_at, jid) = match intent.take() {
@@ -267,14 +268,16 @@ impl Step {
         if intended_at.elapsed() > INTENT_VALID_FOR {
             return Ok(None);
         }
-        let (stack, hidden) = (Some(self.context.name.clone()), hidden.to_vec());
+        let stack = Some(self.context.name.clone());
+        let hidden = hidden.to_vec();
         let watch = stacks.jobs.calls.submit(call, Submission { jid, stack, hidden, ..Submission::default() }).await?;
         Ok(Some((owner, watch)))
     }
 
     /// Finds a job that may have been sent.
     async fn find_sent_job(&self, jid: &Jid) -> Result<(Principal, Watch), Exit> {
-        let (stacks, mut missed_for) = (self.stacks(), Duration::ZERO);
+        let stacks = self.stacks();
+        let mut missed_for = Duration::ZERO;
         let find = async || {
             let owner = self.owner().await?;
             stacks.jobs.history.watch(&owner, jid).await.map(|watch| (owner, watch))
@@ -357,7 +360,8 @@ impl Step {
     }
 
     async fn receive_event(&self, wait: &Wait) -> Result<Option<Value>, Exit> {
-        let (jobs, tag) = (&self.stacks().jobs, &wait.tag);
+        let jobs = &self.stacks().jobs;
+        let tag = &wait.tag;
         let exact_tag = tag.chars().map(|c| if "*?[".contains(c) { format!("[{c}]") } else { c.into() });
         let exact_tag = Glob::new(&exact_tag.collect::<String>());
         let mut poll_after = PAUSE / 2;

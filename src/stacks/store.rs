@@ -132,7 +132,8 @@ impl Write {
 impl Stack {
     /// Takes the lifecycle's changes, if it has any, and updates the summary with them.
     pub(super) fn next_write(&mut self, clock: &JidClock) -> Option<Write> {
-        let (summary, changes) = (&mut self.summary, self.lifecycle.take_changes());
+        let summary = &mut self.summary;
+        let changes = self.lifecycle.take_changes();
         if changes.is_empty() {
             return None;
         }
@@ -143,7 +144,8 @@ impl Stack {
             Entry { at: summary.updated_at, change }
         });
         let entries = entries.collect();
-        (summary.head, summary.counts) = (self.lifecycle.head().clone(), self.lifecycle.counts());
+        summary.head = self.lifecycle.head().clone();
+        summary.counts = self.lifecycle.counts();
         Some(Write {
             expected_version: std::mem::replace(&mut summary.version, fastrand::i64(..)),
             entries,
@@ -212,8 +214,11 @@ fn entries(log: &[String]) -> sqlx::Result<Vec<Entry>> {
 /// Writes only if the stack still has the expected version, and tells whether it had. Repeating a write is harmless.
 macro_rules! store {
     ($connection:expr, $summary:expr, $write:expr) => {{
-        let (summary, write): (&Summary, &Write) = ($summary, $write);
-        let (id, updated_at, status) = (summary.created_at.micros(), summary.updated_at.micros(), summary.head.status);
+        let summary: &Summary = $summary;
+        let write: &Write = $write;
+        let id = summary.created_at.micros();
+        let updated_at = summary.updated_at.micros();
+        let status = summary.head.status;
         let update =
             "UPDATE stacks SET version = $2, updated_at = $3, in_progress = $4, deleted = $5, head = $6, counts = $7
                       WHERE id = $1 AND version IN ($2, $8)";
@@ -241,7 +246,8 @@ impl Store {
         first: &Write,
         driver: u8,
     ) -> Result<bool, DbError> {
-        let (summary, id) = (&stack.summary, stack.summary.created_at.micros());
+        let summary = &stack.summary;
+        let id = stack.summary.created_at.micros();
         let insert = "INSERT INTO stacks
                 (id, name, owner, parameters, driver, epoch, version, updated_at, in_progress, deleted, head, counts, master,
                  account)
@@ -431,7 +437,9 @@ impl Store {
         let select = "SELECT id, master, driver, epoch, version FROM stacks WHERE in_progress";
         let rows = select!(self.0, select)?;
         let open = |(id, master, driver, epoch, version): (i64, Option<String>, i32, i64, i64)| {
-            let (master, holder, due) = (master.map(Into::into), Some(driver as u8), Timestamp::default());
+            let master = master.map(Into::into);
+            let holder = Some(driver as u8);
+            let due = Timestamp::default();
             (
                 Lease { id: id.to_string(), master, holder, epoch, due },
                 (Term { id: Timestamp::from_micros(id), epoch }, version),

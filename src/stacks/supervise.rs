@@ -58,7 +58,8 @@ impl Stacks {
     }
 
     pub(super) async fn supervise(self) {
-        let (mut leases, mut tidied) = (Leases::new("stack", self.jobs.replica().clone()), Instant::now());
+        let mut leases = Leases::new("stack", self.jobs.replica().clone());
+        let mut tidied = Instant::now();
         loop {
             if let Err(error) = self.review(&mut leases).await {
                 tracing::debug!(%error, "cannot review the stacks in progress");

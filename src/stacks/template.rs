@@ -60,7 +60,8 @@ impl Request {
         is_json: bool,
         check_size: impl Fn(&str) -> Result<(), String>,
     ) -> Result<Self, StackError> {
-        let (mut faults, root) = (Faults::default(), Path::Root);
+        let mut faults = Faults::default();
+        let root = Path::Root;
         let mut body = document::read(text, is_json, &mut faults).map_err(StackError::Unreadable)?;
         if let Some(file) = body["template"].as_str() {
             let read = check_size(file).and_then(|()| document::read(file, false, &mut faults));
@@ -76,7 +77,8 @@ impl Request {
             Some(name) if !is_name(name) => faults.add("name", NAME_RULE),
             _ => {}
         }
-        let (written, path) = (&body["template"], root.key("template"));
+        let written = &body["template"];
+        let path = root.key("template");
         faults.check_fields(written, path, &["description", "parameters", "resources", "outputs", "rollback"]);
         let rollback =
             [(&body, root), (written, path)].map(|(map, path)| faults.field(map, path, "rollback", "true or false"));
@@ -136,7 +138,8 @@ impl Template {
 
     /// Fills in what is known before anything runs, notes the faults in it, and gives the calls.
     fn check_ahead(&self, faults: &mut Faults) -> Vec<(String, Filled)> {
-        let (scope, mut calls) = (Scope::new(&self.parameters, &self.names, None), Vec::new());
+        let scope = Scope::new(&self.parameters, &self.names, None);
+        let mut calls = Vec::new();
         let mut note = |path: std::fmt::Arguments, unfilled| {
             if let FillError::Wrong(why) = unfilled {
                 faults.add(path, why);
@@ -202,7 +205,8 @@ impl Template {
     /// With hidden values masked. One that cannot be filled in is null, and the first such comes with a message.
     pub fn outputs(&self, attributes: &Attributes) -> (Map, Option<String>) {
         let scope = Scope::new(&self.parameters, &self.names, Some(attributes)).masking_hidden();
-        let (mut outputs, mut fault) = (Map::new(), None);
+        let mut outputs = Map::new();
+        let mut fault = None;
         for (name, output) in &self.outputs {
             let value = output.fill(&scope).unwrap_or_else(|why| {
                 fault.get_or_insert_with(|| format!("output {} is null: {why}", clip(name)));
@@ -258,6 +262,7 @@ fn read_resource(index: usize, name: &str, written: &Value, path: Path, reader: 
         Some(Some(_)) => Work::OnMaster,
     });
     let always = reader.faults.field(written, path, "always", "true or false").unwrap_or_default();
-    let (name, depends_on) = (name.into(), Vec::from_iter(needs));
+    let name = name.into();
+    let depends_on = Vec::from_iter(needs);
     (Node { name, depends_on, create, update, delete, always, depended_on: Vec::new(), is_removed: false }, tasks)
 }

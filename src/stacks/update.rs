@@ -36,7 +36,8 @@ impl Stacks {
         found: Summary,
         request: Request,
     ) -> Result<Vec<(String, Plan)>, StackError> {
-        let (Prepared { lifecycle, request, .. }, stacks) = (self.prepare(caller, found, request).await?, self.clone());
+        let Prepared { lifecycle, request, .. } = self.prepare(caller, found, request).await?;
+        let stacks = self.clone();
         let preview = move || {
             let template = &request.template;
             lifecycle
@@ -47,7 +48,9 @@ impl Stacks {
 
     pub async fn update(&self, caller: &Principal, found: Summary, request: Request) -> Result<Stack, StackError> {
         let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
-        let (driver, name, id) = (self.driver_for(caller.master())?, found.name.clone(), found.created_at);
+        let driver = self.driver_for(caller.master())?;
+        let name = found.name.clone();
+        let id = found.created_at;
         let Prepared { version, lifecycle, request } = self.prepare(caller, found, request).await?;
         let Request { template, source, .. } = request;
         let encrypt = |text: &str| self.keyring.encrypt(REQUEST, text.as_bytes());
@@ -59,7 +62,8 @@ impl Stacks {
         let change = |stack: &mut Stack| {
             (stack.summary.version == version).then_some(())?;
             let revision = Revision::new(definition, &lifecycle, stack.summary.updated_at);
-            (stack.lifecycle, stack.summary.parameters) = (lifecycle, template.shown_parameters());
+            stack.lifecycle = lifecycle;
+            stack.summary.parameters = template.shown_parameters();
             Some(stack.next_write(self.jobs.replica().clock())?.with(revision))
         };
         let Some((stack, Some(write))) = self.store.change(id, driver, change).await? else {
@@ -94,7 +98,8 @@ impl Stacks {
         }
         let unreadable =
             || StackError::Conflict("the stack's template was encrypted with another --secret-file".into());
-        let (present, stacks) = (self.request_of(&summary).await?.ok_or_else(unreadable)?.template, self.clone());
+        let present = self.request_of(&summary).await?.ok_or_else(unreadable)?.template;
+        let stacks = self.clone();
         let prepare = move || {
             let preparer = Preparer { stacks: &stacks, template: Some(&present) };
             let next =
@@ -142,7 +147,9 @@ impl Stacks {
 
     /// Those of the secrets that a resource's attributes or its kept delete have in them.
     fn still_held(&self, secrets: Vec<String>, stack: &Lifecycle) -> Vec<String> {
-        let (mut left, mut held, preparer) = (secrets, Vec::new(), Preparer { stacks: self, template: None });
+        let mut left = secrets;
+        let mut held = Vec::new();
+        let preparer = Preparer { stacks: self, template: None };
         for resource in stack.resources() {
             if left.is_empty() {
                 break;

@@ -24,7 +24,9 @@ impl Stacks {
         expect: Option<&Value>,
         wants_attributes: bool,
     ) -> Result<(HashMap<String, String>, Map), StoreError> {
-        let (history, mut faults, mut attributes) = (&self.jobs.history, HashMap::new(), Map::new());
+        let history = &self.jobs.history;
+        let mut faults = HashMap::new();
+        let mut attributes = Map::new();
         // A resource's reason is for all who see the stack.
         let quote = if secrets::are_in(job) { withhold } else { quote };
         let mut returns = history.loaded(job.returns().values().cloned().collect());

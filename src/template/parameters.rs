@@ -140,7 +140,8 @@ impl Parameters {
 }
 
 pub fn texts_in<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
-    let (mut open, mut texts) = (Vec::from_iter(values), Vec::new());
+    let mut open = Vec::from_iter(values);
+    let mut texts = Vec::new();
     while let Some(value) = open.pop() {
         match value {
             Value::String(text) => texts.push(text.clone()),

@@ -36,8 +36,10 @@ pub async fn refusals(
     hidden: &Hidden,
     occasion: Occasion,
 ) -> Result<Faults, AuthError> {
-    let (mut by_master, matching) = (HashMap::new(), Matching::of(&user.user().eauth));
-    let (mut refusals, mut verdicts) = (Faults::default(), HashMap::new());
+    let mut by_master = HashMap::new();
+    let matching = Matching::of(&user.user().eauth);
+    let mut refusals = Faults::default();
+    let mut verdicts = HashMap::new();
     for (path, Filled { task, target_is_unknown, arguments_are_unknown, .. }) in calls {
         let Task::Call(call) = task else { continue };
         if let Err(why) = auth.check_enabled(user, call, |clients| clients.check_stack_call(call)).await {
@@ -48,7 +50,8 @@ pub async fn refusals(
         if let Some(index) = misread_argument(call).filter(|_| !takes_literal_arguments(jobs, &masters)) {
             refusals.add(format_args!("{path}.arg[{index}]"), MISREAD);
         }
-        let (mut allows_function, mut limits_arguments) = (!masters.is_empty(), false);
+        let mut allows_function = !masters.is_empty();
+        let mut limits_arguments = false;
         for there in &masters {
             let any_arguments = by_master
                 .entry(there.master().clone())
@@ -65,7 +68,8 @@ pub async fn refusals(
         }
         // To find a target's minions takes time, and a large stack has few different calls.
         let arguments = (limits_arguments || !allows_function).then_some((&call.arg, &call.kwarg));
-        let (check, is_test) = (&call.options.rollout.check, runs::is_test_run(call));
+        let check = &call.options.rollout.check;
+        let is_test = runs::is_test_run(call);
         let kind = (
             json!([call.master, call.client, call.target, arguments, check, is_test]).to_string(),
             runs::of_call(call),

@@ -209,7 +209,8 @@ impl TaskTemplate {
         };
         let expect = filler.field("expect", "a value", Some);
         let lacks = |start: &str| filler.unfilled.iter().any(|(field, _)| field.starts_with(start));
-        let (target_is_unknown, arguments_are_unknown) = (lacks("tgt"), lacks("arg") || lacks("kwarg"));
+        let target_is_unknown = lacks("tgt");
+        let arguments_are_unknown = lacks("arg") || lacks("kwarg");
         let secrets = scope.take_secrets();
         let filled =
             task.map(|task| Filled { task, expect, timeout, target_is_unknown, arguments_are_unknown, secrets });
@@ -345,7 +346,8 @@ impl<'a> Filler<'a> {
             Some(_) => call.arg = self.field("arg", "a list", Some).unwrap_or_default(),
         }
         keywords.append(&mut call.kwarg);
-        (call.kwarg, call.options.literal_arguments) = (keywords, true);
+        call.kwarg = keywords;
+        call.options.literal_arguments = true;
         if misread_argument(call).is_some() {
             name_arguments(call);
         }

@@ -79,14 +79,16 @@ impl Client {
     }
 
     pub async fn send(&self, endpoint: &Endpoint, id: &str, body: String) -> Attempt {
-        let (at, began) = (Timestamp::now(), Instant::now());
+        let at = Timestamp::now();
+        let began = Instant::now();
         let attempt = self.post(endpoint, id, at, body).await.unwrap_or_else(Attempt::failed);
         Attempt { at, seconds: began.elapsed().as_millis() as f64 / 1000.0, ..attempt }
     }
 
     async fn post(&self, endpoint: &Endpoint, id: &str, at: Timestamp, body: String) -> Result<Attempt, String> {
         self.rule.check_url(&endpoint.url)?;
-        let (seconds, key) = (at.utc().timestamp(), endpoint.secret.trim_start_matches(SECRET_PREFIX));
+        let seconds = at.utc().timestamp();
+        let key = endpoint.secret.trim_start_matches(SECRET_PREFIX);
         let key = hmac::Key::new(hmac::HMAC_SHA256, &BASE64.decode(key).map_err(|error| error.to_string())?);
         let signature = BASE64.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));
         let request = self.http().await?.post(endpoint.url.clone()).header(header::CONTENT_TYPE, "application/json");
@@ -103,7 +105,8 @@ impl Client {
             answer.extend(chunk.iter().take(MAX_ANSWER_BYTES - answer.len()));
         }
         // An error page often repeats the path, which is the secret part of the URL.
-        let (answer, path) = (String::from_utf8_lossy(&answer), endpoint.url.path());
+        let answer = String::from_utf8_lossy(&answer);
+        let path = endpoint.url.path();
         Ok(Attempt {
             delivered: response.status().is_success(),
             status: Some(response.status().as_u16()),

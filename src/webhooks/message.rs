@@ -146,7 +146,8 @@ fn event_body(event: &Event) -> String {
 }
 
 fn outcome(job: &Job) -> String {
-    let (load, results) = (&job.load, job.results());
+    let load = &job.load;
+    let results = job.results();
     let target = load.target.as_ref().map(|target| format!(" on {}", quoted(&target.to_string()))).unwrap_or_default();
     let by = load.user.as_ref().map(|user| format!(", by {},", quoted(user))).unwrap_or_default();
     let status = match job.summary().status() {
@@ -164,7 +165,8 @@ fn outcome(job: &Job) -> String {
                 .map(|minions| format!(" {words}: {}.", names(minions)))
                 .unwrap_or_default()
         });
-    let (fun, succeeded) = (quoted(&load.fun.to_string()), with(ResultStatus::Succeeded).len());
+    let fun = quoted(&load.fun.to_string());
+    let succeeded = with(ResultStatus::Succeeded).len();
     format!("{fun}{target}{by} {status}: {succeeded} of {} succeeded.{}", results.len(), troubles.concat())
 }
 

@@ -93,8 +93,8 @@ impl Webhooks {
             }
         }
         outbox.refresh().await?;
-        let (client, (leased, sending, overflows)) =
-            (Client::new(AddressRule::new(&settings.webhook_allow)), Default::default());
+        let client = Client::new(AddressRule::new(&settings.webhook_allow));
+        let (leased, sending, overflows) = Default::default();
         let backlog = settings.webhook_backlog.into();
         let webhooks = Arc::new(Self { outbox, jobs, auth, keyring, client, backlog, leased, sending, overflows });
         tasks.spawn(webhooks.clone().supervise(tasks.clone()));
@@ -117,7 +117,8 @@ impl Webhooks {
             return Err(JobError::Conflict(format!("there are {MAX_WEBHOOKS} webhooks, which is the most")));
         }
         let kept = earlier.and_then(|hook| self.endpoint_of(hook).ok()).map(|endpoint| endpoint.secret);
-        let (is_new, endpoint) = (kept.is_none(), Endpoint { url, secret: kept.unwrap_or_else(client::new_secret) });
+        let is_new = kept.is_none();
+        let endpoint = Endpoint { url, secret: kept.unwrap_or_else(client::new_secret) };
         let now = self.jobs.replica().clock().tick(Timestamp::now());
         let hook = Saved {
             name: name.to_owned(),
@@ -215,7 +216,8 @@ impl Webhooks {
 
     /// Sends a trial at once, and only once. If it arrives, the backlog is tried now too.
     pub async fn test(&self, admin: &Principal, name: &str) -> Result<Attempt, JobError> {
-        let (hook, now) = (self.find(admin, name).await?, Timestamp::now());
+        let hook = self.find(admin, name).await?;
+        let now = Timestamp::now();
         let endpoint = self.endpoint_of(&hook).map_err(JobError::Conflict)?;
         let event = RawEvent::new(format!("saltgate/webhook/{name}/test"), json!({"webhook": name})).stamped(now);
         let event = Event::from_raw(event, now, None, None, Some(hook.master.clone()));
@@ -239,7 +241,8 @@ impl Webhooks {
         tracing::warn!(webhook = hook.name, reason = data["reason"].as_str(), "a webhook needs attention");
         data["webhook"] = hook.name.as_str().into();
         let event = RawEvent::new(format!("saltgate/webhook/{}/{what}", hook.name), data);
-        let (now, maker) = (self.jobs.replica().clock().now(), hook.delegation.saver());
+        let now = self.jobs.replica().clock().now();
+        let maker = hook.delegation.saver();
         self.jobs.events.announce(event, now, Some(maker), Some(hook.master.clone()));
     }
 }

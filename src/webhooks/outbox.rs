@@ -47,7 +47,8 @@ struct TagPattern {
 impl TagPattern {
     fn new(pattern: &str) -> Self {
         let mut literals = pattern.split(['*', '?', '[', ']']).map(str::to_owned);
-        let (start, end) = (literals.next().unwrap_or_default(), literals.next_back().unwrap_or_default());
+        let start = literals.next().unwrap_or_default();
+        let end = literals.next_back().unwrap_or_default();
         Self { start, end, glob: Glob::new(pattern) }
     }
 
@@ -62,8 +63,8 @@ impl TagPattern {
 impl Subscriber {
     fn new(saved: Saved) -> Self {
         let Selection { tags, matching, .. } = &saved.selection;
-        let (tags, matching) =
-            (tags.iter().map(|tag| TagPattern::new(tag)).collect(), (!matching.is_empty()).then(|| json!(matching)));
+        let tags = tags.iter().map(|tag| TagPattern::new(tag)).collect();
+        let matching = (!matching.is_empty()).then(|| json!(matching));
         Self { saved, tags, matching }
     }
 
@@ -117,7 +118,8 @@ impl Outbox {
 
     pub(super) async fn refresh(&self) -> Result<(), DbError> {
         let _turn = self.reading.lock().await;
-        let (saved, known) = (self.store.all().await?, self.subscribers());
+        let saved = self.store.all().await?;
+        let known = self.subscribers();
         if !saved.iter().eq(known.iter().map(|subscriber| &subscriber.saved)) {
             let subscribers = COMPILING.run(|| Subscribers::new(saved)).await;
             *self.subscribers.write() = subscribers;
@@ -131,7 +133,8 @@ impl Outbox {
 }
 
 fn deliveries(console: &Console, subscribers: &[Arc<Subscriber>], events: &[Arc<Event>]) -> Vec<Queued> {
-    let (mut queued, now) = (Vec::new(), Timestamp::now());
+    let mut queued = Vec::new();
+    let now = Timestamp::now();
     for event in events {
         let data = LazyCell::new(|| event.data.parse());
         // A rollout's checks and test runs fail as a matter of course. The rollout's own end tells how it went.
@@ -142,7 +145,8 @@ fn deliveries(console: &Console, subscribers: &[Arc<Subscriber>], events: &[Arc<
             let is_wanted = matching.as_ref().is_none_or(|wanted| is_as_expected(&data, wanted));
             if is_wanted && event.id.time.micros() >= saved.id && !is_side_job() {
                 let (message, bundle) = console.message(event, saved.selection.format, || data.clone());
-                let (tag, message) = (json!(event.tag).to_string(), json!(message).to_string());
+                let tag = json!(event.tag).to_string();
+                let message = json!(message).to_string();
                 queued.push(Queued { webhook: saved.id, event: event.id, tag, bundle, message, at: now });
             }
         }
@@ -159,7 +163,8 @@ impl Tap for Outbox {
     }
 
     async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
-        let (subscribers, console) = (self.subscribers(), self.console.clone());
+        let subscribers = self.subscribers();
+        let console = self.console.clone();
         let events =
             records.iter().filter_map(|record| if let Record::Event(event) = record { Some(event) } else { None });
         let events = Vec::from_iter(events.filter(|event| self.wants(&event.tag)).cloned());

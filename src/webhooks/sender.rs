@@ -49,15 +49,18 @@ impl Webhooks {
         // A chat shows messages in the order of their arrival.
         let in_flight = if hook.selection.format == Format::Text { 1 } else { IN_FLIGHT };
         let attempts = stream::iter(whole).map(|delivery| self.attempt(hook, &sender, delivery));
-        let (mut attempts, mut pause) = (attempts.buffer_unordered(in_flight).ready_chunks(ROUND), Duration::ZERO);
-        let (mut ended, mut stored_at, mut is_gone) = (Vec::new(), Timestamp::now(), false);
+        let mut attempts = attempts.buffer_unordered(in_flight).ready_chunks(ROUND);
+        let mut pause = Duration::ZERO;
+        let mut ended = Vec::new();
+        let mut stored_at = Timestamp::now();
+        let mut is_gone = false;
         while pause.is_zero()
             && !is_gone
             && let Some(some) = attempts.next().await
         {
             for last in some.iter().filter_map(|delivery| delivery.attempts.last()).filter(|last| !last.delivered) {
-                (pause, is_gone) =
-                    (pause.max(last.retry_after.unwrap_or_default()), is_gone || last.status == Some(GONE));
+                pause = pause.max(last.retry_after.unwrap_or_default());
+                is_gone = is_gone || last.status == Some(GONE);
             }
             ended.extend(some);
             if Timestamp::now().since(stored_at) > Duration::from_millis(200) {
@@ -117,7 +120,8 @@ impl Webhooks {
                 return delivery;
             }
         };
-        let (now, doublings) = (Timestamp::now(), delivery.attempts.len().min(16) as u32);
+        let now = Timestamp::now();
+        let doublings = delivery.attempts.len().min(16) as u32;
         if attempt.delivered {
             delivery.end(Status::Delivered);
         } else if now.since(delivery.queued_at) > GIVE_UP_AFTER && !delivery.attempts.is_empty() {
@@ -135,7 +139,9 @@ impl Webhooks {
 
     /// Makes one delivery of a bundle's rows, once no more are likely to come.
     async fn merge(&self, hook: &Saved, maker: Option<&Principal>, bundle: &str) -> Result<(), JobError> {
-        let (store, history, now) = (&self.outbox.store, &self.jobs.history, Timestamp::now());
+        let store = &self.outbox.store;
+        let history = &self.jobs.history;
+        let now = Timestamp::now();
         let Some((first, last)) = store.span_of(hook.id, bundle).await? else { return Ok(()) };
         let jid = bundle.parse::<Jid>().ok();
         let is_running = jid.is_some()
@@ -163,7 +169,8 @@ impl Webhooks {
             if row.message.as_ref().filter(is_told).is_none() {
                 row.end(Status::Withheld);
             } else if let Some((body, message)) = body.take().zip(row.message.as_mut()) {
-                (message.content, row.due_at) = (Content::Body(body), Some(now));
+                message.content = Content::Body(body);
+                row.due_at = Some(now);
             } else {
                 row.end(Status::Merged);
             }

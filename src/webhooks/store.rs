@@ -73,7 +73,8 @@ pub struct Delivery {
 
 impl Delivery {
     pub fn end(&mut self, status: Status) {
-        (self.status, self.due_at) = (status, None);
+        self.status = status;
+        self.due_at = None;
     }
 }
 
@@ -115,8 +116,9 @@ impl Store {
         let select = "SELECT name, id, selection, endpoint, delegation, master, saved_at, holder, disabled, dropped
                       FROM webhooks ORDER BY name";
         let read = |(name, id, selection, endpoint, delegation, master, saved_at, holder, disabled, dropped): Row| {
-            let (selection, delegation, saved_at) =
-                (decode(&selection)?, decode(&delegation)?, Timestamp::from_micros(saved_at));
+            let selection = decode(&selection)?;
+            let delegation = decode(&delegation)?;
+            let saved_at = Timestamp::from_micros(saved_at);
             Ok(Saved {
                 name,
                 id,
@@ -139,8 +141,9 @@ impl Store {
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
             ON CONFLICT (name) DO UPDATE SET selection = $3, endpoint = $4, delegation = $5, master = $6, saved_at = $7,
                 disabled = NULL WHERE webhooks.id = $2";
-        let (selection, delegation, saved_at) =
-            (encode(&hook.selection)?, encode(&hook.delegation)?, hook.saved_at.micros());
+        let selection = encode(&hook.selection)?;
+        let delegation = encode(&hook.delegation)?;
+        let saved_at = hook.saved_at.micros();
         execute!(
             self.0,
             upsert,

@@ -23,7 +23,8 @@ const HISTORY_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
 impl Webhooks {
     pub(super) async fn supervise(self: Arc<Self>, tasks: Tasks) {
-        let (mut leases, mut next_review) = (Leases::new("webhook", self.jobs.replica().clone()), Instant::now());
+        let mut leases = Leases::new("webhook", self.jobs.replica().clone());
+        let mut next_review = Instant::now();
         loop {
             if Instant::now() >= next_review {
                 next_review = Instant::now() + EVERY;
@@ -45,8 +46,8 @@ impl Webhooks {
     async fn review(&self, leases: &mut Leases) -> Result<(), DbError> {
         self.outbox.refresh().await?;
         let lease = |hook: &Saved| (Lease::held_by(hook.holder, hook.id.to_string()), hook.id);
-        let (all, mut leased) =
-            (Vec::from_iter(self.outbox.subscribers().iter().map(|own| lease(&own.saved))), HashSet::new());
+        let all = Vec::from_iter(self.outbox.subscribers().iter().map(|own| lease(&own.saved)));
+        let mut leased = HashSet::new();
         if !all.is_empty() || !self.leased.lock().is_empty() {
             for (lease, id) in leases.review(all).await? {
                 leased.extend(leases.acquire(lease).await?.map(|_| id));
@@ -84,7 +85,8 @@ impl Webhooks {
     }
 
     pub(super) async fn keep_within_limits(self: Arc<Self>) {
-        let (store, mut tidied) = (&self.outbox.store, Instant::now());
+        let store = &self.outbox.store;
+        let mut tidied = Instant::now();
         loop {
             sleep(TRIM_EVERY).await;
             let grown = std::mem::take(&mut *self.outbox.grown.lock());

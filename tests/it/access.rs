@@ -94,7 +94,8 @@ async fn each_function_of_a_call_is_checked_though_the_master_checks_only_one() 
 #[tokio::test]
 async fn no_argument_replaces_a_field_of_the_load() {
     let gateway = Gateway::builder().salt(Salt::shared()).start().await;
-    let (webops, admin) = (gateway.salt_user("webops").await, gateway.salt_user("admin").await);
+    let webops = gateway.salt_user("webops").await;
+    let admin = gateway.salt_user("admin").await;
     let kwarg = json!({"user": "root", "jid": "20200101000000000000", "fun": "cmd.run", "cmd": "wheel", "token": "0", "key": "0"});
 
     let job = webops.post("/v1/local", json!({"tgt": "web1", "fun": "test.arg", "kwarg": kwarg})).await.expect(200);
@@ -181,7 +182,8 @@ async fn a_listed_minion_that_does_not_exist_fails_a_limited_keys_job_too() {
 #[tokio::test]
 async fn embedded_minions_that_are_listed_and_do_not_exist_fail_a_job() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, robot) = (gateway.admin().await, add_key(&gateway, "robot", "{'minion[19]': [test.ping]}"));
+    let admin = gateway.admin().await;
+    let robot = add_key(&gateway, "robot", "{'minion[19]': [test.ping]}");
     let targets = [("minion1,minion9", "list"), ("L@minion1,minion9 and G@id:minion*", "compound")];
     let cases = [&admin, &robot].into_iter().flat_map(|client| targets.map(|target| (client, target)));
     futures_util::future::join_all(cases.map(async |(client, (tgt, tgt_type))| {
@@ -217,7 +219,8 @@ async fn each_login_call_and_refusal_leaves_one_audit_record() {
     let gateway = Gateway::builder().embedded(1).start().await;
     let forged = "eve\n{\"target\":\"audit\",\"message\":\"login\"}";
     gateway.client().post("/v1/login", json!({"username": forged, "password": "wrong-password"})).await.expect(401);
-    let (admin, robot) = (gateway.admin().await, add_key(&gateway, "robot", "test.echo"));
+    let admin = gateway.admin().await;
+    let robot = add_key(&gateway, "robot", "test.echo");
     let call = |fun| robot.post("/v1/local", json!({"tgt": "minion1", "fun": fun, "arg": ["private-argument"]}));
     let job = call("test.echo").await.expect(200);
     call("cmd.run").await.expect(403);

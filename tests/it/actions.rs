@@ -36,7 +36,8 @@ pub fn set_back(database: &str, action: &str, hours: u64) {
 #[tokio::test]
 async fn a_parameter_is_data_and_cannot_widen_the_call() {
     let gateway = Gateway::builder().embedded(3).start().await;
-    let (admin, desk) = (gateway.admin().await, add_key(&gateway, "desk", "{'@saltgate': ['run.say-*']}"));
+    let admin = gateway.admin().await;
+    let desk = add_key(&gateway, "desk", "{'@saltgate': ['run.say-*']}");
     let free = json!({"get_param": "free"});
     for (call, path) in [
         (json!({"tgt": "*", "fun": "test.try", "arg": [free]}), "call"),
@@ -95,7 +96,8 @@ async fn a_parameter_is_data_and_cannot_widen_the_call() {
 #[tokio::test]
 async fn a_run_goes_through_the_rules_and_outlives_its_saver() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, desk) = (gateway.admin().await, add_key(&gateway, "desk", "{'@saltgate': [run.ping]}"));
+    let admin = gateway.admin().await;
+    let desk = add_key(&gateway, "desk", "{'@saltgate': [run.ping]}");
     let saver = add_key(&gateway, "saver", "[test.ping, {'@saltgate': [admin]}]");
     save(&saver, "shell", json!({"call": {"tgt": "*", "fun": "cmd.run", "arg": ["true"]}})).await.expect(403);
     let action = json!({"call": {"tgt": "*", "fun": "test.ping", "batch": 1}});
@@ -121,7 +123,8 @@ async fn a_run_goes_through_the_rules_and_outlives_its_saver() {
 async fn a_schedule_tells_of_each_time_that_is_missed_skipped_or_refused() {
     let database = Postgres::shared().fresh_database();
     let gateway = Gateway::builder().embedded(1).database(&database).start().await;
-    let (admin, gate) = (gateway.admin().await, gateway.scratch().join("gate"));
+    let admin = gateway.admin().await;
+    let gate = gateway.scratch().join("gate");
     let mut events = admin.events("/v1/events?tag=saltgate/schedule/*").await;
     // Its times are some minutes ago, so that none comes by itself while the test runs.
     let minutes = [9, 8, 7].map(|ago| (Utc::now() - TimeDelta::minutes(ago)).format("%M").to_string());
@@ -178,7 +181,8 @@ async fn the_manuals_help_desk_and_nightly_check_work_on_a_salt_master() {
         "files": {"extra/service.py": SERVICE, "states/top.sls": "base: {'*': [motd]}",
             "states/motd.sls": "$LAB/motd: {file.managed: [contents: hello]}", "motd": "edited by hand\n"},
     }));
-    let (receiver, database) = (Receiver::start(), Postgres::shared().fresh_database());
+    let receiver = Receiver::start();
+    let database = Postgres::shared().fresh_database();
     let gateway = logged_in_as_admin(allowing_loopback().salt(&salt).database(&database)).await;
     let unless = json!({"test": true});
     let ask = json!([{"name": "ask", "when": {"fun": "state.*"}, "unless": unless, "then": {"approvals": 1}}]);
@@ -207,8 +211,8 @@ async fn the_manuals_help_desk_and_nightly_check_work_on_a_salt_master() {
     assert_eq!(desk.get("/v1/minions").await.json["items"].as_array().map_or(0, Vec::len), 0);
     assert_eq!(fs::read_to_string(salt.root().join("restarted")).unwrap(), "nginx");
 
-    let (hook, file) =
-        (fs::read_to_string(format!("{EXAMPLES}/webhooks/drift.yaml")).unwrap(), gateway.scratch().join("drift"));
+    let hook = fs::read_to_string(format!("{EXAMPLES}/webhooks/drift.yaml")).unwrap();
+    let file = gateway.scratch().join("drift");
     fs::write(&file, hook.replace("https://chat.example.com/hooks/x7k2", &receiver.url("/"))).unwrap();
     assert_eq!(run(&gateway, &["webhook", "apply", "drift", "-f", file.to_str().unwrap()]).0, 0);
     // The night was ten minutes ago.

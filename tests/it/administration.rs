@@ -28,7 +28,8 @@ async fn patch(client: &Client, path: &str, body: Value) -> Reply {
 #[tokio::test]
 async fn an_admin_manages_users_and_keys_and_the_last_admin_stays() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, root) = (gateway.admin().await, add_key(&gateway, "root", "['.*', '@runner', '@wheel', '@jobs']"));
+    let admin = gateway.admin().await;
+    let root = add_key(&gateway, "root", "['.*', '@runner', '@wheel', '@jobs']");
     let ann = json!({"name": "ann", "perms": ["test.ping"], "password": PASSWORD});
     root.post("/v1/users", ann.clone()).await.expect(403);
     for path in ["/v1/users", "/v1/keys", "/v1/keys/root", "/v1/audit"] {
@@ -77,7 +78,8 @@ async fn permissions_are_checked_line_by_line_and_tried_against_the_rules() {
 #[tokio::test]
 async fn one_query_tells_who_ran_what_on_a_host_and_who_approved_it() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, ann) = (gateway.admin().await, add_user(&gateway, "ann", "test.*").await);
+    let admin = gateway.admin().await;
+    let ann = add_user(&gateway, "ann", "test.*").await;
     put_rules(&admin, json!([{"name": "ask", "when": {"fun": "test.arg"}, "then": {"approvals": 1}}])).await;
     ann.post("/v1/local", json!({"tgt": "minion2", "fun": "test.ping"})).await.expect(200);
     ann.post("/v1/local", json!({"tgt": "minion1", "fun": "=cmd|run"})).await.expect(403);
@@ -105,11 +107,13 @@ async fn one_query_tells_who_ran_what_on_a_host_and_who_approved_it() {
 #[tokio::test]
 async fn a_flood_from_strangers_is_counted() {
     let gateway = Gateway::builder().start().await;
-    let (admin, stranger) = (gateway.admin().await, gateway.client().with_token("nonsense"));
+    let admin = gateway.admin().await;
+    let stranger = gateway.client().with_token("nonsense");
     for _ in 0..500 {
         stranger.get("/v1/jobs").await.expect(401);
     }
-    let (refusals, floods) = (trail(&admin, "what=refusal").await.len() as u64, trail(&admin, "what=flood").await);
+    let refusals = trail(&admin, "what=refusal").await.len() as u64;
+    let floods = trail(&admin, "what=flood").await;
     let counted: u64 = floods.iter().map(|flood| flood["detail"]["count"].as_u64().unwrap()).sum();
     assert!(refusals < 210 && refusals + counted == 500, "{refusals} and {counted}");
 }
@@ -118,7 +122,8 @@ async fn a_flood_from_strangers_is_counted() {
 async fn records_outlast_an_outage_of_postgres_and_a_kill() {
     let postgres = Postgres::start();
     let mut gateway = Gateway::builder().embedded(1).database(postgres.fresh_database()).start().await;
-    let (admin, robot) = (gateway.admin().await, add_key(&gateway, "robot", "test.ping"));
+    let admin = gateway.admin().await;
+    let robot = add_key(&gateway, "robot", "test.ping");
     robot.get("/v1/me").await.expect(200);
     postgres.kill("");
     robot.post("/v1/local", json!({"tgt": "*", "fun": "cmd.run"})).await.expect(403);

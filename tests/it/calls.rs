@@ -13,7 +13,8 @@ pub fn jid(job: &Value) -> &str {
 }
 
 pub async fn all_jobs(client: &Client, filter: &str) -> Vec<Value> {
-    let (mut jobs, mut cursor) = (Vec::new(), String::new());
+    let mut jobs = Vec::new();
+    let mut cursor = String::new();
     loop {
         let page = client.get(&format!("/v1/jobs?limit=400&{filter}{cursor}")).await.expect(200);
         jobs.extend(page["items"].as_array().unwrap().iter().cloned());
@@ -47,7 +48,8 @@ async fn a_finished_job_that_a_caller_has_seen_survives_a_kill() {
 #[tokio::test]
 async fn a_call_that_outlasts_its_wait_is_a_202_and_can_be_waited_for_again() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, go) = (gateway.admin().await, gateway.scratch().join("go"));
+    let admin = gateway.admin().await;
+    let go = gateway.scratch().join("go");
     let mut call = until_exists("*", &go);
     call["wait"] = 0.1.into();
     let reply = admin.post("/v1/local", call).await;
@@ -61,7 +63,8 @@ async fn a_call_that_outlasts_its_wait_is_a_202_and_can_be_waited_for_again() {
 #[tokio::test]
 async fn a_job_ends_although_its_caller_hung_up() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, go) = (gateway.admin().await, gateway.scratch().join("go"));
+    let admin = gateway.admin().await;
+    let go = gateway.scratch().join("go");
     tokio::select! {
         _ = admin.post("/v1/local", until_exists("*", &go)) => panic!("the job cannot have ended"),
         () = eventually("the job", || async { all_jobs(&admin, "status=running").await.len() == 1 }) => {}
@@ -269,7 +272,8 @@ async fn a_nocache_load_gets_a_jid_and_an_event_and_is_not_stored() {
 #[tokio::test]
 async fn sigterm_lets_a_waiting_call_finish_and_ends_streams() {
     let mut gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, go) = (gateway.admin().await, gateway.scratch().join("go"));
+    let admin = gateway.admin().await;
+    let go = gateway.scratch().join("go");
     let mut events = admin.events("/v1/events").await;
     let stop = async {
         events.next_matching(|event| event.tag().ends_with("/new")).await;

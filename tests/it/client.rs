@@ -94,7 +94,8 @@ async fn a_check_expects_null_only_where_it_says_so() {
 #[tokio::test]
 async fn stack_commands_show_progress_and_tell_the_outcome() {
     let gateway = logged_in(1).await;
-    let (file, ready) = (gateway.scratch().join("stack.yaml"), gateway.scratch().join("ready"));
+    let file = gateway.scratch().join("stack.yaml");
+    let ready = gateway.scratch().join("ready");
     let template = json!({
         "parameters": {"code": {"type": "string"}},
         "resources": {

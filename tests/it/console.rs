@@ -42,15 +42,16 @@ async fn console_and_reference_work_in_chromium() {
 
 #[tokio::test]
 async fn each_page_works_in_chromium_for_all_its_users() {
-    let (receiver, gateway) = (Receiver::start(), crate::webhooks::allowing_loopback().embedded(3).start().await);
+    let receiver = Receiver::start();
+    let gateway = crate::webhooks::allowing_loopback().embedded(3).start().await;
     run_in_node_with(&gateway, &["pages.test.js"], gateway.scratch(), &[("RECEIVER", &receiver.url("/"))]);
 }
 
 #[tokio::test]
 async fn the_events_page_outlasts_a_restart_in_chromium() {
     let mut gateway = Gateway::builder().start().await;
-    let (mut node, request) =
-        (node(&gateway, &["restart.test.js"], gateway.scratch()), gateway.scratch().join("restart"));
+    let mut node = node(&gateway, &["restart.test.js"], gateway.scratch());
+    let request = gateway.scratch().join("restart");
     let browser = std::thread::spawn(move || assert_passes(&mut node));
     loop {
         eventually("the browser's next wish", || async { request.exists() || browser.is_finished() }).await;

@@ -71,7 +71,8 @@ async fn every_route_but_the_public_ones_refuses_a_missing_expired_revoked_or_fo
 #[tokio::test]
 async fn tls_serves_a_new_certificate_after_sighup_and_keeps_the_old_one_for_a_bad_file() {
     let folder = tempfile::tempdir().unwrap();
-    let (certificate, key) = (folder.path().join("cert.pem"), folder.path().join("key.pem"));
+    let certificate = folder.path().join("cert.pem");
+    let key = folder.path().join("key.pem");
     let renew = || {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         std::fs::write(&certificate, made.cert.pem()).unwrap();

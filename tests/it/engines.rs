@@ -198,7 +198,8 @@ async fn files_are_written_read_and_removed(fleet: Fleet) {
 }
 
 async fn grains_are_the_hosts_and_targets_select_by_them(fleet: Fleet) {
-    let (one, two) = (fleet.one, fleet.two);
+    let one = fleet.one;
+    let two = fleet.two;
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let expected = json!({"id": one, "kernel": "Linux", "kernelrelease": release.trim()});
     assert_includes(&fleet.value("grains.items", json!([])).await, &expected);
@@ -216,7 +217,8 @@ async fn grains_are_the_hosts_and_targets_select_by_them(fleet: Fleet) {
 }
 
 async fn jobs_fire_salts_events(fleet: Fleet) {
-    let (one, mut events) = (fleet.one, fleet.admin.events("/v1/events").await);
+    let one = fleet.one;
+    let mut events = fleet.admin.events("/v1/events").await;
     let arg = json!(["engines/hello", {"n": 1}]);
     let jid =
         jid(&fleet.call("local", json!({"tgt": one, "fun": "event.send", "arg": arg, "metadata": {"m": 1}})).await);
@@ -271,7 +273,8 @@ async fn a_running_job_is_found_and_a_cancel_kills_its_processes(fleet: Fleet) {
 }
 
 async fn runners_and_wheel_answer_in_salts_shapes(fleet: Fleet) {
-    let (one, two) = (fleet.one, fleet.two);
+    let one = fleet.one;
+    let two = fleet.two;
     let mark = json!({"mark": fastrand::u32(..)});
     let jid = jid(&fleet.call("local", json!({"tgt": one, "fun": "test.echo", "arg": ["hi"], "metadata": mark})).await);
     let runner = async |fun: &str, kwarg: Value| fleet.on_master("runner", fun, kwarg).await;

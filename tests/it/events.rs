@@ -72,8 +72,9 @@ async fn a_webhook_takes_events_unless_the_user_is_the_masters_and_each_event_na
         eventually("the key to work", || async { client.get("/v1/me").await.status == 200 }).await;
         client
     };
-    let (tester, ci, webops) =
-        (key("tester", "test.*").await, key("ci", "@events").await, gateway.salt_user("webops").await);
+    let tester = key("tester", "test.*").await;
+    let ci = key("ci", "@events").await;
+    let webops = gateway.salt_user("webops").await;
     for path in ["/hook", "/hook/traced/tester"] {
         // salt-api's routes answer a refusal with 401.
         tester.post(path, json!({})).await.expect(401);
@@ -103,7 +104,8 @@ async fn a_resumed_stream_goes_on_where_it_was_also_after_a_restart() {
     let admin = gateway.admin().await;
     let mut events = admin.events("/v1/events").await;
     push(&gateway, empty(&["a", "b", "c"])).await;
-    let (a, b) = (events.next_tagged("a").await, events.next_tagged("b").await);
+    let a = events.next_tagged("a").await;
+    let b = events.next_tagged("b").await;
     assert_eq!(resume(&admin, "/v1/events", &a.id).await.next().await.unwrap().id, b.id);
 
     gateway.restart().await;

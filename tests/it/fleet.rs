@@ -176,8 +176,8 @@ async fn a_last_job_that_was_cancelled_hides_the_success_before_it() {
 
 #[tokio::test]
 async fn replicas_share_the_fleet_and_an_upgrade_fills_it_in_from_the_history() {
-    let (postgres, named) =
-        (Postgres::shared(), |name, minions| Gateway::builder().embedded(minions).flag("--master-name", name));
+    let postgres = Postgres::shared();
+    let named = |name, minions| Gateway::builder().embedded(minions).flag("--master-name", name);
     let database = postgres.fresh_database();
     let mut east = named("east", 1).database(&database).start().await;
     push(&east, [highstate("minion1", &[], false)]).await;

@@ -112,7 +112,8 @@ async fn old_jobs_go_and_a_running_one_stays() {
 
 #[tokio::test]
 async fn an_ended_job_is_streamed_from_a_slow_store() {
-    let (postgres, database) = (Postgres::shared(), Postgres::shared().fresh_database());
+    let postgres = Postgres::shared();
+    let database = Postgres::shared().fresh_database();
     let mut gateway = Gateway::builder().embedded(1).database(&database).start().await;
     let admin = gateway.admin().await;
     let job = admin.post("/v1/local", json!({"tgt": "*", "fun": "test.ping"})).await.expect(200);

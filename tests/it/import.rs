@@ -105,14 +105,16 @@ fn history_comes_in_from_pgjsonb_once_and_a_damaged_row_is_named() {
 
 #[test]
 fn history_comes_in_from_local_cache_once_and_a_damaged_entry_is_named() {
-    let (salt, copy) = (Salt::shared_3006(), tempfile::tempdir().unwrap());
+    let salt = Salt::shared_3006();
+    let copy = tempfile::tempdir().unwrap();
     run_jobs(salt, "to-import");
     salt.salt(&["web2", "test.echo", "doomed"]);
     assert_eq!(salt.salt(&["web2", "config.get", "transport"])["web2"], "zeromq");
     // The master stores a return after it has told the caller, so wait for a job that comes later.
     salt.salt_call("web1", &["test.ping"]);
 
-    let (database, config) = (Postgres::shared().fresh_database(), salt.config_dir());
+    let database = Postgres::shared().fresh_database();
+    let config = salt.config_dir();
     import(&database, &["local_cache".as_ref(), "--salt-config".as_ref(), config.as_ref()]);
     assert_eq!(jobs_with(&database, "to-import"), JOBS_THAT_RAN);
     let secret = Postgres::shared().sql(&database, "SELECT value FROM returns WHERE fun = 'config.get'");
@@ -134,7 +136,8 @@ fn history_comes_in_from_local_cache_once_and_a_damaged_entry_is_named() {
 
 #[test]
 fn a_source_that_is_not_there_is_one_line_and_status_two() {
-    let (dir, empty) = (tempfile::tempdir().unwrap(), Postgres::shared().fresh_database());
+    let dir = tempfile::tempdir().unwrap();
+    let empty = Postgres::shared().fresh_database();
     for (source, cause) in [
         (&["local_cache"][..], "--salt-config"),
         (&["local_cache", "missing"], "cannot read the job cache missing"),

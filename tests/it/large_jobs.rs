@@ -13,7 +13,8 @@ const MINIONS: usize = 30;
 const BYTES: usize = 300_000;
 
 async fn all_pages(admin: &Client, path: &str) -> Vec<Value> {
-    let (mut items, mut cursor) = (Vec::new(), String::new());
+    let mut items = Vec::new();
+    let mut cursor = String::new();
     loop {
         let mut page = admin.get(&format!("{path}{cursor}")).await.expect(200);
         items.append(page["items"].as_array_mut().unwrap());
@@ -24,10 +25,12 @@ async fn all_pages(admin: &Client, path: &str) -> Vec<Value> {
 
 #[tokio::test]
 async fn it_is_streamed_and_paged_from_the_store_on_every_route() {
-    let (postgres, database) = (Postgres::shared(), Postgres::shared().fresh_database());
+    let postgres = Postgres::shared();
+    let database = Postgres::shared().fresh_database();
     let gateway = Gateway::builder().embedded(MINIONS).database(&database).env("SALTGATE_PASSWORD", ADMIN_PASSWORD);
     let gateway = gateway.start().await;
-    let (admin, file) = (gateway.admin().await, gateway.scratch().join("text"));
+    let admin = gateway.admin().await;
+    let file = gateway.scratch().join("text");
     let text: String = "é\"".chars().chain(std::iter::repeat_with(fastrand::alphanumeric).take(BYTES)).collect();
     std::fs::write(&file, &text).unwrap();
     // One minion holds the job open, and so in memory, until the others' returns have left it.

@@ -40,7 +40,8 @@ async fn the_quick_start_works_as_it_is_written_and_so_does_the_printed_curl_lin
     let readme = fs::read_to_string(project("README.md")).unwrap();
     let section = &captures(r"(?s)## Quick start(.*?)\n## ", &readme)[0];
     let [serve, client] = &captures(r"(?s)```sh\n(.*?)```", section)[..] else { panic!("two terminals") };
-    let (home, address) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
+    let home = tempfile::tempdir().unwrap();
+    let address = format!("127.0.0.1:{}", free_port());
     let installed = Path::new(env!("CARGO_BIN_EXE_saltgate")).parent().unwrap().display();
     let terminal = |commands: &str| {
         let mut shell = Command::new("sh");

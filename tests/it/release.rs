@@ -25,7 +25,8 @@ const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
 const RELEASES: [&str; 2] = ["64acf0d", "45a44d5"];
 
 fn unpack(release: &str, name: &str) -> TempDir {
-    let (folder, archive) = (TempDir::new().unwrap(), format!("{PROJECT}/tests/release/{release}/{name}.tar.gz"));
+    let folder = TempDir::new().unwrap();
+    let archive = format!("{PROJECT}/tests/release/{release}/{name}.tar.gz");
     stdout_of(Command::new("tar").args(["--no-same-owner", "-xzf", &archive, "-C"]).arg(folder.path()));
     folder
 }
@@ -36,7 +37,8 @@ fn read_json(folder: &TempDir, name: &str) -> Value {
 
 /// Sets the gateway's clock to ten minutes after the data was written, so that nothing in it ever expires.
 fn soon_after(made_at: i64, folder: &Path, builder: Builder) -> Builder {
-    let (library, offset) = (folder.join("clock_ahead.so"), folder.join("offset"));
+    let library = folder.join("clock_ahead.so");
+    let offset = folder.join("offset");
     let source = format!("{PROJECT}/tests/it/tokens/clock_ahead.c");
     stdout_of(Command::new("cc").args(["-shared", "-fPIC", &source, "-o"]).arg(&library));
     fs::write(&offset, (made_at + 600 - chrono::Utc::now().timestamp()).to_string()).unwrap();
@@ -93,8 +95,8 @@ async fn rollouts_and_updates_go_on(admin: &Client, facts: &Value) {
 }
 
 async fn owners_stay_what_they_were(admin: &Client, facts: &Value) {
-    let (routine, run) =
-        (&facts["routine"], async |name| admin.post(&format!("/v1/actions/{name}/run"), json!({})).await);
+    let routine = &facts["routine"];
+    let run = async |name| admin.post(&format!("/v1/actions/{name}/run"), json!({})).await;
     let twice = admin.with_token(routine["twice"].as_str().unwrap());
     for (job, status) in [("of_earlier_key", 404), ("of_present_key", 200)] {
         twice.get(&format!("/v1/jobs/{}", routine[job].as_str().unwrap())).await.expect(status);
@@ -135,7 +137,8 @@ async fn accounts_work(stranger: &Client, facts: &Value) -> Client {
 
 async fn history_reads_the_same(admin: &Client, facts: &Value) {
     eventually("the spool to be replayed", || async { admin.get("/v1/jobs").await.status == 200 }).await;
-    let (replies, spooled) = (facts["replies"].as_object().unwrap(), &facts["spooled"]);
+    let replies = facts["replies"].as_object().unwrap();
+    let spooled = &facts["spooled"];
     assert!(replies.len() > 30);
     for (path, then) in replies {
         let mut now = admin.get(path).await.expect(200);
@@ -190,7 +193,8 @@ async fn its_sqlite_folder_opens_whole() {
 #[tokio::test]
 async fn its_postgres_dump_and_spool_open_whole() {
     for release in RELEASES {
-        let (folder, url) = (unpack(release, "postgres"), Postgres::shared().fresh_database());
+        let folder = unpack(release, "postgres");
+        let url = Postgres::shared().fresh_database();
         let dump = folder.path().join("dump.sql");
         stdout_of(Command::new(program("psql")).args(["-Xq", "-vON_ERROR_STOP=1", &url, "-f"]).arg(dump));
         opens_whole(folder, Gateway::builder().database(url)).await;
@@ -203,7 +207,8 @@ async fn its_etcd_keys_and_spool_open_whole() {
     let api = Client::new(&etcd.endpoints()[0]);
     for release in RELEASES {
         // Under a prefix of their own, since other tests use this etcd too.
-        let (folder, prefix) = (unpack(release, "etcd"), format!("/{release}"));
+        let folder = unpack(release, "etcd");
+        let prefix = format!("/{release}");
         for entry in read_json(&folder, "keys.json").as_array().unwrap() {
             let key = [prefix.as_bytes(), &BASE64_STANDARD.decode(entry["key"].as_str().unwrap()).unwrap()].concat();
             let put = json!({"key": BASE64_STANDARD.encode(key), "value": entry["value"]});
@@ -241,7 +246,8 @@ fn promises(document: &str) -> BTreeSet<String> {
             }
         }
     }
-    let (root, mut found) = (serde_saphyr::from_str::<Value>(document).unwrap(), BTreeSet::new());
+    let root = serde_saphyr::from_str::<Value>(document).unwrap();
+    let mut found = BTreeSet::new();
     walk(&root["paths"], "", &root, &[], &mut found);
     found
 }

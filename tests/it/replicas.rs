@@ -22,9 +22,11 @@ async fn pair(engine: impl Fn(Builder) -> Builder) -> (Gateway, Gateway) {
 #[tokio::test]
 async fn a_token_a_job_and_its_events_work_on_the_other_replica_and_so_does_a_logout() {
     let (a, b) = pair(|builder| builder.embedded(1)).await;
-    let (on_a, go) = (a.admin().await, a.scratch().join("go"));
+    let on_a = a.admin().await;
+    let go = a.scratch().join("go");
     let on_b = on_a.at(b.url());
-    let (mut heard_on_a, mut heard_on_b) = (on_a.events("/v1/events").await, on_b.events("/v1/events").await);
+    let mut heard_on_a = on_a.events("/v1/events").await;
+    let mut heard_on_b = on_b.events("/v1/events").await;
 
     let job = on_a.post("/v1/local/async", until_exists("*", &go)).await.expect(202);
     let path = format!("/v1/jobs/{}", jid(&job));
@@ -51,7 +53,8 @@ async fn a_job_whose_end_one_replica_has_told_is_retried_on_one_that_has_not_hea
     let database = Postgres::shared().fresh_database();
     let a = Gateway::builder().embedded(1).database(&database).start().await;
     let mut b = Gateway::builder().embedded(1).replica_of(&a).start().await;
-    let (on_a, go) = (a.admin().await, a.scratch().join("go"));
+    let on_a = a.admin().await;
+    let go = a.scratch().join("go");
     let on_b = on_a.at(b.url());
     let command = format!("until [ -e {} ]; do sleep 0.05; done; false", go.display());
     let job = on_a.post("/v1/local/async", json!({"tgt": "*", "fun": "cmd.run", "arg": [command]})).await.expect(202);
@@ -185,7 +188,8 @@ async fn a_stream_resumed_on_the_other_replica_misses_nothing_and_the_dead_ones_
 async fn two_replicas_on_one_master_store_and_stream_each_event_once_under_its_owner() {
     let salt = Salt::shared();
     let (a, b) = pair(|builder| builder.salt(salt)).await;
-    let (admin, webops) = (a.salt_user("admin").await, a.salt_user("webops").await);
+    let admin = a.salt_user("admin").await;
+    let webops = a.salt_user("webops").await;
     let mut own_on_b = webops.at(b.url()).events("/v1/events").await;
     let mut all_on_b = admin.at(b.url()).events("/v1/events").await;
 

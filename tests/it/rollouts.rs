@@ -28,7 +28,8 @@ impl Held {
     }
 
     pub fn command(&self) -> String {
-        let (log, gate) = (self.log.display(), self.gate.display());
+        let log = self.log.display();
+        let gate = self.gate.display();
         format!("echo ran >> {log}; until [ -e {gate} ] || [ ! -e {log} ]; do sleep 0.05; done")
     }
 
@@ -95,7 +96,8 @@ async fn waves_grow_one_after_another_and_a_budget_stops_them_until_a_retry() {
     assert_eq!((&job["status"], &job["batch"]), (&json!("succeeded"), &json!([1, "25%", 3])));
     assert_eq!(waves(&admin, &job).await, ["1 succeeded 1", "2 succeeded 2", "3 succeeded 3", "4 succeeded 2"]);
 
-    let (log, fixed) = (gateway.scratch().join("log"), gateway.scratch().join("fixed"));
+    let log = gateway.scratch().join("log");
+    let fixed = gateway.scratch().join("fixed");
     let only_first = format!("echo ran >> {0}; [ -e {1} ] || [ $(wc -l < {0}) = 1 ]", log.display(), fixed.display());
     let call = json!({"tgt": "minion[1-5]", "fun": "cmd.run", "arg": [only_first], "batch": 1, "max_failures": 1});
     let job = admin.post("/v1/local", call).await.expect(200);
@@ -150,7 +152,8 @@ async fn a_job_whose_options_were_not_kept_is_not_retried_on_a_salt_master() {
 #[tokio::test]
 async fn a_pause_lets_running_minions_finish_and_holds_through_a_kill() {
     let mut gateway = Gateway::builder().embedded(3).start().await;
-    let (admin, held) = (gateway.admin().await, Held::new(&gateway, "log"));
+    let admin = gateway.admin().await;
+    let held = Held::new(&gateway, "log");
     let job = start(&admin, held.call(json!({"batch": 1}))).await;
     assert_eq!(job["phase"], "active");
     act(&add_key(&gateway, "reader", "@jobs"), &job, "pause").await.expect(403);
@@ -174,7 +177,8 @@ async fn a_pause_lets_running_minions_finish_and_holds_through_a_kill() {
 #[tokio::test]
 async fn a_minion_that_was_at_work_in_a_crash_fails_and_the_rest_go_on() {
     let mut gateway = Gateway::builder().embedded(3).start().await;
-    let (admin, held) = (gateway.admin().await, Held::new(&gateway, "log"));
+    let admin = gateway.admin().await;
+    let held = Held::new(&gateway, "log");
     let job = start(&admin, held.call(json!({"batch": 1}))).await;
     held.until_runs(1).await;
     gateway.kill().await;
@@ -188,7 +192,8 @@ async fn a_minion_that_was_at_work_in_a_crash_fails_and_the_rest_go_on() {
 #[tokio::test]
 async fn a_minion_holds_its_place_until_its_check_passes_and_false_does_not_pass() {
     let mut gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, healthy) = (gateway.admin().await, gateway.scratch().join("healthy"));
+    let admin = gateway.admin().await;
+    let healthy = gateway.scratch().join("healthy");
     let checked = |check: Value| json!({"tgt": "*", "fun": "test.echo", "arg": ["done"], "batch": 1, "max_failures": 0, "check": check});
     let job = start(&admin, checked(json!({"fun": "file.file_exists", "arg": [healthy], "timeout": 100}))).await;
     eventually("a try", || async { !all_jobs(&admin, "fun=file.file_exists&status=succeeded").await.is_empty() }).await;
@@ -222,7 +227,8 @@ async fn a_minion_holds_its_place_until_its_check_passes_and_false_does_not_pass
 #[tokio::test]
 async fn minions_begin_only_between_the_times() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, held) = (gateway.admin().await, Held::new(&gateway, "log"));
+    let admin = gateway.admin().await;
+    let held = Held::new(&gateway, "log");
     let after = |seconds| {
         (chrono::Utc::now() + chrono::Duration::seconds(seconds)).to_rfc3339_opts(chrono::SecondsFormat::Micros, true)
     };
@@ -259,7 +265,8 @@ async fn minions_begin_only_between_the_times() {
 #[tokio::test]
 async fn each_wave_goes_by_the_rights_and_the_rules_of_its_moment() {
     let gateway = Gateway::builder().embedded(4).start().await;
-    let (admin, robot) = (gateway.admin().await, add_key(&gateway, "robot", "cmd.run"));
+    let admin = gateway.admin().await;
+    let robot = add_key(&gateway, "robot", "cmd.run");
     let check = json!({"check": {"fun": "file.remove", "arg": ["/nothing"], "timeout": 5}});
     robot.post("/v1/local", Held::new(&gateway, "unused").call(check.clone())).await.expect(403);
     put_rules(&admin, json!([{"name": "no-files", "when": {"fun": "file.*"}, "then": "deny"}])).await;
@@ -280,7 +287,8 @@ async fn each_wave_goes_by_the_rights_and_the_rules_of_its_moment() {
         assert_reason(&job, if name == "demoted" { "may not run cmd.run" } else { name });
     }
 
-    let (first, rest) = (Held::new(&gateway, "first"), Held::new(&gateway, "rest"));
+    let first = Held::new(&gateway, "first");
+    let rest = Held::new(&gateway, "rest");
     let command = format!("if [ -e {} ]; then {}; else {}; fi", first.log.display(), rest.command(), first.command());
     let job = start(&admin, json!({"tgt": "*", "fun": "cmd.run", "arg": [command], "batch": [1, 3]})).await;
     put_rules(&admin, json!([{"name": "slowly", "when": {}, "then": {"max_batch": 2}}])).await;
@@ -316,7 +324,8 @@ async fn another_replica_steers_and_finishes_a_rollout_across_masters() {
     let named = |name, minions| Gateway::builder().embedded(minions).flag("--master-name", name);
     let mut east = named("east", 1).database(Postgres::shared().fresh_database()).start().await;
     let west = named("west", 3).replica_of(&east).start().await;
-    let (at_east, held) = (east.admin().await, Held::new(&west, "log"));
+    let at_east = east.admin().await;
+    let held = Held::new(&west, "log");
     let at_west = at_east.at(west.url());
     crate::topologies::masters_up(&at_east, 2).await;
 

@@ -29,7 +29,8 @@ async fn local(caller: &Client, tgt: &str, fun: &str) -> Reply {
 #[tokio::test]
 async fn only_an_admin_replaces_the_rules_and_neither_a_mistake_nor_a_stale_copy_changes_them() {
     let mut gateway = Gateway::builder().embedded(3).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
-    let (admin, root) = (gateway.admin().await, add_key(&gateway, "root", "['.*', '@runner', '@wheel', '@jobs']"));
+    let admin = gateway.admin().await;
+    let root = add_key(&gateway, "root", "['.*', '@runner', '@wheel', '@jobs']");
     let put = async |caller: &Client, tag: &str, text: &str| {
         let request = caller.request("PUT", "/v1/rules").header("content-type", "application/yaml");
         Reply::to(request.header("if-match", tag).body(text.to_owned())).await
@@ -63,7 +64,8 @@ async fn only_an_admin_replaces_the_rules_and_neither_a_mistake_nor_a_stale_copy
     assert!(can.status == 1 && can.stdout.starts_with("no: the rule no-ping denies test.ping"), "{can:?}");
 
     cli(&gateway, &["login", "admin", "--url", gateway.url()]).succeeded();
-    let (shown, file) = (cli(&gateway, &["rules", "show"]).succeeded(), gateway.scratch().join("rules.yaml"));
+    let shown = cli(&gateway, &["rules", "show"]).succeeded();
+    let file = gateway.scratch().join("rules.yaml");
     assert!(shown.starts_with("# revision 1\nrules:\n"), "{shown}");
     fs::write(&file, shown.replace("more_than: 2", "more_than: 3")).unwrap();
     let apply = || cli(&gateway, &["rules", "apply", "-f", file.to_str().unwrap(), "--revision", "1"]);
@@ -74,7 +76,8 @@ async fn only_an_admin_replaces_the_rules_and_neither_a_mistake_nor_a_stale_copy
 #[tokio::test]
 async fn a_freeze_stops_calls_and_a_stacks_later_steps_but_no_cancel() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, ci) = (gateway.admin().await, add_key(&gateway, "ci", ".*"));
+    let admin = gateway.admin().await;
+    let ci = add_key(&gateway, "ci", ".*");
     let running = ci.post("/v1/local/async", json!({"tgt": "*", "fun": "test.sleep", "arg": [600]})).await.expect(202);
     let ping = json!({"depends_on": ["gate"], "create": {"client": "local", "tgt": "*", "fun": "test.ping"}});
     let stack =

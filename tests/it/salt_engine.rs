@@ -179,7 +179,9 @@ async fn a_job_can_be_read_as_soon_as_it_is_announced(salt: &Salt) {
 
 async fn jobs_of_the_salt_commands_are_recorded(salt: &Salt) {
     let gateway = Gateway::builder().salt(salt).start().await;
-    let (admin, by_salt, by_minion) = (gateway.admin().await, marker(), marker());
+    let admin = gateway.admin().await;
+    let by_salt = marker();
+    let by_minion = marker();
 
     salt.salt(&["web*", "test.echo", &by_salt]);
     let job = marked(&admin, "test.echo", &by_salt).await;
@@ -230,7 +232,8 @@ async fn batches_and_subsets_run_on_the_right_minions(salt: &Salt) {
     let admin = gateway.salt_user("admin").await;
 
     // Two minions at once would find the folder there, and fail.
-    let (lock, log) = (gateway.scratch().join("lock"), gateway.scratch().join("log"));
+    let lock = gateway.scratch().join("lock");
+    let log = gateway.scratch().join("log");
     let alone = format!("mkdir {0} && sleep 0.3 && echo ran >> {1} && rmdir {0}", lock.display(), log.display());
     let job = run(&admin, "local", with(local("*", "cmd.shell", json!([alone])), json!({"batch": "34%"}))).await;
     assert_eq!(minions(&job, "succeeded"), ["db1", "web1", "web2"]);
@@ -284,7 +287,9 @@ async fn arguments_arrive_as_they_were_given(salt: &Salt) {
 
 async fn jobs_that_ran_while_saltgate_was_down_are_filled_in(salt: &Salt) {
     let mut gateway = Gateway::builder().salt(salt).start().await;
-    let (admin, by_salt, by_runner) = (gateway.admin().await, marker(), marker());
+    let admin = gateway.admin().await;
+    let by_salt = marker();
+    let by_runner = marker();
     let gate = gateway.scratch().join("gate");
     let wait = format!("timeout 120 sh -c 'until [ -e {} ]; do sleep 0.1; done'; echo through", gate.display());
     let left_running = start(&admin, "local", local("web1", "cmd.shell", json!([wait]))).await;

@@ -44,7 +44,8 @@ impl Trace {
 
     /// A command that runs until [`Trace::touch`], or until the test is over.
     fn awaited(&self) -> String {
-        let (file, folder) = (self.0.display(), self.0.parent().unwrap().display());
+        let file = self.0.display();
+        let folder = self.0.parent().unwrap().display();
         format!("until [ -e {file} ] || [ ! -d {folder} ]; do sleep 0.1; done")
     }
 

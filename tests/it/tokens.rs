@@ -22,7 +22,8 @@ fn part_of(token: &str, part: usize) -> Value {
 
 /// The token with one field changed, and its old signature.
 fn with_claim(token: &str, part: usize, name: &str, value: Value) -> String {
-    let (mut parts, mut fields): (Vec<_>, _) = (token.split('.').map(String::from).collect(), part_of(token, part));
+    let mut parts: Vec<_> = token.split('.').map(String::from).collect();
+    let mut fields = part_of(token, part);
     fields[name] = value;
     parts[part] = BASE64.encode(fields.to_string());
     parts.join(".")
@@ -144,7 +145,8 @@ async fn a_token_that_was_altered_or_signed_elsewhere_is_refused() {
 async fn replicas_share_tokens_logouts_and_a_rotation_that_ends_no_session() {
     let one = Gateway::builder().embedded(1).database(Postgres::shared().fresh_database()).start().await;
     let two = Gateway::builder().embedded(1).replica_of(&one).start().await;
-    let (before, robot) = (add_user(&one, "ann", "test.ping").await, add_key(&one, "robot", "test.ping"));
+    let before = add_user(&one, "ann", "test.ping").await;
+    let robot = add_key(&one, "robot", "test.ping");
     let mut stream = before.events("/v1/events?tag=salt/job/*/ret/*").await;
 
     cli(&one, &["secret", "rotate"]).succeeded();
@@ -166,7 +168,8 @@ async fn replicas_share_tokens_logouts_and_a_rotation_that_ends_no_session() {
 async fn another_secret_file_is_refused_until_a_reset_which_ends_every_session() {
     let database = Postgres::shared().fresh_database();
     let first = Gateway::builder().embedded(1).database(&database).start().await;
-    let (admin, robot) = (first.admin().await, add_key(&first, "robot", "test.ping"));
+    let admin = first.admin().await;
+    let robot = add_key(&first, "robot", "test.ping");
     let secret = first.scratch().join("another");
     let second = || Gateway::builder().embedded(1).database(&database).flag("--secret-file", &secret);
     let (status, stderr) = second().refused().await;
@@ -188,7 +191,9 @@ async fn another_secret_file_is_refused_until_a_reset_which_ends_every_session()
 async fn tokens_and_logins_work_on_every_replica_while_the_database_is_down() {
     let postgres = Postgres::start();
     let one = Gateway::builder().embedded(1).database(postgres.fresh_database()).start().await;
-    let (admin, revoked, robot) = (one.admin().await, one.admin().await, add_key(&one, "robot", "test.ping"));
+    let admin = one.admin().await;
+    let revoked = one.admin().await;
+    let robot = add_key(&one, "robot", "test.ping");
     revoked.post("/v1/logout", json!({})).await.expect(204);
     let two = Gateway::builder().embedded(1).replica_of(&one).start().await;
 

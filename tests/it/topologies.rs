@@ -62,7 +62,9 @@ async fn beside_salt(salt: &Salt, client: &Client, master: Option<&str>, tgt: &s
 /// Calls that succeed, fail and outlast their timeout. Gives the first.
 async fn all_verdicts(salt: &Salt, client: &Client, master: Option<&str>, tgt: &str) -> Value {
     let run = |command| beside_salt(salt, client, master, tgt, command);
-    let (good, bad, long) = (run("echo fine").await, run("exit 3").await, run("sleep 9; echo late").await);
+    let good = run("echo fine").await;
+    let bad = run("exit 3").await;
+    let long = run("sleep 9; echo late").await;
     assert_eq!([&good["status"], &bad["status"], &long["status"]], ["succeeded", "failed", "succeeded"]);
     good
 }

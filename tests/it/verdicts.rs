@@ -75,7 +75,8 @@ async fn a_stop_that_loses_records_is_a_failure() {
 #[tokio::test]
 async fn jobs_have_true_times_after_the_clock_jumps_ahead_and_back() {
     let folder = tempfile::tempdir().unwrap();
-    let (library, ahead) = (folder.path().join("clock_ahead.so"), folder.path().join("ahead"));
+    let library = folder.path().join("clock_ahead.so");
+    let ahead = folder.path().join("ahead");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/tokens/clock_ahead.c");
     stdout_of(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library));
     let mut gateway =

@@ -35,8 +35,10 @@ pub async fn newest_once(admin: &Client, name: &str, holds: impl Fn(&Value) -> b
 
 #[tokio::test]
 async fn a_delivery_keeps_its_id_across_a_failure_and_a_kill_and_holds_no_secret() {
-    let (receiver, mut gateway) = (Receiver::start(), allowing_loopback().embedded(1).start().await);
-    let (admin, root) = (gateway.admin().await, add_key(&gateway, "root", "['.*', '@jobs', '@events']"));
+    let receiver = Receiver::start();
+    let mut gateway = allowing_loopback().embedded(1).start().await;
+    let admin = gateway.admin().await;
+    let root = add_key(&gateway, "root", "['.*', '@jobs', '@events']");
     let hook = json!({"url": receiver.url("/planted-path"), "tags": ["salt/job/*/new"], "match": {"fun": "test.arg"}});
     root.put("/v1/webhooks/calls", hook.clone()).await.expect(403);
     root.get("/v1/webhooks").await.expect(403);
@@ -48,7 +50,8 @@ async fn a_delivery_keeps_its_id_across_a_failure_and_a_kill_and_holds_no_secret
     let call = json!({"tgt": "*", "fun": "test.arg", "kwarg": {"password": "planted-password"}});
     let job = admin.post("/v1/local", call).await.expect(200);
     let failed = newest_once(&admin, "calls", |delivery| delivery["attempts"][0]["status"] == 503).await;
-    let (stored, listed) = (files_in(&gateway.data_dir()), admin.get("/v1/webhooks").await.text);
+    let stored = files_in(&gateway.data_dir());
+    let listed = admin.get("/v1/webhooks").await.text;
     for planted in ["planted-path", secret.trim_start_matches("whsec_")] {
         assert!(![&stored, &listed, &gateway.logs()].iter().any(|text| text.contains(planted)), "{planted}");
     }
@@ -67,7 +70,8 @@ async fn a_delivery_keeps_its_id_across_a_failure_and_a_kill_and_holds_no_secret
 
 #[tokio::test]
 async fn a_slow_receiver_delays_no_other_a_redirect_is_not_followed_and_410_turns_it_off() {
-    let ([slow, other], gateway) = ([Receiver::start(), Receiver::start()], allowing_loopback().start().await);
+    let [slow, other] = [Receiver::start(), Receiver::start()];
+    let gateway = allowing_loopback().start().await;
     let admin = gateway.admin().await;
     make(&admin, "a-slow-one", json!({"url": slow.url("/slow"), "tags": ["deploy/*"]})).await;
     let hook = json!({"url": other.url("/"), "tags": ["deploy/*"]});
@@ -95,7 +99,8 @@ async fn a_slow_receiver_delays_no_other_a_redirect_is_not_followed_and_410_turn
 
 #[tokio::test]
 async fn loopback_is_refused_unless_it_is_allowed_and_a_full_backlog_says_so() {
-    let (receiver, guarded) = (Receiver::start(), Gateway::builder().start().await);
+    let receiver = Receiver::start();
+    let guarded = Gateway::builder().start().await;
     let admin = guarded.admin().await;
     for url in [receiver.url("/"), receiver.url("/").replace("127.0.0.1", "localhost")] {
         let saved = admin.put("/v1/webhooks/inside", json!({"url": url, "tags": ["a"]})).await;
@@ -122,8 +127,10 @@ async fn loopback_is_refused_unless_it_is_allowed_and_a_full_backlog_says_so() {
 
 #[tokio::test]
 async fn a_chat_gets_one_line_for_a_job_and_nobody_is_mentioned() {
-    let (receiver, gateway) = (Receiver::start(), logged_in_as_admin(allowing_loopback().embedded(50)).await);
-    let (admin, file) = (gateway.admin().await, gateway.scratch().join("chat.yaml"));
+    let receiver = Receiver::start();
+    let gateway = logged_in_as_admin(allowing_loopback().embedded(50)).await;
+    let admin = gateway.admin().await;
+    let file = gateway.scratch().join("chat.yaml");
     let tags = ["salt/job/*/ret/*", "saltgate/job/*/end", "note/*"];
     std::fs::write(&file, json!({"url": receiver.url("/"), "tags": tags, "format": "text"}).to_string()).unwrap();
     assert!(run(&gateway, &["webhook", "apply", "chat", "-f", file.to_str().unwrap()]).1.starts_with("whsec_"));
@@ -147,7 +154,8 @@ async fn a_chat_gets_one_line_for_a_job_and_nobody_is_mentioned() {
 
 #[tokio::test]
 async fn it_carries_only_what_its_maker_could_see_and_outlives_its_maker() {
-    let (receiver, gateway) = (Receiver::start(), allowing_loopback().embedded(1).start().await);
+    let receiver = Receiver::start();
+    let gateway = allowing_loopback().embedded(1).start().await;
     let (admin, maker) = (gateway.admin().await, add_key(&gateway, "maker", "[test.ping, {'@saltgate': [admin]}]"));
     let watcher = add_key(&gateway, "watcher", "['@jobs', {'@saltgate': [admin]}]");
     make(&maker, "ends", json!({"url": receiver.url("/"), "tags": ["saltgate/job/*/end"]})).await;
@@ -168,11 +176,13 @@ async fn it_carries_only_what_its_maker_could_see_and_outlives_its_maker() {
 
 #[tokio::test]
 async fn an_event_that_is_lost_with_a_salt_master_is_delivered_whichever_replica_took_it() {
-    let (receiver, salt) = (Receiver::start(), Salt::start(json!({"minions": []})));
+    let receiver = Receiver::start();
+    let salt = Salt::start(json!({"minions": []}));
     let named = |name| allowing_loopback().flag("--master-name", name);
     let gateway = named("east").salt(&salt).database(Postgres::shared().fresh_database()).start().await;
     let other = named("west").replica_of(&gateway).start().await;
-    let (admin, elsewhere) = (gateway.admin().await, other.admin().await);
+    let admin = gateway.admin().await;
+    let elsewhere = other.admin().await;
     masters_up(&elsewhere, 2).await;
     make(&admin, "deploys", json!({"url": receiver.url("/"), "tags": ["deploy/*"]})).await;
     fire(&admin, "deploy/first", json!({})).await;

@@ -103,7 +103,8 @@ impl Generator<'_> {
     }
 
     fn limit(&mut self) -> Value {
-        let (args, kwargs) = (self.some(1, 2, Self::pattern), json!({self.pick(KEYWORDS): self.pattern()}));
+        let args = self.some(1, 2, Self::pattern);
+        let kwargs = json!({self.pick(KEYWORDS): self.pattern()});
         let usual =
             self.pick(&[json!({"args": args}), json!({"kwargs": kwargs}), json!({"args": args, "kwargs": kwargs})]);
         self.or_oddly(
@@ -223,7 +224,8 @@ fn ask_salt(version: &str, folder: &std::path::Path, cases: Vec<&Value>) -> (Vec
 }
 
 async fn compare_with(version: &str, seed: u64) {
-    let (mut rng, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
+    let mut rng = Rng::with_seed(seed);
+    let folder = tempfile::tempdir().unwrap();
     let cases: Vec<_> =
         (0..CASES / CALLS_PER_EAUTH).flat_map(|_| Generator { rng: &mut rng, odd: false }.cases()).collect();
     let (verdicts, engine) = ask_salt(version, folder.path(), cases.iter().map(|(case, _)| case).collect());

@@ -212,7 +212,8 @@ impl Acl {
     /// Checks everything except the call's target.
     pub fn check(&self, call: &Call) -> Result<Pending<'_>, Refusal> {
         options::check_known(call).map_err(Refusal::Malformed)?;
-        let (invocations, mut needs) = (Invocation::all_of(call).map_err(Refusal::Malformed)?, Vec::new());
+        let invocations = Invocation::all_of(call).map_err(Refusal::Malformed)?;
+        let mut needs = Vec::new();
         for run in runs::of(call, &invocations).iter().filter(|run| run.needs_permission()) {
             let invocation = &invocations[run.invocation];
             let what = run.describe(invocation.fun);
@@ -230,7 +231,8 @@ impl Acl {
             needs.push(self.need(what, why, |rule| rule.permits(run, &names, invocation))?);
         }
         if let Some(option) = privileged_option(call).filter(|_| call.client == Client::Local) {
-            let (what, why) = (format!("{} with {option}", call.fun), "this option needs the permission `.*`");
+            let what = format!("{} with {option}", call.fun);
+            let why = "this option needs the permission `.*`";
             let on_minions = |rule: &Rule| matches!(rule.scope, Scope::EveryMinion | Scope::Minions(_));
             needs.push(self.need(what, why, |rule| on_minions(rule) && rule.is_unlimited())?);
         }

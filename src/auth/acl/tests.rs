@@ -101,7 +101,8 @@ fn options_that_run_other_code_need_every_function_on_the_same_minions() {
     let allows =
         |call: &Call, minion: &str| acl.check(call).unwrap().check_minions(&[minion.into()].into(), &resolved).is_ok();
     let plain = call("test.ping", json!([]));
-    let (mut with_ret, mut with_executor) = (plain.clone(), plain.clone());
+    let mut with_ret = plain.clone();
+    let mut with_executor = plain.clone();
     with_ret.options.ret = "smtp".into();
     with_executor.options.extras.insert("module_executors".into(), json!(["sudo"]));
     assert!(allows(&plain, "db1"));
@@ -113,7 +114,8 @@ fn options_that_run_other_code_need_every_function_on_the_same_minions() {
 #[test]
 fn a_malformed_call_is_refused_even_to_someone_who_may_do_anything() {
     let several = |arg| Call { fun: Functions::Several(vec!["a.b".into(), "c.d".into()]), ..call("", arg) };
-    let (mut with_kwarg, mut with_extra) = (several(json!([[], []])), call("a.b", json!([])));
+    let mut with_kwarg = several(json!([[], []]));
+    let mut with_extra = call("a.b", json!([]));
     with_kwarg.kwarg.insert("a".into(), json!(1));
     with_extra.options.extras.insert("auth_list".into(), json!([]));
     for (call, cause) in [

@@ -57,7 +57,8 @@ fn by(principal: &Principal, what: &str, subject: Option<&str>) -> AuditRecord {
 
 macro_rules! log {
     ($action:literal, $user:expr, $from:expr $(, $field:ident = $value:expr)*) => {{
-        let (user, from): (Option<&User>, Option<IpAddr>) = ($user, $from);
+        let user: Option<&User> = $user;
+        let from: Option<IpAddr> = $from;
         tracing::info!(
             target: "audit",
             user = user.map(|user| clip(&user.name)),
@@ -81,9 +82,11 @@ pub(super) fn logout(principal: &Principal) {
 
 /// The caller stores this record with the call's job. `minions` are those that it is known to be for.
 pub fn call(authorized: &Authorized, load: &Load, minions: Vec<String>) -> AuditRecord {
-    let (principal, call) = (authorized.principal(), authorized.call());
+    let principal = authorized.principal();
+    let call = authorized.call();
     let tgt = call.target.as_ref().map(ToString::to_string);
-    let (tgt, tgt_type) = (tgt.as_deref().map(clip), call.target.as_ref().map(|target| target.tgt_type));
+    let tgt = tgt.as_deref().map(clip);
+    let tgt_type = call.target.as_ref().map(|target| target.tgt_type);
     let rights_of = (principal.user() != principal.requester()).then(|| principal.user().to_string());
     let mut detail = json!({"client": call.client, "tgt": tgt, "tgt_type": tgt_type, "master": load.master,
         "action": load.action, "stack": load.stack, "parent": load.parent, "rights_of": rights_of});
@@ -156,8 +159,8 @@ impl AccountChange {
             let uid = rustix::process::getuid().as_raw();
             User::new(HOST, host_user().map_or_else(|| format!("uid {uid}"), |name| format!("{name} (uid {uid})")))
         };
-        let (made_by, from) =
-            (caller.map_or_else(on_host, |caller| caller.user().clone()), caller.and_then(Principal::address));
+        let made_by = caller.map_or_else(on_host, |caller| caller.user().clone());
+        let from = caller.and_then(Principal::address);
         Self {
             made_at: Timestamp::now(),
             made_by,
@@ -182,7 +185,8 @@ impl AccountChange {
 
     /// With the same `serial` it has the same id.
     pub fn record(&self, serial: i64) -> AuditRecord {
-        let (id, detail) = (EventId { time: self.made_at, digest: serial as u64 }, serde_json::from_str(&self.detail));
+        let id = EventId { time: self.made_at, digest: serial as u64 };
+        let detail = serde_json::from_str(&self.detail);
         let record = record_of(&self.what, Some(&self.made_by), self.from, Some(&self.subject), MAX_TEXT_BYTES);
         AuditRecord { id, detail: detail.unwrap_or_default(), ..record }
     }

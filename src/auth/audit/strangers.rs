@@ -28,7 +28,8 @@ impl Strangers {
 
 #[test]
 fn a_flood_gets_one_record_a_minute_and_leaves_the_other_kind_its_own() {
-    let (mut strangers, start) = (Strangers::default(), Instant::now());
+    let mut strangers = Strangers::default();
+    let start = Instant::now();
     let admitted =
         (0..36_000).filter(|tenth| strangers.admit(false, start + Duration::from_millis(100) * *tenth)).count();
     assert_eq!((admitted, strangers.uncounted), (260, 36_000 - 260));

@@ -56,7 +56,9 @@ fn rows_of(records: &[Arc<AuditRecord>]) -> (String, Option<String>) {
             digest
         });
         let (eauth, name) = record.user.as_ref().map(|user| (column(&user.eauth), column(&user.name))).unzip();
-        let (id, what, jid) = (record.id.to_string(), column(&record.what), record.jid.as_ref().map(Jid::to_string));
+        let id = record.id.to_string();
+        let what = column(&record.what);
+        let jid = record.jid.as_ref().map(Jid::to_string);
         (id, what, eauth, name, jid, minions, json!(record).to_string())
     };
     let rows = json!(Vec::from_iter(records.iter().map(row))).to_string();

@@ -79,9 +79,11 @@ impl<'c> AsyncHttpClient<'c> for Issuer {
         Box::pin(async move {
             let request = request.try_into().map_err(Self::Error::other)?;
             let response = self.client.execute(request).await.map_err(|error| Self::Error::other(causes(&error)))?;
-            let (status, headers) = (response.status(), response.headers().clone());
+            let status = response.status();
+            let headers = response.headers().clone();
             let mut whole = HttpResponse::new(body_of(response).await.map_err(Self::Error::other)?);
-            (*whole.status_mut(), *whole.headers_mut()) = (status, headers);
+            *whole.status_mut() = status;
+            *whole.headers_mut() = headers;
             Ok(whole)
         })
     }

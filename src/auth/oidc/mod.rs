@@ -133,7 +133,8 @@ impl Provider {
 
     /// Checks the signature.
     async fn grant_of(&self, token: &Token<'_>) -> Result<Grant, AuthError> {
-        let (mut key, key_id) = (self.signer_of(token), &token.header.kid);
+        let mut key = self.signer_of(token);
+        let key_id = &token.header.kid;
         let is_known = key_id.is_some() && self.keys.read().iter().any(|key| key.id == *key_id);
         if key.is_none() && !is_known {
             self.refresh().await.map_err(AuthError::Provider)?;

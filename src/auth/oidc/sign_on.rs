@@ -113,9 +113,11 @@ impl Provider {
 
     /// With a `redirect` it is the code flow, and otherwise the device flow. The provider knows which redirects are right.
     pub async fn begin_sign_on(&self, redirect: Option<Url>) -> Result<(Invitation, Ticket), AuthError> {
-        let (client, now) = (self.client().await?, Timestamp::now());
+        let client = self.client().await?;
+        let now = Timestamp::now();
         if let Some(redirect) = redirect {
-            let ((challenge, verifier), nonce) = (PkceCodeChallenge::new_random_sha256(), random_token());
+            let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
+            let nonce = random_token();
             let client = client.set_redirect_uri(RedirectUrl::from_url(redirect.clone()));
             let request = client.authorize_url(CsrfToken::new_random).add_scopes(self.scopes());
             let (url, state) = request.set_pkce_challenge(challenge).add_extra_param("nonce", nonce.clone()).url();
@@ -128,7 +130,8 @@ impl Provider {
         let device: StandardDeviceAuthorizationResponse =
             request.add_scopes(self.scopes()).request_async(&self.issuer).await.map_err(failed)?;
         let url = device.verification_uri_complete().map_or(&**device.verification_uri(), |url| url.secret()).clone();
-        let (expires_at, shown) = (now + device.expires_in(), (device.user_code().secret().clone(), device.interval()));
+        let expires_at = now + device.expires_in();
+        let shown = (device.user_code().secret().clone(), device.interval());
         Ok((Invitation { url, device: Some(shown), expires_at }, Ticket { expires_at, flow: Flow::Device(device) }))
     }
 
@@ -149,8 +152,9 @@ impl Provider {
                 (request.request_async(&self.issuer).await.map_err(failed)?, Some(nonce))
             }
             (Flow::Device(device), None) => {
-                let (client, pause, wants_pause) =
-                    (self.client().await?, parking_lot::Mutex::new(Duration::ZERO), Notify::new());
+                let client = self.client().await?;
+                let pause = parking_lot::Mutex::new(Duration::ZERO);
+                let wants_pause = Notify::new();
                 // The crate would poll until the end. The caller does that, so its first pause ends this request.
                 let sleep = |wanted| {
                     *pause.lock() = wanted;

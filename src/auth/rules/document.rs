@@ -31,7 +31,8 @@ pub(super) enum Source {
 }
 
 pub(super) fn parse(document: &Value, source: Source, faults: &mut Faults) -> Vec<Rule> {
-    let (root, mut names) = (Path::Root, HashSet::new());
+    let root = Path::Root;
+    let mut names = HashSet::new();
     if !faults.check_fields(document, root, &["rules"]) {
         return Vec::new();
     }

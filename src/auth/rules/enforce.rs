@@ -32,7 +32,8 @@ impl Auth {
         may_replace: impl Fn(i64) -> bool,
     ) -> Result<Option<i64>, AuthError> {
         self.check_right(caller, Right::Admin, "replace the rules")?;
-        let (store, text) = (&self.0.store, document.to_string());
+        let store = &self.0.store;
+        let text = document.to_string();
         let revision = loop {
             let present = store.rules().await?;
             if !may_replace(present.revision) {
@@ -66,7 +67,8 @@ impl Auth {
         mut allowed: Authorized,
         total: Option<usize>,
     ) -> Result<Authorized, AuthError> {
-        let (user, call) = (allowed.principal().requester().clone(), allowed.call().clone());
+        let user = allowed.principal().requester().clone();
+        let call = allowed.call().clone();
         let sent = allowed.sent();
         let masters = Vec::from_iter(sent.iter().map(|part| part.principal().master().clone()));
         let principal = allowed.principal().clone();

@@ -79,7 +79,8 @@ impl Rules {
 
     /// A later release may store what this one cannot read. To skip that would allow too much, so it denies all.
     pub(super) fn stored(revision: i64, text: &str) -> Self {
-        let (document, mut faults) = (serde_json::from_str(text).unwrap_or_default(), Faults::default());
+        let document = serde_json::from_str(text).unwrap_or_default();
+        let mut faults = Faults::default();
         let mut rules = document::parse(&document, Source::Stored, &mut faults);
         if let Some(fault) = faults.0.first() {
             tracing::error!(revision, %fault, "the stored rules cannot be read, so every call is denied");

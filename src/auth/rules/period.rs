@@ -87,6 +87,7 @@ fn once(value: &Value, path: Path, faults: &mut Faults) -> Option<Span> {
         });
         faults.require(moment, path.key(field), "a date, such as 2026-12-24 or '2026-12-24 18:30'")
     });
-    let (from, to) = (from?, to?);
+    let from = from?;
+    let to = to?;
     faults.require((from < to).then_some(Span::Once { from, to }), path.key("to"), "later than `from`")
 }

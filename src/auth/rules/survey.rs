@@ -55,7 +55,8 @@ async fn of_minions(
         return Err(EngineError::NoMinions);
     }
     // The caller's own permissions have been checked. This only keeps a list's unknown names, which fail the job.
-    let (anyone, anything) = (User::new("", ""), Acl::unlimited());
+    let anyone = User::new("", "");
+    let anything = Acl::unlimited();
     let target = narrow(&anyone, &anything, call, minions.clone(), nodegroups, resolve).await;
     let target = target.map_err(|error| match error {
         AuthError::Engine(error) => error,

@@ -6,7 +6,8 @@ use crate::model::{
 };
 
 fn rules(text: &str) -> Rules {
-    let (document, mut faults) = (yaml::parse(text).unwrap(), Faults::default());
+    let document = yaml::parse(text).unwrap();
+    let mut faults = Faults::default();
     Rules::check(&document, &mut faults);
     assert_eq!(faults.0, []);
     Rules::stored(1, &document.to_string())
@@ -19,13 +20,15 @@ fn local(fun: &str) -> Call {
 /// Each word is a minion, with a letter for each of the rules' targets: it is meant (y), is not (n), or may be (?).
 fn minions(words: &str) -> Option<Survey> {
     let verdicts = |word: &str| word.chars().map(|letter| (letter != '?').then_some(letter == 'y')).collect();
-    let (count, target) = (words.split(' ').count(), Target::list([]));
+    let count = words.split(' ').count();
+    let target = Target::list([]);
     Some(Survey { count, verdicts: words.split(' ').map(verdicts).collect(), target })
 }
 
 /// The denying rule's name, the batch, or `null`.
 fn outcome(rules: &Rules, call: &Call, surveys: &[Option<Survey>]) -> Value {
-    let (user, names) = (User::new("key", "ci"), ["east", "west"].map(|name| MasterName::from(name.to_owned())));
+    let user = User::new("key", "ci");
+    let names = ["east", "west"].map(|name| MasterName::from(name.to_owned()));
     let masters = names.iter().map(Some).take(surveys.len()).collect();
     let subject = Subject { user: &user, call, action: None, masters, now: Timestamp::now() };
     match rules.candidates(&subject).judge(surveys, None) {

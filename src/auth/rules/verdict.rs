@@ -73,8 +73,11 @@ pub struct Candidates<'a> {
 
 impl<'a> Candidates<'a> {
     pub(super) fn new(rules: &'a [Rule], subject: &'a Subject<'a>) -> Self {
-        let (call, user, mut cases) = (subject.call, subject.user.to_string(), Vec::new());
-        let (runs, is_test) = (runs::of_call(call), LazyCell::new(|| runs::is_test_run(call)));
+        let call = subject.call;
+        let user = subject.user.to_string();
+        let mut cases = Vec::new();
+        let runs = runs::of_call(call);
+        let is_test = LazyCell::new(|| runs::is_test_run(call));
         let names = Vec::from_iter(runs.iter().map(Run::names));
         for rule in rules {
             for (master, name) in subject.masters.iter().enumerate() {
@@ -113,12 +116,14 @@ impl<'a> Candidates<'a> {
     /// `surveys` has one for each of the subject's masters: `None` where its minions are not known. A rollout's
     /// wave counts as the `total` of its minions.
     pub fn judge(&self, surveys: &[Option<Survey>], total: Option<usize>) -> Result<Verdict<'a>, Denied> {
-        let (options, counts) = (&self.call.options, surveys.iter().map(|survey| Some(survey.as_ref()?.count)));
+        let options = &self.call.options;
+        let counts = surveys.iter().map(|survey| Some(survey.as_ref()?.count));
         let count = match (total.or_else(|| counts.sum()), options.subset) {
             (Some(all), Some(subset)) => Some(all.min(subset.get())),
             (all, _) => all,
         };
-        let (mut batch, mut approvals) = (None::<(Batch, &str)>, None::<Approvals>);
+        let mut batch = None::<(Batch, &str)>;
+        let mut approvals = None::<Approvals>;
         for case in &self.cases {
             let (survey, count) = match case.place {
                 Place::Target => (surveys[case.master].as_ref(), count),

@@ -34,7 +34,8 @@ pub async fn listen_address(address: SocketAddr, is_tls: bool, is_running: bool)
 
 /// Checks the master's request port and its event socket.
 pub async fn master(config: Arc<MasterConfig>) -> (Finding, Finding) {
-    let (tasks, (sender, _events)) = (Tasks::default(), EventSender::new());
+    let tasks = Tasks::default();
+    let (sender, _events) = EventSender::new();
     let engine = SaltEngine::start(config, sender, &tasks);
     let mut link = engine.link();
     let heard = async { drop(tokio::time::timeout(TIMEOUT / 2, link.wait_for(|link| *link == Link::Up)).await) };

@@ -180,13 +180,15 @@ pub async fn local(
     };
     body["tgt"] = if tgt_type.list { tgt.split([',', ' ']).filter(|id| !id.is_empty()).collect() } else { tgt.into() };
     body["tgt_type"] = tgt_type.name().into();
-    (body["timeout"], body["subset"]) = (timeout.into(), subset.into());
+    body["timeout"] = timeout.into();
+    body["subset"] = subset.into();
     rollout.add_to(&mut body)?;
     start("local", body, &function).await
 }
 
 async fn list_target(tgt: &str, tgt_type: &str, function: &Function) -> Result<(), Failure> {
-    let (gateway, mut minions) = (Connection::new(&function.options)?, Vec::new());
+    let gateway = Connection::new(&function.options)?;
+    let mut minions = Vec::new();
     let masters = match &function.master {
         Some(names) => names.clone(),
         None => text(&gateway.get(&["me"]).await?["default_master"]),
@@ -221,7 +223,9 @@ pub async fn ssh(Ssh { tgt, function, pcre, list, roster }: Ssh) -> Result<(), F
     } else {
         "glob"
     };
-    (body["tgt"], body["tgt_type"], body["roster"]) = (tgt.into(), tgt_type.into(), roster.into());
+    body["tgt"] = tgt.into();
+    body["tgt_type"] = tgt_type.into();
+    body["roster"] = roster.into();
     start("ssh", body, &function).await
 }
 

@@ -247,7 +247,8 @@ impl Connection {
         mut show: impl FnMut(&str, &Value),
         is_over: impl Fn(&Value) -> bool,
     ) -> Result<Value, Failure> {
-        let (mut seen, mut answered) = (HashSet::new(), Instant::now());
+        let mut seen = HashSet::new();
+        let mut answered = Instant::now();
         loop {
             let request = self.request(Method::GET, &[path, &["events"]].concat());
             let attempt = async {

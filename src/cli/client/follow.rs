@@ -45,7 +45,8 @@ impl Signals {
         &mut self,
         start: impl Future<Output = Result<Value, Failure>>,
     ) -> Result<(Value, Option<u8>), Failure> {
-        let (mut start, mut caught) = (std::pin::pin!(start), None);
+        let mut start = std::pin::pin!(start);
+        let mut caught = None;
         loop {
             tokio::select! {
                 job = &mut start => return Ok((job?, caught)),
@@ -94,7 +95,8 @@ impl Follower<'_> {
     }
 
     async fn to_end(&self, mut job: Value) -> Result<(), Failure> {
-        let (report, mut has_asked) = (RefCell::new(Report::new(self.format, &job)), false);
+        let report = RefCell::new(Report::new(self.format, &job));
+        let mut has_asked = false;
         while job["status"] == "running" {
             if job["phase"] == "awaiting_approval" && !std::mem::replace(&mut has_asked, true) {
                 if job["preview"] == true && !self.as_json {
@@ -113,12 +115,14 @@ impl Follower<'_> {
 
     /// Gives the job once it has ended, or with `until_asked` once it waits for an approval.
     async fn watch(&self, job: &Value, report: &RefCell<Report>, until_asked: bool) -> Result<Value, Failure> {
-        let (jid, is_quiet) = (text(&job["jid"]), self.as_json || report.borrow().is_quiet());
+        let jid = text(&job["jid"]);
+        let is_quiet = self.as_json || report.borrow().is_quiet();
         let title = |phase: &Value| format!("job {jid} {}", phase.as_str().unwrap_or_default().replace('_', " "));
         let bar = progress(job["counts"]["total"].as_u64().unwrap_or(1), title(&job["phase"]));
         // On several masters, only the job tells under which name a return stands. Under a check, a return is no verdict.
         let is_verdict = ["masters", "check", "reboot_within"].iter().all(|field| job.get(field).is_none());
-        let (asked, mut told) = (tokio::sync::Notify::new(), 0);
+        let asked = tokio::sync::Notify::new();
+        let mut told = 0;
         let on_event = |tag: &str, data: &Value| {
             if let Some((minion, at)) = progress_in(tag, data) {
                 bar.set_message(format!("job {jid}, {} at state {} of {}", printable(minion), at.done, at.total));
@@ -151,7 +155,9 @@ impl Follower<'_> {
 
     /// The results of a job that came without them are read a page at a time.
     pub async fn show(&self, job: &Value, mut report: Report) -> Result<(), Failure> {
-        let (gateway, jid, is_quiet) = (self.gateway, text(&job["jid"]), report.is_quiet());
+        let gateway = self.gateway;
+        let jid = text(&job["jid"]);
+        let is_quiet = report.is_quiet();
         match (job["results"].as_object(), self.as_json) {
             (Some(_), true) => print_json(job),
             (None, true) => gateway.print(gateway.request(Method::GET, &["jobs", &jid])).await.map(|()| print(""))?,

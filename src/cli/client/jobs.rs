@@ -127,10 +127,12 @@ pub async fn run(
         (if options.json { print_json } else { print_list })(&page);
         return Ok(());
     };
-    let (follower, verbs) = (Follower { gateway: &gateway, format: &format, as_json: options.json }, json!(verb));
+    let follower = Follower { gateway: &gateway, format: &format, as_json: options.json };
+    let verbs = json!(verb);
     let route =
         verbs.as_object().into_iter().flatten().find(|(_, is_set)| **is_set == true).map(|(name, _)| name.as_str());
-    let (path, body) = (["jobs", &jid, route.unwrap_or_default()], json!({"comment": comment}));
+    let path = ["jobs", &jid, route.unwrap_or_default()];
+    let body = json!({"comment": comment});
     let job = match route {
         _ if verb.retry => return follower.start(gateway.post(&path, &body), !wait).await,
         Some(_) => gateway.post(&path, &body).await?,
@@ -156,8 +158,8 @@ async fn search(gateway: &Connection, mut filter: Filter) -> Result<Value, Failu
     loop {
         let mut page = gateway.send(gateway.request(Method::GET, &["jobs"]).query(&filter)).await?;
         let mut items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-        (filter.limit, filter.cursor) =
-            (filter.limit.saturating_sub(items.len() as u32), page["next"].as_str().map(str::to_owned));
+        filter.limit = filter.limit.saturating_sub(items.len() as u32);
+        filter.cursor = page["next"].as_str().map(str::to_owned);
         found.append(&mut items);
         if filter.limit == 0 || filter.cursor.is_none() {
             return Ok(json!({"items": found, "next": filter.cursor}));

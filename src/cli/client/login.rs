@@ -51,7 +51,8 @@ pub async fn log_in(Arguments { username, eauth, master, sso, options }: Argumen
     if options.json {
         print_json(&session);
     } else {
-        let (user, until) = (text(&session["user"]), text(&session["expires_at"]));
+        let user = text(&session["user"]);
+        let until = text(&session["expires_at"]);
         print(&format!("Logged in to {} as {user}, until {until}.", gateway.url()));
     }
     Ok(())
@@ -61,8 +62,8 @@ pub async fn log_in(Arguments { username, eauth, master, sso, options }: Argumen
 async fn sign_on(gateway: &Connection) -> Result<Value, Failure> {
     let invitation = gateway.post(&["sso", "begin"], &json!({})).await?;
     note!("Open {} in a browser, and confirm the code {}.", text(&invitation["url"]), text(&invitation["user_code"]));
-    let (mut interval, ticket) =
-        (invitation["interval"].as_u64().unwrap_or(5), json!({"ticket": invitation["ticket"]}));
+    let mut interval = invitation["interval"].as_u64().unwrap_or(5);
+    let ticket = json!({"ticket": invitation["ticket"]});
     loop {
         tokio::time::sleep(Duration::from_secs(interval.max(1))).await;
         let reply = gateway.post(&["sso", "finish"], &ticket).await?;

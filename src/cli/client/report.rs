@@ -118,7 +118,9 @@ impl Report {
     }
 
     fn group(&mut self, minion: &str, result: &Value) {
-        let (mut tally, mut lines, mut milliseconds) = (Tally::default(), Vec::new(), 0.0);
+        let mut tally = Tally::default();
+        let mut lines = Vec::new();
+        let mut milliseconds = 0.0;
         for (fun, value) in result.get("return").map(|value| runs::parts(&self.funs, value)).unwrap_or_default() {
             let depth = 1 + usize::from(fun.is_some());
             lines.extend(fun.map(|fun| format!("    {}:", printable(fun))));
@@ -162,10 +164,8 @@ impl Report {
         let mut all = Tally::default();
         for ((status, tally, _), group) in &self.groups {
             all.add(*tally, group.minions.len());
-            let (tone, at_most) = (
-                if status == "succeeded" { style(status).green() } else { style(status).red() },
-                group.minions.len() > 1,
-            );
+            let tone = if status == "succeeded" { style(status).green() } else { style(status).red() };
+            let at_most = group.minions.len() > 1;
             let time = format!("in {}{:.1} s", if at_most { "up to " } else { "" }, group.slowest / 1000.0);
             let states = Some(tally.words())
                 .filter(|words| !words.is_empty())

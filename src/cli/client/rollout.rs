@@ -120,7 +120,8 @@ impl Flags {
 
 /// What an approver decides on: the call, its minions and its plans.
 pub async fn print_request(gateway: &Connection, job: &Value) -> Result<(), Failure> {
-    let (jid, mut call) = (text(&job["jid"]), job.as_object().cloned().unwrap_or_default());
+    let jid = text(&job["jid"]);
+    let mut call = job.as_object().cloned().unwrap_or_default();
     let is_set = |value: &Value| !value.is_null() && *value != json!([]) && *value != json!({});
     let of_job = [
         "jid",
@@ -158,7 +159,8 @@ fn minions_of(group: &Value) -> String {
 pub async fn confirm(gateway: &Connection, job: &Value) -> Result<bool, Failure> {
     let jid = text(&job["jid"]);
     if let Some(approvals) = job.get("approvals") {
-        let (rule, needed) = (text(&approvals["rule"]), &approvals["needed"]);
+        let rule = text(&approvals["rule"]);
+        let needed = &approvals["needed"];
         note!("the rule {rule} has it wait for approval by {needed}: saltgate jobs {jid} --approve");
         return Ok(true);
     } else if !std::io::stdin().is_terminal() || gateway.get(&["jobs", &jid, "rollout"]).await?["may_approve"] != true {

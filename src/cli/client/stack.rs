@@ -122,7 +122,8 @@ impl Source {
 
 pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    let (tells_outcome, is_retry) = (!matches!(action, Action::TakeOver { .. }), matches!(action, Action::Retry(_)));
+    let tells_outcome = !matches!(action, Action::TakeOver { .. });
+    let is_retry = matches!(action, Action::Retry(_));
     let (mut stack, wait, goal) = match action {
         Action::List => return list(&gateway, options.json).await,
         Action::Validate(source) => return validate(&gateway, &source, options.json).await,
@@ -225,7 +226,8 @@ async fn follow(gateway: &Connection, stack: &Value, is_retry: bool, quiet: bool
     let name = text(&stack["name"]);
     let phase = text(&stack["status"]).replace("IN_PROGRESS", "");
     // What came before an update, a delete or a retry is no news.
-    let (is_update, is_delete) = (phase == "UPDATE_", phase == "DELETE_");
+    let is_update = phase == "UPDATE_";
+    let is_delete = phase == "DELETE_";
     let began =
         stack["updated_at"].as_str().and_then(|time| time.parse().ok()).filter(|_| is_update || is_delete || is_retry);
     let after = began.map(|time| EventId::before(time).to_string()).unwrap_or_default();

@@ -82,7 +82,8 @@ pub fn plan(minions: &str, planned: &Value) -> String {
 }
 
 pub fn lines(states: &[State], detail: Detail, depth: usize) -> Vec<String> {
-    let (indent, mut all) = ("    ".repeat(depth), Vec::new());
+    let indent = "    ".repeat(depth);
+    let mut all = Vec::new();
     for state in states {
         let is_plain = state.outcome == Outcome::Unchanged && state.warnings.is_empty();
         if is_plain && !detail.is_verbose {

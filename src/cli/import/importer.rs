@@ -73,7 +73,8 @@ impl Importer {
 
     /// Takes the `new` event and the returns of one job. It ends with the last of them.
     pub async fn add_job(&mut self, events: Vec<RawEvent>) -> Result<(), Failure> {
-        let (mut last, mut load) = (None::<(Jid, Timestamp)>, None::<Arc<Load>>);
+        let mut last = None::<(Jid, Timestamp)>;
+        let mut load = None::<Arc<Load>>;
         for mut event in events {
             self.redactor.event(&mut event);
             big_integers::keep_only_in("return", &mut event.data);
@@ -109,7 +110,8 @@ impl Importer {
     /// `stored_at` is used if the event has no `_stamp`.
     pub async fn add_event(&mut self, mut event: RawEvent, stored_at: Timestamp) -> Result<(), Failure> {
         self.redactor.event(&mut event);
-        let (time, tag) = (event.stamp().unwrap_or(stored_at), JobTag::parse(&event.tag));
+        let time = event.stamp().unwrap_or(stored_at);
+        let tag = JobTag::parse(&event.tag);
         let load = tag.as_ref().map(|tag| tag.load(&event.data));
         if load.is_some_and(|load| secrets::are_returned_by(&load) || secrets::may_be_quoted_by(&load)) {
             masking::withhold_return(&mut event.data);

@@ -92,9 +92,11 @@ impl Tables {
         );
         type Row = (String, String, Option<String>, String, Option<DateTime<Utc>>);
         let mut rows = sqlx::query_as::<_, Row>(AssertSqlSafe(select)).fetch(connection);
-        let (mut job, mut last_req) = (Rows::default(), Timestamp::default());
+        let mut job = Rows::default();
+        let mut last_req = Timestamp::default();
         while let Some((table, jid, minion, json, time)) = rows.try_next().await? {
-            let (time, is_event) = (time.map(Timestamp::from).unwrap_or_default(), table == "salt_events");
+            let time = time.map(Timestamp::from).unwrap_or_default();
+            let is_event = table == "salt_events";
             importer.progress.inc(u64::from(!is_event));
             let parsed = match (jid == REQ, &minion) {
                 (true, None) => continue,
@@ -172,7 +174,8 @@ impl Rows {
                 Some(("runner", _)) => RawEvent::new(format!("salt/run/{jid}/ret"), data["return"].take()),
                 _ => {
                     if events.is_empty() && answered.len() > 1 && data.get("tgt").is_none() {
-                        (data["tgt"], data["tgt_type"]) = (json!(answered), json!("list"));
+                        data["tgt"] = json!(answered);
+                        data["tgt_type"] = json!("list");
                     }
                     RawEvent::new(format!("salt/job/{jid}/ret/{minion}"), data)
                 }

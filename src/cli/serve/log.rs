@@ -143,7 +143,8 @@ mod tests {
 
     #[test]
     fn audit_records_outlast_ordinary_lines_and_both_are_counted_when_dropped() {
-        let (queue, mebibyte) = (Queue::new(), vec![b'x'; 1 << 20]);
+        let queue = Queue::new();
+        let mebibyte = vec![b'x'; 1 << 20];
         for (is_audit, lines) in [(false, 6), (true, 63)] {
             (0..lines).for_each(|_| LineWriter { queue: &queue, is_audit }.write_all(&mebibyte).unwrap());
         }

@@ -121,8 +121,8 @@ pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
 
 /// Has a gateway decide.
 pub async fn ask(arguments: Arguments, gateway: &Connection) -> Result<(), Failure> {
-    let (Call { client, target, fun, arg, .. }, Arguments { name, eauth, groups, master, tgt_type, .. }) =
-        (arguments.call()?, arguments);
+    let Call { client, target, fun, arg, .. } = arguments.call()?;
+    let Arguments { name, eauth, groups, master, tgt_type, .. } = arguments;
     let call = json!({"client": client, "master": master, "tgt": target.map(|target| target.tgt), "tgt_type": tgt_type, "fun": fun, "arg": arg});
     let answer = gateway
         .post(&["permissions", "check"], &json!({"user": name, "eauth": eauth, "groups": groups, "call": call}))
@@ -156,7 +156,8 @@ impl Arguments {
         admin: Option<&Admin>,
         master: Option<&MasterConfig>,
     ) -> Result<(User, Arc<Acl>), Failure> {
-        let (name, external) = (&self.name, ExternalAuth::new(master));
+        let name = &self.name;
+        let external = ExternalAuth::new(master);
         let locals = if let Some(admin) = admin { admin.list(LOCAL).await? } else { Vec::new() };
         let eauth = match (self.eauth.as_deref(), external.default_eauth_for(name)) {
             (Some(eauth), _) => eauth,

@@ -98,7 +98,8 @@ impl Fleet {
     }
 
     fn look_up<'a>(&self, ids: impl IntoIterator<Item = &'a str>) -> Selection {
-        let (keys, mut selection) = (self.keys.states(), Selection::default());
+        let keys = self.keys.states();
+        let mut selection = Selection::default();
         for id in ids.into_iter().collect::<IndexSet<_>>() {
             match self.ids.binary_search_by(|known| known.as_str().cmp(id)) {
                 Ok(minion) if keys.of(id) == KeyState::Accepted => selection.minions.push(minion),
@@ -115,7 +116,9 @@ impl Fleet {
     }
 
     fn scan(&self, matcher: &Matcher) -> Result<Selection, EngineError> {
-        let (keys, pillar, mut selection) = (self.keys.states(), json!({}), Selection::default());
+        let keys = self.keys.states();
+        let pillar = json!({});
+        let mut selection = Selection::default();
         let mut grains = matcher.needs_data().then(|| self.grains.clone());
         for (minion, id) in self.ids.iter().enumerate().filter(|(_, id)| keys.of(id) == KeyState::Accepted) {
             if let Some(grains) = &mut grains {

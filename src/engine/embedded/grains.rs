@@ -14,7 +14,8 @@ pub fn host_name() -> String {
 
 /// Blocks. A grain that cannot be read is empty.
 pub fn collect() -> Value {
-    let (system, name) = (rustix::system::uname(), host_name());
+    let system = rustix::system::uname();
+    let name = host_name();
     let release = read("/etc/os-release");
     let release: HashMap<_, _> = release.lines().filter_map(|line| line.split_once('=')).collect();
     let field = |name: &str| release.get(name).map_or("", |value| value.trim_matches(['"', '\'']));

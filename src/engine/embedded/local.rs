@@ -105,7 +105,9 @@ async fn run_steps(minion: &Minion) -> Vec<(String, Value)> {
     if let ([step], false) = (minion.job.steps.as_slice(), minion.job.several) {
         return run_alone(minion, step).await;
     }
-    let (mut values, mut retcodes, mut successes) = (Map::new(), Map::new(), Map::new());
+    let mut values = Map::new();
+    let mut retcodes = Map::new();
+    let mut successes = Map::new();
     for step in &minion.job.steps {
         let unknown = || Err(Failure::exception("KeyError", python::quoted(&step.fun)));
         let (value, retcode) = match run(minion, step).await.unwrap_or_else(unknown) {

@@ -28,7 +28,8 @@ pub fn find(client: Client, fun: &str) -> Option<&'static Function<Host>> {
 }
 
 pub async fn start(host: &Arc<Host>, call: &Call, user: &str) -> Result<Started, EngineError> {
-    let (client, fun) = (call.client, call.fun.to_string());
+    let client = call.client;
+    let fun = call.fun.to_string();
     let function = find(client, &fun).ok_or_else(|| EngineError::BadCall(format!("'{fun}' is not available.")))?;
     host.running.check_capacity(1)?;
     let is_runner = client == Client::Runner;

@@ -43,7 +43,8 @@ impl Running {
 
     /// `None` if the worker already runs this job.
     pub fn register(&self, worker: Worker, jid: &Jid, load: &Arc<Map>) -> Option<Registration> {
-        let (key, killed) = ((worker, jid.clone()), CancellationToken::new());
+        let key = (worker, jid.clone());
+        let killed = CancellationToken::new();
         let mut table = self.0.lock();
         if table.contains_key(&key) {
             return None;

@@ -42,7 +42,8 @@ impl<'a> Cache<'a> {
         fs::read_dir(&keys).map_err(|error| unreadable(disk::FileError::new(&keys, error)))?;
         let has_data = !config.is_off("minion_data_cache") && require_driver(config, "cache", "localfs").is_ok();
         let cache = config.cache_dir();
-        let (grains_written, has_joint_files) = (disk::modified(&cache.join("grains")), cache.join("minions").is_dir());
+        let grains_written = disk::modified(&cache.join("grains"));
+        let has_joint_files = cache.join("minions").is_dir();
         Ok(Self { keys, data: has_data.then_some(cache), grains_written, has_joint_files })
     }
 

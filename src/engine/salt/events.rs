@@ -97,7 +97,8 @@ impl MasterBus {
         let mut socket = connect(&self.config.event_pub).await?;
         tracing::info!(socket = %self.config.event_pub, "following the master's events");
         self.link.send_replace(Link::Up);
-        let (mut decoder, mut buffer) = (Decoder::default(), BytesMut::new());
+        let mut decoder = Decoder::default();
+        let mut buffer = BytesMut::new();
         loop {
             let mut unread = buffer.len();
             while let Some(frame) = decoder.decode(&mut buffer).map_err(io::Error::other)? {
@@ -215,7 +216,8 @@ mod tests {
         let bus = MasterBus::new(Arc::new(MasterConfig::new(settings).unwrap()));
         let listen = |end: &str| UnixListener::bind(dir.path().join(format!("master_event_{end}.ipc"))).unwrap();
         let master = bare_bus(listen("pub"), listen("pull"));
-        let ((sender, mut events), event) = (EventSender::new(), RawEvent::new("my/tag", json!({"a": 1})));
+        let (sender, mut events) = EventSender::new();
+        let event = RawEvent::new("my/tag", json!({"a": 1}));
         let fired = async {
             bus.link().wait_for(|link| *link == Link::Up).await.unwrap();
             let forged = RawEvent::new("salt/auth\n\nx", json!({}));

@@ -159,12 +159,14 @@ impl super::Executor for SaltEngine {
         if self.ssh.has_ended(jid) {
             return Ok(false);
         }
-        let (runners, jid) = (self.runners.clone(), jid.clone());
+        let runners = self.runners.clone();
+        let jid = jid.clone();
         blocking(move || runners.is_running(&jid)).await
     }
 
     async fn kill(&self, jid: &Jid) -> Result<(), EngineError> {
-        let (runners, jid) = (self.runners.clone(), jid.clone());
+        let runners = self.runners.clone();
+        let jid = jid.clone();
         blocking(move || runners.kill(&jid)).await?
     }
 
@@ -187,7 +189,8 @@ impl super::Executor for SaltEngine {
 #[async_trait]
 impl super::JobCache for SaltEngine {
     async fn recall(&self, jid: &Jid, only: Option<Vec<String>>) -> Result<Vec<RawEvent>, EngineError> {
-        let (cache, jid) = (self.job_cache.clone(), jid.clone());
+        let cache = self.job_cache.clone();
+        let jid = jid.clone();
         let _permit = self.recalls.acquire().await;
         let salvage = blocking(move || cache.salvage(&jid, only)).await?;
         salvage.damage.into_iter().for_each(note_damage);
@@ -195,7 +198,8 @@ impl super::JobCache for SaltEngine {
     }
 
     async fn returned(&self, jid: &Jid) -> Result<Vec<String>, EngineError> {
-        let (cache, jid) = (self.job_cache.clone(), jid.clone());
+        let cache = self.job_cache.clone();
+        let jid = jid.clone();
         blocking(move || cache.returned(&jid)).await
     }
 
@@ -281,8 +285,8 @@ impl Inventory for SaltEngine {
             false => Unnamed::default(),
         };
         if let Some(syndics) = &self.syndics {
-            let (sent, named) =
-                (Instant::now().checked_sub(ago).unwrap_or_else(Instant::now), self.named_below(target).await);
+            let sent = Instant::now().checked_sub(ago).unwrap_or_else(Instant::now);
+            let named = self.named_below(target).await;
             let below = syndics.minions_of(jid, sent, named.as_ref()).await;
             if !named.is_some_and(|ids| ids.is_subset(&below)) {
                 unnamed.silent_syndics = syndics.silent_since(sent).await?;

@@ -35,7 +35,8 @@ impl Pool {
         if self.tasks.stopping().is_cancelled() {
             return Err(EngineError::Unavailable("saltgate is stopping".into()));
         }
-        let (pool, (sender, reply)) = (self.clone(), oneshot::channel());
+        let pool = self.clone();
+        let (sender, reply) = oneshot::channel();
         // The master's worker stays busy when a caller hangs up, so the permit must outlive the caller.
         self.tasks.spawn(async move {
             let _ = sender.send(pool.exchange(request).await);

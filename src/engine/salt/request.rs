@@ -155,8 +155,8 @@ impl Request {
 
     /// A ping that shows in no stream, under a jid of the master's.
     pub fn probe(config: &MasterConfig, target: &Target) -> Result<Self, EngineError> {
-        let (ping, by_key) =
-            (Call::local(target.clone(), "test.ping", Vec::new()), Credential::MasterKey { user: PROBE_USER.into() });
+        let ping = Call::local(target.clone(), "test.ping", Vec::new());
+        let by_key = Credential::MasterKey { user: PROBE_USER.into() };
         let mut request = Self::publish(config, &Jid::at(Default::default()), &ping, &by_key)?;
         request.load["jid"] = "".into();
         Ok(request)
@@ -258,8 +258,8 @@ mod tests {
         for plain in
             [local(json!([])), Call::new(Client::Runner, "a.b", vec![]), Call::new(Client::Wheel, "a.b", vec![])]
         {
-            let (mut with, mut without) =
-                (build(&Call { kwarg: map(kwarg.clone()), ..plain.clone() }).unwrap(), build(&plain).unwrap());
+            let mut with = build(&Call { kwarg: map(kwarg.clone()), ..plain.clone() }).unwrap();
+            let mut without = build(&plain).unwrap();
             let field = if plain.client == Client::Local { "arg" } else { "kwarg" };
             assert_ne!(with[field].take(), without[field].take());
             assert_eq!(with, without);

@@ -63,8 +63,10 @@ impl Ssh {
         check_call(call, options)?;
         let target = call.target.as_ref().ok_or_else(|| EngineError::BadTarget("an ssh call needs one".into()))?;
         let mut request = self.request(target, options).await?;
-        (request["jid"], request["fun"]) = (json!(jid), json!(call.fun));
-        (request["arg"], request["kwarg"]) = (json!(call.arg), json!(call.kwarg));
+        request["jid"] = json!(jid);
+        request["fun"] = json!(call.fun);
+        request["arg"] = json!(call.arg);
+        request["kwarg"] = json!(call.kwarg);
         request["timeout"] = json!(call.options.timeout.map(|timeout| timeout.as_secs().max(1)));
         let hosts = self.spawn(request, Some(jid.clone())).await?;
         if hosts.is_empty() { Err(EngineError::NoMinions) } else { Ok(hosts) }

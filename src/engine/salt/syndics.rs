@@ -64,7 +64,8 @@ impl Syndics {
 
     /// The minions below that a job went to. Once those of `enough` are named, it waits for no more.
     pub async fn minions_of(&self, jid: &Jid, sent: Instant, enough: Option<&BTreeSet<String>>) -> BTreeSet<String> {
-        let (mut heard, none) = (self.heard.subscribe(), BTreeSet::new());
+        let mut heard = self.heard.subscribe();
+        let none = BTreeSet::new();
         let has_all = |heard: &Heard| enough.is_some_and(|ids| ids.is_subset(heard.minions.get(jid).unwrap_or(&none)));
         let _ = tokio::time::timeout_at(sent + self.wait, heard.wait_for(has_all)).await.map(drop);
         self.heard.borrow().minions.get(jid).cloned().unwrap_or_default()
@@ -83,7 +84,8 @@ impl Syndics {
         }
         let mut asked_at = self.asking.lock().await;
         if asked_at.is_none_or(|at| at < since) {
-            let (began, mut heard) = (Instant::now(), self.heard.subscribe());
+            let began = Instant::now();
+            let mut heard = self.heard.subscribe();
             let one_of_each: Option<Vec<_>> = {
                 let heard = heard.borrow();
                 silent(&heard).iter().map(|syndic| heard.syndics.get(syndic)?.1.clone()).collect()
@@ -136,7 +138,8 @@ impl Syndics {
 
     /// The master notes each syndic that has passed on a return. One whose key is deleted is no more.
     async fn known(&self) -> Result<BTreeSet<String>, EngineError> {
-        let (config, heard) = (self.config.clone(), Vec::from_iter(self.heard.borrow().syndics.keys().cloned()));
+        let config = self.config.clone();
+        let heard = Vec::from_iter(self.heard.borrow().syndics.keys().cloned());
         super::blocking(move || {
             let noted = disk::names(&config.cache_dir().join("syndics")).unwrap_or_default();
             let keys = config.pki_dir.join("minions");

@@ -41,7 +41,8 @@ pub async fn verdicts(config: Arc<MasterConfig>, minions: BTreeSet<String>, targ
     static THREADS: Offload = Offload::new(8);
     let work = move || {
         let matchers = Vec::from_iter(targets.iter().map(|target| Matcher::new(target, &config.nodegroups).ok()));
-        let (has_cache, accepted) = (require_data_cache(&config).is_ok(), config.pki_dir.join("minions"));
+        let has_cache = require_data_cache(&config).is_ok();
+        let accepted = config.pki_dir.join("minions");
         let of_minion = |id: &String| {
             // The id of a minion below a syndic is no file's name here.
             let is_known = || has_cache && disk::is_name(id) && accepted.join(id).is_file();

@@ -101,7 +101,9 @@ async fn run_with_credentials(
     accept: Accept,
     CompatBody(body): CompatBody,
 ) -> Result<Response, Problem> {
-    let (mut callers, mut by_password, mut chunks) = (Vec::new(), HashMap::<_, Principal>::new(), Vec::new());
+    let mut callers = Vec::new();
+    let mut by_password = HashMap::<_, Principal>::new();
+    let mut chunks = Vec::new();
     // Authenticate first, so that no work is spent on the targets of someone who cannot log in.
     for mut fields in body.parse_with(body::chunks).await? {
         let credentials = Credentials::take(&mut fields, api.default_eauth())?;

@@ -107,10 +107,8 @@ async fn open_websocket(
         ));
     }
     // Before the reply, so that a client which starts a job at once misses nothing of it.
-    let (permit, stream) = (
-        api.stream_permit(&viewer)?,
-        api.jobs.events.stream(&viewer, Vec::new(), Some(viewer.master().clone()), Start::Now),
-    );
+    let permit = api.stream_permit(&viewer)?;
+    let stream = api.jobs.events.stream(&viewer, Vec::new(), Some(viewer.master().clone()), Start::Now);
     let stopping = api.shutdown.draining.child_token();
     let upgrade = upgrade.read_buffer_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE).max_message_size(MAX_MESSAGE);
     Ok(upgrade.write_buffer_size(BURST_BYTES).on_upgrade(async move |mut socket| {
@@ -163,7 +161,8 @@ async fn serve_websocket(socket: &mut WebSocket, mut stream: EventStream) -> Res
 }
 
 fn next_messages(stream: &mut EventStream) -> Vec<String> {
-    let (mut messages, mut bytes) = (Vec::new(), 0);
+    let mut messages = Vec::new();
+    let mut bytes = 0;
     stream.read(|published| {
         if !is_native_only(published) {
             let mut frame = Vec::new();

@@ -43,7 +43,8 @@ impl Api {
 
     /// The answer of a `jobs` runner, unless the master has to give it.
     pub(super) async fn look_up(&self, authorized: &Authorized) -> Result<Option<Shape>, Problem> {
-        let (viewer, master_id) = (authorized.principal(), &self.options.salt_api.master_id);
+        let viewer = authorized.principal();
+        let master_id = &self.options.salt_api.master_id;
         match Query::of(authorized.call()).filter(|_| !authorized.is_left_to_master()) {
             Some(Ok(Query::Job(query))) => Ok(match self.stored_job(viewer, &query.jid).await? {
                 None if viewer.sees_everyone() => None,
@@ -80,7 +81,8 @@ impl Api {
         let since = listing.since.or(age.map(|age| Timestamp::now() - age));
         let mut filter =
             JobFilter { since, until: listing.until, scope: Some(Default::default()), ..JobFilter::default() };
-        let (most, mut found) = (listing.limit.unwrap_or(MAX_LISTED).min(MAX_LISTED), Vec::<JobSummary>::new());
+        let most = listing.limit.unwrap_or(MAX_LISTED).min(MAX_LISTED);
+        let mut found = Vec::<JobSummary>::new();
         static FILTERS: Offload = Offload::new(4);
         let listing = std::sync::Arc::new(listing);
         while found.len() < most {

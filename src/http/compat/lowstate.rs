@@ -112,7 +112,8 @@ impl Chunk {
         };
         match client {
             Client::Local if mode == Mode::Ssh => {
-                (call.target, call.metadata) = (Some(target(&mut fields)?), map(&mut fields, "metadata")?);
+                call.target = Some(target(&mut fields)?);
+                call.metadata = map(&mut fields, "metadata")?;
                 call.options = ssh_options(fields)?;
             }
             Client::Local => {
@@ -167,7 +168,9 @@ fn parse_arguments(call: &mut Call, rest: Map) {
     let (positional, mut keywords) = arguments::parse(&call.arg);
     keywords.extend(std::mem::take(&mut call.kwarg).into_iter().chain(rest));
     keywords.shift_remove("__kwarg__");
-    (call.arg, call.kwarg, call.options.literal_arguments) = (positional, keywords, true);
+    call.arg = positional;
+    call.kwarg = keywords;
+    call.options.literal_arguments = true;
 }
 
 /// Front ends send `match` with every wheel call, and Salt drops it for those of its functions that have no use for it.
@@ -204,7 +207,8 @@ fn target(fields: &mut Map) -> Result<Target, Problem> {
 /// Any key that is not known to be harmless is the engine's to refuse.
 fn ssh_options(mut fields: Map) -> Result<LocalOptions, Problem> {
     fields.retain(|name, value| python::is_true(value) && !WITHOUT_EFFECT.contains(&name.as_str()));
-    let (timeout, roster_file) = (seconds(&mut fields, "timeout")?, field(&mut fields, "roster_file")?);
+    let timeout = seconds(&mut fields, "timeout")?;
+    let roster_file = field(&mut fields, "roster_file")?;
     let raw_shell = fields.shift_remove("raw_shell").is_some();
     // A form has only text.
     fields.values_mut().for_each(|value| *value = value.as_str().map(arguments::yamlify).unwrap_or(value.take()));

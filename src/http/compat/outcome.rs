@@ -96,7 +96,8 @@ pub fn of_look_up(authorized: &Authorized, answer: Shape, style: ReplyStyle, jid
     if !style.full_return {
         return answer;
     }
-    let (call, jid) = (authorized.call(), jid());
+    let call = authorized.call();
+    let jid = jid();
     let fields = [
         ("fun", json!(format!("runner.{}", call.fun))),
         ("jid", json!(jid)),
@@ -110,7 +111,9 @@ pub fn of_look_up(authorized: &Authorized, answer: Shape, style: ReplyStyle, jid
 }
 
 pub fn of_wheel(job: &Job) -> Shape {
-    let (load, answer, tag) = (&job.load, job.returns().get(MASTER), tag(Client::Wheel, job.jid()));
+    let load = &job.load;
+    let answer = job.returns().get(MASTER);
+    let tag = tag(Client::Wheel, job.jid());
     let mut data = vec![
         ("fun", json!(format!("wheel.{}", load.fun)).into()),
         ("jid", json!(load.jid).into()),

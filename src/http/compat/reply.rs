@@ -144,7 +144,8 @@ fn yaml(json: &str) -> Result<String, Problem> {
 /// guess a charset.
 fn as_python_writes(json: &str, out: &mut Vec<u8>) {
     out.reserve(json.len() + json.len() / 8);
-    let (mut in_string, mut escaped) = (false, false);
+    let mut in_string = false;
+    let mut escaped = false;
     for character in json.chars() {
         match (character, in_string) {
             (',' | ':', false) => out.extend([character as u8, b' ']),

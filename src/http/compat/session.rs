@@ -99,11 +99,13 @@ async fn login(
     body: Text,
 ) -> Result<Response, Problem> {
     let fields = body.parse_with(body::chunks).await?.into_iter().next().unwrap_or_default();
-    let ((user, password), now) = (api.password_in(fields)?, Timestamp::now());
+    let (user, password) = api.password_in(fields)?;
+    let now = Timestamp::now();
     let (token, user, perms, start, expire) =
         match api.log_in(&user.name, &password, Some(&user.eauth), None, from).await {
             Ok(Session { token, principal, .. }) => {
-                let (start, expire) = (principal.issued_at(), principal.expires_at().unwrap_or(now));
+                let start = principal.issued_at();
+                let expire = principal.expires_at().unwrap_or(now);
                 let perms = sort_perms(principal.perms().to_vec()).into();
                 (token.expose().to_owned(), principal.user().clone(), perms, start, expire)
             }

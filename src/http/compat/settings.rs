@@ -136,7 +136,8 @@ impl SaltApi {
 
         let host = section.read(if section.name == TORNADO { "address" } else { "host" })?;
         let disable_ssl = section.flag("disable_ssl").unwrap_or(false);
-        let (chain, key) = (section.read("ssl_chain")?, section.read("ssl_key")?);
+        let chain = section.read("ssl_chain")?;
+        let key = section.read("ssl_key")?;
         // `rest_tornado` may have the certificate and the key in one file.
         let certificate = section.read::<PathBuf>("ssl_crt")?.map(|file| TlsFiles {
             certificate: file.clone(),

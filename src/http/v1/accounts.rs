@@ -173,7 +173,8 @@ async fn add_user(
     caller: Principal,
     body: Text,
 ) -> Result<(StatusCode, Json<AccountDocument>), Problem> {
-    let (admin, NewUser { name, perms, password }) = (api.admin(&caller)?, body.parse_with(Text::fields).await?);
+    let admin = api.admin(&caller)?;
+    let NewUser { name, perms, password } = body.parse_with(Text::fields).await?;
     Ok((StatusCode::CREATED, Json(admin.add_user(&name, password, perms).await?.into())))
 }
 
@@ -185,7 +186,8 @@ async fn add_api_key(
     caller: Principal,
     body: Text,
 ) -> Result<(StatusCode, Json<AccountDocument>), Problem> {
-    let (admin, NewKey { name, perms, expires }) = (api.admin(&caller)?, body.parse_with(Text::fields).await?);
+    let admin = api.admin(&caller)?;
+    let NewKey { name, perms, expires } = body.parse_with(Text::fields).await?;
     let (account, token) = admin.add_key(&name, perms, expires.and_then(|expiry| expiry.0)).await?;
     Ok((StatusCode::CREATED, Json(AccountDocument { token: Some(token.expose().into()), ..account.into() })))
 }
@@ -249,7 +251,8 @@ macro_rules! account_routes {
             description = "A field that is left out stays as it is.", params(("name" = String, Path, example = "ci"), ForceQuery), request_body = $change,
             responses((status = 200, description = "It holds on every replica.", body = AccountDocument), (status = 409)))]
         async fn $edit(State(api): State<Api>, caller: Principal, Path(name): Path<String>, Query(query): Query<ForceQuery>, body: Text) -> Result<Json<AccountDocument>, Problem> {
-            let (admin, user) = (api.admin(&caller)?.forcing(query.force), User::new($eauth, name));
+            let admin = api.admin(&caller)?.forcing(query.force);
+            let user = User::new($eauth, name);
             admin.change(&user, body.parse_with(Text::fields::<$change>).await?.into()).await?;
             Ok(Json(admin.find(&user).await?.into()))
         }
@@ -323,7 +326,8 @@ struct SessionsOf {
 #[utoipa::path(post, path = "/v1/sessions/end", tag = "administration", request_body = SessionsOf,
     responses((status = 204, description = "No token that they have works any more, on any replica."), (status = 404)))]
 async fn end_sessions(State(api): State<Api>, caller: Principal, body: Text) -> Result<StatusCode, Problem> {
-    let (admin, SessionsOf { user, eauth }) = (api.admin(&caller)?, body.parse_with(Text::fields).await?);
+    let admin = api.admin(&caller)?;
+    let SessionsOf { user, eauth } = body.parse_with(Text::fields).await?;
     admin.end_sessions(&User::new(eauth.unwrap_or_else(|| LOCAL.into()), user)).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -99,8 +99,8 @@ async fn page(api: &Api, filter: &audit::Filter, limit: usize) -> Result<Vec<Rec
     let document = |AuditRecord { id, what, user, from, subject, jid, detail, .. }| {
         let own = approvals.iter().filter(|approval| what == "call" && approval.jid == jid);
         let approved_by = own.filter_map(|approval| Some(approval.user.as_ref()?.to_string())).collect();
-        let ((user, eauth), from) =
-            (user.map(|user| (user.name, user.eauth)).unzip(), from.map(|from| from.to_string()));
+        let (user, eauth) = user.map(|user| (user.name, user.eauth)).unzip();
+        let from = from.map(|from| from.to_string());
         let detail = if let Value::Object(detail) = detail { detail } else { Map::new() };
         RecordDocument { id, at: id.time, what, user, eauth, from, subject, jid, approved_by, detail }
     };

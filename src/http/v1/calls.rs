@@ -163,8 +163,8 @@ impl CallBody for LocalCall {
             preview,
             ..Default::default()
         };
-        let (timeout, batch_wait) =
-            (timeout.map(|seconds| seconds.0), batch_wait.map(|pause| pause.0).unwrap_or_default());
+        let timeout = timeout.map(|seconds| seconds.0);
+        let batch_wait = batch_wait.map(|pause| pause.0).unwrap_or_default();
         let mut options = LocalOptions { timeout, batch_wait, subset, rollout, ..LocalOptions::default() };
         options.set_batch(batch);
         (

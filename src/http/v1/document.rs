@@ -96,7 +96,8 @@ struct Counts {
 
 impl SummaryDocument {
     pub fn new(job: &JobSummary, rollout: RolloutCounts) -> Self {
-        let (load, counts) = (&job.load, job.counts);
+        let load = &job.load;
+        let counts = job.counts;
         let (checking, withheld) = match job.end {
             None => (rollout.checking.min(counts.failed), 0),
             Some(_) => (0, rollout.withheld.min(counts.silent())),
@@ -328,7 +329,8 @@ pub async fn results(
     let unloaded = |job: &Job, name: &str| {
         job.returns().get(name).filter(|answer| answer.unloaded && !answer.is_stand_in()).cloned()
     };
-    let (returns, job) = (names.iter().filter_map(|name| unloaded(job, name)).collect(), job.clone());
+    let returns = names.iter().filter_map(|name| unloaded(job, name)).collect();
+    let job = job.clone();
     let each = names.into_iter().enumerate().flat_map(move |(at, name)| {
         let mut text = write(&job, &name).unwrap_or_default();
         text.insert_str(0, if at > 0 { "," } else { "" });

@@ -135,7 +135,9 @@ async fn fire_event(
     let (event, key): (NewEvent, _) =
         body.parse_with(|body| Ok((body.fields_with_data("data")?, key.of("event", body)?))).await?;
     let caller = api.auth.on_master(&caller, event.master.as_ref().unwrap_or(caller.master()))?;
-    let (events, tag, sender) = (api.jobs.events.clone(), event.tag.clone(), caller.clone());
+    let events = api.jobs.events.clone();
+    let tag = event.tag.clone();
+    let sender = caller.clone();
     api.jobs.calls.once(&caller, key, async move { events.fire(&sender, &tag, event.data).await }).await?;
     Ok((StatusCode::ACCEPTED, Json(Fired { tag: event.tag })))
 }

@@ -171,10 +171,13 @@ async fn job_events(
         let events = api.jobs.events.job_stream(&viewer, &job, sse::last_event_id(&headers));
         return Ok(api.stream_permit(&viewer)?.stream(sse::GREETING, sse::native_frame, events, Some(job)));
     }
-    let (mut events, limit) =
-        (api.jobs.history.job_events(&job, query.cursor, query.limit.to_fetch()), query.limit.get());
+    let mut events = api.jobs.history.job_events(&job, query.cursor, query.limit.to_fetch());
+    let limit = query.limit.get();
     let page = streamed::body(async_stream::try_stream! {
-        let (mut chunk, mut count, mut last, mut next) = (Vec::from(r#"{"items":["#), 0, None, None);
+        let mut chunk = Vec::from(r#"{"items":["#);
+        let mut count = 0;
+        let mut last = None;
+        let mut next = None;
         while let Some(event) = events.try_next().await? {
             if count == limit {
                 next = last;
@@ -182,7 +185,8 @@ async fn job_events(
             }
             chunk.extend((count > 0).then_some(b','));
             serde_json::to_writer(&mut chunk, &EventDocument::from(&*event))?;
-            (count, last) = (count + 1, Some(event.id));
+            count = count + 1;
+            last = Some(event.id);
             if chunk.len() >= streamed::CHUNK {
                 yield std::mem::take(&mut chunk);
             }

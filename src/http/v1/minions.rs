@@ -58,7 +58,8 @@ impl Minion {
 }
 
 fn example() -> serde_json::Value {
-    let (jid, time) = ("20261225040856123456", "2026-12-25T04:08:56.204800Z");
+    let jid = "20261225040856123456";
+    let time = "2026-12-25T04:08:56.204800Z";
     json!({
         "id": "web1", "master": "east", "accepted": true, "last_seen": time, "last_heard": time,
         "presence": "up", "presence_since": time, "health": "in_sync", "grains": {"os": "Debian"},

@@ -15,11 +15,13 @@ const ROWS_AT_ONCE: usize = 500;
 pub fn reply(view: Arc<View>, grains: Arc<[String]>) -> Response {
     let chunks = async_stream::stream! {
         let heads = COLUMNS.into_iter().chain(grains.iter().map(String::as_str));
-        let (mut rows, mut after) = (vec![heads.map(Value::from).collect()], None);
+        let mut rows = vec![heads.map(Value::from).collect()];
+        let mut after = None;
         loop {
             let page = view.page(after, ROWS_AT_ONCE, grains.clone(), false).await;
             for mut minion in page.items {
-                let (known, mut fields) = (minion.grains.take().unwrap_or_default(), json!(minion));
+                let known = minion.grains.take().unwrap_or_default();
+                let mut fields = json!(minion);
                 let values = grains.iter().map(|name| known.get(name).map(|value| value.parse()).unwrap_or_default());
                 rows.push(COLUMNS.map(|name| fields[name].take()).into_iter().chain(values).collect());
             }

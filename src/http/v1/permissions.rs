@@ -88,15 +88,16 @@ async fn check_permissions(
     };
     let mut answer = PermissionAnswer { perms, problems, allowed: None, reasons: Vec::new() };
     if let Some(TrialCall { client, master, tgt, tgt_type, fun, arg, kwarg }) = question.call {
-        let (client, target) =
-            (client.unwrap_or(Client::Local), tgt.map(|tgt| Target { tgt, tgt_type, delimiter: None }));
+        let client = client.unwrap_or(Client::Local);
+        let target = tgt.map(|tgt| Target { tgt, tgt_type, delimiter: None });
         if target.is_some() != (client == Client::Local) {
             return Err(Problem::invalid("call.tgt: a local call needs one, and no other takes one"));
         }
         fun.check().map_err(Problem::invalid)?;
         let call = Call { master, target, fun, kwarg, ..Call::new(client, "", arg) };
         let verdict = api.auth.explain(user, answer.perms.clone(), call).await?;
-        (answer.allowed, answer.reasons) = (Some(verdict.is_ok()), verdict.unwrap_or_else(|why| vec![why]));
+        answer.allowed = Some(verdict.is_ok());
+        answer.reasons = verdict.unwrap_or_else(|why| vec![why]);
     }
     Ok(Json(answer))
 }
@@ -117,7 +118,8 @@ fn read(body: &Text) -> Result<Asked, Problem> {
         _ => return Err(Problem::invalid("give perms or lines, or else a user")),
     };
     let matching = Matching::of(question.eauth.as_deref().unwrap_or(LOCAL));
-    let (mut perms, mut problems) = (Vec::new(), Vec::new());
+    let mut perms = Vec::new();
+    let mut problems = Vec::new();
     for (index, part) in parts.into_iter().enumerate() {
         match part.and_then(|entries| Acl::validate(&entries, matching).map(|()| entries)) {
             Ok(entries) => perms.extend(entries),

@@ -103,7 +103,8 @@ async fn list_results(
     if query.minion.as_ref().is_some_and(|glob| glob.len() > MAX_GLOB_BYTES) {
         return Err(Problem::invalid(format!("minion: it may have {MAX_GLOB_BYTES} bytes")));
     }
-    let (job, wanted) = (job.outline().await?, query.minion.map(|text| (Glob::new(&text), text)));
+    let job = job.outline().await?;
+    let wanted = query.minion.map(|text| (Glob::new(&text), text));
     let passing = job.results().into_iter().filter(|(name, _)| {
         let shown = job.shown_name(name);
         Some(*name) > query.cursor.as_deref()
@@ -139,7 +140,8 @@ async fn with_states(
             let answer = if own(&job, name).is_some() { returns.try_next().await? } else { None };
             if let Some(answer) = answer {
                 if states::may_be_in(answer.value.text()) {
-                    let (load, value) = (job.load.clone(), answer.value.clone());
+                    let load = job.load.clone();
+                    let value = answer.value.clone();
                     item.parts = READING.run(move || parts_of(&load.fun, &value)).await;
                 }
                 item.result = item.result.with_value(item.parts.is_none().then(|| answer.value.clone()));

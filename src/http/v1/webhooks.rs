@@ -86,7 +86,9 @@ impl From<Webhook> for WebhookDocument {
             pending,
             dropped,
         } = hook;
-        let (url, user, eauth) = (format!("{origin}/…"), saved_by.name, saved_by.eauth);
+        let url = format!("{origin}/…");
+        let user = saved_by.name;
+        let eauth = saved_by.eauth;
         Self { name, url, tags, matching, format, user, eauth, saved_at, disabled, pending, dropped, secret: None }
     }
 }

@@ -71,12 +71,15 @@ impl Idempotency {
     }
 
     pub(super) async fn claim(&self, caller: &Principal, key: &IdempotencyKey) -> Result<Claim, JobError> {
-        let (mut id, mut is_moved) = (self.id_of(caller, &key.key).await?, false);
+        let mut id = self.id_of(caller, &key.key).await?;
+        let mut is_moved = false;
         let request = self.keyring.digest(PURPOSE, key.request.as_bytes());
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+        let began = Instant::now();
+        let mut pause = Duration::from_millis(5);
         loop {
             let now = self.replica.clock().tick(Timestamp::now());
-            let (claim, mut was_sent) = (FirstClaim { keys: self.clone(), id: id.clone(), at: now }, false);
+            let claim = FirstClaim { keys: self.clone(), id: id.clone(), at: now };
+            let mut was_sent = false;
             let first: Result<Option<(String, Option<String>, i64)>, _> = in_time(async {
                 write_to!(self.replica.db, |pool| {
                     let insert = "INSERT INTO idempotency_keys (id, request, claimed_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
@@ -152,7 +155,8 @@ impl FirstClaim {
 
     /// Frees a key whose claim got no answer. The database may have taken it, or may yet, and the call has not run.
     async fn withdraw(self) {
-        let (began, mut answered_since) = (Instant::now(), Instant::now());
+        let began = Instant::now();
+        let mut answered_since = Instant::now();
         while began.elapsed() < KEEP_TRYING && answered_since.elapsed() < SETTLES_WITHIN {
             match self.store(None).await {
                 Ok(true) => return,
@@ -165,7 +169,8 @@ impl FirstClaim {
 
     /// Tells whether the claim was there.
     async fn store(&self, jid: Option<&str>) -> Result<bool, DbError> {
-        let (db, at) = (&self.keys.replica.db, self.at.micros());
+        let db = &self.keys.replica.db;
+        let at = self.at.micros();
         match jid {
             Some(jid) => execute!(
                 db,

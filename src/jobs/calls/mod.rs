@@ -42,7 +42,8 @@ pub struct Calls {
 
 impl Calls {
     pub(super) fn new(history: Arc<History>, rollouts: Arc<Rollouts>, idempotency: Idempotency, most: usize) -> Self {
-        let (tracker, auth) = (history.tracker.clone(), history.auth.clone());
+        let tracker = history.tracker.clone();
+        let auth = history.auth.clone();
         Self {
             tracker,
             history,
@@ -126,10 +127,8 @@ impl Calls {
         let permit = self.limit.acquire(call.principal().requester())?;
         tracker.journal.recorder.room().await;
         let Opened { live, supervisor, unanswered, up } = open::open(tracker, call, submission).await?;
-        let (watch, has_run) = (
-            Watch::new(tracker, &self.auth, call.principal(), live.clone()).of_caller(),
-            supervisor.as_ref().is_some_and(|own| own.outcome.is_some()),
-        );
+        let watch = Watch::new(tracker, &self.auth, call.principal(), live.clone()).of_caller();
+        let has_run = supervisor.as_ref().is_some_and(|own| own.outcome.is_some());
         // No other replica and no later run could go on with these.
         let dies_with_process = up.is_none()
             && (!call.parts().is_empty() || !tracker.masters.capabilities(call.principal().master()).outlives_gateway);
@@ -166,7 +165,8 @@ impl Calls {
         }
         self.check_may_stop(caller, watch).await?;
         audit::act_on_job(caller, "cancel", watch.jid(), None);
-        let (caller, live) = (caller.clone(), watch.live().clone());
+        let caller = caller.clone();
+        let live = watch.live().clone();
         self.detached(|calls| async move {
             match live.load().is_rollout {
                 true => calls.rollouts.cancel(&caller, &live).await,
@@ -183,7 +183,8 @@ impl Calls {
 
     /// Seeing someone else's job is not enough to stop it.
     async fn check_may_stop(&self, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
-        let (live, job) = (watch.live().clone(), watch.peek());
+        let live = watch.live().clone();
+        let job = watch.peek();
         if !(caller.owns_job(&job.load) || (job.load.is_rollout && caller.has(Right::Admin))) {
             for (master, ids) in self.tracker.by_master(&live, job.silent().iter().cloned().collect()) {
                 self.auth.check_permission(caller, call_that_would_stop(&job, master, ids.into_keys())).await?;

@@ -95,7 +95,8 @@ impl Calls {
     }
 
     async fn take_posted(&self, poster: &Principal, load: PostedLoad, passed: Option<Jid>) -> Result<Jid, JobError> {
-        let (tracker, journal) = (&self.tracker, &self.tracker.journal);
+        let tracker = &self.tracker;
+        let journal = &self.tracker.journal;
         journal.recorder.check()?;
         journal.recorder.room().await;
         let known = match &passed {
@@ -107,7 +108,8 @@ impl Calls {
         if known.is_none() && passed.is_some() && jid.time() > Timestamp::now() {
             return Err(JobError::Invalid(format!("jid: {jid} is in the future; send \"req\" to be given a jid")));
         }
-        let (minion, nocache) = (load.id.clone(), load.nocache);
+        let minion = load.id.clone();
+        let nocache = load.nocache;
         let mut event = load.into_event(&jid);
         tracker.masking.redactor.event(&mut event);
         let stage = if event.data.get("return").is_some() { Stage::Return(minion.clone()) } else { Stage::New };
@@ -118,7 +120,8 @@ impl Calls {
             Some(live) => may_end(poster, &live, &tag, &minion).map(|()| live)?,
             None if nocache => {
                 let time = journal.replica.clock().now();
-                let (owner, master) = (Some(poster.owner().clone()), Some(poster.master().clone()));
+                let owner = Some(poster.owner().clone());
+                let master = Some(poster.master().clone());
                 let mut event = event.stamped(time);
                 if secrets::are_returned_by(&tag.load(&event.data)) {
                     masking::withhold_return(&mut event.data);
@@ -181,7 +184,8 @@ impl Calls {
 
 /// Only the poster who opened a job may post into it, and only its one return.
 fn may_end(poster: &Principal, live: &LiveJob, tag: &JobTag, minion: &str) -> Result<(), JobError> {
-    let (job, jid) = (live.job(), &tag.jid);
+    let job = live.job();
+    let jid = &tag.jid;
     let is_visible = poster.sees_job(&job.load);
     if !job.load.posted || !poster.owns_job(&job.load) || !is_visible {
         let refusal =

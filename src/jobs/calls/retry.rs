@@ -64,7 +64,9 @@ impl Calls {
             });
         call.target = Some(Target::list(BTreeSet::from_iter(left.values().flatten().cloned())));
         let options = &mut call.options;
-        (options.subset, options.batch_events, options.rollout.approvals) = (None, false, None);
+        options.subset = None;
+        options.batch_events = false;
+        options.rollout.approvals = None;
         options.rollout.not_after.take_if(|time| *time <= Timestamp::now());
 
         self.auth
@@ -79,17 +81,22 @@ impl Calls {
 
     /// Asks the minions that were sent the job and gave no return. One that is silent counts only if it had the job queued.
     async fn may_still_run(&self, watch: &Watch) -> Result<Vec<String>, JobError> {
-        let (tracker, job, mut found) = (&self.tracker, watch.peek(), Vec::new());
+        let tracker = &self.tracker;
+        let job = watch.peek();
+        let mut found = Vec::new();
         let is_open = |why: Reason| {
             !why.is_unsent() && !matches!(why, Reason::Killed | Reason::UnknownMinion | Reason::GatewayStopped)
         };
         let names = job.silent().iter().filter(|name| is_minion(name) && job.why_silent(name).is_some_and(is_open));
         for (master, names) in tracker.by_master(watch.live(), names.cloned().collect()) {
-            let (minions, patience) = (names.keys().cloned().collect(), tracker.masters.capabilities(&master).timeout);
+            let minions = names.keys().cloned().collect();
+            let patience = tracker.masters.capabilities(&master).timeout;
             let request = Request::FindJob { jid: job.jid().clone(), minions, patience };
             let Unfinished { gone, idle } =
                 tracker.ask(&master.into(), request).await.map_err(EngineError::harmless)?;
-            let (gone, idle, now) = (BTreeSet::from_iter(gone), BTreeSet::from_iter(idle), watch.peek());
+            let gone = BTreeSet::from_iter(gone);
+            let idle = BTreeSet::from_iter(idle);
+            let now = watch.peek();
             let was_queued = |name: &str| job.why_silent(name) == Some(Reason::StillQueued);
             let may_run = |(id, name): &(&String, &String)| {
                 now.silent().contains(*name)

@@ -95,7 +95,9 @@ struct Surveys {
 async fn survey(tracker: &Arc<Tracker>, call: &Authorized) -> Result<Surveys, EngineError> {
     let (sender, mut late) = mpsc::channel(call.parts().len());
     for (at, (master, part)) in call.parts().iter().enumerate() {
-        let (own, master, sender) = (tracker.clone(), master.clone(), sender.clone());
+        let own = tracker.clone();
+        let master = master.clone();
+        let sender = sender.clone();
         let target = part.as_ref().map(|part| part.target().cloned()).map_err(Clone::clone);
         tracker.tasks.spawn(async move {
             let survey = match target {
@@ -111,8 +113,8 @@ async fn survey(tracker: &Arc<Tracker>, call: &Authorized) -> Result<Surveys, En
     let mut early = Vec::from_iter(late.recv().await);
     let _ = tokio::time::timeout(SURVEY_GRACE, async { while late.recv_many(&mut early, 64).await > 0 {} }).await;
 
-    let (mut placement, mut may_have_minions) =
-        (Placement::default(), early.len() < call.parts().len() || call.target().is_none());
+    let mut placement = Placement::default();
+    let mut may_have_minions = early.len() < call.parts().len() || call.target().is_none();
     for (at, survey) in &early {
         let master = &call.parts()[*at].0;
         may_have_minions |= match survey {
@@ -143,8 +145,8 @@ fn has_no_minions(error: &EngineError) -> bool {
 impl FanOut {
     /// For a rollout it sends nothing, and gives each master's minions that are up.
     async fn run(&self, Surveys { early, mut late, .. }: Surveys, is_in_waves: bool) -> Vec<Up> {
-        let (mut parts, mut up) =
-            (FuturesUnordered::from_iter(early.into_iter().map(|survey| self.part(survey, is_in_waves))), Vec::new());
+        let mut parts = FuturesUnordered::from_iter(early.into_iter().map(|survey| self.part(survey, is_in_waves)));
+        let mut up = Vec::new();
         loop {
             tokio::select! {
                 Some(survey) = late.recv() => parts.push(self.part(survey, is_in_waves)),
@@ -156,9 +158,11 @@ impl FanOut {
     }
 
     async fn part(&self, (at, survey): (usize, Surveyed), is_in_waves: bool) -> Option<Up> {
-        let ((master, part), mut names) = (&self.call.parts()[at], BTreeMap::new());
+        let (master, part) = &self.call.parts()[at];
+        let mut names = BTreeMap::new();
         let outcome = async {
-            let (part, survey) = (part.as_ref().map_err(Clone::clone)?, survey?);
+            let part = part.as_ref().map_err(Clone::clone)?;
+            let survey = survey?;
             let Some(target) = part.target() else { return self.run_on_master(part).await };
             self.placement.lock().add(master, survey.keys.clone());
             let needs_ping = is_in_waves || survey.is_all || self.placement.lock().shares(master);
@@ -186,8 +190,10 @@ impl FanOut {
         target: &Target,
         surveyed: Vec<String>,
     ) -> Result<Vec<String>, EngineError> {
-        let (tracker, address) = (&self.tracker, part.master());
-        let (master, capabilities) = (&address.name, tracker.masters.capabilities(&address.name));
+        let tracker = &self.tracker;
+        let address = part.master();
+        let master = &address.name;
+        let capabilities = tracker.masters.capabilities(&address.name);
         let patience = self.timeout.unwrap_or(capabilities.timeout);
         let limit = patience
             + capabilities.timeout
@@ -199,7 +205,8 @@ impl FanOut {
         let pinged = pinged.unwrap_or_else(|_| Err(EngineError::Unavailable("it does not answer".into())));
         let Pinged { up, mut others } = pinged.map_err(EngineError::harmless)?;
         // A list's other names may be another master's minions.
-        let (listed, surveyed) = (listed_minions(target), BTreeSet::from_iter(surveyed));
+        let listed = listed_minions(target);
+        let surveyed = BTreeSet::from_iter(surveyed);
         let mut missed = std::mem::take(&mut others.minions);
         missed.retain(|id| surveyed.contains(id) || !listed.contains(id));
         missed.append(&mut others.unanswered);
@@ -215,7 +222,9 @@ impl FanOut {
         names: &BTreeMap<String, String>,
         was_pinged: bool,
     ) -> Result<(), EngineError> {
-        let (tracker, live, address) = (&self.tracker, &self.live, part.master());
+        let tracker = &self.tracker;
+        let live = &self.live;
+        let address = part.master();
         let (master, has_syndics) =
             (&address.name, |master: &MasterName| tracker.masters.capabilities(master).syndic_wait.is_some());
         let finds_more = !was_pinged && has_syndics(master);
@@ -227,7 +236,8 @@ impl FanOut {
         self.plan(master, Part { results: Arc::new(names.keys().cloned().collect()), has_the_rest, ..Part::default() })
             .await?;
         tracker.apply(live, Input::Sending(names.keys().cloned().collect()));
-        let (call, sent) = (Call { target: Some(target.clone()), ..part.call().clone() }, Timestamp::now());
+        let call = Call { target: Some(target.clone()), ..part.call().clone() };
+        let sent = Timestamp::now();
         tracker.within_fan_out(master, tracker.publish(live, &address, &call, part.credential())).await?;
         if finds_more {
             let found = tracker.discover(live, master, target, Timestamp::now().since(sent)).await;
@@ -237,8 +247,11 @@ impl FanOut {
     }
 
     async fn run_on_master(&self, part: &Authorized) -> Result<(), EngineError> {
-        let (tracker, live, address) = (&self.tracker, &self.live, part.master());
-        let (master, name) = (address.name.clone(), address.name.qualify(MASTER));
+        let tracker = &self.tracker;
+        let live = &self.live;
+        let address = part.master();
+        let master = address.name.clone();
+        let name = address.name.qualify(MASTER);
         self.plan(&master, Part { results: Arc::new([name.clone()].into()), ..Part::default() }).await?;
         let mut call = part.call().clone();
         let orchestration = super::name_orchestration(tracker, &mut call);
@@ -256,7 +269,8 @@ impl FanOut {
             Input::Part { master: master.clone(), part: Part { job: Some(child.jid.clone()), ..Part::default() } },
         );
         tracker.apply(live, Input::Sending(vec![name]));
-        let (own, live) = (tracker.clone(), live.clone());
+        let own = tracker.clone();
+        let live = live.clone();
         tracker.tasks.spawn(async move {
             // A cancel may have come while the master was naming the job.
             if live.lock().state.is_cancelled() {
@@ -302,7 +316,9 @@ impl FanOut {
     /// The last part to finish first adds the minions that no master reached. So while one is pending, whoever takes
     /// the job over knows that its results are not all there.
     fn finish(&self, master: &MasterName, names: Vec<String>, outcome: Result<(), EngineError>) {
-        let (tracker, live, mut unfinished) = (&self.tracker, &self.live, self.unfinished.lock());
+        let tracker = &self.tracker;
+        let live = &self.live;
+        let mut unfinished = self.unfinished.lock();
         *unfinished -= 1;
         if *unfinished == 0 && self.call.call().options.subset.is_none() {
             self.add_unreached();
@@ -324,7 +340,9 @@ impl FanOut {
     }
 
     fn add_unreached(&self) {
-        let (tracker, live, placement) = (&self.tracker, &self.live, self.placement.lock());
+        let tracker = &self.tracker;
+        let live = &self.live;
+        let placement = self.placement.lock();
         for (master, names) in placement.unreached() {
             let missed = names.iter().map(|name| (name.clone(), Some(Reason::MissedPing))).collect();
             tracker.apply(live, Input::Part { master, part: Part { results: names.into(), ..Part::default() } });

@@ -123,12 +123,16 @@ async fn on_minions(
     mut target: Target,
     submission: &Submission,
 ) -> Result<Opened, JobError> {
-    let (mut has_target, mut others) = (true, None);
+    let mut has_target = true;
+    let mut others = None;
     if call.call().options.subset.is_some() {
         let pinged = Box::pin(ping(tracker, call, target)).await?;
-        (has_target, target, others) = (!pinged.up.is_empty(), Target::list(pinged.up), Some(pinged.others));
+        has_target = !pinged.up.is_empty();
+        target = Target::list(pinged.up);
+        others = Some(pinged.others);
     }
-    let ((live, supervisor), master) = (insert(tracker, call, submission), call.master());
+    let (live, supervisor) = insert(tracker, call, submission);
+    let master = call.master();
     let master = MasterAddress { peer: live.load().peer.clone().or(master.peer), ..master };
     others.into_iter().for_each(|others| tracker.apply(&live, Input::Found(missed(others).collect())));
     // The job is stored as soon as the master announces it, which is before the publish is answered.
@@ -148,7 +152,8 @@ async fn on_minions(
             tracker.journal.recorder.reached(ticket).await.inspect_err(|error| refuse(error))?;
         }
     }
-    let (published, sent) = (Call { target: Some(target.clone()), ..call.call().clone() }, Timestamp::now());
+    let published = Call { target: Some(target.clone()), ..call.call().clone() };
+    let sent = Timestamp::now();
     let outcome =
         if has_target { tracker.publish(&live, &master, &published, call.credential()).await } else { Ok(Vec::new()) };
     let (mut minions, unanswered) = match outcome {
@@ -182,7 +187,8 @@ async fn ping(tracker: &Arc<Tracker>, call: &Authorized, target: Target) -> Resu
     let request = Request::Ping { target, patience: options.ping_timeout.unwrap_or(timeout_of(tracker, call)) };
     let Pinged { mut up, mut others } = tracker.ask(&call.master(), request).await.map_err(EngineError::harmless)?;
     if let Some(size) = options.subset.filter(|_| !up.is_empty()) {
-        (others, up) = (Found::default(), fastrand::choose_multiple(up, size.get()));
+        others = Found::default();
+        up = fastrand::choose_multiple(up, size.get());
     }
     if up.is_empty() && others.minions.is_empty() && others.unanswered.is_empty() && others.silent_syndics.is_empty() {
         return Err(EngineError::NoMinions.into());
@@ -215,7 +221,8 @@ fn name_orchestration(tracker: &Tracker, call: &mut Call) -> Option<Jid> {
 
 fn load_of(tracker: &Tracker, jid: Jid, call: &Authorized, submission: &Submission) -> (Load, Hidden) {
     let Call { client, fun, arg, kwarg, metadata, target, options, master: _ } = call.call().clone();
-    let (masters, address) = (Vec::from_iter(call.parts().iter().map(|(name, _)| name.clone())), call.master());
+    let masters = Vec::from_iter(call.parts().iter().map(|(name, _)| name.clone()));
+    let address = call.master();
     let (parent, purpose) = submission.parent.clone().unzip();
     let mut load = tracker.own(Load {
         parent: parent.map(|parent| parent.jid.clone()),
@@ -247,7 +254,8 @@ fn load_of(tracker: &Tracker, jid: Jid, call: &Authorized, submission: &Submissi
 }
 
 fn refused(call: &Authorized, error: EngineError) -> JobError {
-    let (principal, what) = (call.principal(), call.call());
+    let principal = call.principal();
+    let what = call.call();
     let described = match &what.target {
         Some(target) => format!("{} on {target}", what.fun),
         None => format!("{} {}", what.client, what.fun),

@@ -106,7 +106,8 @@ mod tests {
             let mut placement = Placement::default();
             let add = |placement: &mut Placement, at| placement.add(&master(at), minions(at).map(|(id, (key, _))| (id, Some(key.to_string()))));
             (0..in_time.min(fleets.len())).for_each(|at| add(&mut placement, at));
-            let (mut names, mut sent) = (Vec::new(), Vec::new());
+            let mut names = Vec::new();
+            let mut sent = Vec::new();
             for at in 0..fleets.len() {
                 add(&mut placement, at);
                 let those = |is_up| Vec::from_iter(minions(at).filter(|(_, own)| own.1 == is_up).map(|(id, _)| id));

@@ -81,10 +81,11 @@ impl Rollouts {
 
     /// Spares an approver from approving what cannot run. Each wave checks the owner again.
     async fn check_has_owner(&self, live: &LiveJob) -> Result<(), JobError> {
-        let (load, has_ended) = (live.load(), live.lock().state.has_ended());
+        let load = live.load();
+        let has_ended = live.lock().state.has_ended();
         let Some(definition) = self.definition(&live.jid).await?.filter(|_| !has_ended) else { return Ok(()) };
-        let (master, delegation) =
-            (self.tracker.address_of(&load).name, definition.delegation.or_since(load.started_at));
+        let master = self.tracker.address_of(&load).name;
+        let delegation = definition.delegation.or_since(load.started_at);
         match self.auth.resume_on(&master, &delegation, Support::Approver).await {
             Err(AuthError::Forbidden(why)) => Err(JobError::Conflict(format!(
                 "job {} could not run, since {why}: reject it, or have an admin take it over",
@@ -243,7 +244,8 @@ impl Rollouts {
         by: Option<&Principal>,
         detail: Detail,
     ) -> Result<(), JobError> {
-        let (load, has_ended) = (live.load(), live.lock().state.has_ended());
+        let load = live.load();
+        let has_ended = live.lock().state.has_ended();
         let add = |row: &mut Row| {
             row.is_open &= !has_ended;
             let is_news = self.judge_step(&load, row, kind, by).map_err(|why| format!("job {} {why}", live.jid))?;

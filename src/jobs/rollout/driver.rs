@@ -62,12 +62,18 @@ impl Driver {
         row: Row,
         caller: Option<Principal>,
     ) -> Self {
-        let (tracker, job) = (&rollouts.tracker, live.job());
-        let (own, mut masters, mut minions) = (tracker.address_of(&job.load).name, IndexSet::new(), Vec::new());
-        let (mut entries, mut unsent, is_indivisible) = (Vec::new(), Vec::new(), definition.call.is_indivisible());
+        let tracker = &rollouts.tracker;
+        let job = live.job();
+        let own = tracker.address_of(&job.load).name;
+        let mut masters = IndexSet::new();
+        let mut minions = Vec::new();
+        let mut entries = Vec::new();
+        let mut unsent = Vec::new();
+        let is_indivisible = definition.call.is_indivisible();
         for (name, entry) in ledger {
             let (master, id) = job.place_of(&name).unwrap_or((&own, &name));
-            let (lane, id) = (masters.insert_full(master.clone()).0, id.to_owned());
+            let lane = masters.insert_full(master.clone()).0;
+            let id = id.to_owned();
             unsent.extend((!entry.stage.is_at_work()).then(|| (name.clone(), Some(Reason::NotStarted))));
             entries.push((lane, entry));
             minions.push((name, id));
@@ -82,10 +88,12 @@ impl Driver {
 
         let state = Rollout::new(definition.terms(&load), entries, row.halted.clone(), Timestamp::now());
         let places = minions.iter().enumerate().map(|(place, (name, _))| (name.clone(), place)).collect();
-        let ((sender, reports), (seen, stamps)) = (mpsc::channel(256), watch::channel(Stamp::default()));
+        let (sender, reports) = mpsc::channel(256);
+        let (seen, stamps) = watch::channel(Stamp::default());
         rollouts.drivers.lock().insert(live.jid.clone(), seen);
         let context = Context::new(rollouts, live, definition, Vec::from_iter(masters), minions, caller, sender);
-        let (tasks, delicate) = (JoinSet::new(), Some(rollouts.delicate.token()));
+        let tasks = JoinSet::new();
+        let delicate = Some(rollouts.delicate.token());
         let mut driver =
             Self { context: context.into(), state, places, row: row.clone(), reports, stamps, tasks, delicate };
         driver.take_row(row);
@@ -100,9 +108,12 @@ impl Driver {
     }
 
     pub async fn run(mut self, first_wave: Option<oneshot::Sender<FirstWave>>) {
-        let (live, rollouts) = (self.context.live.clone(), self.context.rollouts.clone());
+        let live = self.context.live.clone();
+        let rollouts = self.context.rollouts.clone();
         *self.context.first_wave.lock() = first_wave;
-        let (mut changes, mut is_draining, mut reports) = (live.changes(), false, Vec::new());
+        let mut changes = live.changes();
+        let mut is_draining = false;
+        let mut reports = Vec::new();
         let dies_here =
             self.context.masters.iter().any(|name| !rollouts.tracker.masters.capabilities(name).outlives_gateway);
         'driving: while !live.lock().state.has_ended() {
@@ -165,7 +176,8 @@ impl Driver {
     }
 
     fn take_news(&mut self, news: Vec<News>) {
-        let (entry, now) = (self.context.live.lock(), Timestamp::now());
+        let entry = self.context.live.lock();
+        let now = Timestamp::now();
         let answer = |answer: &Arc<Return>| match answer.success {
             true => Answer::Succeeded,
             false if answer.is_unchecked() => Answer::Unchecked,
@@ -209,7 +221,8 @@ impl Driver {
             }
             Action::Settle(places) => self.settle(places).await,
             Action::End { cancelled, reason } => {
-                let (tracker, live) = (&context.rollouts.tracker, &context.live);
+                let tracker = &context.rollouts.tracker;
+                let live = &context.live;
                 let reason = reason.map(|words| live.lock().hidden.mask_text(&words));
                 tracker
                     .apply(live, job::Input::RolloutEnded { cancelled, reason, at: tracker.replica().clock().now() });
@@ -220,10 +233,12 @@ impl Driver {
 
     /// Gives the job each minion's reason, or its return with the verdict.
     async fn settle(&self, places: Vec<usize>) {
-        let (tracker, live) = (&self.context.rollouts.tracker, &self.context.live);
+        let tracker = &self.context.rollouts.tracker;
+        let live = &self.context.live;
         let mut silent = Vec::new();
         for place in places {
-            let (Entry { stage, reason, job, .. }, name) = (self.state.entry(place), &self.context.minions[place].0);
+            let Entry { stage, reason, job, .. } = self.state.entry(place);
+            let name = &self.context.minions[place].0;
             if self.context.definition.call.is_indivisible() {
                 let all = live.job();
                 silent.extend(reason.iter().flat_map(|why| all.silent().iter().map(|name| (name.clone(), *why))));
@@ -269,7 +284,8 @@ impl Driver {
 
     /// With the error that the minion gave in that job.
     async fn failed_preview(&self, place: usize, job: Option<&Jid>) -> Return {
-        let (tracker, (name, id)) = (&self.context.rollouts.tracker, &self.context.minions[place]);
+        let tracker = &self.context.rollouts.tracker;
+        let (name, id) = &self.context.minions[place];
         let found = match job {
             Some(jid) => tracker.find(jid).await.ok().flatten().and_then(|run| run.job().returns().get(id).cloned()),
             None => None,

@@ -73,7 +73,8 @@ struct Definition {
 
 impl Definition {
     fn terms(&self, load: &Load) -> Terms {
-        let (options, rollout) = (&self.call.options, &self.call.options.rollout);
+        let options = &self.call.options;
+        let rollout = &self.call.options.rollout;
         let by_default = if reboot::is_in(&self.call) { After::Reboot } else { After::Job };
         let budget = rollout.max_failures.map(|budget| (budget.of(self.total), Reason::OverBudget));
         let check = rollout.check.as_ref().map(|check| (check.after.unwrap_or(by_default), check.timeout.0));
@@ -121,7 +122,8 @@ pub fn check_options(call: &Call) -> Result<(), String> {
 
 impl Rollouts {
     pub(super) fn start(tracker: Arc<Tracker>, auth: Auth, keyring: Keyring, keep_jobs: Option<Duration>) -> Arc<Self> {
-        let (store, (drivers, draining, delicate)) = (Store(tracker.replica().db.clone()), Default::default());
+        let store = Store(tracker.replica().db.clone());
+        let (drivers, draining, delicate) = Default::default();
         let rollouts = Arc::new(Self { tracker, auth, keyring, store, drivers, draining, delicate });
         rollouts.tracker.tasks.spawn(rollouts.clone().follow_rows(keep_jobs));
         rollouts
@@ -159,14 +161,16 @@ impl Rollouts {
         up: Vec<String>,
         submission: &Submission,
     ) -> Result<(Definition, Vec<(String, Entry)>, Row), JobError> {
-        let (load, ledger) = (live.load(), self.first_ledger(live, call.call(), up).await?);
+        let load = live.load();
+        let ledger = self.first_ledger(live, call.call(), up).await?;
         let definition = Definition {
             call: call.call().clone(),
             delegation: self.auth.delegate(call.principal()).await?,
             hidden: submission.hidden.clone(),
             total: ledger.iter().filter(|(_, entry)| !entry.stage.is_final()).count(),
         };
-        let (by, holders) = (load.requester(), call.principal().holders().to_vec());
+        let by = load.requester();
+        let holders = call.principal().holders().to_vec();
         let asked = Step { at: load.started_at, step: StepKind::Requested, by, holders, comment: None };
         let steps = Steps((!load.gates().is_open()).then_some(asked).into_iter().collect());
         // Whoever finds the row must find the job.
@@ -185,7 +189,8 @@ impl Rollouts {
         call: &Call,
         up: Vec<String>,
     ) -> Result<Vec<(String, Entry)>, JobError> {
-        let (options, at) = (&call.options.rollout, |stage| Entry { stage, ..Entry::default() });
+        let options = &call.options.rollout;
+        let at = |stage| Entry { stage, ..Entry::default() };
         if call.is_indivisible() {
             return Ok(vec![(String::new(), at(Stage::Waiting))]);
         }
@@ -195,7 +200,8 @@ impl Rollouts {
             true => self.with_keys(live, missed).await?,
             false => HashSet::new(),
         };
-        let (up, mut silent) = (HashSet::<_>::from_iter(up), live.lock().state.silent_with_reasons());
+        let up = HashSet::<_>::from_iter(up);
+        let mut silent = live.lock().state.silent_with_reasons();
         silent.sort_unstable();
         let first = |(name, reason): (String, _)| {
             let entry = match (up.contains(&name), awaited.contains(&name)) {
@@ -211,7 +217,8 @@ impl Rollouts {
 
     /// A name in a list that has no key now is a minion that joins later, and is not waited for.
     async fn with_keys(&self, live: &Arc<LiveJob>, names: BTreeSet<String>) -> Result<HashSet<String>, JobError> {
-        let (tracker, mut known) = (&self.tracker, HashSet::new());
+        let tracker = &self.tracker;
+        let mut known = HashSet::new();
         for (master, mut names) in tracker.by_master(live, Vec::from_iter(names)) {
             // A master has no keys of the minions below its syndics.
             if tracker.masters.capabilities(&master).syndic_wait.is_none() {
@@ -277,14 +284,16 @@ impl Rollouts {
     }
 
     async fn tidy(&self, keep_jobs: Option<Duration>) -> Result<(), JobError> {
-        let (journal, open) = (&self.tracker.journal, self.store.open().await?);
+        let journal = &self.tracker.journal;
+        let open = self.store.open().await?;
         for jids in Vec::from_iter(open.into_iter().map(|(jid, ..)| jid)).chunks(500) {
             for ended in journal.store.summaries(jids).await?.into_iter().filter(|job| job.end.is_some()) {
                 let counts = journal.job(&ended.load.jid).await?.map(|job| job.rollout_counts()).unwrap_or_default();
                 self.store.close(&ended.load.jid, counts.withheld).await?;
             }
         }
-        let (before, began) = (keep_jobs.map(|keep| Jid::at(Timestamp::now() - keep)), Instant::now());
+        let before = keep_jobs.map(|keep| Jid::at(Timestamp::now() - keep));
+        let began = Instant::now();
         while let Some(before) = &before
             && began.elapsed() < POLL_EVERY
             && self.store.remove_one(before).await?

@@ -48,7 +48,8 @@ impl Context {
         let places = HashMap::<_, _>::from_iter(group.places.iter().map(|place| (self.id(*place), *place)));
         let allowed = self.authorize(group, true).await?;
         let run = self.start_child(&allowed.clone().into_test_run(), Purpose::Preview).await.map_err(setback)?;
-        let (mut changes, mut answers) = (HashMap::new(), Box::pin(self.answers_of(run.clone())));
+        let mut changes = HashMap::new();
+        let mut answers = Box::pin(self.answers_of(run.clone()));
         while let Some((answer, value)) = answers.next().await {
             let Some(&place) = places.get(&answer.minion) else { continue };
             match plan::read(&value) {

@@ -58,7 +58,8 @@ impl Store {
     ) -> Result<(), DbError> {
         const SQL: &str =
             "INSERT INTO rollouts (jid, request, minions, steps, phase, owner) VALUES ($1, $2, $3, $4, $5, $6)";
-        let (steps, owner) = (json!(steps).to_string(), json!(owner).to_string());
+        let steps = json!(steps).to_string();
+        let owner = json!(owner).to_string();
         execute!(self.0, SQL, jid.as_str(), request, minions, &steps, phase.to_string(), &owner).map(drop)
     }
 
@@ -108,8 +109,8 @@ impl Store {
             }
         };
         let entries = Map::from_iter(write.entries.iter().map(|(place, entry)| (place.to_string(), json!(entry))));
-        let (entries, halted) =
-            (json!(entries).to_string(), write.halted.as_ref().map(|words| words.replace('\0', "")));
+        let entries = json!(entries).to_string();
+        let halted = write.halted.as_ref().map(|words| words.replace('\0', ""));
         in_time(async {
             write_to!(self.0, |pool| {
                 let mut transaction = pool.begin_with(self.0.begin()).await?;

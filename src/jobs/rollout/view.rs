@@ -113,13 +113,15 @@ impl Rollouts {
     pub async fn progress(&self, viewer: &Principal, watch: &Watch) -> Result<Progress, JobError> {
         let none = || JobError::NotFound(format!("rollout of job {}", watch.jid()));
         let definition = self.definition(watch.jid()).await?.ok_or_else(none)?;
-        let (mut ledger, job) = (self.store.ledger(watch.jid()).await?, watch.peek());
+        let mut ledger = self.store.ledger(watch.jid()).await?;
+        let job = watch.peek();
         if let Some((_, only)) = ledger.pop_if(|_| definition.call.is_indivisible()) {
             ledger.extend(job.results().into_iter().map(|(name, _)| (name.to_owned(), only.clone())));
         }
         let may_approve =
             job.phase() == Some(Phase::AwaitingApproval) && self.may_approve(viewer, watch.live()).await?;
-        let (total, max_failures) = (definition.total, definition.terms(&job.load).budget.map(|(most, _)| most));
+        let total = definition.total;
+        let max_failures = definition.terms(&job.load).budget.map(|(most, _)| most);
         let group = move || {
             let merged = ledger.iter().map(|(_, entry)| entry.wave).max().unwrap_or_default().saturating_sub(MAX_WAVES);
             let mut groups = BTreeMap::<_, Names>::new();
@@ -160,7 +162,8 @@ impl Rollouts {
         }
         let mut groups = Vec::from_iter(by_digest.into_values());
         groups.sort_unstable_by(|(a, _), (b, _)| (b.count, &a.minions).cmp(&(a.count, &b.minions)));
-        let (job, mut page) = (watch.peek(), Vec::new());
+        let job = watch.peek();
+        let mut page = Vec::new();
         // A file's text may hold pillar, so it is not for everyone who sees the job.
         let shows_texts = viewer.owns_job(&job.load) || matches!(self.may_call(viewer, watch.live()).await, Ok(Ok(())));
         for (minions, Plan { job: jid, pin, .. }) in groups.into_iter().skip(skip).take(limit) {

@@ -84,8 +84,11 @@ impl Context {
         caller: Option<Principal>,
         reports: mpsc::Sender<Report>,
     ) -> Self {
-        let (rollouts, live, (first_wave, allowed, children)) = (rollouts.clone(), live.clone(), Default::default());
-        let (caller, cap) = (caller.into(), usize::MAX.into());
+        let rollouts = rollouts.clone();
+        let live = live.clone();
+        let (first_wave, allowed, children) = Default::default();
+        let caller = caller.into();
+        let cap = usize::MAX.into();
         let waits_for_other_runs = !definition.call.is_indivisible() && queue::should_wait(&definition.call);
         Self {
             rollouts,
@@ -160,7 +163,8 @@ impl Context {
         let rollout = RolloutOptions { check: call.options.rollout.check.take(), ..RolloutOptions::default() };
         call.options = LocalOptions { batch: None, subset: None, batch_events: false, rollout, ..call.options };
         if !call.is_indivisible() {
-            (call.master, call.target) = (Some(MasterChoice::One(self.masters[lane].clone())), Some(self.list(places)));
+            call.master = Some(MasterChoice::One(self.masters[lane].clone()));
+            call.target = Some(self.list(places));
         } else if let Some(hosts) = call.target.as_mut() {
             *hosts = Target::list(self.live.job().results().into_iter().map(|(host, _)| host.to_owned()));
         }
@@ -199,15 +203,18 @@ impl Context {
         if places.is_empty() {
             return Ok(HashMap::new());
         }
-        let (target, patience) = (self.list(places), self.definition.call.options.timeout);
+        let target = self.list(places);
+        let patience = self.definition.call.options.timeout;
         let request = Request::Ask { target, fun: fun.into(), arg: arg.map(str::to_owned), patience };
         self.tracker().ask(&self.masters[lane].clone().into(), request).await.map_err(EngineError::harmless)
     }
 
     pub(super) async fn start_child(&self, call: &Authorized, purpose: Purpose) -> Result<Arc<LiveJob>, JobError> {
-        let (hidden, parent) = (self.definition.hidden.clone(), Some((self.live.load(), purpose)));
-        let (tracker, call, submission) =
-            (self.tracker().clone(), call.clone(), Submission { hidden, parent, ..Submission::default() });
+        let hidden = self.definition.hidden.clone();
+        let parent = Some((self.live.load(), purpose));
+        let tracker = self.tracker().clone();
+        let call = call.clone();
+        let submission = Submission { hidden, parent, ..Submission::default() };
         // The rollout may end during the publish, and its tasks with it. The job must still get its supervisor.
         let start = async move { open::start(&tracker, &call, &submission).await };
         let child = self.tracker().tasks.detached(start).await.ok_or(JobError::Stopping)??;
@@ -219,13 +226,15 @@ impl Context {
 
     /// Each return of a job as it comes, whole and with its hidden values.
     pub(super) fn answers_of(&self, child: Arc<LiveJob>) -> impl Stream<Item = (Arc<Return>, Value)> {
-        let (tracker, mut seen) = (self.tracker(), 0);
+        let tracker = self.tracker();
+        let mut seen = 0;
         async_stream::stream! {
             let mut trimmed = Vec::new();
             loop {
                 child.until(|state| state.has_ended() || state.job().returns().len() > seen).await;
                 let job = child.job();
-                let (is_last, mut fresh) = (job.end().is_some(), Vec::from_iter(job.returns()[seen..].values().cloned()));
+                let is_last = job.end().is_some();
+                let mut fresh = Vec::from_iter(job.returns()[seen..].values().cloned());
                 seen = job.returns().len();
                 trimmed.extend(fresh.extract_if(.., |answer| answer.provisional).map(|answer| answer.minion.clone()));
                 fresh.extend(trimmed.iter().filter(|_| is_last).filter_map(|name| job.returns().get(name).cloned()));
@@ -299,7 +308,8 @@ impl Context {
 
     /// By place. A minion that is busy with another state run is left out.
     async fn readiness(&self, entries: Vec<Entry>, group: &Group) -> Result<BTreeMap<usize, Readiness>, Setback> {
-        let (Definition { call, .. }, (free, silent)) = (&self.definition, self.without_busy(group).await?);
+        let Definition { call, .. } = &self.definition;
+        let (free, silent) = self.without_busy(group).await?;
         let mut found = BTreeMap::from_iter(free.places.iter().map(|place| (*place, Readiness::Ready(None))));
         let ready = |found: &BTreeMap<usize, Readiness>| {
             Vec::from_iter(found.iter().filter(|(_, own)| matches!(own, Readiness::Ready(_))).map(|(place, _)| *place))
@@ -344,7 +354,8 @@ impl Context {
     }
 
     pub async fn publish(self: Arc<Self>, group: Group) {
-        let (tracker, live) = (self.tracker(), &self.live);
+        let tracker = self.tracker();
+        let live = &self.live;
         let Some(allowed) = self.allowed.lock().get(&group.lane).cloned() else { return };
         if self.definition.call.is_indivisible() {
             return self.run_approved(&allowed, group).await;
@@ -391,7 +402,8 @@ impl Context {
 
     /// Makes that job's results the rollout's own. Without a jid, nobody knows whether it ran.
     pub async fn follow_approved(self: Arc<Self>, jid: Option<Jid>) {
-        let (tracker, live) = (self.tracker(), &self.live);
+        let tracker = self.tracker();
+        let live = &self.live;
         let child = loop {
             match futures_util::future::OptionFuture::from(jid.as_ref().map(|jid| tracker.find(jid))).await {
                 Some(Err(_)) => tokio::time::sleep(Duration::from_millis(500)).await,
@@ -427,7 +439,8 @@ impl Context {
     /// One try, on those of the minions that have restarted if they must.
     pub async fn check(self: Arc<Self>, lane: usize, each: Vec<(usize, After, Entry)>) {
         let unsure = Vec::from_iter(each.iter().filter(|(_, after, _)| *after > After::Job).map(|(place, ..)| *place));
-        let (asked_at, jid) = (Timestamp::now(), self.live.jid.as_str());
+        let asked_at = Timestamp::now();
+        let jid = self.live.jid.as_str();
         let questions = [(GET_GRAIN, Some("pid")), (UPTIME, None), (FIND_JOB, Some(jid))];
         let answers = join_all(questions.map(|(fun, arg)| self.ask(lane, &unsure, fun, arg))).await;
         let mut ready = HashMap::new();
@@ -469,7 +482,8 @@ impl Context {
     }
 
     pub async fn kill(self: Arc<Self>) {
-        let (tracker, children) = (self.tracker(), self.children.lock().clone());
+        let tracker = self.tracker();
+        let children = self.children.lock().clone();
         tracker.apply(&self.live, job::Input::CancelBegan);
         // A master that cannot be asked leaves its minions unconfirmed, and their reasons say so.
         let own = async {
@@ -511,7 +525,8 @@ mod tests {
     #[test]
     fn a_check_waits_for_the_restart_or_the_reboot_that_it_needs() {
         let entry = Entry { sent_at: Some(Timestamp::ZERO), pid: Some(7), ..Entry::default() };
-        let (not_yet, running) = (Err(Trial::NotRestarted), Err(Trial::StillRunning));
+        let not_yet = Err(Trial::NotRestarted);
+        let running = Err(Trial::StillRunning);
         for (answers, restart, reboot) in [
             (json!([7, {"seconds": 9000}, {}]), not_yet, not_yet),
             (json!([8, {"seconds": 9000}, {}]), Ok(()), not_yet),

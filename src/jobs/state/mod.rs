@@ -215,7 +215,8 @@ impl JobState {
                 self.drive(timing, now);
             }
             Input::Refused { why, at } => {
-                (self.role, self.reason) = (Role::Driver, Some(format!("The job was never sent: {why}.")));
+                self.role = Role::Driver;
+                self.reason = Some(format!("The job was never sent: {why}."));
                 effects.records = self.opening_records();
                 end = Some(End { at, cancelled: false });
             }
@@ -292,7 +293,8 @@ impl JobState {
             Input::Stepped(steps) => effects.records = self.note_steps(steps),
             Input::Settled(minions) => self.settle(minions),
             Input::RolloutEnded { cancelled, reason, at } => {
-                (self.holds, self.news) = (self.holds.saturating_sub(1), None);
+                self.holds = self.holds.saturating_sub(1);
+                self.news = None;
                 self.reason = reason.or(self.reason.take());
                 end = cancelled.then_some(End { at, cancelled });
             }
@@ -452,7 +454,8 @@ impl JobState {
 
     fn end_event(&mut self, note: Note, at: Timestamp) -> Record {
         let summary = self.job.summary();
-        let (status, counts) = (summary.status(), summary.counts);
+        let status = summary.status();
+        let counts = summary.counts;
         let mut data = json!({"status": status, "succeeded": counts.succeeded, "failed": counts.failed, "silent": counts.silent()});
         if let Some(purpose) = self.job.load.purpose {
             data["purpose"] = json!(purpose);

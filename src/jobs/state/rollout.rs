@@ -58,11 +58,14 @@ impl JobState {
 
     /// With the same time and content, a step's event is stored once, whichever replicas fire it.
     pub(super) fn note_steps(&mut self, steps: Steps) -> Vec<Record> {
-        let (gates, mut so_far, mut records) = (self.job.load.gates(), Steps::default(), Vec::new());
+        let gates = self.job.load.gates();
+        let mut so_far = Steps::default();
+        let mut records = Vec::new();
         for step in steps.0 {
             so_far.0.insert(step.clone());
             if !self.job.notes.steps.0.contains(&step) {
-                let (at, phase) = (step.at, so_far.abort().is_none().then(|| gates.phase(&so_far)));
+                let at = step.at;
+                let phase = so_far.abort().is_none().then(|| gates.phase(&so_far));
                 records.push(self.note(
                     Note::PHASE,
                     json!({"phase": phase}),

@@ -144,7 +144,8 @@ impl JobState {
 
     pub(super) fn drive(&mut self, timing: Timing, now: Instant) {
         self.role = Role::Driver;
-        (self.supervision.timing, self.supervision.probe_at) = (timing, Some(now + timing.first));
+        self.supervision.timing = timing;
+        self.supervision.probe_at = Some(now + timing.first);
     }
 
     /// The driver that is gone may have died just before it sent a wave.

@@ -22,7 +22,9 @@ fn job() -> Job {
 }
 
 fn answer(minion: &str, success: bool, provisional: bool) -> Arc<Return> {
-    let (jid, minion, value) = (Jid::at(AT), minion.into(), Json::from(&json!(1)));
+    let jid = Jid::at(AT);
+    let minion = minion.into();
+    let value = Json::from(&json!(1));
     Arc::new(Return {
         jid,
         minion,
@@ -162,11 +164,14 @@ proptest! {
         let masters = Vec::from_iter(names(&MINIONS).into_iter().map(MasterName::from));
         let load = Load { master: Some(MasterName::several()), masters: masters.clone(), ..Load::clone(&job().load) };
         let run_as = |role| Run { state: JobState::new(Job::new(Arc::new(load.clone())), role), ..Run::new(role) };
-        let (mut run, mut taken) = (run_as(Role::Opening), [0; 4]);
+        let mut run = run_as(Role::Opening);
+        let mut taken = [0; 4];
         run.apply(Input::Held);
         run.apply(Input::Published { minions: Vec::new(), timing: TIMING });
         for at in turns {
-            let (master, own, part) = (masters[at].clone(), names(&MINIONS[at..=at]), |status| Part { status, ..Part::default() });
+            let master = masters[at].clone();
+            let own = names(&MINIONS[at..=at]);
+            let part = |status| Part { status, ..Part::default() };
             taken[at] += 1;
             match (taken[at], fates[at]) {
                 (1, 0) => run.apply(Input::PartFailed { master, part: part(PartStatus::Failed), names: Vec::new() }),

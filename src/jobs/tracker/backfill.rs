@@ -21,8 +21,11 @@ const LAG: Duration = Duration::from_secs(20);
 
 /// Keeps the time up to which every event was heard and stored. After a break it reads the job cache from there on.
 pub(super) async fn run(tracker: Arc<Tracker>, keep_jobs: Option<Duration>) {
-    let (journal, replica, recorder) = (&tracker.journal, tracker.replica(), &tracker.journal.recorder);
-    let (has_cache, mut link) = (tracker.engine.capabilities().outlives_gateway, tracker.engine.link());
+    let journal = &tracker.journal;
+    let replica = tracker.replica();
+    let recorder = &tracker.journal.recorder;
+    let has_cache = tracker.engine.capabilities().outlives_gateway;
+    let mut link = tracker.engine.link();
     let mut has_hole = true;
     // A replica that ran meanwhile has stored what this one missed.
     let mut tell_of_gap = replica.heard_until().is_some() && !replica.has_peers();

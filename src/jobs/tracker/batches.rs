@@ -46,7 +46,8 @@ impl Tracker {
         if stage == "done" {
             let (done, silent): (Vec<_>, Vec<_>) =
                 available.into_iter().partition(|id| job.returns().contains_key(*id));
-            (data["done_minions"], data["timedout_minions"]) = (json!(done), json!(silent));
+            data["done_minions"] = json!(done);
+            data["timedout_minions"] = json!(silent);
         }
         let event =
             RawEvent::new(format!("salt/batch/{}/{stage}", live.jid), data).stamped(self.replica().clock().now());

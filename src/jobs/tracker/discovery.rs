@@ -111,7 +111,8 @@ impl Tracker {
     /// Keeps a job of one master from ending until all its minions are known. Call it before the job is driven.
     /// `target` is what was published, and `sent` when.
     pub fn hold_for_discovery(self: &Arc<Self>, live: &Arc<LiveJob>, target: &Target, sent: Timestamp) {
-        let (load, ago) = (live.load(), Timestamp::now().since(sent));
+        let load = live.load();
+        let ago = Timestamp::now().since(sent);
         let master = self.address_of(&load).name;
         let capabilities = self.masters.capabilities(&master);
         let is_too_late = ago > RECENT && !capabilities.guesses(target.tgt_type);
@@ -119,7 +120,9 @@ impl Tracker {
             return;
         }
         self.apply(live, Input::Held);
-        let (tracker, live, target) = (self.clone(), live.clone(), target.clone());
+        let tracker = self.clone();
+        let live = live.clone();
+        let target = target.clone();
         self.tasks.spawn(async move {
             let found = tracker.discover(&live, &master, target, ago).await;
             tracker.apply(&live, Input::Found(found));

@@ -54,7 +54,8 @@ struct Held {
 
 impl Held {
     fn if_claimable(tracker: &Tracker, tag: &JobTag) -> Option<Self> {
-        let (replica, on_master) = (tracker.replica(), tag.client != Client::Local);
+        let replica = tracker.replica();
+        let on_master = tag.client != Client::Local;
         let peer_may_claim = if on_master { replica.has_peers() } else { replica.is_peer(tag.jid.slot()) };
         let held = Self {
             events: Vec::new(),
@@ -71,7 +72,8 @@ impl Held {
 }
 
 pub(super) async fn run(tracker: Arc<Tracker>, mut events: mpsc::Receiver<RawEvent>) {
-    let (mut held, mut arrived) = (IndexMap::<Jid, Held>::new(), Vec::new());
+    let mut held = IndexMap::<Jid, Held>::new();
+    let mut arrived = Vec::new();
     loop {
         let now = Instant::now();
         let next_due = held.values().map(|held| held.peers_until).filter(|due| *due > now).min();
@@ -82,7 +84,9 @@ pub(super) async fn run(tracker: Arc<Tracker>, mut events: mpsc::Receiver<RawEve
         }
         tracker.journal.recorder.room().await;
 
-        let (mut batch, mut excess, mut room) = (Vec::new(), held.len().saturating_sub(MAX_HELD_JOBS), MAX_HELD_EVENTS);
+        let mut batch = Vec::new();
+        let mut excess = held.len().saturating_sub(MAX_HELD_JOBS);
+        let mut room = MAX_HELD_EVENTS;
         held.retain(|jid, held| {
             let keep = excess == 0 && held.events.len() <= room && held.is_claimable(&tracker, jid);
             excess = excess.saturating_sub(1);

@@ -13,8 +13,10 @@ impl Tracker {
         if !self.journal.store.is_tapped(&event.tag) {
             return self.engine.fire(event).await;
         }
-        let (mut subscription, mut found) = (self.journal.bus.subscribe(), None);
-        let (tag, time) = (event.tag.clone(), event.stamp());
+        let mut subscription = self.journal.bus.subscribe();
+        let mut found = None;
+        let tag = event.tag.clone();
+        let time = event.stamp();
         self.engine.fire(event.clone()).await?;
         let arrival = async {
             while found.is_none() {

@@ -149,7 +149,8 @@ impl Tracker {
     pub(super) async fn look_up(self: &Arc<Self>, batch: &mut [Incoming]) -> Vec<Arc<LiveJob>> {
         let quotes: Vec<_> = batch.iter().map(|incoming| masking::quoted_jids(&incoming.event)).collect();
         let own: HashSet<_> = batch.iter().filter_map(|incoming| Some(&incoming.tag.as_ref()?.jid)).collect();
-        let (mut held, mut missing) = (Vec::new(), Vec::new());
+        let mut held = Vec::new();
+        let mut missing = Vec::new();
         for jid in own.iter().copied().chain(quotes.iter().flatten()).collect::<HashSet<_>>() {
             match self.table.get(jid) {
                 Some(live) => held.push(live),
@@ -180,7 +181,8 @@ impl Tracker {
     async fn quoted_secrets(self: &Arc<Self>, Incoming { event, tag, .. }: &Incoming) -> Vec<Jid> {
         let (Some(tag), Some(answer)) = (tag, event.data.get("return")) else { return Vec::new() };
         let load = self.table.get(&tag.jid).map_or_else(|| tag.load(&event.data).into(), |live| live.load());
-        let (mut jids, deadline) = (Vec::new(), Instant::now() + LOOK_UP_WITHIN);
+        let mut jids = Vec::new();
+        let deadline = Instant::now() + LOOK_UP_WITHIN;
         for jid in masking::looked_up_jids(&load, answer) {
             if tokio::time::timeout_at(deadline, Box::pin(self.has_secret_returns(&jid))).await.ok().flatten()
                 != Some(false)
@@ -223,7 +225,8 @@ impl Tracker {
 
     pub(super) fn process(self: &Arc<Self>, incoming: Incoming) {
         let Incoming { mut event, tag, source, unverified, mut quoted, quoted_secrets, peer } = incoming;
-        let (stamp, now) = (event.stamp(), Timestamp::now());
+        let stamp = event.stamp();
+        let now = Timestamp::now();
         let time = stamp
             .filter(|stamp| source == Source::Recalled || stamp.since(now).max(now.since(*stamp)) < STAMP_TOLERANCE)
             .unwrap_or_else(|| self.replica().clock().now());
@@ -299,7 +302,8 @@ impl Tracker {
         };
         live.update(|entry| {
             if let (Some(private), Stage::Return(minion)) = (private, &tag.stage) {
-                let (minion, value) = (entry.state.job().name_of(minion, self.masters.own()), Json::from(&private));
+                let minion = entry.state.job().name_of(minion, self.masters.own());
+                let value = Json::from(&private);
                 if let Some(slot) = entry.caller {
                     self.masters.rpc.tell(
                         slot,
@@ -336,8 +340,9 @@ impl Tracker {
         hidden.mask_event(&mut event.data, Reach::Own);
         let is_secret = event.data.get("return").is_some()
             && (!quoted_secrets.is_empty() || secrets::are_returned_by(&state.job().load));
-        let (own, capabilities, is_fan_out) =
-            (self.masters.own(), self.engine.capabilities(), state.job().load.is_fan_out());
+        let own = self.masters.own();
+        let capabilities = self.engine.capabilities();
+        let is_fan_out = state.job().load.is_fan_out();
         let forwarded =
             Forwarded::read(&event).filter(|_| capabilities.syndic_wait.is_some() && source == Source::Engine);
         let (input, is_repeat) = if tag.stage == Stage::New {
@@ -350,7 +355,8 @@ impl Tracker {
             }
             if is_fan_out {
                 // What this master lacks may be another's.
-                (minions, missing) = (minions.iter().map(|id| state.job().name_of(id, own)).collect(), Vec::new());
+                minions = minions.iter().map(|id| state.job().name_of(id, own)).collect();
+                missing = Vec::new();
             }
             // A master below a syndic lacks the other masters' minions, and says nothing of them by that.
             missing.retain(|_| !state.is_announced() || capabilities.syndic_wait.is_none());
@@ -414,13 +420,18 @@ impl Tracker {
 
     /// Starts to follow a job that did not come through saltgate.
     fn open_foreign(self: &Arc<Self>, load: Load, parent: Option<&LiveJob>) -> Arc<LiveJob> {
-        let (batch, mut load) = (self.batches.take(&load.jid), self.own(load));
+        let batch = self.batches.take(&load.jid);
+        let mut load = self.own(load);
         if let Some(BatchProgress { target: Some(target), size, .. }) = &batch {
-            (load.target, load.options.batch) = (Some(target.clone()), size.clone());
+            load.target = Some(target.clone());
+            load.options.batch = size.clone();
         }
         if let Some(parent) = parent.map(LiveJob::load) {
-            (load.user, load.eauth, load.hidden) = (parent.user.clone(), parent.eauth.clone(), parent.hidden.clone());
-            (load.account, load.parent) = (parent.account, Some(parent.jid.clone()));
+            load.user = parent.user.clone();
+            load.eauth = parent.eauth.clone();
+            load.hidden = parent.hidden.clone();
+            load.account = parent.account;
+            load.parent = Some(parent.jid.clone());
         }
         let load = Arc::new(load);
         let fresh = LiveJob::new(Job::new(load.clone()), self.masking.hidden_of(&load), Role::Driver);

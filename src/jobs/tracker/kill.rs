@@ -155,7 +155,8 @@ async fn on_master(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<Option
     let if_going_on = async |jid: Jid| {
         let Ok(child) = tracker.find(&jid).await else { return Some(jid.to_string()) };
         let child = child.filter(|child| !child.lock().state.has_ended())?;
-        let (failed, child) = (Box::pin(stop(tracker, &child)).await.is_err(), child.job());
+        let failed = Box::pin(stop(tracker, &child)).await.is_err();
+        let child = child.job();
         let is_unconfirmed = |minion: &String| child.why_silent(minion).is_some_and(Reason::is_unconfirmed);
         (failed || child.silent().iter().any(is_unconfirmed)).then(|| jid.to_string())
     };

@@ -100,7 +100,8 @@ impl Tracker {
             tasks: tasks.clone(),
         });
         tracker.serve_other_replicas();
-        let (journal, hearer) = (tracker.journal.clone(), tracker.clone());
+        let journal = tracker.journal.clone();
+        let hearer = tracker.clone();
         tasks.spawn(async move { journal.recorder.write_to(&*journal.store).await });
         let hear = move |relayed| match relayed {
             Relayed::Record(record) => hearer.take_relayed(record),
@@ -223,10 +224,12 @@ impl Tracker {
         let Some(live) = jid.and_then(|jid| self.table.get(jid)) else { return };
         live.update(|entry| {
             entry.weight += record.weight();
-            let (job, is_callers) = (entry.state.job().clone(), entry.stores_relayed);
+            let job = entry.state.job().clone();
+            let is_callers = entry.stores_relayed;
             let input = match record {
                 Record::Event(event) if event.tag.contains("/prog/") => {
-                    let (data, master) = (event.data.parse(), event.master.as_ref().unwrap_or(self.masters.own()));
+                    let data = event.data.parse();
+                    let master = event.master.as_ref().unwrap_or(self.masters.own());
                     let Some((id, progress)) = progress_in(&event.tag, &data) else { return };
                     Input::Progressed(job.name_of(id, master), progress)
                 }

@@ -75,7 +75,9 @@ impl Probes {
     }
 
     pub async fn ask(&self, question: Call, patience: Duration) -> Result<Answers, EngineError> {
-        let (mut link, sent_at, limits) = (self.engine.link(), Timestamp::now(), self.engine.capabilities());
+        let mut link = self.engine.link();
+        let sent_at = Timestamp::now();
+        let limits = self.engine.capabilities();
         // For other targets the master only guesses whom it asks. A short wait shows only who is slow.
         let is_by_id = |kind| [TargetType::Glob, TargetType::Pcre, TargetType::List].contains(&kind);
         let is_fair = *link.borrow_and_update() == Link::Up
@@ -117,8 +119,9 @@ impl Probes {
 impl Probe<'_> {
     /// Waits until all have answered, for `patience` at most, and for what syndics add to that.
     pub async fn answers(mut self, patience: Duration) -> Answers {
-        let (mut silent, mut seen, mut received) =
-            (HashSet::<_>::from_iter(self.asked.clone()), 0, self.received.subscribe());
+        let mut silent = HashSet::<_>::from_iter(self.asked.clone());
+        let mut seen = 0;
+        let mut received = self.received.subscribe();
         let all_in = received.wait_for(|answers: &Received| {
             answers[std::mem::replace(&mut seen, answers.len())..].iter().for_each(|(id, _)| _ = silent.remove(id));
             silent.is_empty()

@@ -136,7 +136,8 @@ impl Tracker {
 
     /// Sorts results' names by master, each with its minion's id.
     pub fn by_master(&self, live: &LiveJob, names: Vec<String>) -> BTreeMap<MasterName, BTreeMap<String, String>> {
-        let (job, mut sorted) = (live.job(), BTreeMap::<_, BTreeMap<_, _>>::new());
+        let job = live.job();
+        let mut sorted = BTreeMap::<_, BTreeMap<_, _>>::new();
         let own = self.address_of(&job.load).name;
         for name in names {
             let (master, id) = job.place_of(&name).unwrap_or((&own, &name));

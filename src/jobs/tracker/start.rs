@@ -28,7 +28,8 @@ pub async fn start(
     let unread = || EngineError::Unanswered(format!("it is job {jid}, which cannot be read here yet"));
     let live = tracker.find(&jid).await.ok().flatten().ok_or_else(unread)?;
     let mut entry = live.lock();
-    (entry.stores_relayed, entry.ticket) = (true, tracker.journal.recorder.push(records_of(entry.state.job())));
+    entry.stores_relayed = true;
+    entry.ticket = tracker.journal.recorder.push(records_of(entry.state.job()));
     drop(entry);
     Ok((live, None))
 }
@@ -81,7 +82,8 @@ async fn here(
 
 /// Salt's answer does not tell whether a call has changed a key.
 async fn count_keys(tracker: &Tracker, call: &Call) -> Option<usize> {
-    let (change, mut ids) = (KeyChange::of(call)?, Vec::new());
+    let change = KeyChange::of(call)?;
+    let mut ids = Vec::new();
     for folder in change.folders {
         ids.extend(tracker.engine.key_ids(folder).await?);
     }

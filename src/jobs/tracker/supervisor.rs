@@ -65,7 +65,8 @@ impl Supervisor {
     }
 
     pub async fn run(mut self) {
-        let (live, mut changes) = (self.live.clone(), self.live.changes());
+        let live = self.live.clone();
+        let mut changes = self.live.changes();
         while !live.lock().state.has_ended() {
             let action = live.lock().state.next(Instant::now());
             match action {
@@ -102,7 +103,8 @@ impl Supervisor {
 
     /// It fails only if no master can be asked, so one that is away does not keep the others' minions waited for.
     async fn probe_minions(&self, names: Vec<String>) -> Result<Input, EngineError> {
-        let (tracker, live) = (&self.tracker, &self.live);
+        let tracker = &self.tracker;
+        let live = &self.live;
         let by_master = tracker.by_master(live, names);
         let asked = join_all(by_master.iter().map(async |(master, names)| {
             let patience = self.gather.unwrap_or(tracker.masters.capabilities(master).gather_job_timeout);
@@ -131,7 +133,9 @@ impl Supervisor {
 
     /// Of a runner or a wheel function on several masters, each of which has a job of its own.
     async fn probe_children(&self, names: Vec<String>) -> Result<Input, EngineError> {
-        let (tracker, job, mut gone) = (&self.tracker, self.live.job(), Vec::new());
+        let tracker = &self.tracker;
+        let job = self.live.job();
+        let mut gone = Vec::new();
         for (master, names) in tracker.by_master(&self.live, names) {
             let child = match job.notes.parts.get(&master).and_then(|part| part.job.as_ref()) {
                 Some(jid) => tracker.find(jid).await.map_err(|error| EngineError::Unavailable(error.to_string()))?,
@@ -170,7 +174,8 @@ impl Supervisor {
 
     /// `None` while the runner may still return.
     async fn why_lost(&self, load: &Load) -> Result<Option<String>, EngineError> {
-        let (tracker, fun) = (&self.tracker, load.fun.to_string());
+        let tracker = &self.tracker;
+        let fun = load.fun.to_string();
         let is_announced = self.live.lock().state.is_announced();
         // Salt 3008 gives a jid for a runner that does not exist, and then fires no event.
         if !is_announced && matches!(tracker.engine.offers(load.client, &fun).await, Ok(false)) {
@@ -184,7 +189,8 @@ impl Supervisor {
 
     /// If so, the job has all the returns that the process left.
     async fn has_lost_process(&self, load: &Load) -> Result<bool, EngineError> {
-        let (tracker, address) = (&self.tracker, self.tracker.address_of(load));
+        let tracker = &self.tracker;
+        let address = self.tracker.address_of(load);
         let Some(route) = tracker.masters.routes(&address).first().copied() else {
             // A peer without a replica passes its events on, so the return will show. Nobody can see the process.
             let is_heard = address.name == *tracker.masters.own() && self.began.elapsed() < UNSEEN_PATIENCE;
@@ -280,7 +286,8 @@ impl Tracker {
     /// Makes the return of one master's runner or wheel job that master's result in the call to several.
     pub fn copy_return(self: &Arc<Self>, live: &Arc<LiveJob>, master: &MasterName, child: &LiveJob) {
         let Some(answer) = child.job().returns().get(MASTER).cloned() else { return };
-        let (minion, private) = (master.qualify(MASTER), std::mem::take(&mut child.lock().private));
+        let minion = master.qualify(MASTER);
+        let private = std::mem::take(&mut child.lock().private);
         live.lock().private.extend(private.into_iter().map(|(_, value)| (minion.clone(), value)));
         let answer = Arc::new(Return { jid: live.jid.clone(), minion, ..Return::clone(&answer) });
         self.apply(live, Input::Returned { answer, has_more: false });

@@ -70,8 +70,11 @@ impl Entry {
 
 impl LiveJob {
     pub fn new(job: Job, hidden: Hidden, role: Role) -> Arc<Self> {
-        let (jid, weight) = (job.jid().clone(), records_of(&job).map(|record| record.weight()).sum());
-        let (state, private, ticket) = (JobState::new(job, role), Vec::new(), Ticket::default());
+        let jid = job.jid().clone();
+        let weight = records_of(&job).map(|record| record.weight()).sum();
+        let state = JobState::new(job, role);
+        let private = Vec::new();
+        let ticket = Ticket::default();
         let entry = Entry {
             state,
             hidden,
@@ -103,7 +106,8 @@ impl LiveJob {
     /// Changes the job and wakes its watchers.
     pub fn update<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> T {
         let mut entry = self.lock();
-        (entry.touched, entry.reply) = (Instant::now(), None);
+        entry.touched = Instant::now();
+        entry.reply = None;
         let outcome = change(&mut entry);
         drop(entry);
         self.changed.send_replace(());
@@ -173,7 +177,8 @@ impl Table {
             !entry.state.has_ended() || entry.touched.elapsed() < PINNED_AFTER_END
         });
         let mut table = self.jobs.write();
-        let (mut idle, mut running) = (Vec::new(), 0);
+        let mut idle = Vec::new();
+        let mut running = 0;
         for live in table.values() {
             let entry = live.lock();
             running += i64::from(entry.state.role() == Role::Driver && !entry.state.has_ended());
@@ -184,7 +189,8 @@ impl Table {
         }
         METRICS.jobs_running.set(running);
         idle.sort_unstable_by_key(|(age, ..)| *age);
-        let (mut bytes, mut gone) = (0, Vec::new());
+        let mut bytes = 0;
+        let mut gone = Vec::new();
         for (age, weight, jid) in idle {
             bytes += weight;
             gone.extend((age > linger || bytes > IDLE_BYTES).then(|| table.remove(&jid)));

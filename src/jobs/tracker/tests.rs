@@ -32,14 +32,17 @@ impl Rig {
     }
 
     async fn with_job(kind: &str, announced: Value) -> Self {
-        let (folder, tasks) = (tempfile::tempdir().unwrap(), Tasks::default());
+        let folder = tempfile::tempdir().unwrap();
+        let tasks = Tasks::default();
         let db = Db::open(None, folder.path()).await.unwrap();
         let store = returner::open(None, &db, None).await.unwrap();
         let store = Spooled::open(store, Vec::new(), folder.path().join("spool"), 1 << 20, &tasks).await.unwrap();
-        let ((engine, requests), (bus, events)) = (ScriptedEngine::new(), EventSender::new());
+        let (engine, requests) = ScriptedEngine::new();
+        let (bus, events) = EventSender::new();
         let keyring = Keyring::open(&folder.path().join("secret")).unwrap();
         let masters = Masters::alone(db, folder.path(), &*engine, Arc::new(keyring.clone())).await;
-        let (replica, relay) = (masters.replica.clone(), masters.relay.clone());
+        let replica = masters.replica.clone();
+        let relay = masters.relay.clone();
         let jid = replica.clock().next();
         let journal = Journal { bus: Bus::new(), store, recorder: Default::default(), relay, replica };
         let masking = Masking::new(Redactor::default(), keyring);
@@ -126,7 +129,8 @@ async fn each_trimmed_return_is_read_until_it_is_cached_and_no_more() {
 async fn a_runner_whose_process_is_found_gone_during_its_cancel_has_not_failed() {
     let mut rig = Rig::with_job("run", json!({"fun": "runner.f"})).await;
     let Request::IsRunning(is_running) = rig.request().await else { panic!("no look at the process") };
-    let (tracker, live) = (rig.tracker.clone(), rig.tracker.table.get(&rig.jid).unwrap());
+    let tracker = rig.tracker.clone();
+    let live = rig.tracker.table.get(&rig.jid).unwrap();
     let cancel = tokio::spawn(async move { kill::stop(&tracker, &live).await });
     let Request::Kill(killed) = rig.request().await else { panic!("no kill") };
     is_running.send(false).unwrap();

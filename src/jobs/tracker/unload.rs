@@ -65,7 +65,8 @@ async fn unload(tracker: &Tracker, live: &LiveJob) -> Result<bool, StoreError> {
     if !stored.is_empty() {
         let mut entry = live.lock();
         entry.state.unload(&stored);
-        (entry.weight, entry.reply) = (records_of(entry.state.job()).map(|record| record.weight()).sum(), None);
+        entry.weight = records_of(entry.state.job()).map(|record| record.weight()).sum();
+        entry.reply = None;
     }
     Ok(stored.len() == minions.len())
 }

@@ -67,7 +67,8 @@ pub async fn odd_values_and_names_come_back_as_they_went_in(store: &dyn Returner
         let value = json!({
             name: [name, u64::MAX, i64::MIN, 1.0, 1e16, -1.5e300, 5e-324, "1e+16", "NaN", {"__bytes__": "/w=="}, null],
         });
-        let (fun, user) = (Functions::One(name.into()), Some(name.to_owned()));
+        let fun = Functions::One(name.into());
+        let user = Some(name.to_owned());
         let odd = Load { fun, eauth: user.clone(), user, arg: vec![value.clone()], ..Load::clone(&load(number)) };
         let Record::Return(plain) = answer(number, name, value.clone()) else { unreachable!() };
         let owner = Some(User::new(name, name));

@@ -51,7 +51,8 @@ impl Model {
 
     pub fn jobs(&self, filter: &JobFilter, limit: usize) -> Vec<JobSummary> {
         let passes = |job: &Job| {
-            let (load, time) = (&job.load, job.jid().time());
+            let load = &job.load;
+            let time = job.jid().time();
             filter.before.as_ref().is_none_or(|before| load.jid < *before)
                 && filter.status.is_none_or(|status| job.summary().status() == status)
                 && filter.fun.as_ref().is_none_or(|fun| load.fun.to_string() == *fun)
@@ -76,8 +77,11 @@ impl Model {
             self.records_of(jid).for_each(|record| apply(&mut job, record));
             for answer in job.returns().values() {
                 if answer.minion != MASTER || job.load.client == Client::Local {
-                    let (minion, fun, jid) = (answer.minion.clone(), answer.fun.clone(), jid.clone());
-                    let (success, ended_at) = (answer.success, answer.ended_at);
+                    let minion = answer.minion.clone();
+                    let fun = answer.fun.clone();
+                    let jid = jid.clone();
+                    let success = answer.success;
+                    let ended_at = answer.ended_at;
                     last.insert((minion.clone(), fun.clone()), LastJob { minion, fun, jid, success, ended_at });
                 }
             }

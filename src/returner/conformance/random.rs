@@ -86,8 +86,10 @@ impl Dice {
             3 => Record::End { jid, end: End { at: self.time(), cancelled: self.0.u8(..5) == 0 } },
             4 | 5 => {
                 // The same id comes again at times, also under another job.
-                let (tag, data) = (self.tag(&jid), Json::from(&json!(self.0.u8(..2))));
-                let (of_job, owner) = (self.0.u8(..4) > 0, self.sometimes(2, Self::user));
+                let tag = self.tag(&jid);
+                let data = Json::from(&json!(self.0.u8(..2)));
+                let of_job = self.0.u8(..4) > 0;
+                let owner = self.sometimes(2, Self::user);
                 let master = owner.as_ref().map(|owner| owner.name.clone().into());
                 let owner = owner.map(|user| crate::model::Owner { user, account: self.sometimes(2, |_| soon) });
                 Record::Event(Arc::new(Event { master, ..Event::new(soon, tag, data, of_job.then_some(jid), owner) }))
@@ -130,7 +132,8 @@ impl Dice {
 }
 
 pub async fn any_history_reads_back_as_the_model_says(store: &dyn Returner) {
-    let (mut dice, mut model) = (Dice(Rng::with_seed(7)), Model::default());
+    let mut dice = Dice(Rng::with_seed(7));
+    let mut model = Model::default();
     for _ in 0..120 {
         match dice.0.u8(..12) {
             0 => {
@@ -178,7 +181,8 @@ async fn compare(store: &dyn Returner, model: &Model, dice: &mut Dice) {
     let of_minion: Vec<_> = last.iter().filter(|job| job.minion == minion).cloned().collect();
     assert_eq!(store.last_jobs(minion).await.unwrap(), of_minion);
 
-    let (after, limit) = (dice.sometimes(2, |dice| dice.pick(MINIONS)), dice.pick([1, 2, 99]));
+    let after = dice.sometimes(2, |dice| dice.pick(MINIONS));
+    let limit = dice.pick([1, 2, 99]);
     let minions = last.chunk_by(|one, next| one.minion == next.minion);
     let seen = minions.map(|jobs| (jobs[0].minion.clone(), jobs.iter().map(|job| job.ended_at).max().unwrap()));
     let expected: Vec<_> = seen.filter(|(id, _)| Some(id.as_str()) > after).take(limit).collect();

@@ -47,7 +47,8 @@ impl Address {
         for host in hosts.split(',') {
             let url = Url::parse(&format!("etcd://{host}")).ok().filter(|url| url.fragment().is_none());
             let url = url.ok_or_else(malformed)?;
-            let (host, port) = (url.host_str().ok_or_else(malformed)?, url.port().unwrap_or(DEFAULT_PORT));
+            let host = url.host_str().ok_or_else(malformed)?;
+            let port = url.port().unwrap_or(DEFAULT_PORT);
             address.endpoints.push(format!("{scheme}://{host}:{port}"));
         }
         if let Some(login) = login {

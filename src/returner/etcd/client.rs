@@ -123,7 +123,9 @@ impl Client {
 
     /// The value of each key that is there, page by page.
     pub async fn values(&self, keys: Vec<String>, budget: &Budget) -> Result<Vec<Option<String>>, StoreError> {
-        let (mut keys, mut values, mut page_size) = (keys.into_iter(), Vec::new(), FIRST_PAGE);
+        let mut keys = keys.into_iter();
+        let mut values = Vec::new();
+        let mut page_size = FIRST_PAGE;
         while keys.len() > 0 {
             let found = self.ranges(keys.by_ref().take(page_size).map(Range::key).collect()).await?;
             page_size = next_page_size(found.iter().flatten(), budget)?;
@@ -134,7 +136,8 @@ impl Client {
 
     /// Reads a range of any size, page by page.
     pub async fn all(&self, range: Range, budget: &Budget) -> Result<Vec<Entry>, StoreError> {
-        let (mut range, mut entries) = (range.limit(FIRST_PAGE), Vec::new());
+        let mut range = range.limit(FIRST_PAGE);
+        let mut entries = Vec::new();
         loop {
             let page = self.page(&range).await?;
             let page_size = next_page_size(page.entries.iter(), budget)?;
@@ -157,7 +160,8 @@ impl Client {
         request: &impl Serialize,
     ) -> Result<T, StoreError> {
         let body = Bytes::from(serde_json::to_vec(request)?);
-        let (first, mut reasons) = (self.current.load(Ordering::Relaxed), Vec::new());
+        let first = self.current.load(Ordering::Relaxed);
+        let mut reasons = Vec::new();
         for (place, endpoint) in self.endpoints.iter().enumerate().cycle().skip(first).take(self.endpoints.len()) {
             let failover = Failover(self, place);
             let outcome = match self.call_logged_in(endpoint, method, &body).await {
@@ -219,7 +223,8 @@ impl Client {
         }
         let unreachable = |error: reqwest::Error| CallError::Endpoint(root_cause(&error));
         let response = request.body(body).send().await.map_err(unreachable)?;
-        let (status, reply) = (response.status(), response.bytes().await.map_err(unreachable)?);
+        let status = response.status();
+        let reply = response.bytes().await.map_err(unreachable)?;
         if !status.is_success() {
             return Err(error_of(status, &reply));
         }

@@ -61,7 +61,8 @@ impl EtcdStore {
             return Ok(());
         }
         let dir = self.layout.dir(Some(jid));
-        let (inside, mut keys) = (Range::under(&dir.0).keys_only(), self.keys_outside(jid, &head).await?);
+        let inside = Range::under(&dir.0).keys_only();
+        let mut keys = self.keys_outside(jid, &head).await?;
         keys.extend(
             self.client
                 .all(inside, &Budget::unlimited())
@@ -70,7 +71,8 @@ impl EtcdStore {
                 .map(|entry| entry.key)
                 .filter(|key| *key != dir.head()),
         );
-        let (lease, mut revision) = (self.leases.current(&self.client).await?, head.revision);
+        let lease = self.leases.current(&self.client).await?;
+        let mut revision = head.revision;
         let steps = keys.len().div_ceil(KEYS_PER_STEP);
         for (step, keys) in (1..).zip(keys.chunks(KEYS_PER_STEP)) {
             let own = Op::attach(dir.head(), if step == steps { lease } else { UNLEASED });
@@ -136,7 +138,8 @@ impl EtcdStore {
     }
 
     async fn sweep_loose_events(&self, before: Timestamp) -> Result<bool, StoreError> {
-        let (dir, first_kept) = (self.layout.dir(None), EventId::before(before).to_string());
+        let dir = self.layout.dir(None);
+        let first_kept = EventId::before(before).to_string();
         let events = dir.event("");
         let page = self.client.page(&Range::under(&events).below(dir.event(&first_kept)).limit(KEYS_PER_STEP)).await?;
         let keys = page.entries.iter().flat_map(|entry| {

@@ -61,7 +61,8 @@ impl<'a> Items<'a> {
         for (minion, answer) in &change.results {
             let answered = answer.map(|answer| this.name(&answer.fun).map(|fun| (fun, answer.ended_at))).transpose()?;
             let document = answer.map(|answer| this.document(answer, "")).transpose()?;
-            let (minion, status) = (this.name(minion)?, MinionStatus { state: ResultState::of(*answer), answered });
+            let minion = this.name(minion)?;
+            let status = MinionStatus { state: ResultState::of(*answer), answered };
             this.items.push(Item::Result { minion, status, document });
         }
         for event in events {
@@ -84,7 +85,8 @@ impl<'a> Items<'a> {
             return Ok(json);
         }
         let prefix = self.dir.part(&format!("{label}{}/", fingerprint(json.as_bytes())));
-        let (mut rest, mut number) = (json.as_str(), 0);
+        let mut rest = json.as_str();
+        let mut number = 0;
         while !rest.is_empty() {
             let part;
             (part, rest) = rest.split_at(rest.floor_char_boundary(PART_BYTES));

@@ -71,7 +71,8 @@ impl EtcdStore {
 
     pub(super) async fn read_job(&self, jid: &Jid, budget: Budget) -> Result<Option<Job>, StoreError> {
         let dir = self.layout.dir(Some(jid));
-        let (statuses, all_answers) = (Range::under(&dir.status("")), Range::under(&dir.answer("")));
+        let statuses = Range::under(&dir.status(""));
+        let all_answers = Range::under(&dir.answer(""));
         let ranges = [Range::key(dir.head()), Range::key(dir.load()), statuses, all_answers.clone().limit(FIRST_PAGE)];
         let outcome = self.client.txn(Txn::of(ranges.map(Op::Get).into())).await?;
         let revision = outcome.revision();
@@ -79,7 +80,9 @@ impl EtcdStore {
             return Err(StoreError::Unavailable("etcd answered only a part of a transaction".into()));
         };
         let Some(load) = self.document(load.pop().map(|entry| entry.value), &budget).await? else { return Ok(None) };
-        let (mut returns, mut size, mut has_more) = (Vec::new(), PageSize::default(), answers.len() >= FIRST_PAGE);
+        let mut returns = Vec::new();
+        let mut size = PageSize::default();
+        let mut has_more = answers.len() >= FIRST_PAGE;
         loop {
             let bytes = answers.iter().map(|entry| entry.value.len()).sum();
             budget.spend(bytes)?;
@@ -93,7 +96,8 @@ impl EtcdStore {
             }
             let Some(rest) = rest else { break };
             let page = self.client.page(&rest.at(revision).limit(size.get())).await?;
-            (answers, has_more) = (page.entries, page.more);
+            answers = page.entries;
+            has_more = page.more;
         }
         let mut silent = Vec::new();
         for (minion, status) in statuses_in(&dir, statuses)? {
@@ -105,7 +109,8 @@ impl EtcdStore {
     }
 
     pub(super) async fn read_values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError> {
-        let (dir, budget) = (self.layout.dir(Some(jid)), Budget::unlimited());
+        let dir = self.layout.dir(Some(jid));
+        let budget = Budget::unlimited();
         let found =
             self.client.values(minions.iter().map(|minion| dir.answer(&key(minion))).collect(), &budget).await?;
         let returns: Vec<Return> = self.documents(found, &budget).await?;
@@ -137,7 +142,9 @@ impl EtcdStore {
         let heads = jids.iter().zip(self.heads(jids).await?);
         let passing: Vec<_> = heads.filter(|(_, head)| passes(head)).take(limit).collect();
         let loads = passing.iter().map(|(jid, _)| Range::key(self.layout.dir(Some(jid)).load())).collect();
-        let (loads, budget, mut summaries) = (self.client.ranges(loads).await?, Budget::unlimited(), Vec::new());
+        let loads = self.client.ranges(loads).await?;
+        let budget = Budget::unlimited();
+        let mut summaries = Vec::new();
         for ((_, Head { end, counts, .. }), mut found) in passing.into_iter().zip(loads) {
             summaries.extend(
                 self.document(found.pop().map(|entry| entry.value), &budget).await?.map(|load| JobSummary {
@@ -181,8 +188,10 @@ impl EtcdStore {
     /// The last jobs in `range`, for each function, of its first `minions` minions.
     pub(super) async fn read_last_jobs(&self, range: Range, minions: usize) -> Result<Vec<LastJob>, StoreError> {
         let prefix = self.layout.last_jobs();
-        let (mut range, mut last_jobs) = (range.limit(PAGE), Vec::new());
-        let (mut previous, mut minions_seen) = (None::<(String, String)>, 0);
+        let mut range = range.limit(PAGE);
+        let mut last_jobs = Vec::new();
+        let mut previous = None::<(String, String)>;
+        let mut minions_seen = 0;
         loop {
             let page = self.client.page(&range).await?;
             for entry in &page.entries {
@@ -195,7 +204,8 @@ impl EtcdStore {
                 if previous.as_ref() != Some(&pair) {
                     let jid = jid_at_end_of(&entry.key)?;
                     let (success, ended_at): (bool, Timestamp) = serde_json::from_str(&entry.value)?;
-                    let (minion, fun) = (self.name(&jid, &pair.0).await?, self.name(&jid, &pair.1).await?);
+                    let minion = self.name(&jid, &pair.0).await?;
+                    let fun = self.name(&jid, &pair.1).await?;
                     last_jobs.push(LastJob { minion, fun, jid, success, ended_at });
                 }
                 previous = Some(pair);
@@ -239,7 +249,8 @@ impl EtcdStore {
         limit: usize,
         budget: &Budget,
     ) -> Result<Vec<Arc<Event>>, StoreError> {
-        let (mut range, mut events) = (Range::under(list).keys_only().limit(limit.clamp(1, PAGE)), Vec::new());
+        let mut range = Range::under(list).keys_only().limit(limit.clamp(1, PAGE));
+        let mut events = Vec::new();
         if let Some(after) = filter.after {
             range = range.after(&format!("{list}{after}"));
         }

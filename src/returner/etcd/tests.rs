@@ -86,7 +86,8 @@ async fn jobs_that_are_kept_for_ever_get_no_lease_and_a_sweep_leaves_no_key_of_t
 #[tokio::test]
 async fn a_cluster_with_tls_and_a_password_serves_through_the_loss_of_members_and_of_the_token() {
     let etcd = Etcd::start(json!({"members": 3, "tls": true, "user": "ann", "password": "s/cret"}));
-    let (hosts, ca) = (etcd.addresses().join(","), format!("?ca={}", etcd.ca_file().display()));
+    let hosts = etcd.addresses().join(",");
+    let ca = format!("?ca={}", etcd.ca_file().display());
     let open =
         async |login: &str, ca: &str| EtcdStore::open(&format!("etcds://{login}{hosts}{ca}"), DAY).await.unwrap();
     let refusal = async |login, ca| open(login, ca).await.ping().await.unwrap_err().to_string();
@@ -94,7 +95,8 @@ async fn a_cluster_with_tls_and_a_password_serves_through_the_loss_of_members_an
     assert!(refusal("", &ca).await.contains("user name is empty"));
     assert!(refusal("ann:s%2Fcret@", "").await.contains("certificate"));
 
-    let (store, dir) = (Arc::new(open("ann:s%2Fcret@", &ca).await), tempfile::tempdir().unwrap());
+    let store = Arc::new(open("ann:s%2Fcret@", &ca).await);
+    let dir = tempfile::tempdir().unwrap();
     let spool = Spooled::open(store.clone(), Vec::new(), dir.path().into(), 1 << 20, &Tasks::default()).await.unwrap();
     let is_stored =
         async |number| spool.job(&jid(number)).await.is_ok_and(|job| job.is_some_and(|job| job.end().is_some()));

@@ -170,7 +170,8 @@ fn grouped(ops: Vec<Op>) -> Vec<Op> {
     if ops.len() <= GROUP {
         return ops;
     }
-    let (groups, mut ops) = (ops.len().div_ceil(GROUP), ops.into_iter());
+    let groups = ops.len().div_ceil(GROUP);
+    let mut ops = ops.into_iter();
     (0..groups).map(|_| Op::Txn(Txn::of(ops.by_ref().take(GROUP).collect()))).collect()
 }
 

@@ -82,7 +82,8 @@ impl EtcdStore {
     }
 
     async fn save_job(&self, batch: &Batch<'_>, jid: Option<&Jid>, events: &[&Event]) -> Result<bool, StoreError> {
-        let (dir, nothing) = (self.layout.dir(jid), Change::default());
+        let dir = self.layout.dir(jid);
+        let nothing = Change::default();
         let items = Items::of(&self.layout, &dir, jid.and_then(|jid| batch.jobs.get(jid)).unwrap_or(&nothing), events)?;
         let pieces: Vec<_> = items.pieces().collect();
         let Some(jid) = jid else {
@@ -92,7 +93,8 @@ impl EtcdStore {
             }
             return Ok(false);
         };
-        let (mut loaded, mut head) = (false, Head::default());
+        let mut loaded = false;
+        let mut head = Head::default();
         for piece in &pieces {
             let stored_load;
             (head, stored_load) = self.save_piece(jid, &dir, piece, batch.claim, pieces.len() == 1).await?;
@@ -120,7 +122,8 @@ impl EtcdStore {
             _ => Stored::read(dir, self.client.ranges(ranges.clone()).await?)?,
         };
         loop {
-            let (mut next, is_new) = (stored.clone(), stored.head.revision == 0);
+            let mut next = stored.clone();
+            let is_new = stored.head.revision == 0;
             let news = next.merge(piece, claim);
             if news.is_empty() {
                 return Ok((stored.head, false));

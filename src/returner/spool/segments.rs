@@ -194,7 +194,9 @@ impl Reader {
     }
 
     pub fn next_chunk(&mut self) -> io::Result<Chunk> {
-        let (mut chunk, mut line, mut bytes) = (Chunk::default(), Vec::new(), 0);
+        let mut chunk = Chunk::default();
+        let mut line = Vec::new();
+        let mut bytes = 0;
         while !chunk.is_last && chunk.records.len() < REPLAY_RECORDS && bytes < SEGMENT_BYTES {
             line.clear();
             bytes += self.0.read_until(b'\n', &mut line)? as u64;

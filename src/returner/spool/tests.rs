@@ -37,7 +37,9 @@ conformance_suite!(async {
 
 #[tokio::test]
 async fn what_is_written_while_postgres_is_dead_or_frozen_is_stored_once_it_is_back() {
-    let (postgres, dir, tasks) = (Postgres::start(), tempfile::tempdir().unwrap(), Tasks::default());
+    let postgres = Postgres::start();
+    let dir = tempfile::tempdir().unwrap();
+    let tasks = Tasks::default();
     let store = postgres_at(&postgres.fresh_database()).await;
     let spool = spooled(store.clone(), dir.path(), &tasks).await;
 
@@ -65,7 +67,8 @@ async fn what_is_written_while_postgres_is_dead_or_frozen_is_stored_once_it_is_b
 
 #[tokio::test]
 async fn a_full_spool_says_so_and_keeps_what_it_took() {
-    let (postgres, dir) = (Postgres::shared(), tempfile::tempdir().unwrap());
+    let postgres = Postgres::shared();
+    let dir = tempfile::tempdir().unwrap();
     let url = postgres.fresh_database();
     let spool =
         Spooled::open(postgres_at(&url).await, Vec::new(), dir.path().into(), 4_000, &Tasks::default()).await.unwrap();
@@ -83,7 +86,8 @@ async fn a_full_spool_says_so_and_keeps_what_it_took() {
 
 #[tokio::test]
 async fn a_record_that_the_store_refuses_is_set_aside_and_blocks_no_other() {
-    let (postgres, dir) = (Postgres::shared(), tempfile::tempdir().unwrap());
+    let postgres = Postgres::shared();
+    let dir = tempfile::tempdir().unwrap();
     let url = postgres.fresh_database();
     let spool = spooled(postgres_at(&url).await, dir.path(), &Tasks::default()).await;
     postgres.sql(&url, "ALTER TABLE returns ADD CHECK (minion <> 'minion3')");
@@ -106,7 +110,8 @@ async fn a_record_that_the_store_refuses_is_set_aside_and_blocks_no_other() {
 
 #[tokio::test]
 async fn a_disk_that_takes_nothing_is_reported_until_it_does() {
-    let (postgres, dir) = (Postgres::shared(), tempfile::tempdir().unwrap());
+    let postgres = Postgres::shared();
+    let dir = tempfile::tempdir().unwrap();
     let url = postgres.fresh_database();
     let spool = spooled(postgres_at(&url).await, dir.path(), &Tasks::default()).await;
     postgres.sql(&url, "DROP FUNCTION save_batch");
@@ -149,7 +154,8 @@ fn a_spool_in_use_or_of_a_newer_format_is_left_alone() {
 
 #[tokio::test]
 async fn reads_that_hang_leave_connections_for_pings_and_writes() {
-    let (url, dir) = (Postgres::shared().fresh_database(), tempfile::tempdir().unwrap());
+    let url = Postgres::shared().fresh_database();
+    let dir = tempfile::tempdir().unwrap();
     let store = postgres_at(&url).await;
     let spool = spooled(store.clone(), dir.path(), &Tasks::default()).await;
     let mut blocker = sqlx::PgConnection::connect(&url).await.unwrap();

@@ -89,7 +89,8 @@ impl SqlStore {
 
     async fn fetch_job(&self, jid: &Jid, budget: Budget) -> Result<Option<Job>, StoreError> {
         let rows: Vec<JobPart> = self.fetch(Select::job(jid, self.size_of, &budget)).await?;
-        let (bytes, jid) = (rows.iter().map(|row| 64 + row.2.as_ref().map_or(0, String::len)).sum(), jid.clone());
+        let bytes = rows.iter().map(|row| 64 + row.2.as_ref().map_or(0, String::len)).sum();
+        let jid = jid.clone();
         parse(bytes, move || job_from_rows(&jid, rows)).await
     }
 
@@ -119,7 +120,8 @@ impl SqlStore {
     async fn fetch_summaries(&self, select: Select<'_>) -> Result<Vec<JobSummary>, StoreError> {
         let rows: Vec<(String, Option<Time>, bool, i64, i64, i64)> = self.fetch(select).await?;
         let summaries = rows.into_iter().map(|(load, ended_at, cancelled, total, succeeded, failed)| {
-            let (end, counts) = (end_of(ended_at, cancelled), counts_of([total, succeeded, failed]));
+            let end = end_of(ended_at, cancelled);
+            let counts = counts_of([total, succeeded, failed]);
             Ok(JobSummary { load: from_stored(&load)?, end, counts })
         });
         summaries.collect()
@@ -128,7 +130,8 @@ impl SqlStore {
     async fn fetch_last_jobs(&self, select: Select<'_>) -> Result<Vec<LastJob>, StoreError> {
         let rows: Vec<(String, String, String, bool, Time)> = self.fetch(select).await?;
         let last_jobs = rows.into_iter().map(|(minion, fun, jid, success, ended_at)| {
-            let (minion, fun) = (unescape(minion), unescape(fun));
+            let minion = unescape(minion);
+            let fun = unescape(fun);
             Ok(LastJob { minion, fun, jid: parsed(&jid)?, success, ended_at: ended_at.into() })
         });
         last_jobs.collect()
@@ -180,7 +183,9 @@ fn json_bytes<'a>(documents: impl Iterator<Item = &'a String>, budget: &Budget) 
 }
 
 fn job_from_rows(jid: &Jid, rows: Vec<JobPart>) -> Result<Option<Job>, StoreError> {
-    let (mut head, mut returns, mut silent) = (None, Vec::new(), Vec::new());
+    let mut head = None;
+    let mut returns = Vec::new();
+    let mut silent = Vec::new();
     for row in rows {
         match row {
             (Some(minion), Some(fun), Some(value), extra, retcode, Some(ended_at), success, provisional) => {

@@ -113,8 +113,8 @@ impl<'a> Select<'a> {
         let page =
             |tables| format!("SELECT {SUMMARY}, jid FROM {tables} WHERE authority IS NOT NULL{conditions} {newest}");
         select.with(if filter.minion.is_some() {
-            let (answered, silent) =
-                (page("returns JOIN jobs USING (jid)"), page("silent_minions JOIN jobs USING (jid)"));
+            let answered = page("returns JOIN jobs USING (jid)");
+            let silent = page("silent_minions JOIN jobs USING (jid)");
             format!("SELECT * FROM ({answered}) AS answered UNION ALL SELECT * FROM ({silent}) AS silent {newest}")
         } else {
             page("jobs")
@@ -124,8 +124,8 @@ impl<'a> Select<'a> {
     fn of_masters(&mut self, filter: &'a JobFilter) -> String {
         let mut conditions = String::new();
         if let Some(master) = &filter.master {
-            let (name, quoted) =
-                (self.bind(Param::text(key(master))), self.bind(Param::text(format!("\"{}\"", key(master)))));
+            let name = self.bind(Param::text(key(master)));
+            let quoted = self.bind(Param::text(format!("\"{}\"", key(master))));
             let list = "CAST(load -> 'masters' AS TEXT)";
             conditions += &format!(
                 " AND {MASTER} IN ({name}, '*') AND ({MASTER} <> '*' OR replace({list}, {quoted}, '') <> {list})"
@@ -178,7 +178,8 @@ impl<'a> Select<'a> {
             let part = |more: &str| format!("SELECT id, {columns} FROM events WHERE true{conditions} {more} {first}");
             match &named_job {
                 Some(jid) => {
-                    let (own, other) = (part(&format!("AND NOT by_tag AND jid = {jid}")), part("AND by_tag"));
+                    let own = part(&format!("AND NOT by_tag AND jid = {jid}"));
+                    let other = part("AND by_tag");
                     format!("SELECT * FROM ({own}) AS own UNION ALL SELECT * FROM ({other}) AS other {first}")
                 }
                 None => part(if tag_alone.is_some() { "AND by_tag" } else { "" }),

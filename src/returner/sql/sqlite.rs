@@ -40,7 +40,9 @@ pub async fn save(pool: &SqlitePool, batch: &Batch<'_>) -> Result<bool, StoreErr
     let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
     let mut known = stored(&mut transaction, batch).await?;
     let known_jids = serde_json::to_string(&known.keys().collect::<Vec<_>>())?;
-    let (mut rows, mut with_load, mut answered) = (Rows::default(), Rows::default(), Vec::new());
+    let mut rows = Rows::default();
+    let mut with_load = Rows::default();
+    let mut answered = Vec::new();
     for (jid, change) in &batch.jobs {
         let mut job = known.remove(*jid).unwrap_or_default();
         for (minion, answer) in &change.results {
@@ -96,7 +98,8 @@ async fn stored(connection: &mut SqliteConnection, batch: &Batch<'_>) -> Result<
     .await?;
     let mut known = HashMap::new();
     for (jid, authority, ended_at, cancelled, total, succeeded, failed) in jobs {
-        let (end, counts) = (end_of(ended_at, cancelled), counts_of([total, succeeded, failed]));
+        let end = end_of(ended_at, cancelled);
+        let counts = counts_of([total, succeeded, failed]);
         known.insert(parsed(&jid)?, Stored { authority, end, counts, states: HashMap::new() });
     }
 

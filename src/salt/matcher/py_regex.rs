@@ -195,7 +195,8 @@ impl<'a> Reader<'a> {
         if all.contains(['a', 'L', 'x']) {
             return Err(Unsupported("the flags a, L or x"));
         }
-        (self.ignores_case, self.multiline) = (all.contains('i'), all.contains('m'));
+        self.ignores_case = all.contains('i');
+        self.multiline = all.contains('m');
         Ok("ims".chars().filter(|flag| all.contains(*flag)).collect())
     }
 
@@ -311,7 +312,8 @@ impl<'a> Reader<'a> {
                 _ => Invalid("unknown extension after \"(?\""),
             });
         }
-        let (kind, outer) = (kind.unwrap_or("?:"), self.in_lookbehind);
+        let kind = kind.unwrap_or("?:");
+        let outer = self.in_lookbehind;
         self.grow(if kind.ends_with(':') { 0 } else { LOOKAROUND_SIZE });
         self.ignores_case |= kind == "?i:";
         self.in_lookbehind |= kind.starts_with("?<");

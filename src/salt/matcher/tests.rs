@@ -35,7 +35,8 @@ fn targets_mean_the_minions_that_salt_runs_them_on() {
     let cases = cases_from_salt("targets");
     let (fleet, cases) = cases.split_first().unwrap();
     let nodegroups = fleet["nodegroups"].as_object().unwrap();
-    let (mut differences, mut matched) = (Vec::new(), 0);
+    let mut differences = Vec::new();
+    let mut matched = 0;
     for case in cases {
         let target = Target::deserialize(&case["target"]).unwrap();
         assert_eq!(case["published"], expand_nodegroups(&target, nodegroups).unwrap().to_string());
@@ -61,7 +62,8 @@ fn targets_mean_the_minions_that_salt_runs_them_on() {
 #[test]
 fn regexes_match_as_in_python_or_are_refused() {
     let cases = cases_from_salt("regexes");
-    let (mut differences, mut unsupported) = (Vec::new(), 0);
+    let mut differences = Vec::new();
+    let mut unsupported = 0;
     for case in &cases {
         let pattern = case["pattern"].as_str().unwrap();
         match (PyRegex::new(pattern), case["answers"].as_object()) {
@@ -139,7 +141,8 @@ fn a_regex_that_backtracks_without_end_gives_no_answer() {
 #[test]
 fn all_terms_of_a_target_share_one_budget() {
     let repeated = |term: &str, times| compound(&vec![term; times].join(" or "));
-    let (glob, names) = ("a".repeat(10_000), format!("L@{}", "a,".repeat(10_000)));
+    let glob = "a".repeat(10_000);
+    let names = format!("L@{}", "a,".repeat(10_000));
     for (term, too_many) in [(r"E@\w{60}a1", 20), (r"P@os:\w{60}a1", 20), (r"E@é\w{60}", 3), (&glob, 200), (&names, 30)]
     {
         assert!(Matcher::new(&repeated(term, 2), &Map::new()).is_ok(), "{term:.20}");

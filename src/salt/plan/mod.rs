@@ -45,7 +45,8 @@ pub fn check(call: &Call) -> Result<(), String> {
 pub fn read(answer: &Value) -> Option<Value> {
     let mut plan = json!({});
     for (key, state) in answer.as_object()? {
-        let (result, changes) = (state.get("result").filter(|_| states::id_in(key).is_some())?, &state["changes"]);
+        let result = state.get("result").filter(|_| states::id_in(key).is_some())?;
+        let changes = &state["changes"];
         if Outcome::of(result, python::is_true(changes)) != Outcome::Unchanged {
             plan[key] =
                 json!({"result": result, "changes": changes, "comment": state["comment"], "__sls__": state["__sls__"]});

@@ -43,8 +43,9 @@ impl Pin {
         let mut call = crate::salt::render_on_minions(LAUNCHER);
         call.kwarg.insert("program".into(), include_str!("pin.py").into());
         call.kwarg.insert("request".into(), json!({"mods": mods, "top": top, "keywords": passed}));
-        (call.master, call.target, call.options.timeout) =
-            (run.master.clone(), run.target.clone(), run.options.timeout);
+        call.master = run.master.clone();
+        call.target = run.target.clone();
+        call.options.timeout = run.options.timeout;
         call
     }
 

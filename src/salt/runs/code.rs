@@ -26,7 +26,8 @@ fn any_text<'a>(mut values: impl Iterator<Item = &'a Value>, wanted: impl Fn(&st
 /// Whether a value runs, or adds states, once an SLS file has put it into a state.
 pub fn holds_code(value: &Value) -> bool {
     static CODE: LazyLock<Regex> = LazyLock::new(|| {
-        let (slot, template) = ("(?i:__slot__)", r"\{\{|\{%|<%");
+        let slot = "(?i:__slot__)";
+        let template = r"\{\{|\{%|<%";
         // YAML would decode these, perhaps to a slot.
         let encoded = r"\\[xuU][0-9a-fA-F]{2}|\\[\r\n]|!!binary|!<";
         let further_key = r"[\r\n\x{85}\x{2028}\x{2029}][^\r\n]*:([ \t\r\n]|$)";

@@ -62,9 +62,11 @@ impl Function {
 
     /// What the table lacks, each as one word.
     fn gaps(&self) -> Vec<String> {
-        let (kind, client) = (self.kind(), self.kind().client());
+        let kind = self.kind();
+        let client = self.kind().client();
         let fun = canonical(client, &self.name);
-        let (listed, does) = (behaviours(kind, &fun), names::work_of(client, &fun));
+        let listed = behaviours(kind, &fun);
+        let does = names::work_of(client, &fun);
         let is_judged_whole = does.contains(&SHELL)
             || listed.iter().any(|own| matches!(own, Behaviour::Code | Behaviour::RunsAny(..) | Behaviour::RunsStates));
         let is_covered = |input: &&String| {

@@ -56,7 +56,8 @@ impl Shape {
 
     /// Its JSON before, between and after the unloaded returns.
     pub fn texts(&self) -> Vec<String> {
-        let (mut texts, mut last) = (Vec::new(), String::new());
+        let mut texts = Vec::new();
+        let mut last = String::new();
         self.write(&mut texts, &mut last);
         texts.push(last);
         texts

@@ -40,7 +40,8 @@ impl Lifecycle {
     /// What each resource depends on as it stands: in the template, once an update has reached it, and else as before.
     /// The reached ones depend only on each other, so there is no cycle.
     pub(super) fn standing_dependencies(&self) -> Vec<Vec<usize>> {
-        let (head, nodes) = (&self.head, &self.graph.nodes);
+        let head = &self.head;
+        let nodes = &self.graph.nodes;
         let begun = self.resources.iter().map(|resource| head.is_converged || resource.revision == head.revision);
         let reached = reachable(begun.collect(), |index| &nodes[index].depends_on);
         let each = nodes.iter().zip(reached);
@@ -84,7 +85,8 @@ impl Lifecycle {
     /// Queues resources that wait for no other. One that needs no work in this round unblocks its followers at once.
     fn enqueue(&mut self, mut reached: VecDeque<usize>) {
         while let Some(index) = reached.pop_front() {
-            let (resource, is_removed) = (&self.resources[index], self.graph.nodes[index].is_removed);
+            let resource = &self.resources[index];
+            let is_removed = self.graph.nodes[index].is_removed;
             let (is_settled, verb) = match self.goes_forwards() {
                 true => {
                     (is_removed || (resource.status.is_made() && resource.revision == self.head.revision), Verb::Create)

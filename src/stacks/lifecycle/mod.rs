@@ -100,7 +100,8 @@ impl Lifecycle {
     }
 
     pub fn counts(&self) -> BTreeMap<Status, usize> {
-        let (mut counts, nodes) = (self.counts.clone(), &self.graph.nodes);
+        let mut counts = self.counts.clone();
+        let nodes = &self.graph.nodes;
         for index in (nodes.partition_point(|node| !node.is_removed)..nodes.len()).filter(|index| !self.has(*index)) {
             *counts.entry(self.resources[index].status).or_default() -= 1;
         }
@@ -130,7 +131,8 @@ impl Lifecycle {
                 }
             }
             (Input::Delete, _) | (Input::Retry, DeleteFailed) => {
-                (self.head.failure, self.head.listens_since) = (None, now - EARLY_EVENT_WINDOW);
+                self.head.failure = None;
+                self.head.listens_since = now - EARLY_EVENT_WINDOW;
                 self.begin_round(DeleteInProgress, None);
             }
             (Input::Retry, CreateFailed | UpdateFailed) => {
@@ -159,11 +161,15 @@ impl Lifecycle {
         let Some(verb) = self.resources[index].status.verb() else { return false };
         match progress {
             Progress::Postponed(why) => self.change(index, |resource| {
-                (resource.postponed, resource.reason, resource.jid) = (true, Some(why), None);
+                resource.postponed = true;
+                resource.reason = Some(why);
+                resource.jid = None;
             }),
             Progress::Resumed(_) if verb != Verb::Delete && !self.may_create() => return false,
             Progress::Resumed(jid) => self.change(index, |resource| {
-                (resource.postponed, resource.reason, resource.jid) = (false, None, jid);
+                resource.postponed = false;
+                resource.reason = None;
+                resource.jid = jid;
             }),
             Progress::Named(jid) => self.change(index, |resource| resource.jid = Some(jid)),
             Progress::Ended(outcome) => self.end(index, verb, outcome),
@@ -240,10 +246,13 @@ impl Lifecycle {
         now: Timestamp,
         environment: &mut impl Environment,
     ) -> Option<StepId> {
-        let (work, Head { round, revision, .. }) = (self.work(index, verb), &self.head);
-        let (round, revision) = (*round, if verb == Verb::Delete { self.resources[index].revision } else { *revision });
+        let work = self.work(index, verb);
+        let Head { round, revision, .. } = &self.head;
+        let round = *round;
+        let revision = if verb == Verb::Delete { self.resources[index].revision } else { *revision };
         if work == Work::Nothing {
-            (self.resources[index].round, self.resources[index].revision) = (round, revision);
+            self.resources[index].round = round;
+            self.resources[index].revision = revision;
             self.end(index, verb, Outcome { verdict: Verdict::Skipped, reason: None, attributes: None });
             return None;
         }
@@ -262,7 +271,8 @@ impl Lifecycle {
         let undeleted = self.indexes(|status| status == DeleteFailed).first().map(|index| self.failure_message(*index));
         let (status, reason) = match (self.head.status, self.head.failure.clone(), undeleted) {
             (UpdateInProgress, None, _) if !self.head.is_converged => {
-                (self.head.is_converged, self.head.listens_since) = (true, now - EARLY_EVENT_WINDOW);
+                self.head.is_converged = true;
+                self.head.listens_since = now - EARLY_EVENT_WINDOW;
                 return self.rebuild_frontier();
             }
             (UpdateInProgress, Some(failure), _) | (UpdateInProgress, None, Some(failure)) => {
@@ -314,7 +324,8 @@ impl Lifecycle {
     }
 
     fn set_status(&mut self, status: Status, reason: Option<String>) {
-        (self.head.status, self.head.reason) = (status, reason.clone());
+        self.head.status = status;
+        self.head.reason = reason.clone();
         self.changes.push(Change::Stack { status, reason });
     }
 
@@ -325,7 +336,8 @@ impl Lifecycle {
         *self.counts.entry(self.resources[index].status).or_default() += 1;
         self.counts.retain(|_, count| *count > 0);
         self.running_calls += usize::from(self.running_work(index).is_call());
-        let (name, state) = (self.graph.nodes[index].name.clone(), self.resources[index].clone());
+        let name = self.graph.nodes[index].name.clone();
+        let state = self.resources[index].clone();
         self.changes.push(Change::Resource { index, name, state });
     }
 

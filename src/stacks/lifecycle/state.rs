@@ -128,14 +128,19 @@ pub struct Resource {
 impl Resource {
     pub(super) fn end(&mut self, verb: Verb, Outcome { verdict, reason, attributes }: Outcome) {
         let is_done = matches!(verdict, Verdict::Done | Verdict::Skipped);
-        (self.status, self.reason, self.postponed, self.waiting) = (verb.ended(is_done), reason, false, None);
+        self.status = verb.ended(is_done);
+        self.reason = reason;
+        self.postponed = false;
+        self.waiting = None;
         self.jid.take_if(|_| matches!(verdict, Verdict::Skipped | Verdict::NotRun));
         match (verb, verdict) {
             (_, Verdict::NotRun) => {}
             (Verb::Create, _) => {
                 // What an earlier try made is still there to be deleted.
                 self.attributes = attributes.or(self.attributes.take().filter(|_| self.exists));
-                (self.exists, self.create_completed, self.earlier) = (true, is_done, None);
+                self.exists = true;
+                self.create_completed = is_done;
+                self.earlier = None;
                 self.failure = (!is_done).then(|| (self.reason.clone(), self.jid.clone()));
             }
             (Verb::Update, _) if is_done => (self.attributes, self.earlier) = (attributes, None),

@@ -119,7 +119,8 @@ impl World {
         assert!(self.running.iter().all(|(_, is_create)| !is_create), "a delete began before the create had stopped");
         assert!(self.began.contains(&index), "r{index} is deleted, and never began");
         assert!(!self.reached.contains(&index), "r{index} is deleted twice in a round");
-        let (dependents, mut seen) = (self.graph.dependents(), HashSet::new());
+        let dependents = self.graph.dependents();
+        let mut seen = HashSet::new();
         let mut above = dependents[index].clone();
         while let Some(other) = above.pop() {
             assert!(!self.began.contains(&other) || self.reached.contains(&other), "r{index} goes before r{other}");
@@ -210,7 +211,8 @@ impl World {
 
 #[test]
 fn every_stack_ends_and_keeps_its_order_whatever_fails() {
-    let (mut rests, mut most_calls) = (HashSet::new(), 0);
+    let mut rests = HashSet::new();
+    let mut most_calls = 0;
     for seed in 0..SEEDS {
         println!("seed {seed}");
         let mut world = World::new(seed);
@@ -222,7 +224,8 @@ fn every_stack_ends_and_keeps_its_order_whatever_fails() {
                 Status::DeleteComplete => break,
                 Status::CreateFailed | Status::DeleteFailed if world.rng.bool() => {
                     assert!(world.apply(Input::Retry));
-                    (world.has_failed, world.is_unwanted) = (false, status == Status::DeleteFailed);
+                    world.has_failed = false;
+                    world.is_unwanted = status == Status::DeleteFailed;
                     world.reached.clear();
                 }
                 _ => world.delete(),

@@ -31,7 +31,8 @@ impl Lifecycle {
 
     /// The stack as its update begins. `earlier` gives what to keep of the present template, for a resource that it made.
     pub fn updated(&self, template: &Graph, mut earlier: impl FnMut(usize) -> Earlier, now: Timestamp) -> Self {
-        let (old, needs) = (&self.graph.nodes, self.standing_dependencies());
+        let old = &self.graph.nodes;
+        let needs = self.standing_dependencies();
         // One that is gone still orders the deletes of those above and below it.
         let matters = reachable(self.resources.iter().map(|resource| resource.exists).collect(), |index| &needs[index]);
         let mut nodes = template.nodes.clone();
@@ -45,7 +46,8 @@ impl Lifecycle {
         }
         let mut resources = vec![Resource::default(); nodes.len()];
         for index in carried {
-            let (place, resource) = (places[old[index].name.as_str()], &self.resources[index]);
+            let place = places[old[index].name.as_str()];
+            let resource = &self.resources[index];
             nodes[place].depended_on = needs[index].iter().map(|needed| places[old[*needed].name.as_str()]).collect();
             if resource.exists {
                 let earlier = Some(resource.earlier.clone().unwrap_or_else(|| earlier(index)));
@@ -53,7 +55,8 @@ impl Lifecycle {
             }
         }
         // No earlier event counts: it may be the one that approved the template before.
-        let (revision, listens_since) = (self.head.revision + 1, now);
+        let revision = self.head.revision + 1;
+        let listens_since = now;
         let head = Head { revision, listens_since, failure: None, is_converged: false, ..self.head.clone() };
         let mut stack = Self::restore(Arc::new(Graph { nodes }), head, resources, []);
         stack.begin_round(Status::UpdateInProgress, None);
@@ -78,7 +81,8 @@ impl Lifecycle {
     /// Has an update that has not begun wait again before each change: an approval was for what the stack did then.
     /// `reads` gives the resources whose attributes a create takes.
     pub fn renew_waits(&mut self, reads: impl Fn(usize) -> Vec<usize>, environment: &mut impl Environment) {
-        let (nodes, count) = (&self.graph.nodes, self.graph.nodes.len());
+        let nodes = &self.graph.nodes;
+        let count = self.graph.nodes.len();
         let readers = reversed(Vec::from_iter((0..count).map(&reads)).iter());
         // Each resource has two marks: at its index that it may run, and at `count` more that a dependant may.
         let before = |node: &Node| {
@@ -120,8 +124,8 @@ impl Lifecycle {
     fn plans(&self, reads: impl Fn(usize) -> Vec<usize>, environment: &mut impl Environment) -> Vec<Option<Plan>> {
         let mut plans = vec![None; self.resources.len()];
         for index in self.graph.levels().into_iter().flatten() {
-            let (exists, is_known) =
-                (self.resources[index].exists, reads(index).iter().all(|read| plans[*read] == Some(Plan::Keep)));
+            let exists = self.resources[index].exists;
+            let is_known = reads(index).iter().all(|read| plans[*read] == Some(Plan::Keep));
             plans[index] = match (self.graph.nodes[index].is_removed, exists) {
                 (true, _) => exists.then_some(Plan::Delete),
                 (_, true) if !is_known => Some(Plan::Unknown),

@@ -109,7 +109,8 @@ impl World {
         self.stack = self.stack.updated(&self.template.graph, earlier, NOW);
         self.stack.renew_waits(|_| Vec::new(), &mut &self.template);
         self.mark_what_is_due();
-        (self.base, self.log) = (self.stack.resources.clone(), Vec::new());
+        self.base = self.stack.resources.clone();
+        self.log = Vec::new();
         for (name, plan) in self.stack.preview(|_| Vec::new(), &mut &self.template) {
             let index = self.template.graph.nodes.iter().position(|node| node.name == name);
             assert_eq!(plan == Plan::Keep, index.is_some_and(|index| self.is_as_wanted(index)), "{name}: {plan:?}");
@@ -121,7 +122,8 @@ impl World {
     /// What says `always`, and each wait that comes before something that will run.
     fn mark_what_is_due(&mut self) {
         self.things.values_mut().for_each(|thing| thing.is_due = false);
-        let (nodes, own) = (&self.stack.graph.nodes, &self.template.graph.nodes);
+        let nodes = &self.stack.graph.nodes;
+        let own = &self.template.graph.nodes;
         let runs = |index: usize| match own.get(index) {
             Some(node) => node.always || !self.is_as_wanted(index),
             None => self.things.contains_key(&nodes[index].name) && !self.stack.work(index, Verb::Delete).is_nothing(),
@@ -168,7 +170,8 @@ impl World {
     }
 
     fn check_begin(&self, index: usize, verb: Verb, earlier: Option<Earlier>) {
-        let (name, node) = (self.name(index), &self.stack.graph.nodes[index]);
+        let name = self.name(index);
+        let node = &self.stack.graph.nodes[index];
         assert!(self.running.iter().all(|(id, _)| id.index != index), "{name} has two steps at once");
         let thing = self.things.get(&name);
         if verb == Verb::Delete {
@@ -198,12 +201,14 @@ impl World {
         let verdict = if self.rng.f64() < failure_rate { failures[self.rng.usize(..2)] } else { Verdict::Done };
         let ended = Input::Step(id, Progress::Ended(Outcome::because(verdict, "by chance")));
         assert!(self.stack.apply(ended.clone(), NOW) && !self.stack.apply(ended, NOW));
-        let (name, is_sound) = (self.name(id.index), verdict == Verdict::Done);
+        let name = self.name(id.index);
+        let is_sound = verdict == Verdict::Done;
         match (verb, verdict) {
             (_, Verdict::NotRun) => {}
             (Verb::Delete, Verdict::Done) => drop(self.things.remove(&name)),
             (Verb::Create, _) | (Verb::Update, Verdict::Done) => {
-                let (revision, create) = (self.template.revision, self.template.creates[id.index]);
+                let revision = self.template.revision;
+                let create = self.template.creates[id.index];
                 self.things.insert(name, Thing { revision, create, is_sound, is_due: false });
             }
             _ => self.things.get_mut(&name).unwrap().is_sound = false,
@@ -212,7 +217,8 @@ impl World {
 
     fn restart(&mut self) {
         self.log.extend(self.stack.take_changes());
-        let (graph, head) = (self.stack.graph.clone(), self.stack.head.clone());
+        let graph = self.stack.graph.clone();
+        let head = self.stack.head.clone();
         let restored = Lifecycle::restore(graph, head, self.base.clone(), self.log.clone());
         assert_eq!((&restored.resources, restored.counts()), (&self.stack.resources, self.stack.counts()));
         self.stack = restored;

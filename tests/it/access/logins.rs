@@ -64,7 +64,8 @@ async fn a_removed_user_stays_removed_even_when_the_name_is_used_again() {
 #[tokio::test]
 async fn a_key_has_its_own_permissions_an_expiry_and_a_time_of_last_use() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (robot, other) = (add_key(&gateway, "robot", "test.ping"), add_key(&gateway, "second", "@jobs"));
+    let robot = add_key(&gateway, "robot", "test.ping");
+    let other = add_key(&gateway, "second", "@jobs");
     assert_eq!(listed(&gateway, "key")[0]["last_used_at"], Value::Null);
     let me = robot.get("/v1/me").await.expect(200);
     let master = &robot.get("/v1/masters").await.expect(200)["items"][0]["name"];
@@ -129,7 +130,8 @@ async fn a_login_without_an_eauth_goes_to_a_local_user_and_else_to_the_master() 
 #[tokio::test]
 async fn wrong_passwords_are_throttled_for_each_user_and_address() {
     let gateway = Gateway::builder().embedded(1).flag("--trusted-proxies", "127.0.0.1").start().await;
-    let (ann, client) = (add_user(&gateway, "ann", "test.ping").await, gateway.client());
+    let ann = add_user(&gateway, "ann", "test.ping").await;
+    let client = gateway.client();
     let from = |address: &'static str, username: &str, password: &str| {
         let request = client.request("POST", "/v1/login").header("x-forwarded-for", address);
         Reply::to(request.json(&json!({"username": username, "password": password})))

@@ -21,10 +21,12 @@ pub fn files_in(folder: &Path) -> String {
 
 #[tokio::test]
 async fn a_refused_salt_command_leaves_no_secret_in_the_stream_the_spool_the_database_or_the_logs() {
-    let (salt, postgres) = (Salt::shared(), Postgres::start());
+    let salt = Salt::shared();
+    let postgres = Postgres::start();
     let database = postgres.fresh_database();
     let gateway = Gateway::builder().salt(salt).database(&database).start().await;
-    let (admin, robot) = (gateway.salt_user("admin").await, add_key(&gateway, "robot", "test.ping"));
+    let admin = gateway.salt_user("admin").await;
+    let robot = add_key(&gateway, "robot", "test.ping");
     let local = add_user(&gateway, "ann", "test.ping").await;
     let mut events = admin.events("/v1/events").await;
     let generate = json!({"fun": "key.gen", "kwarg": {"id_": "fresh", "keysize": 2048}});

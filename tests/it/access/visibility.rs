@@ -14,10 +14,13 @@ async fn jids(client: &Client, query: &str) -> Vec<Value> {
 async fn webops_sees_its_own_jobs_and_events_and_nothing_of_admins() {
     let salt = Salt::shared();
     let gateway = Gateway::builder().salt(salt).start().await;
-    let (admin, webops) = (gateway.salt_user("admin").await, gateway.salt_user("webops").await);
-    let (mut all, mut own) = (admin.events("/v1/events").await, webops.events("/v1/events").await);
+    let admin = gateway.salt_user("admin").await;
+    let webops = gateway.salt_user("webops").await;
+    let mut all = admin.events("/v1/events").await;
+    let mut own = webops.events("/v1/events").await;
 
-    let (tgt, metadata) = ("web1", json!({"note": "admins-own"}));
+    let tgt = "web1";
+    let metadata = json!({"note": "admins-own"});
     let echo = json!({"tgt": tgt, "fun": "test.echo", "arg": ["admins-own"]});
     let ended = admin.post("/v1/local", echo).await.expect(200)["jid"].as_str().unwrap().to_owned();
     let first_id = all.next_tagged(&format!("salt/job/{ended}/new")).await.id;

@@ -93,7 +93,8 @@ async fn a_closed_pipe_changes_no_exit_status_and_a_full_disk_is_a_failure() {
 #[tokio::test]
 async fn nothing_that_is_given_is_ignored() {
     let gateway = logged_in(1).await;
-    let (admin, mistyped) = (gateway.admin().await, gateway.scratch().join("dta"));
+    let admin = gateway.admin().await;
+    let mistyped = gateway.scratch().join("dta");
     let added =
         saltgate().args(["key", "add", "ci", "--perms", "test.*", "--data-dir"]).arg(&mistyped).output().unwrap();
     assert!(!added.status.success() && added.stdout.is_empty() && !mistyped.exists(), "{added:?}");

@@ -53,7 +53,8 @@ async fn a_highstate_on_a_salt_master_fits_a_screen_for_three_minions_and_for_a_
         &without_lab(&run(&gateway, &["jobs", jid, "--json"]).1).replace("www-web1", "www").replace("www-web2", "www"),
     )
     .unwrap();
-    let (large, minions) = (logged_in(1).await, Vec::from_iter((1..=1000).map(|number| format!("web{number}"))));
+    let large = logged_in(1).await;
+    let minions = Vec::from_iter((1..=1000).map(|number| format!("web{number}")));
     let mut bus = UnixStream::connect(large.data_dir().join("events.sock")).unwrap();
     let mut fire = |tag: String, data: Value| writeln!(bus, "{}", json!({"tag": tag, "data": data})).unwrap();
     fire(

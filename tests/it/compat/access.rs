@@ -13,7 +13,8 @@ fn ping(tgt: &str) -> Value {
 #[tokio::test]
 async fn a_cookie_counts_only_on_salt_apis_routes_and_only_from_the_gateways_own_pages() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (client, own) = (gateway.client(), gateway.url());
+    let client = gateway.client();
+    let own = gateway.url();
     let login = client.post("/login", local_admin()).await;
     let (cookie, attributes) = login.header("set-cookie").unwrap().split_once(';').unwrap();
     assert!(attributes.contains("HttpOnly") && attributes.contains("SameSite=Strict"), "{attributes}");

@@ -21,7 +21,8 @@ fn check(command: &mut Command, verdict: &str) -> (Option<i32>, Vec<String>) {
 async fn check_passes_before_and_beside_a_gateway_changes_nothing_and_lists_what_it_ignores() {
     let config =
         Config::new(json!({"rest_cherrypy": {"thread_pool": 9, "webhook_url": "in"}, "rest_tornado": {"port": 1}}));
-    let (database, etcd) = (Postgres::shared().fresh_database(), Etcd::shared().url().replace("http", "etcd"));
+    let database = Postgres::shared().fresh_database();
+    let etcd = Etcd::shared().url().replace("http", "etcd");
     let builder = Gateway::builder().flag("--salt-config", &config).database(&database);
     let unmade = config.0.path().join("data");
     let mut before = builder.with_serve_flags("check");
@@ -42,7 +43,8 @@ async fn check_passes_before_and_beside_a_gateway_changes_nothing_and_lists_what
 #[tokio::test]
 async fn check_names_each_part_that_does_not_work() {
     let folder = tempfile::tempdir().unwrap();
-    let (master, closed) = (folder.path().join("master"), format!("127.0.0.1:{}", free_port()));
+    let master = folder.path().join("master");
+    let closed = format!("127.0.0.1:{}", free_port());
     let section = json!({"address": "127.0.0.1", "port": free_port(), "ssl_crt": master});
     std::fs::write(
         &master,

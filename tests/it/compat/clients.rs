@@ -111,7 +111,8 @@ async fn a_webhook_fires_a_reactor_and_keys_gives_a_tarball_once() {
     let request = with(credentials("admin"), json!({"mid": "web9"}));
     let reply = gateway.client().request("POST", "/keys").form(&request).send().await.unwrap();
     assert_eq!(reply.headers()["content-disposition"], "attachment; filename=\"saltkeys-web9.tar\"");
-    let (tarball, mut files) = (reply.bytes().await.unwrap(), Vec::new());
+    let tarball = reply.bytes().await.unwrap();
+    let mut files = Vec::new();
     for mut entry in tar::Archive::new(&tarball[..]).entries().unwrap().map(Result::unwrap) {
         let mut text = String::new();
         entry.read_to_string(&mut text).unwrap();

@@ -84,7 +84,8 @@ async fn compare(sides: &(Side, Side), cases: impl IntoIterator<Item = Case>) {
     let mut differences = Vec::new();
     for case in cases {
         let (theirs, ours) = tokio::join!(sides.0.send(&case), sides.1.send(&case));
-        let (theirs, ours) = (told(theirs), told(ours));
+        let theirs = told(theirs);
+        let ours = told(ours);
         if theirs != ours {
             differences.push(format!("{} {:?}\n  salt-api {theirs}\n  saltgate {ours}", case.path, case.body));
         }

@@ -109,13 +109,14 @@ async fn ten_thousand_requests_and_a_thousand_dropped_streams_leave_nothing_open
     let look_up = head(&format!("/jobs/{jid}"));
     let ten = format!("{}{look_up}Connection: close\r\n\r\n", format!("{look_up}\r\n").repeat(9));
     for _ in 0..1000 {
-        let (mut socket, mut replies) =
-            (tokio::net::TcpStream::connect(gateway.address()).await.unwrap(), String::new());
+        let mut socket = tokio::net::TcpStream::connect(gateway.address()).await.unwrap();
+        let mut replies = String::new();
         socket.write_all(ten.as_bytes()).await.unwrap();
         socket.read_to_string(&mut replies).await.unwrap();
         assert_eq!(replies.matches("HTTP/1.1 200").count(), 10);
 
-        let (mut stream, mut status) = (tokio::net::TcpStream::connect(gateway.address()).await.unwrap(), [0; 12]);
+        let mut stream = tokio::net::TcpStream::connect(gateway.address()).await.unwrap();
+        let mut status = [0; 12];
         stream.write_all(format!("{}\r\n", head("/events")).as_bytes()).await.unwrap();
         stream.read_exact(&mut status).await.unwrap();
         assert_eq!(&status, b"HTTP/1.1 200");

@@ -93,7 +93,8 @@ fn tokens_on(salt: &Salt) -> BTreeSet<String> {
 
 /// `expected` has, for each of [`USERS`], the rights with a token and with the password.
 async fn compare(salt: &Salt, gateway: &Gateway, expected: [(&str, &str); 5]) {
-    let (theirs, ours) = (Client::new(&salt.api_url()), gateway.client());
+    let theirs = Client::new(&salt.api_url());
+    let ours = gateway.client();
     for (user, (by_token, by_password)) in USERS.into_iter().zip(expected) {
         let before = tokens_on(salt);
         assert_eq!(rights_by_session(&theirs, user).await, by_token, "salt-api's /login for {user}");
@@ -156,7 +157,8 @@ async fn every_way_in_has_the_rights_that_salt_api_gives_it() {
 }
 
 async fn what_the_master_would_not_check_is_not_left_to_it(salt: &Salt, gateway: &Gateway) {
-    let (theirs, ours) = (Client::new(&salt.api_url()), gateway.client());
+    let theirs = Client::new(&salt.api_url());
+    let ours = gateway.client();
     // The minion may still be working through the calls that came before.
     let local = |fields| with(json!({"client": "local", "tgt": "web1", "fun": "test.ping", "timeout": 100}), fields);
     let mut events = ours.login("ann", "ann-pw", "directory").await.events("/v1/events").await;

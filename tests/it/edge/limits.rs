@@ -59,7 +59,8 @@ async fn a_client_that_holds_requests_open_is_refused_and_all_others_are_served(
     let uploader = admin.with_token(&key);
     crate::harness::eventually("the key to work", || async { uploader.get("/v1/me").await.status == 200 }).await;
 
-    let (login, upload) = ("POST /v1/login HTTP/1.1", &*format!("POST /v1/local HTTP/1.1\r\nX-Auth-Token: {key}"));
+    let login = "POST /v1/login HTTP/1.1";
+    let upload = &*format!("POST /v1/local HTTP/1.1\r\nX-Auth-Token: {key}");
     for (head, length, count) in [(login, 1 << 20, 40), (login, 10, 2100), (upload, 16 << 20, 9)] {
         let mut held = Vec::new();
         for _ in 0..count {
@@ -81,7 +82,8 @@ async fn a_client_that_holds_requests_open_is_refused_and_all_others_are_served(
 #[tokio::test]
 async fn a_body_is_held_to_its_limit_in_bytes_and_in_values_however_it_is_written() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, stranger) = (gateway.admin().await, gateway.client());
+    let admin = gateway.admin().await;
+    let stranger = gateway.client();
     for path in ["/run", "/login", "/token", "/keys", "/v1/login"] {
         let mut connection = [hold_back(&gateway, &format!("POST {path} HTTP/1.1"), (1 << 20) + 1, 0).await];
         assert_eq!(first_status(&mut connection).await, 413, "{path}");

@@ -43,7 +43,8 @@ async fn a_stalled_reader_of_the_log_stops_no_request_and_loses_no_audit_record(
     let metrics = admin.get("/metrics").await.text;
     assert!(metrics.contains("audit_records_dropped_total 0") && !metrics.contains("log_lines_dropped_total 0"));
 
-    let (mut lines, mut messages) = (BufReader::new(gateway.stderr.take().unwrap()).lines(), Vec::new());
+    let mut lines = BufReader::new(gateway.stderr.take().unwrap()).lines();
+    let mut messages = Vec::new();
     while messages.last() != Some(&json!("log lost")) {
         let line = tokio::time::timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap();
         messages.push(serde_json::from_str::<Value>(&line).unwrap()["message"].take());

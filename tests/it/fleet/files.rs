@@ -23,7 +23,8 @@ impl Master {
     }
 
     fn write(&self, path: &str, content: impl AsRef<[u8]>) {
-        let (path, draft) = (self.0.path().join(path), self.0.path().join("draft"));
+        let path = self.0.path().join(path);
+        let draft = self.0.path().join("draft");
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, content).unwrap();
         fs::rename(draft, path).unwrap();
@@ -50,10 +51,12 @@ async fn targets_mean_the_minions_that_salt_runs_them_on() {
     let run = "import os, lab.salt; python = lab.salt.environment('3008.4') / 'bin/python'; \
                os.execv(python, [python, 'tests/oracles/salt_reading.py', 'targets', '600'])";
     let cases: Vec<Value> = serde_json::from_str(&stdout_of(python().args(["-c", run]))).unwrap();
-    let (minions, master) = (cases[0]["minions"].as_array().unwrap(), Master::new(&cases[0]["nodegroups"]));
+    let minions = cases[0]["minions"].as_array().unwrap();
+    let master = Master::new(&cases[0]["nodegroups"]);
     minions.iter().for_each(|minion| master.add(minion));
     let gateway = master.gateway().await;
-    let (admin, mut matched) = (gateway.admin().await, 0);
+    let admin = gateway.admin().await;
+    let mut matched = 0;
     for case in cases[1..].iter().filter(|case| case["target"]["tgt"].is_string()) {
         let reply = Reply::to(admin.request("GET", "/v1/minions").query(&case["target"])).await;
         let meant = minions.iter().zip(case["answers"].as_array().unwrap()).filter(|(_, answer)| **answer == true);

@@ -33,7 +33,8 @@ async fn remove_key(admin: &Client, name: &str) {
 #[tokio::test]
 async fn one_person_with_two_logins_is_no_approver_on_a_salt_master() {
     let gateway = Gateway::builder().salt(Salt::shared()).start().await;
-    let (here, there) = (gateway.admin().await, gateway.salt_user("admin").await);
+    let here = gateway.admin().await;
+    let there = gateway.salt_user("admin").await;
     put_rules(&here, json!([{"name": "ask", "when": {}, "then": {"approvals": 1}}])).await;
     let job = start(&there, local("web1", "test.ping", json!([]))).await;
     act(&here, &job, "approve").await.expect(403);
@@ -48,7 +49,8 @@ async fn one_person_with_two_logins_is_no_approver_on_a_salt_master() {
 async fn the_maker_of_a_removed_key_cannot_approve_its_scheduled_run() {
     let database = Postgres::shared().fresh_database();
     let gateway = Gateway::builder().embedded(1).database(&database).start().await;
-    let (admin, bob) = (gateway.admin().await, add_user(&gateway, "bob", ALL).await);
+    let admin = gateway.admin().await;
+    let bob = add_user(&gateway, "bob", ALL).await;
     ask_for(&admin, 1).await;
     let minute = (chrono::Utc::now() - chrono::TimeDelta::minutes(5)).format("%M");
     let action = json!({"call": ping(), "schedule": {"cron": format!("{minute} * * * *"), "catch_up": 1800}});
@@ -66,7 +68,8 @@ async fn the_maker_of_a_removed_key_cannot_approve_its_scheduled_run() {
 #[tokio::test]
 async fn a_removed_keys_approval_is_still_its_makers() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, bob) = (gateway.admin().await, add_user(&gateway, "bob", ALL).await);
+    let admin = gateway.admin().await;
+    let bob = add_user(&gateway, "bob", ALL).await;
     ask_for(&admin, 2).await;
     let job = start(&add_user(&gateway, "ann", "test.*").await, ping()).await;
     act(&make_key(&admin, "bot").await, &job, "approve").await.expect(200);
@@ -81,7 +84,8 @@ async fn a_removed_keys_approval_is_still_its_makers() {
 #[tokio::test]
 async fn a_keys_key_counts_as_each_holder_of_the_first() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, bob) = (gateway.admin().await, add_user(&gateway, "bob", ALL).await);
+    let admin = gateway.admin().await;
+    let bob = add_user(&gateway, "bob", ALL).await;
     ask_for(&admin, 1).await;
     make_key(&admin, "first").await;
     let rotated = bob.post("/v1/keys/first/rotate", json!({})).await.expect(200);
@@ -97,7 +101,8 @@ async fn a_keys_key_counts_as_each_holder_of_the_first() {
 #[tokio::test]
 async fn a_call_whose_owner_is_gone_is_approved_only_after_a_take_over() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, bob) = (gateway.admin().await, add_user(&gateway, "bob", ALL).await);
+    let admin = gateway.admin().await;
+    let bob = add_user(&gateway, "bob", ALL).await;
     ask_for(&admin, 1).await;
     let of_ann = start(&add_user(&gateway, "ann", "test.*").await, ping()).await;
     let of_key = start(&make_key(&admin, "ci").await, ping()).await;

@@ -31,7 +31,8 @@ fn detours(mark: &Path) -> Vec<Value> {
 
 async fn no_detour_passes_a_guard(salt: &Salt) {
     let gateway = Gateway::builder().salt(salt).start().await;
-    let (admin, mark) = (gateway.admin().await, gateway.scratch().join("mark"));
+    let admin = gateway.admin().await;
+    let mark = gateway.scratch().join("mark");
     let modules = "test.*, mine.*, state.*, slsutil.*, cp.*";
     let limited = add_key(&gateway, "limited", &format!("[{modules}]"));
     let trusted = add_key(&gateway, "trusted", &format!("[{modules}, {{'db*': [cmd.run]}}]"));
@@ -149,9 +150,11 @@ async fn a_guard_that_cannot_mean_what_it_says_is_refused() {
 #[tokio::test]
 async fn an_actions_parameter_is_only_data_on_a_salt_master() {
     let gateway = Gateway::builder().salt(Salt::shared()).start().await;
-    let (admin, desk) = (gateway.admin().await, add_key(&gateway, "desk", "{'@saltgate': ['run.*']}"));
+    let admin = gateway.admin().await;
+    let desk = add_key(&gateway, "desk", "{'@saltgate': ['run.*']}");
     let mark = gateway.scratch().join("mark");
-    let (value, touch) = (json!({"get_param": "value"}), format!("touch {}", mark.display()));
+    let value = json!({"get_param": "value"});
+    let touch = format!("touch {}", mark.display());
     let command = json!({"tgt": "web1", "fun": "cmd.run", "arg": [{"list_join": [" ", ["echo", value]]}]});
     let state = json!({"tgt": "db1", "fun": "state.apply", "arg": ["hello"],
         "kwarg": {"pillar": {"version": value}, "concurrent": true}});

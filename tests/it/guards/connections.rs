@@ -40,14 +40,17 @@ async fn a_short_password_is_refused_wherever_one_is_set() {
 
 #[tokio::test]
 async fn tls_to_postgres_is_checked_as_psql_checks_it() {
-    let (postgres, other) = (Postgres::with_tls(), tempfile::tempdir().unwrap());
-    let (url, wrong) = (postgres.fresh_database(), other.path().join("wrong.pem"));
+    let postgres = Postgres::with_tls();
+    let other = tempfile::tempdir().unwrap();
+    let url = postgres.fresh_database();
+    let wrong = other.path().join("wrong.pem");
     let make =
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=other -keyout key.pem -out wrong.pem";
     assert!(
         Command::new(program("openssl")).args(make.split(' ')).current_dir(&other).output().unwrap().status.success()
     );
-    let (right, wrong) = (postgres.root().join("ca.pem").display().to_string(), wrong.display().to_string());
+    let right = postgres.root().join("ca.pem").display().to_string();
+    let wrong = wrong.display().to_string();
     for (query, connects) in [
         ("sslmode=require".to_owned(), true),
         (format!("sslmode=require&sslrootcert={right}"), true),

@@ -26,7 +26,8 @@ async fn update(caller: &Client, name: &str) -> u16 {
 #[tokio::test]
 async fn a_new_key_gets_nothing_of_an_old_ones_and_a_rotated_one_keeps_all() {
     let gateway = Gateway::builder().embedded(1).start().await;
-    let (admin, first) = (gateway.admin().await, add_key(&gateway, "ci", "test.*"));
+    let admin = gateway.admin().await;
+    let first = add_key(&gateway, "ci", "test.*");
     let keyed = async |caller: &Client| {
         Reply::to(caller.request("POST", "/v1/local").header("idempotency-key", "once").json(&ping())).await.expect(200)
     };
@@ -71,7 +72,8 @@ async fn a_new_key_gets_nothing_of_an_old_ones_and_a_rotated_one_keeps_all() {
 #[tokio::test]
 async fn the_end_of_a_users_sessions_stops_their_rollouts_and_stacks() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, ann) = (gateway.admin().await, add_user(&gateway, "ann", "['cmd.run', 'test.*']").await);
+    let admin = gateway.admin().await;
+    let ann = add_user(&gateway, "ann", "['cmd.run', 'test.*']").await;
     let held = Held::new(&gateway, "log");
     let rollout = start(&ann, held.call(json!({"batch": 1}))).await;
     let steps = json!({"a": {"create": held.call(json!({"tgt": "minion1"}))},
@@ -99,7 +101,8 @@ async fn the_end_of_a_users_sessions_stops_their_rollouts_and_stacks() {
 async fn a_refused_retry_or_take_over_changes_nobodys_rights() {
     let database = Postgres::shared().fresh_database();
     let gateway = Gateway::builder().embedded(2).database(&database).start().await;
-    let (admin, held) = (gateway.admin().await, Held::new(&gateway, "log"));
+    let admin = gateway.admin().await;
+    let held = Held::new(&gateway, "log");
     let ann = add_user(&gateway, "ann", "cmd.run").await;
     let steps = json!({"a": {"create": held.call(json!({"tgt": "minion1"}))},
         "b": {"depends_on": ["a"], "create": held.call(json!({}))}});

@@ -81,7 +81,8 @@ pub async fn a_stack_passes_pillar_on_and_shows_none(Fleet { gateway, admin, .. 
 async fn a_secret_changes_no_outcome_and_nobody_elses_job_on_a_salt_master() {
     let salt = Salt::shared_3006();
     let gateway = Gateway::builder().salt(salt).start().await;
-    let (admin, ci) = (gateway.admin().await, add_key(&gateway, "ci", "['test.*', 'state.*']"));
+    let admin = gateway.admin().await;
+    let ci = add_key(&gateway, "ci", "['test.*', 'state.*']");
     put_rules(&admin, json!([{"name": "ask", "when": {"user": "key:ci"}, "then": {"approvals": 1}}])).await;
     let secrets = json!({"password": "result", "other_password": "changes", "token": "Success"});
     let call =

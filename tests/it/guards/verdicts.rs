@@ -65,7 +65,8 @@ async fn a_try_that_outlasts_its_rollout_ends_on_a_salt_master() {
 }
 
 async fn nothing_and_an_error_fail_a_check(admin: &Client) {
-    let (down, closed) = (Receiver::start(), format!("http://127.0.0.1:{}/", free_port()));
+    let down = Receiver::start();
+    let closed = format!("http://127.0.0.1:{}/", free_port());
     down.answer_with(503);
     let checks = [
         (json!({"fun": "http.query", "arg": [down.url("/"), "method=POST", "data=x"]}), false),
@@ -135,7 +136,8 @@ fn queued(tgt: &str) -> Value {
 }
 
 async fn a_queued_run_holds_its_place(fleet: &Fleet) {
-    let (admin, other) = (&fleet.admin, occupy(fleet).await);
+    let admin = &fleet.admin;
+    let other = occupy(fleet).await;
     let job = start(admin, with(queued("web*"), json!({"batch": 1}))).await;
     fleet.until_asked_again("slsutil.renderer").await;
     assert_eq!(statuses(&once(admin, &job, |_| true).await), "running pending pending");
@@ -146,7 +148,8 @@ async fn a_queued_run_holds_its_place(fleet: &Fleet) {
 }
 
 async fn a_queued_run_is_neither_cancelled_nor_retried(fleet: &Fleet) {
-    let (admin, other) = (&fleet.admin, occupy(fleet).await);
+    let admin = &fleet.admin;
+    let other = occupy(fleet).await;
     let job = start(admin, queued("web1")).await;
     fleet.until_asked_again("slsutil.renderer").await;
     let cancelled = act(admin, &job, "cancel").await.expect(200);
@@ -159,7 +162,8 @@ async fn a_queued_run_is_neither_cancelled_nor_retried(fleet: &Fleet) {
 }
 
 async fn a_rollout_waits_its_turn(fleet: &Fleet) {
-    let (admin, other) = (&fleet.admin, occupy(fleet).await);
+    let admin = &fleet.admin;
+    let other = occupy(fleet).await;
     let call = with(local("web*", "state.apply", json!(["note"])), json!({"batch": 1, "max_failures": 0}));
     let job = start(admin, call).await;
     fleet.until_asked_again("saltutil.running").await;

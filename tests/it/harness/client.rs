@@ -143,7 +143,8 @@ impl Reply {
     }
 
     pub async fn read(response: Response) -> Self {
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         let text = response.text().await.expect("the whole body arrives");
         let json = serde_json::from_str(&text).unwrap_or_default();
         Self { status, headers, text, json }

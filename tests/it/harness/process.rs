@@ -22,7 +22,8 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let child = command
             .stdin(Stdio::null())
             .stdout(stdout.reopen().unwrap())
@@ -62,7 +63,8 @@ impl Process {
     /// Waits until it has stopped: after SIGSTOP, its other threads run on until the one that takes the signal gets a core.
     pub async fn freeze(&mut self) {
         self.signal(Signal::STOP);
-        let (pid, options) = (Pid::from_child(&self.child), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG);
+        let pid = Pid::from_child(&self.child);
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG;
         self.poll("stop", |_| waitid(WaitId::Pid(pid), options).unwrap()).await;
     }
 

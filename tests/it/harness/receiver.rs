@@ -35,8 +35,10 @@ pub struct Receiver {
 impl Receiver {
     /// On a thread of its own, since a test blocks while it runs a command.
     pub fn start() -> Self {
-        let (listener, shared) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Shared>>::default());
-        let (port, (stop, stopped)) = (listener.local_addr().unwrap().port(), oneshot::channel());
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let shared = Arc::<Mutex<Shared>>::default();
+        let port = listener.local_addr().unwrap().port();
+        let (stop, stopped) = oneshot::channel();
         let router = axum::Router::new().fallback(receive).with_state(shared.clone());
         listener.set_nonblocking(true).unwrap();
         let serve = async move {

@@ -28,7 +28,8 @@ async fn waiting_for(client: &Client) -> Vec<Value> {
 #[tokio::test]
 async fn it_takes_as_many_other_people_as_the_rule_asks_who_could_each_make_the_call() {
     let mut gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, held) = (gateway.admin().await, Held::new(&gateway, "log"));
+    let admin = gateway.admin().await;
+    let held = Held::new(&gateway, "log");
     held.release();
     put_rules(&admin, json!([{"name": "two", "when": {"fun": "cmd.*"}, "then": {"approvals": 2}}])).await;
     let ann = add_user(&gateway, "ann", APPROVER).await;
@@ -95,7 +96,8 @@ async fn it_takes_as_many_other_people_as_the_rule_asks_who_could_each_make_the_
 #[tokio::test]
 async fn a_rejected_or_cancelled_request_runs_nothing_and_a_retry_asks_anew() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, held) = (gateway.admin().await, Held::new(&gateway, "log"));
+    let admin = gateway.admin().await;
+    let held = Held::new(&gateway, "log");
     let robot = add_key(&gateway, "robot", "cmd.run");
     put_rules(&admin, json!([{"name": "ask", "when": {}, "then": {"approvals": 1}}])).await;
     for (who, verb) in [(&admin, "reject"), (&robot, "reject"), (&robot, "cancel")] {
@@ -114,7 +116,8 @@ async fn a_rejected_or_cancelled_request_runs_nothing_and_a_retry_asks_anew() {
 #[tokio::test]
 async fn a_wheel_call_and_a_stacks_step_wait_too() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, robot) = (gateway.admin().await, add_key(&gateway, "robot", "['@wheel', test.ping]"));
+    let admin = gateway.admin().await;
+    let robot = add_key(&gateway, "robot", "['@wheel', test.ping]");
     put_rules(&admin, json!([{"name": "ask", "when": {"fun": ["key.delete", "test.ping"]}, "then": {"approvals": 1}}]))
         .await;
     let accepted = async || {

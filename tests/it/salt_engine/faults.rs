@@ -69,7 +69,8 @@ async fn go_through_each_check(version: &str, transport: &str) -> Salt {
 async fn every_target_type_reaches_its_minions(gateway: &Gateway, admin: &Client) {
     // saltgate is the only check on this caller, so it resolves each target itself.
     let limited = api_key(gateway, "limited", r#"{"L@web1,web2,db1": ["test.ping"]}"#);
-    let (web, db) = (&["web1", "web2"][..], &["db1"][..]);
+    let web = &["web1", "web2"][..];
+    let db = &["db1"][..];
     for (tgt_type, tgt, expected) in [
         ("glob", json!("web?"), web),
         ("pcre", json!(r"d.\d"), db),
@@ -114,7 +115,8 @@ async fn values_that_json_lacks_take_their_documented_form(admin: &Client) {
 }
 
 async fn a_trimmed_return_is_completed_from_the_job_cache(gateway: &Gateway, admin: &Client) {
-    let (path, text) = (gateway.scratch().join("large"), "0123456789".repeat(150_000));
+    let path = gateway.scratch().join("large");
+    let text = "0123456789".repeat(150_000);
     std::fs::write(&path, &text).unwrap();
     let mut events = admin.events("/v1/events?tag=salt/job/*/ret/web1").await;
     let job = run(admin, "local", local("web1", "file.read", json!([path]))).await;
@@ -135,7 +137,8 @@ async fn an_event_reaches_the_masters_bus(admin: &Client) {
 }
 
 async fn a_cancel_says_which_minion_did_not_hear_it(salt: &Salt, gateway: &Gateway, admin: &Client) {
-    let (begun, go) = (gateway.scratch().join("begun"), gateway.scratch().join("go"));
+    let begun = gateway.scratch().join("begun");
+    let go = gateway.scratch().join("go");
     let wait =
         format!("echo >> {}; timeout 120 sh -c 'until [ -e {} ]; do sleep 0.1; done'", begun.display(), go.display());
     let job = start(admin, "local", local("web*", "cmd.shell", json!([wait]))).await;
@@ -152,10 +155,12 @@ async fn records_dropped_from_a_full_spool_are_filled_in(salt: &Salt) {
     let postgres = Postgres::start();
     let builder = Gateway::builder().salt(salt).database(postgres.fresh_database());
     let mut gateway = builder.flag("--spool-size", "64KiB").start().await;
-    let (admin, dropped) = (gateway.admin().await, marker());
+    let admin = gateway.admin().await;
+    let dropped = marker();
     let mut events = admin.events("/v1/events?tag=saltgate/job/*/end&tag=heard").await;
     postgres.stop("");
-    let (filler, mut mebibytes) = (json!({"filler": "x".repeat(1 << 20)}), 0..100);
+    let filler = json!({"filler": "x".repeat(1 << 20)});
+    let mut mebibytes = 0..100;
     while !gateway.logs().contains("dropping job records") {
         mebibytes.next().expect("records to be dropped once memory is full too");
         salt.fire("filler", filler.clone());
@@ -196,7 +201,8 @@ async fn a_silent_minion_is_given_up_on_and_a_working_one_is_not(salt: &Salt, ad
 }
 
 async fn a_restarted_master_is_found_again(salt: &Salt, gateway: &Gateway, admin: &Client) {
-    let (salt_user, key_file) = (gateway.salt_user("admin").await, key_file(salt));
+    let salt_user = gateway.salt_user("admin").await;
+    let key_file = key_file(salt);
     let old_key = std::fs::read(&key_file).unwrap();
     salt.kill("master");
     for (path, call) in

@@ -76,7 +76,8 @@ async fn startup_states_and_a_masterless_call_are_three_jobs_on_salt_3008_over_t
 #[tokio::test]
 async fn the_returner_module_tries_again_after_a_lost_reply_and_makes_one_job() {
     let gateway = Gateway::builder().start().await;
-    let (admin, key) = (gateway.admin().await, api_key(&gateway, "minions", "@returns"));
+    let admin = gateway.admin().await;
+    let key = api_key(&gateway, "minions", "@returns");
     let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", relay.local_addr().unwrap());
     let mut command = masterless(Salt::shared(), gateway.scratch(), &url, key.token());

@@ -62,7 +62,8 @@ pub async fn a_planted_secret_shows_in_nothing_that_leaves_the_process(salt: &Sa
     let gateway = Gateway::builder().salt(salt).database(&database).flag("--redact", "pin*").start().await;
     let admin = gateway.admin().await;
     let mut events = admin.events("/v1/events").await;
-    let (hidden, named) = (marker(), marker());
+    let hidden = marker();
+    let named = marker();
     let fails = sls(
         salt,
         "tell: {event.send: [name: planted/told, data: {value: {{ pillar.value }} }]}\n\

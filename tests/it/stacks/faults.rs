@@ -22,8 +22,8 @@ fn chains(trace: &Trace, size: usize, width: usize) -> Value {
 fn assert_ran_at_most_once(stack: &Value, trace: &Trace) {
     let words = trace.words();
     for (name, resource) in stack["resources"].as_object().unwrap() {
-        let (runs, reason) =
-            (words.iter().filter(|word| *word == name).count(), resource["reason"].as_str().unwrap_or_default());
+        let runs = words.iter().filter(|word| *word == name).count();
+        let reason = resource["reason"].as_str().unwrap_or_default();
         let allowed = match resource["status"].as_str().unwrap() {
             "CREATE_COMPLETE" => 1..=1,
             "CREATE_FAILED" if reason.contains("the outcome is unknown") => 0..=1,
@@ -128,7 +128,8 @@ async fn create_held(gateway: &Gateway, admin: &Client, name: &str, minion: &str
 
 #[tokio::test]
 async fn another_replica_takes_over_from_a_frozen_one_which_then_starts_nothing() {
-    let (salt, database) = (Salt::shared(), Postgres::shared().fresh_database());
+    let salt = Salt::shared();
+    let database = Postgres::shared().fresh_database();
     let mut first = Gateway::builder().salt(salt).database(database).start().await;
     let second = Gateway::builder().salt(salt).replica_of(&first).start().await;
     let admin = first.admin().await;

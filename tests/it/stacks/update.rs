@@ -72,8 +72,8 @@ async fn always_runs_at_each_update_and_an_approval_is_for_one_change() {
 
     let mut resources = version(2);
     resources["notify"] = step("notify", "deploy");
-    (resources["notify"]["always"], resources["notify"]["delete"]) =
-        (true.into(), shell("minion1", trace.add("never")));
+    resources["notify"]["always"] = true.into();
+    resources["notify"]["delete"] = shell("minion1", trace.add("never"));
     for _ in 0..2 {
         update(&admin, "", &resources).await.expect(202);
         approve("UPDATE_COMPLETE").await;
@@ -89,7 +89,8 @@ async fn always_runs_at_each_update_and_an_approval_is_for_one_change() {
 #[tokio::test]
 async fn an_update_goes_on_after_a_kill_and_a_failed_one_is_retried() {
     let (mut gateway, admin) = embedded().await;
-    let (trace, ready) = (Trace::new(&gateway, "trace"), Trace::new(&gateway, "ready"));
+    let trace = Trace::new(&gateway, "trace");
+    let ready = Trace::new(&gateway, "ready");
     let mut resources = json!({"base": {"create": shell("minion1", trace.add("base"))}});
     create(&admin, "app", json!({"resources": resources})).await;
     ends_as(&admin, "app", "CREATE_COMPLETE").await;
@@ -113,7 +114,8 @@ async fn an_update_goes_on_after_a_kill_and_a_failed_one_is_retried() {
 #[tokio::test]
 async fn an_old_hidden_value_stays_hidden_and_an_admin_takes_over_from_an_owner_who_is_gone() {
     let (gateway, admin) = embedded().await;
-    let (owner, other) = (add_key(&gateway, "owner", "test.*"), add_key(&gateway, "other", "['.*', '@jobs']"));
+    let owner = add_key(&gateway, "owner", "test.*");
+    let other = add_key(&gateway, "other", "['.*', '@jobs']");
     let echo = json!({"tgt": "minion1", "fun": "test.echo", "arg": [{"get_param": "pin"}]});
     let template = json!({"parameters": {"pin": {"hidden": true, "default": "planted-default"}},
         "resources": {"one": {"create": echo, "delete": echo}}});
@@ -148,7 +150,8 @@ async fn the_manuals_pipeline_deploys_two_versions_on_a_salt_master_and_goes_red
     let gateway = logged_in_as_admin(Gateway::builder().salt(Salt::shared())).await;
     let root = gateway.scratch().join("app");
     let apply = |file: &str, version: &str, more: &[&str]| {
-        let (root, version) = (format!("root={}", root.display()), format!("version={version}"));
+        let root = format!("root={}", root.display());
+        let version = format!("version={version}");
         run(&gateway, &[&["stack", "apply", "-f", file, "-p", &root, "-p", &version], more].concat())
     };
     // The lab's minions share one disk, so they must not make or remove the folder at the same moment.

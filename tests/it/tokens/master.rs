@@ -61,7 +61,8 @@ async fn reconfigure(salt: &Salt, gateway: &mut Gateway, setting: &str) {
 }
 
 async fn a_day_long_token_works_in_its_eleventh_hour(salt: &Salt) {
-    let (library, ahead) = (salt.root().join("clock_ahead.so"), salt.root().join("ahead"));
+    let library = salt.root().join("clock_ahead.so");
+    let ahead = salt.root().join("ahead");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/tokens/clock_ahead.c");
     stdout_of(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library));
     let gateway = Gateway::builder().salt(salt).env("LD_PRELOAD", library).env("CLOCK_AHEAD", &ahead).start().await;
@@ -85,7 +86,8 @@ async fn a_token_that_the_master_has_forgotten_says_to_log_in_again(salt: &Salt,
     for file in fs::read_dir(salt.root().join("master/var/cache/salt/master/tokens")).unwrap() {
         fs::remove_file(file.unwrap().path()).unwrap();
     }
-    let (wheel, local) = (json!({"fun": "key.list_all"}), json!({"tgt": "*", "fun": "test.ping"}));
+    let wheel = json!({"fun": "key.list_all"});
+    let local = json!({"tgt": "*", "fun": "test.ping"});
     assert_eq!(code(kim.post("/v1/wheel", wheel.clone()).await, 401), "login_again");
     assert_eq!(code(kim.post("/v1/local", local).await, 401), "login_again");
     assert_eq!(until_refused(&kim).await, "login_again");

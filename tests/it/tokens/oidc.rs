@@ -110,7 +110,8 @@ async fn only_a_credential_for_this_client_with_a_verified_address_is_taken() {
     provider.start(&["ES512:one"]).await;
     let builder = provider.gateway().flag("--oidc-user-claim", "email").flag("--oidc-trusted-clients", "cli,portal");
     let gateway = builder.start().await;
-    let (both, logout) = ([AUDIENCE, "urn:other"], json!({"http://schemas.openid.net/event/backchannel-logout": {}}));
+    let both = [AUDIENCE, "urn:other"];
+    let logout = json!({"http://schemas.openid.net/event/backchannel-logout": {}});
     for (kind, mut claims, status) in [
         ("at+jwt", json!({}), 200),
         ("JWT", json!({"email_verified": true}), 200),
@@ -145,7 +146,8 @@ async fn a_stack_goes_by_its_owners_newest_login_until_that_expires() {
     let mut provider = Provider::new();
     provider.start(&["ES256:one"]).await;
     let mut gateway = provider.gateway().start().await;
-    let (admin, anyone) = (gateway.admin().await, gateway.client());
+    let admin = gateway.admin().await;
+    let anyone = gateway.client();
     let log_in = async |claims| anyone.with_token(&provider.token_with("ops", AUDIENCE, json!({}), claims).await);
     let open = async |tag| admin.post("/v1/events", json!({"tag": tag, "data": {}})).await.expect(202);
     let ping = json!({"tgt": "minion1", "fun": "test.ping"});
@@ -190,7 +192,8 @@ async fn an_action_outlasts_its_savers_login() {
     let mut provider = Provider::new();
     provider.start(&["ES256:one"]).await;
     let gateway = provider.gateway().start().await;
-    let (admin, now) = (gateway.admin().await, chrono::Utc::now().timestamp());
+    let admin = gateway.admin().await;
+    let now = chrono::Utc::now().timestamp();
     let log_in = async |mut claims: Value| {
         claims["access"] = json!({"groups": ["operators", "admins"]});
         admin.with_token(&provider.token_with("ops", AUDIENCE, json!({}), claims).await)
@@ -206,7 +209,8 @@ async fn the_providers_keys_are_followed_through_a_rotation_and_an_outage() {
     let mut provider = Provider::new();
     let gateway = provider.gateway().start().await;
     provider.start(&["RS256:one"]).await;
-    let (first, unseen) = (provider.user(&gateway, "ops").await, provider.user(&gateway, "ops").await);
+    let first = provider.user(&gateway, "ops").await;
+    let unseen = provider.user(&gateway, "ops").await;
     first.get("/v1/me").await.expect(200);
     let stream = first.events("/v1/events").await;
 

@@ -7,7 +7,8 @@ use crate::{access::accounts::code, administration::story, console::run_in_node_
 
 #[tokio::test]
 async fn an_admin_signs_on_and_manages_a_key_with_no_shell_on_the_host() {
-    let (mut provider, address) = (Provider::new(), format!("127.0.0.1:{}", free_port()));
+    let mut provider = Provider::new();
+    let address = format!("127.0.0.1:{}", free_port());
     provider.redirect = format!("http://{address}/ui/sso");
     provider.start(&["RS256:one"]).await;
     let gateway = provider.gateway().listen(Some(&address)).flag("--oidc-client-id", "saltgate").start().await;

@@ -10,7 +10,8 @@ use crate::{
 
 #[tokio::test]
 async fn a_clusters_events_are_stored_once_and_a_runner_is_judged_and_cancelled_on_its_own_peer() {
-    let (keys, ports) = (tempfile::tempdir().unwrap(), [(); 3].map(|()| free_port()));
+    let keys = tempfile::tempdir().unwrap();
+    let ports = [(); 3].map(|()| free_port());
     let peer = |own: &str, other: &str, minions: &[&str]| {
         let config = json!({
             "id": own, "cluster_id": "prod", "cluster_peers": [other], "cluster_pki_dir": keys.path(),
@@ -18,7 +19,8 @@ async fn a_clusters_events_are_stored_once_and_a_runner_is_judged_and_cancelled_
         });
         Salt::start(json!({"address": own, "minions": minions, "master_config": brisk(config)}))
     };
-    let (first, second) = (peer("127.0.0.1", "127.0.0.2", &[]), peer("127.0.0.2", "127.0.0.1", &["web1", "web2"]));
+    let first = peer("127.0.0.1", "127.0.0.2", &[]);
+    let second = peer("127.0.0.2", "127.0.0.1", &["web1", "web2"]);
     let a = Gateway::builder().salt(&first).database(Postgres::shared().fresh_database()).start().await;
     let b = Gateway::builder().salt(&second).replica_of(&a).start().await;
     let on_a = a.salt_user("admin").await;

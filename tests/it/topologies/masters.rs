@@ -116,7 +116,9 @@ async fn a_masters_user_is_that_masters_alone(a: &Gateway, b: &Gateway, job_of_w
         assert_eq!((&session["master"], &session["eauth"]), (&json!("west"), &json!("file")));
         a.client().with_token(session["token"].as_str().unwrap())
     };
-    let (of_east, of_west, webops) = (a.salt_user("admin").await, log_in("admin").await, log_in("webops").await);
+    let of_east = a.salt_user("admin").await;
+    let of_west = log_in("admin").await;
+    let webops = log_in("webops").await;
     let ping = json!({"tgt": "web1", "fun": "test.ping"});
     let mut heard = of_east.at(b.url()).events("/v1/events?tag=salt/job/*").await;
     let theirs = call(&of_west, "/v1/local", ping.clone()).await;

@@ -146,7 +146,8 @@ async fn a_master_whose_replica_is_frozen_or_gone_fails_its_own_part_and_runs_no
 async fn a_call_to_all_masters_reaches_one_that_has_just_become_ready() {
     let named = |name: &str| Gateway::builder().embedded(1).flag("--master-name", name);
     let first = named("first").database(Postgres::shared().fresh_database()).start().await;
-    let (admin, mut others) = (first.admin().await, Vec::new());
+    let admin = first.admin().await;
+    let mut others = Vec::new();
     for count in 2..=5 {
         others.push(named(&format!("master{count}")).replica_of(&first).start().await);
         let job = call(&admin, "/v1/local", ping("*")).await;
@@ -216,7 +217,8 @@ async fn permissions_under_a_masters_name_hold_there_alone() {
 #[tokio::test]
 async fn a_stack_stays_with_its_master_whichever_replica_is_asked_and_while_its_own_is_away() {
     let (east, mut west, admin) = two_masters(Postgres::shared()).await;
-    let (on_west, step) = (admin.at(west.url()), json!({"tgt": "*", "fun": "test.ping"}));
+    let on_west = admin.at(west.url());
+    let step = json!({"tgt": "*", "fun": "test.ping"});
     let template = json!({"resources": {
         "go": {"create": {"wait_for": "go"}},
         "own": {"create": step, "delete": step, "depends_on": ["go"]},
@@ -245,7 +247,8 @@ async fn a_stack_stays_with_its_master_whichever_replica_is_asked_and_while_its_
 async fn through_pgbouncer_an_outage_of_the_store_ends_no_other_replicas_job() {
     let postgres = Postgres::behind_pgbouncer();
     let (east, mut west, admin) = two_masters(&postgres).await;
-    let (go, on_west) = (east.scratch().join("go"), admin.at(west.url()));
+    let go = east.scratch().join("go");
+    let on_west = admin.at(west.url());
     let own = on_west.post("/v1/local/async", until_exists("*", &go)).await.expect(202);
     let routed = admin.post("/v1/local/async", with(until_exists("*", &go), "master", "west")).await.expect(202);
     // To the replica that gets the database back first, the other seems dead.

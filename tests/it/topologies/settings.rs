@@ -43,7 +43,8 @@ async fn no_failure_is_made_up_without_caches_and_permissions_come_from_sdb_and_
     for setting in ["job_cache", "minion_data_cache"] {
         assert!(checked.contains(&format!("note    {setting}: ")) && gateway.logs().contains(setting), "{checked}");
     }
-    let (admin, webops) = (gateway.admin().await, gateway.salt_user("webops").await);
+    let admin = gateway.admin().await;
+    let webops = gateway.salt_user("webops").await;
     let ping = json!({"tgt": "web1", "fun": "test.ping"});
 
     assert_eq!(call(&webops, "/v1/local", ping.clone()).await["status"], "succeeded");
@@ -53,7 +54,8 @@ async fn no_failure_is_made_up_without_caches_and_permissions_come_from_sdb_and_
     assert_results(&call(&admin, "/v1/local", by_grain.clone()).await, "succeeded", [("web1", "succeeded")]);
     assert_results(&call(&admin, "/v1/local", in_a_batch).await, "succeeded", [("db1", "succeeded")]);
 
-    let (config, extra) = (salt.config_dir(), salt.config_dir().join("master.d/rights.conf"));
+    let config = salt.config_dir();
+    let extra = salt.config_dir().join("master.d/rights.conf");
     fs::create_dir(config.join("master.d")).unwrap();
     for (rights, logged, status) in [
         (json!(["test.(", "grains.*"]), "keeping the permissions", 200),
@@ -107,7 +109,8 @@ async fn a_batch_of_the_salt_command_is_one_job_that_ends_once() {
 #[tokio::test]
 async fn local_async_takes_a_batch_as_uyuni_sends_it_and_a_reply_names_its_server() {
     let gateway = Gateway::builder().embedded(2).start().await;
-    let (admin, go) = (gateway.admin().await, gateway.scratch().join("go"));
+    let admin = gateway.admin().await;
+    let go = gateway.scratch().join("go");
     let mut events = admin.events("/events").await;
     let mut chunk = until_exists("*", &go);
     let more = json!({"client": "local_async", "batch": "1", "batch_delay": 0.1, "batch_presence_ping_timeout": 30, "metadata": {"action": 7}, "tset": true});

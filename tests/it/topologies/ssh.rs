@@ -20,7 +20,8 @@ async fn ssh_calls_reach_the_roster_within_a_users_rights_and_no_text_becomes_an
     let roster = fs::read_to_string(salt.config_dir().join("roster")).unwrap();
     fs::write(salt.root().join("rosters/other"), roster.replace("\"web1\"", "\"web9\"")).unwrap();
     let mut gateway = Gateway::builder().salt(&salt).start().await;
-    let (admin, webops) = (gateway.salt_user("admin").await, gateway.salt_user("webops").await);
+    let admin = gateway.salt_user("admin").await;
+    let webops = gateway.salt_user("webops").await;
 
     let job = call(&admin, "/v1/ssh", json!({"tgt": "*", "fun": "test.ping"})).await;
     assert_results(&job, "failed", [("dead1", "failed"), ("web1", "succeeded")]);

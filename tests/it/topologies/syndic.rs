@@ -16,7 +16,8 @@ async fn minions_below_a_syndic_count_on_every_route_and_a_syndic_that_is_down_f
     let top = Salt::start(json!({"minions": ["node1"], "master_config": brisk(json!({"order_masters": true}))}));
     let below = Salt::start(json!({"version": "3006.29", "minions": ["node2", "web7"], "syndic_of": top.ports()}));
     let gateway = Gateway::builder().salt(&top).start().await;
-    let (admin, webops) = (gateway.salt_user("admin").await, gateway.salt_user("webops").await);
+    let admin = gateway.salt_user("admin").await;
+    let webops = gateway.salt_user("webops").await;
     let ping = |tgt: &str| json!({"tgt": tgt, "fun": "test.ping"});
     eventually("the syndic to pass jobs on", || async {
         call(&admin, "/v1/local", ping("web7")).await["status"] == "succeeded"

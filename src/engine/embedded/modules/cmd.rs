@@ -156,7 +156,8 @@ impl Process {
 
     /// Returns the exit code (or the negated signal), stdout and stderr.
     async fn finish(&mut self, input: Option<String>) -> io::Result<(i64, String, String)> {
-        let (stdin, stderr) = (self.child.stdin.take(), self.child.stderr.take());
+        let stdin = self.child.stdin.take();
+        let stderr = self.child.stderr.take();
         let write_input = async {
             if let Some((mut stdin, input)) = stdin.zip(input) {
                 // A command need not read all of its input.

@@ -37,7 +37,8 @@ fn docs(patterns: &[Value]) -> Map {
 
 /// What a minion returns for a function that it lacks. As in Salt, it lists the functions that begin with that name.
 pub fn not_available(fun: &str) -> Value {
-    let (mut similar, complaint) = (docs(&[format!("{fun}*").into()]), format!("'{fun}' is not available.").into());
+    let mut similar = docs(&[format!("{fun}*").into()]);
+    let complaint = format!("'{fun}' is not available.").into();
     if similar.is_empty() {
         return complaint;
     }

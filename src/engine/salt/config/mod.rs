@@ -56,7 +56,8 @@ pub(super) enum Endpoint {
 impl MasterConfig {
     /// Reads `dir/master` and all that it includes. It blocks.
     pub fn load(dir: &Path) -> Result<Self, ConfigError> {
-        let (mut settings, dir) = (files::read(dir)?, std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned()));
+        let mut settings = files::read(dir)?;
+        let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
         let pid_file = pid_file(&settings)?;
         let references = sdb::references(&mut settings);
         if !references.is_empty() {

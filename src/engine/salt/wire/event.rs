@@ -120,7 +120,9 @@ mod tests {
     }
 
     fn read_all<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Frame>, Damaged> {
-        let (mut decoder, mut buffer, mut frames) = (Decoder::default(), BytesMut::new(), Vec::new());
+        let mut decoder = Decoder::default();
+        let mut buffer = BytesMut::new();
+        let mut frames = Vec::new();
         for piece in pieces {
             buffer.extend_from_slice(piece);
             while let Some(frame) = decoder.decode(&mut buffer)? {
@@ -154,7 +156,8 @@ mod tests {
 
     #[test]
     fn a_frame_above_the_limit_is_passed_over() {
-        let (length, filler) = ((MAX_FRAME as u32).to_be_bytes(), vec![0x82; 1 << 20]);
+        let length = (MAX_FRAME as u32).to_be_bytes();
+        let filler = vec![0x82; 1 << 20];
         for header in [length.to_vec(), [&b"\x82\xa4head\x80\xa4body\xc6"[..], &length].concat()] {
             let next = encode(&event(1), Framing::Bare);
             let body = std::iter::repeat_n(&filler[..], MAX_FRAME / filler.len());

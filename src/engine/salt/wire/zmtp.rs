@@ -77,7 +77,8 @@ mod tests {
     #[test]
     fn short_and_long_messages_are_read_only_when_whole() {
         for body in [vec![7; 255], vec![7; 256]] {
-            let (mut buffer, mut frames) = (BytesMut::new(), Vec::new());
+            let mut buffer = BytesMut::new();
+            let mut frames = Vec::new();
             for byte in request(&body) {
                 buffer.extend_from_slice(&[byte]);
                 frames.extend(decode(&mut buffer).unwrap());

@@ -46,7 +46,9 @@ impl From<Summary> for Overview {
     fn from(summary: Summary) -> Self {
         let id = summary.id();
         let Summary { name, owner, master, parameters, created_at, updated_at, head, .. } = summary;
-        let (status, reason, outputs) = (head.status, head.reason, head.outputs);
+        let status = head.status;
+        let reason = head.reason;
+        let outputs = head.outputs;
         Self {
             id,
             name,
@@ -104,8 +106,11 @@ impl From<Stack> for StackDocument {
         let all = lifecycle.graph.nodes.iter().zip(lifecycle.resources()).enumerate();
         let resources = all.filter(|(index, _)| lifecycle.has(*index)).map(|(_, (node, resource))| {
             let depends_on = lifecycle.graph.names(&node.depends_on).map(str::to_owned).collect();
-            let (status, reason, jid) = (resource.status, resource.reason.clone(), resource.jid.clone());
-            let (begun, waiting) = (resource.round > 0, resource.waiting.clone());
+            let status = resource.status;
+            let reason = resource.reason.clone();
+            let jid = resource.jid.clone();
+            let begun = resource.round > 0;
+            let waiting = resource.waiting.clone();
             (node.name.clone(), ResourceDocument { status, reason, jid, depends_on, begun, waiting })
         });
         Self { overview: summary.into(), resources: resources.collect(), template: None }

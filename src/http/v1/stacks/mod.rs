@@ -346,7 +346,8 @@ async fn stack_events(
 }
 
 fn stream(api: Api, viewer: &Principal, stack: Summary, after: Option<EventId>) -> Result<Response, Problem> {
-    let (permit, mut follower) = (api.stream_permit(viewer)?, api.stacks.follow(viewer, stack, after));
+    let permit = api.stream_permit(viewer)?;
+    let mut follower = api.stacks.follow(viewer, stack, after);
     Ok(sse::respond(async_stream::stream! {
         let mut over = pin!(api.shutdown.draining.run_until_cancelled(permit.viewer.ended()));
         yield Bytes::from_static(sse::GREETING.as_bytes());

@@ -338,7 +338,8 @@ impl Rollout {
         if steps.0.len() <= self.steps.0.len() {
             return;
         }
-        (self.steps, self.is_stepping) = (steps, false);
+        self.steps = steps;
+        self.is_stepping = false;
         if let Some(step) = self.steps.abort() {
             let by = step.by.as_ref().map(ToString::to_string).unwrap_or_default();
             let words = match step.step {
@@ -456,7 +457,8 @@ impl Rollout {
 
     fn count(&mut self, place: usize, is_added: bool) {
         let Minion { entry, lane, .. } = &self.minions[place];
-        let (lane, is_withheld) = (&mut self.lanes[*lane], entry.reason.is_some_and(Reason::is_withheld));
+        let lane = &mut self.lanes[*lane];
+        let is_withheld = entry.reason.is_some_and(Reason::is_withheld);
         for (count, applies) in [
             (&mut self.open, !entry.stage.is_final()),
             (&mut self.failures, entry.stage == Stage::Failed),

@@ -52,7 +52,8 @@ fn terms() -> impl Strategy<Value = Terms> {
     let times = (rarely(5), rarely(30), rarely(20), rarely(10));
     (sizes, times, prop::bool::weighted(0.2), prop::bool::weighted(0.2)).prop_map(
         |(sizes, times, preview, is_ruled)| {
-            let ((window, waves, wait, budget), (not_before, not_after, deliver_within, check)) = (sizes, times);
+            let (window, waves, wait, budget) = sizes;
+            let (not_before, not_after, deliver_within, check) = times;
             Terms {
                 accepted_at: START,
                 gates: Gates {
@@ -99,7 +100,8 @@ impl World {
     fn new(terms: Terms) -> Self {
         let first =
             Entry { stage: if terms.gates.preview { Stage::Unplanned } else { Stage::Waiting }, ..Entry::default() };
-        let (count, ledger) = (terms.total, vec![first; terms.total]);
+        let count = terms.total;
+        let ledger = vec![first; terms.total];
         let (under_way, steps, at_work) = Default::default();
         let mut world = Self {
             driver: Rollout::new(terms.clone(), Vec::new(), None, START),
@@ -213,7 +215,8 @@ impl World {
             assert!(!is_new || (self.terms.gates.phase(&self.steps) == Phase::Active && self.steps.abort().is_none()));
             self.ledger[place] = entry;
         }
-        (self.halted, self.version) = (write.halted, version + 1);
+        self.halted = write.halted;
+        self.version = version + 1;
         true
     }
 
@@ -355,7 +358,8 @@ proptest! {
         events.into_iter().for_each(|event| world.take(event));
         world.finish();
         for place in 0..world.terms.total {
-            let (runs, verdict) = (world.runs[place], world.verdicts[place]);
+            let runs = world.runs[place];
+            let verdict = world.verdicts[place];
             prop_assert!(runs <= 1 && verdict.is_some_and(Stage::is_final));
             prop_assert!(verdict != Some(Stage::Skipped) || runs == 0, "it is said never to have started");
             let is_proven = if world.terms.check.is_some() { world.has_passed[place] } else { runs == 1 };
@@ -386,7 +390,8 @@ fn a_request_expires_after_seven_days() {
 
 #[test]
 fn a_minion_that_is_away_holds_no_place_and_spends_no_budget() {
-    let (waves, budget) = (vec![Batch::Count(1.try_into().unwrap())], Some((0, Reason::OverBudget)));
+    let waves = vec![Batch::Count(1.try_into().unwrap())];
+    let budget = Some((0, Reason::OverBudget));
     let mut world =
         World::new(Terms { total: 2, waves, budget, deliver_within: Some(60 * SECOND), ..Terms::default() });
     world.complete(0, 2);
@@ -402,7 +407,8 @@ fn a_minion_that_is_away_holds_no_place_and_spends_no_budget() {
 
 #[test]
 fn a_busy_minion_holds_its_place_for_a_stated_time_and_spends_no_budget() {
-    let (waves, budget) = (vec![Batch::Count(1.try_into().unwrap())], Some((0, Reason::OverBudget)));
+    let waves = vec![Batch::Count(1.try_into().unwrap())];
+    let budget = Some((0, Reason::OverBudget));
     let mut world = World::new(Terms { total: 2, waves, budget, ..Terms::default() });
     while world.ledger[0].stage == Stage::Waiting {
         assert_eq!(world.runs, [0, 0]);

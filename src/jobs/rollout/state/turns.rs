@@ -40,7 +40,8 @@ impl Rollout {
         if !self.may_start(now) {
             std::mem::take(&mut turns).into_iter().for_each(|place| self.put_back(place, now));
         }
-        let (previews, turns) = (self.groups(previews), self.groups(turns));
+        let previews = self.groups(previews);
+        let turns = self.groups(turns);
         self.actions.extend(previews.into_iter().map(Action::Preview).chain(turns.into_iter().map(Action::Prepare)));
         self.turns.values().filter_map(|(_, due)| *due).min()
     }

@@ -95,10 +95,13 @@ impl Rollout {
                 *work = Work::Previewing;
             } else {
                 if self.waves.filled >= self.waves.size(&self.terms) {
-                    (self.waves.number, self.waves.filled) = (self.waves.number + 1, 0);
+                    self.waves.number = self.waves.number + 1;
+                    self.waves.filled = 0;
                 }
                 self.lanes[*lane].waiting.remove(&place);
-                (*work, entry.wave, self.waves.filled) = (Work::Preparing, self.waves.number, self.waves.filled + 1);
+                *work = Work::Preparing;
+                entry.wave = self.waves.number;
+                self.waves.filled = self.waves.filled + 1;
             }
             self.busy.insert(place);
             picked.push(place);
@@ -110,13 +113,15 @@ impl Rollout {
 
     /// A listed wave ends when it is full and all of it is done, so a minion that is away leaves its place to another.
     fn free_places(&mut self, now: Timestamp) -> usize {
-        let (waves, terms) = (&mut self.waves, &self.terms);
+        let waves = &mut self.waves;
+        let terms = &self.terms;
         let in_window = waves.window(terms).saturating_sub(self.busy.len());
         if terms.waves.is_empty() {
             return in_window;
         }
         if waves.filled >= waves.size(terms) && self.busy.is_empty() {
-            (waves.number, waves.filled) = (waves.number + 1, 0);
+            waves.number = waves.number + 1;
+            waves.filled = 0;
             waves.rest_until(now + terms.batch_wait);
         }
         in_window.min(waves.size(terms).saturating_sub(waves.filled))
@@ -138,7 +143,8 @@ impl Rollout {
                 self.change(place, now, |entry| {
                     (entry.stage, entry.sent_at, entry.pid) = (Stage::Sending, Some(now), pid)
                 });
-                (self.minions[place].work, self.store_at) = (Work::Unpublished, Some(now));
+                self.minions[place].work = Work::Unpublished;
+                self.store_at = Some(now);
             }
             Readiness::Ready(_) => self.put_back(place, now),
             Readiness::Away => {
@@ -160,7 +166,8 @@ impl Rollout {
     pub(super) fn release(&mut self, place: usize) {
         let entry = &mut self.minions[place].entry;
         self.waves.filled -= usize::from(entry.wave == self.waves.number);
-        (entry.wave, entry.sent_at) = (0, None);
+        entry.wave = 0;
+        entry.sent_at = None;
     }
 
     /// The same, and it waits for its turn again.
@@ -208,7 +215,8 @@ impl Rollout {
             Setback::KeysGone => self.skip(places, Reason::UnknownMinion, now),
             Setback::Refused(why) => self.halt(Reason::Refused, format!("The rollout stopped: {why}."), now),
             Setback::Later(why) => {
-                let (own, patience) = (&mut self.lanes[lane], self.terms.deliver_within.unwrap_or_default());
+                let own = &mut self.lanes[lane];
+                let patience = self.terms.deliver_within.unwrap_or_default();
                 own.retry_at = now + RETRY_AFTER;
                 if now.since(*own.away_since.get_or_insert(now)) <= patience.max(MASTER_PATIENCE) {
                     return;
