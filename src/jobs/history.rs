@@ -26,19 +26,19 @@ use crate::{
 const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(24 * 3600);
 
 /// A job's process on a minion.
-#[derive(Serialize, utoipa::ToSchema)]
+#[derive(Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[schema(examples(json!({"minion": "web1", "jid": null, "pid": 4242, "fun": "state.apply", "arg": [], "user": null})))]
 pub struct Process {
-    minion: String,
+    pub minion: String,
     /// `null` for a job that the minion began itself, which gets its jid when it returns.
     #[schema(required)]
-    jid: Option<Jid>,
+    pub jid: Option<Jid>,
     #[schema(required)]
-    pid: Option<u64>,
-    fun: Value,
-    arg: Vec<Value>,
+    pub pid: Option<u64>,
+    pub fun: Value,
+    pub arg: Vec<Value>,
     #[schema(required)]
-    user: Option<String>,
+    pub user: Option<String>,
 }
 
 pub struct History {

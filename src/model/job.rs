@@ -70,7 +70,7 @@ pub struct Failure {
 }
 
 /// How far a minion is through a run of states.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Progress {
     pub done: u32,
     pub total: u32,

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
@@ -26,38 +26,38 @@ use crate::{
 const MAX_NAMED: usize = 200;
 const MAX_WAVES: usize = 100;
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Rollout)]
 pub struct Progress {
     /// How many minions could get the job. Percentages are of these.
-    total: usize,
+    pub total: usize,
     /// How many have failed, as `max_failures` counts them.
-    failures: usize,
+    pub failures: usize,
     /// How many may. `null` without a limit.
     #[schema(required)]
-    max_failures: Option<usize>,
+    pub max_failures: Option<usize>,
     /// Whether your approval or confirmation would be taken now.
-    may_approve: bool,
+    pub may_approve: bool,
     /// By wave and then by stage. Waves before the last 100 are shown as one, under the number of the last of them.
-    groups: Vec<WaveGroup>,
+    pub groups: Vec<WaveGroup>,
 }
 
-#[derive(Serialize, ToSchema)]
-struct WaveGroup {
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct WaveGroup {
     /// `null` for the minions that have not had a turn.
     #[schema(required)]
-    wave: Option<usize>,
-    stage: ShownStage,
+    pub wave: Option<usize>,
+    pub stage: ShownStage,
     #[serde(flatten)]
-    minions: Names,
+    pub minions: Names,
 }
 
-#[derive(Default, Serialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = SomeMinions)]
-struct Names {
-    count: usize,
+pub struct Names {
+    pub count: usize,
     /// The first 200 of them.
-    minions: Vec<String>,
+    pub minions: Vec<String>,
 }
 
 impl Names {
@@ -67,10 +67,10 @@ impl Names {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = MinionStage)]
-enum ShownStage {
+pub enum ShownStage {
     Succeeded,
     Failed,
     Checking,
@@ -82,15 +82,15 @@ enum ShownStage {
 }
 
 /// Minions whose test runs would do the same.
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct PlanGroup {
     #[serde(flatten)]
-    minions: Names,
+    pub minions: Names,
     /// The test run.
-    jid: Jid,
+    pub jid: Jid,
     /// The states that would change or fail. A new file and a script have their `text` among their `changes`. `null` once the test run is no longer kept.
     #[schema(required)]
-    states: Option<Vec<State>>,
+    pub states: Option<Vec<State>>,
 }
 
 /// The job may know more than the ledger: a return is stored first.

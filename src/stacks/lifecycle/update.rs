@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// What an update does to a resource.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = ResourceChange)]
 pub enum Plan {
