@@ -59,6 +59,9 @@ metrics! {
     webhook_attempts: Family<Labels<1>, Counter> = Family::default(), "Attempts at deliveries, by their status afterwards";
     webhook_deliveries_dropped: Counter = Counter::default(), "Deliveries that a full backlog had no room for";
     task_panics: Counter = Counter::default(), "Background tasks that panicked";
+    task_runs: Family<Labels<2>, Counter> = Family::default(), "Runs of periodic tasks, by task and outcome";
+    task_failing: Family<Labels<1>, Gauge> = Family::default(), "1 while the last run of a periodic task has failed";
+    work_runs: Family<Labels<2>, Counter> = Family::default(), "Turns at durable work, by kind and outcome";
     master_seconds: Latencies<1> = Family::new_with_constructor(latency), "Time for the master to answer, by cmd";
 }
 

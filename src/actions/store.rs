@@ -139,7 +139,7 @@ impl Store {
             "INSERT INTO action_runs (action, due_at, run, holder) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 for Claim { action, runs, next } in &mut claims {
                     let advance = sqlx::query(advance).bind(&action.name).bind(action.due_at.map(Timestamp::micros));
                     let advance = advance.bind(action.saved_at.micros()).bind(next.map(Timestamp::micros));

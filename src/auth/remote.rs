@@ -2,16 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{Acl, Auth, AuthError, Delegation, Matching, Support, principal::Basis};
 use crate::{
-    cluster::{
-        Route, Service,
-        rpc::{Reply, read_reply, reply},
-    },
+    cluster,
     engine::{EngineError, SaltToken},
     model::{Call, MasterAddress, Secret, Target, User},
 };
@@ -82,13 +78,29 @@ impl From<Refusal> for AuthError {
     }
 }
 
+type Reply = Result<Value, EngineError>;
+
+fn reply<T: Serialize>(value: T) -> Reply {
+    serde_json::to_value(value).map_err(|error| EngineError::Unanswered(error.to_string()))
+}
+
+impl cluster::Request for Request {
+    const NAME: &'static str = "auth";
+    type Server = super::Inner;
+    type Reply = Value;
+
+    async fn answer(self, server: Arc<super::Inner>, _: Option<u8>) -> Reply {
+        Auth(server).answer(self).await
+    }
+
+    fn patience(&self) -> Duration {
+        PATIENCE
+    }
+}
+
 impl Auth {
     pub(super) fn serve_other_replicas(&self) {
-        let auth = Arc::downgrade(&self.0);
-        self.0.masters.rpc.serve(Service::Auth, move |_, request| {
-            let auth = auth.upgrade().map(Auth).ok_or_else(|| EngineError::Unavailable("saltgate is stopping".into()));
-            async move { auth?.answer(request).await }.boxed()
-        });
+        self.0.masters.rpc.serve::<Request>(&self.0);
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(
@@ -96,11 +108,8 @@ impl Auth {
         master: &MasterAddress,
         request: Request,
     ) -> Result<T, EngineError> {
-        let answer = match self.0.masters.route(master)? {
-            Route::Here => self.answer(request).boxed().await,
-            Route::Via(slot) => self.0.masters.rpc.ask(slot, Service::Auth, &request, PATIENCE).await,
-        };
-        read_reply(answer).map_err(EngineError::harmless)
+        let answer = self.0.masters.ask(&self.0, master, request).await.map_err(EngineError::harmless)?;
+        serde_json::from_value(answer).map_err(|error| EngineError::Unavailable(error.to_string()))
     }
 
     async fn answer(&self, request: Request) -> Reply {

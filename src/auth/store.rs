@@ -40,7 +40,7 @@ macro_rules! change {
     ($store:expr, $audit:expr, $($query:expr),+) => {
         in_time(async {
             write_to!($store.0, |pool| {
-                let mut transaction = pool.begin_with($store.0.begin()).await?;
+                let mut transaction = pool.begin_with($store.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let count = sqlx::query("UPDATE auth_state SET changes = changes + 1 WHERE changes = COALESCE($1, changes)");
                 if count.bind($store.1).execute(&mut *transaction).await?.rows_affected() == 0 {
                     return Ok(false);
@@ -240,7 +240,7 @@ impl Store {
             .await?;
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let own: Vec<i64> = sqlx::query_scalar(MARK).bind(last).fetch_all(&mut *transaction).await?;
                 changes.iter().filter(|(serial, _)| own.contains(serial)).for_each(|(_, change)| change.log());
                 transaction.commit().await
@@ -357,7 +357,7 @@ impl Store {
         const FORGET: &str = "DELETE FROM logouts WHERE expires_at < $1";
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 sqlx::query("UPDATE auth_state SET logouts = logouts + 1").execute(&mut *transaction).await?;
                 sqlx::query(ADD).bind(session).bind(expires_at.micros()).execute(&mut *transaction).await?;
                 sqlx::query(FORGET).bind(horizon.micros()).execute(&mut *transaction).await?;

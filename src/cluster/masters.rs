@@ -2,35 +2,22 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::watch;
 
-use super::{Cipher, Relay, Replica, Rpc};
+use super::{
+    profile::Profile,
+    relay::Relay,
+    replica::Replica,
+    rpc::{Cipher, Request, Rpc},
+    work::Supervisor,
+};
 use crate::{
-    db::{DbError, execute},
-    engine::{Capabilities, EngineError, Link, salt::MasterConfig},
-    model::{Map, MasterAddress, MasterChoice, MasterName},
+    db::{DbError, sql},
+    engine::{Capabilities, EngineError, Link},
+    model::{MasterAddress, MasterChoice, MasterName},
     tasks::Tasks,
 };
-
-/// What a replica tells the others of its master. Its JSON form is stored, so a new field needs a default.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Profile {
-    /// Its id in its Salt cluster.
-    pub peer: Option<String>,
-    pub is_up: bool,
-    pub capabilities: Capabilities,
-    /// The settings that limit what a call through any replica may do. `None` for the embedded engine.
-    pub settings: Option<Map>,
-}
-
-impl Profile {
-    pub fn new(master: Option<&MasterConfig>, capabilities: Capabilities) -> Self {
-        let peer = master.and_then(MasterConfig::peer_id);
-        let settings = master.map(MasterConfig::access_settings);
-        Self { peer, is_up: true, capabilities, settings }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
@@ -43,6 +30,7 @@ pub struct Masters {
     pub replica: Arc<Replica>,
     pub relay: Relay,
     pub rpc: Rpc,
+    pub work: Arc<Supervisor>,
     own: Arc<Profile>,
 }
 
@@ -59,7 +47,8 @@ impl Masters {
         replica.beat().await?;
         let relay = Relay::default();
         let rpc = Rpc::new(replica.clone(), relay.clone(), cipher, tasks.clone());
-        let masters = Arc::new(Self { replica: replica.clone(), relay, rpc, own: Arc::new(profile.clone()) });
+        let work = Supervisor::start(replica.clone(), tasks);
+        let masters = Arc::new(Self { replica: replica.clone(), relay, rpc, work, own: Arc::new(profile.clone()) });
         tasks.spawn(async move {
             loop {
                 let is_up = *link.borrow_and_update() == Link::Up;
@@ -186,9 +175,35 @@ impl Masters {
         first(address).or_else(|| first(&address.name.clone().into())).ok_or_else(none)
     }
 
+    /// Has a replica beside that master answer: this one's `server`, or another replica's.
+    pub fn ask<'a, R: Request>(
+        &'a self,
+        server: &'a Arc<R::Server>,
+        master: &MasterAddress,
+        request: R,
+    ) -> BoxFuture<'a, Result<R::Reply, EngineError>> {
+        match self.route(master) {
+            Ok(route) => self.ask_by(server, route, request),
+            Err(error) => std::future::ready(Err(error)).boxed(),
+        }
+    }
+
+    pub fn ask_by<'a, R: Request>(
+        &'a self,
+        server: &'a Arc<R::Server>,
+        route: Route,
+        request: R,
+    ) -> BoxFuture<'a, Result<R::Reply, EngineError>> {
+        match route {
+            Route::Here => request.answer(server.clone(), None).boxed(),
+            Route::Via(slot) => self.rpc.ask(slot, request).boxed(),
+        }
+    }
+
     /// Takes a master whose replicas have all stopped out of the list. It is back when one of them starts.
     pub async fn forget(&self, name: &MasterName) -> Result<(), DbError> {
-        execute!(self.replica.db, "UPDATE replicas SET master = NULL, profile = NULL WHERE master = $1", &**name)?;
+        let update = sql("UPDATE replicas SET master = NULL, profile = NULL WHERE master = $1");
+        update.bind(name).execute(&self.replica.db).await?;
         self.replica.beat().await
     }
 }

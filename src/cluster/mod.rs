@@ -2,14 +2,17 @@
 
 mod lease;
 mod masters;
+mod profile;
 mod relay;
 mod replica;
-pub mod rpc;
+mod rpc;
+pub mod work;
 
 pub use self::{
     lease::{Lease, Leases},
-    masters::{Masters, Profile, Route},
+    masters::{Masters, Route},
+    profile::Profile,
     relay::{Relay, Relayed},
     replica::{JoinError, Replica},
-    rpc::{Cipher, Rpc, Service},
+    rpc::{Cipher, REQUEST_PATIENCE, Request},
 };

@@ -3,7 +3,9 @@
 //! A message is a JSON list of records, cut into notifications of the form `SLOT NUMBER MORE TEXT`. One statement
 //! sends them all, so they arrive together and in order. A jump in a sender's numbers shows a loss.
 //!
-//! What is for one replica alone has the form `to RECEIVER SLOT MORE TEXT`, which the first release passes over.
+//! What is for one replica alone has the form `to RECEIVER SLOT MORE TEXT`.
+//!
+//! The same connection hears of changes to the database's [topics](Topic).
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -18,9 +20,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Replica;
+use super::replica::Replica;
 use crate::{
-    db::{Db, DbError, in_time},
+    db::{DbError, Pools, TOPICS_CHANNEL, Topic, in_time},
     model::{Event, RawEvent, Timestamp},
     returner::Record,
     tasks::Tasks,
@@ -58,7 +60,7 @@ pub struct Relay {
 impl Relay {
     /// `take` gets the other replicas' records, and a gap event where some were lost. SQLite has no other replicas.
     pub async fn start(&self, replica: &Arc<Replica>, take: impl Fn(Relayed) + Send + 'static, tasks: &Tasks) {
-        let Db::Postgres(pool) = &replica.db else { return };
+        let Pools::Postgres(pool) = replica.db.pools() else { return };
         tasks.spawn(hear_all(replica.clone(), pool.clone(), listen(pool).await.ok(), take));
         tasks.spawn(self.clone().send_all(pool.clone(), replica.slot()));
         if replica.has_peers() {
@@ -159,7 +161,7 @@ async fn listen(pool: &PgPool) -> Result<PgListener, DbError> {
     in_time(async {
         let mut listener = PgListener::connect_with(&own).await?;
         listener.eager_reconnect(false);
-        listener.listen(CHANNEL).await?;
+        listener.listen_all([CHANNEL, TOPICS_CHANNEL]).await?;
         Ok(listener)
     })
     .await
@@ -172,6 +174,10 @@ async fn hear_all(replica: Arc<Replica>, pool: PgPool, mut listener: Option<PgLi
         while let Some(open) = &mut listener
             && let Ok(Ok(Some(notification))) = timeout(3 * IDLE, open.try_recv()).await
         {
+            if notification.channel() == TOPICS_CHANNEL {
+                Topic::named(notification.payload()).into_iter().for_each(|topic| replica.db.wake(topic));
+                continue;
+            }
             let direct = notification.payload().strip_prefix("to ");
             let mut fields = direct.unwrap_or(notification.payload()).splitn(4, ' ');
             let mut number = || fields.next()?.parse::<u64>().ok();
@@ -209,5 +215,9 @@ async fn hear_all(replica: Arc<Replica>, pool: PgPool, mut listener: Option<PgLi
         drop(listener.take());
         sleep(IDLE / 8).await;
         listener = listen(&pool).await.ok();
+        if listener.is_some() {
+            // Any of them may have changed while nobody listened.
+            Topic::ALL.into_iter().for_each(|topic| replica.db.wake(topic));
+        }
     }
 }

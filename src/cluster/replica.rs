@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Profile;
+use super::profile::Profile;
 use crate::{
-    db::{Db, DbError, execute, select},
+    db::{Db, DbError, Topic, execute, select},
     model::{JidClock, MasterName, Span, Timestamp},
 };
 
@@ -274,7 +274,10 @@ impl Replica {
     }
 
     fn set_alive(&self, bits: u32) {
-        self.alive.store(bits, Ordering::Relaxed);
+        if self.alive.swap(bits, Ordering::Relaxed) & !bits != 0 {
+            // The work of those that are gone is free.
+            self.db.wake(Topic::Work);
+        }
         self.had_peers.fetch_or(bits != 0, Ordering::Relaxed);
     }
 
@@ -304,6 +307,11 @@ impl Replica {
     /// Whether another replica is alive in that slot.
     pub fn is_peer(&self, slot: u8) -> bool {
         self.alive.load(Ordering::Relaxed) & bit(slot) != 0
+    }
+
+    /// A bit for the slot of each other replica that is alive.
+    pub fn peers(&self) -> u32 {
+        self.alive.load(Ordering::Relaxed)
     }
 
     pub fn has_peers(&self) -> bool {

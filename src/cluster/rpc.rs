@@ -5,12 +5,12 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{
@@ -18,11 +18,15 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Relay, Replica};
+use super::{relay::Relay, replica::Replica};
 use crate::{engine::EngineError, model::Timestamp, tasks::Tasks};
 
 /// A replica that thaws must not act on what its caller has long given up on.
 const STALE_AFTER: Duration = Duration::from_secs(10);
+/// Above the longest that a master may take over a request, which is a wheel function's.
+pub const REQUEST_PATIENCE: Duration = Duration::from_secs(150);
+/// The id of a request whose reply does not matter.
+const NO_REPLY: u64 = 0;
 const SERVED_AT_ONCE: usize = 4096;
 const CHECK_ALIVE_EVERY: Duration = Duration::from_millis(200);
 const POLL_EVERY: Duration = Duration::from_secs(2);
@@ -33,15 +37,30 @@ pub trait Cipher: Send + Sync {
     fn decrypt(&self, text: &str) -> Option<Vec<u8>>;
 }
 
-/// Who answers a request.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Service {
-    Auth,
-    Jobs,
+/// What one replica can ask of another, and how that one answers.
+pub trait Request: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// No other request has it.
+    const NAME: &'static str;
+    type Server: Send + Sync + 'static;
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
+
+    /// `from` is the asker's slot, if that is another replica. The part that runs before the future is returned runs
+    /// in the order in which requests and records arrived.
+    fn answer(
+        self,
+        server: Arc<Self::Server>,
+        from: Option<u8>,
+    ) -> impl Future<Output = Result<Self::Reply, EngineError>> + Send + 'static;
+
+    /// How long another replica may take over it.
+    fn patience(&self) -> Duration {
+        REQUEST_PATIENCE
+    }
 }
 
-pub type Reply = Result<Value, EngineError>;
-/// Takes the caller's slot and the request. What it does before it gives its future keeps the relay's order.
+/// A reply as JSON.
+type Reply = Result<Value, EngineError>;
+/// Takes the asker's slot, and a request as JSON.
 type Handler = Box<dyn Fn(u8, Value) -> BoxFuture<'static, Reply> + Send + Sync>;
 
 #[derive(Serialize, Deserialize)]
@@ -49,7 +68,7 @@ enum Message {
     /// `beat` is the receiver's latest that the sender has seen, so its age needs only the receiver's clock.
     Request {
         id: u64,
-        service: Service,
+        name: String,
         beat: Timestamp,
         body: Value,
     },
@@ -65,7 +84,7 @@ enum Message {
 
 pub struct Rpc {
     sender: Sender,
-    handlers: [OnceLock<Handler>; 2],
+    handlers: RwLock<HashMap<&'static str, Handler>>,
     waiting: Mutex<HashMap<u64, oneshot::Sender<Reply>>>,
     /// The ids of the requests that are being served.
     serving: Arc<Mutex<HashSet<u64>>>,
@@ -86,47 +105,59 @@ impl Sender {
     }
 }
 
-pub fn reply<T: Serialize>(value: T) -> Reply {
-    serde_json::to_value(value).map_err(|error| EngineError::Unanswered(error.to_string()))
-}
-
-/// A reply that cannot be read says nothing of what was done.
-pub fn read_reply<T: DeserializeOwned>(reply: Reply) -> Result<T, EngineError> {
-    serde_json::from_value(reply?).map_err(|error| EngineError::Unanswered(error.to_string()))
+/// A reply that cannot be written or read says nothing of what was done.
+fn unreadable(error: serde_json::Error) -> EngineError {
+    EngineError::Unanswered(error.to_string())
 }
 
 impl Rpc {
     pub(super) fn new(replica: Arc<Replica>, relay: Relay, cipher: Arc<dyn Cipher>, tasks: Tasks) -> Self {
-        let (handlers, waiting, serving) = Default::default();
-        let permits = Semaphore::new(SERVED_AT_ONCE).into();
-        Self { sender: Sender { relay, cipher }, handlers, waiting, serving, permits, replica, tasks }
+        Self {
+            sender: Sender { relay, cipher },
+            handlers: RwLock::default(),
+            waiting: Mutex::default(),
+            serving: Arc::default(),
+            permits: Semaphore::new(SERVED_AT_ONCE).into(),
+            replica,
+            tasks,
+        }
     }
 
-    pub fn serve<R: DeserializeOwned>(
-        &self,
-        service: Service,
-        handler: impl Fn(u8, R) -> BoxFuture<'static, Reply> + Send + Sync + 'static,
-    ) {
-        let _ = self.handlers[service as usize].set(Box::new(move |from, body| match serde_json::from_value(body) {
-            Ok(request) => handler(from, request),
-            Err(_) => refuse(EngineError::Unavailable("its saltgate is too old for this request".into())),
-        }));
+    /// Answers the other replicas' requests of this type, for as long as the server lives.
+    pub fn serve<R: Request>(&self, server: &Arc<R::Server>) {
+        let server = Arc::downgrade(server);
+        let handler = move |from, body| match (server.upgrade(), serde_json::from_value::<R>(body)) {
+            (Some(server), Ok(request)) => {
+                request.answer(server, Some(from)).map(|reply| serde_json::to_value(reply?).map_err(unreadable)).boxed()
+            }
+            (None, _) => refuse(EngineError::Unavailable("saltgate is stopping".into())),
+            (_, Err(error)) => refuse(EngineError::BadCall(error.to_string())),
+        };
+        let earlier = self.handlers.write().insert(R::NAME, Box::new(handler));
+        assert!(earlier.is_none(), "two requests are named {}", R::NAME);
     }
 
-    fn request(&self, to: u8, service: Service, id: u64, request: &impl Serialize) -> Result<(), EngineError> {
+    fn request(&self, to: u8, name: &str, id: u64, body: Value) -> Result<(), EngineError> {
         let members = self.replica.members();
         let beat = members.iter().find(|member| member.slot == to).map(|member| member.beat).unwrap_or_default();
-        let body = serde_json::to_value(request).map_err(|error| EngineError::BadCall(error.to_string()))?;
-        self.sender.send(to, &Message::Request { id, service, beat, body }).then_some(()).ok_or(EngineError::Busy)
+        let request = Message::Request { id, name: name.into(), beat, body };
+        self.sender.send(to, &request).then_some(()).ok_or(EngineError::Busy)
     }
 
     /// Sends a request whose reply does not matter.
-    pub fn tell(&self, to: u8, service: Service, request: &impl Serialize) {
-        let _ = self.request(to, service, 0, request);
+    pub fn tell<R: Request>(&self, to: u8, request: &R) {
+        if let Ok(body) = serde_json::to_value(request) {
+            let _ = self.request(to, R::NAME, NO_REPLY, body);
+        }
     }
 
     /// Without a reply the error is `Unanswered`: the request may have been carried out.
-    pub async fn ask(&self, to: u8, service: Service, request: &impl Serialize, patience: Duration) -> Reply {
+    pub async fn ask<R: Request>(&self, to: u8, request: R) -> Result<R::Reply, EngineError> {
+        let body = serde_json::to_value(&request).map_err(|error| EngineError::BadCall(error.to_string()))?;
+        serde_json::from_value(self.exchange(to, R::NAME, body, request.patience()).await?).map_err(unreadable)
+    }
+
+    async fn exchange(&self, to: u8, name: &str, body: Value, patience: Duration) -> Reply {
         if !self.replica.reaches_database() {
             return Err(EngineError::Unavailable("it is reached through the database, which is away".into()));
         }
@@ -134,7 +165,7 @@ impl Rpc {
         let (sender, reply) = oneshot::channel();
         self.waiting.lock().insert(id, sender);
         scopeguard::defer! { self.waiting.lock().remove(&id); }
-        self.request(to, service, id, request)?;
+        self.request(to, name, id, body)?;
         let gone = async {
             let mut polled = Instant::now();
             while self.replica.is_peer(to) {
@@ -161,9 +192,9 @@ impl Rpc {
             }
             Some(Message::Poll { id }) if self.serving.lock().contains(&id) => {}
             Some(Message::Poll { id }) => _ = self.sender.send(from, &Message::Reply { id, reply: Err(no_reply()) }),
-            Some(Message::Request { id, service, beat, body }) => {
+            Some(Message::Request { id, name, beat, body }) => {
                 let permit = self.permits.clone().try_acquire_owned();
-                let work = match self.handlers[service as usize].get() {
+                let work = match self.handlers.read().get(&*name) {
                     _ if permit.is_err() => refuse(EngineError::Busy),
                     Some(handler) if Timestamp::now().since(beat) < STALE_AFTER => handler(from, body),
                     _ => refuse(EngineError::Unavailable("the request reached its saltgate too late".into())),
@@ -173,7 +204,7 @@ impl Rpc {
                 serving.lock().insert(id);
                 self.tasks.spawn(async move {
                     let reply = work.await;
-                    if id != 0 {
+                    if id != NO_REPLY {
                         sender.send(from, &Message::Reply { id, reply });
                     }
                     serving.lock().remove(&id);
@@ -216,12 +247,26 @@ mod tests {
         }
     }
 
-    /// A replica that answers each request after as many seconds as it asks for.
+    /// Is answered after that many seconds.
+    #[derive(Serialize, Deserialize)]
+    struct Sleep(u64);
+
+    impl Request for Sleep {
+        const NAME: &'static str = "sleep";
+        type Server = Rpc;
+        type Reply = ();
+
+        async fn answer(self, _: Arc<Rpc>, _: Option<u8>) -> Result<(), EngineError> {
+            tokio::time::sleep(Duration::from_secs(self.0)).await;
+            Ok(())
+        }
+    }
+
     async fn start(db: &Db, folder: &Path, tasks: &Tasks) -> Arc<Rpc> {
         let replica = Arc::new(Replica::join(db.clone(), folder, None, "m".to_owned().into()).await.unwrap());
         let relay = Relay::default();
         let rpc = Arc::new(Rpc::new(replica.clone(), relay.clone(), Arc::new(Plaintext), tasks.clone()));
-        rpc.serve(Service::Jobs, |_, seconds| tokio::time::sleep(Duration::from_secs(seconds)).map(reply).boxed());
+        rpc.serve::<Sleep>(&rpc);
         let receiver = rpc.clone();
         let take = move |relayed| {
             if let Relayed::Direct(from, text) = relayed {
@@ -245,8 +290,8 @@ mod tests {
         asker.replica.beat().await.unwrap();
         let slot = other.replica.slot();
         let hour = Duration::from_secs(3600);
-        let slow = asker.ask(slot, Service::Jobs, &5, hour);
-        let lost = asker.ask(slot, Service::Jobs, &3600, hour);
+        let slow = asker.ask(slot, Sleep(5));
+        let lost = asker.ask(slot, Sleep(3600));
         let restart = async {
             slow.await.unwrap();
             first.stop(hour).await;

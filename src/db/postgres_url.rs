@@ -8,7 +8,7 @@ use sqlx::{
 };
 use url::Url;
 
-use super::DbError;
+use super::error::DbError;
 
 const ROOT_CERT: &[&str] = &["sslrootcert", "ssl-root-cert", "ssl-ca"];
 /// What the driver follows, beside [`ROOT_CERT`] and `options[NAME]`.

@@ -1,7 +1,7 @@
 //! The table `minion_facts`, through which the index outlives a restart and reaches the other replicas.
 
 use crate::{
-    db::{Db, DbError, execute, in_time, select},
+    db::{Db, DbError, Pools, execute, in_time, select},
     model::Timestamp,
 };
 
@@ -39,9 +39,9 @@ pub async fn write(db: &Db, rows: &[Row]) -> Result<i64, DbError> {
     let count = rows.len() as i64;
     let take = "UPDATE minion_facts_serial SET last = last + $1 RETURNING last";
     in_time(async {
-        match db {
+        match db.pools() {
             // One statement, so that a replica that freezes cannot hold the lock.
-            Db::Postgres(pool) => {
+            Pools::Postgres(pool) => {
                 let sql = format!(
                     "WITH counter AS ({take}), saved AS (
                          {INSERT} SELECT master, minion, kind, as_of, data, last - $1 + place
@@ -57,7 +57,7 @@ pub async fn write(db: &Db, rows: &[Row]) -> Result<i64, DbError> {
                 let times = Vec::from_iter(rows.iter().map(|row| row.as_of.micros()));
                 query.bind(times).bind(column(|row| &row.data)).fetch_one(pool).await
             }
-            Db::Sqlite { writer, .. } => {
+            Pools::Sqlite { writer, .. } => {
                 let mut transaction = writer.begin().await?;
                 let last: i64 = sqlx::query_scalar(take).bind(count).fetch_one(&mut *transaction).await?;
                 let sql = format!("{INSERT} VALUES ($1, $2, $3, $4, $5, $6) {UNLESS_OLDER}");

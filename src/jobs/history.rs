@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::{
     JobError, Watch, secret_returns,
-    tracker::{FIND_JOB, RUNNING, Request, Tracker, is_probe},
+    tracker::{FIND_JOB, RUNNING, Tracker, is_probe, requests},
 };
 use crate::{
     auth::{Auth, Authorized, Principal},
@@ -192,8 +192,8 @@ impl History {
             }
             target = Target::list(matched);
         }
-        let request = Request::Ask { target, fun: RUNNING.into(), arg: None, patience: None };
-        let answers: BTreeMap<String, Value> = self.tracker.ask(&viewer.master().clone().into(), request).await?;
+        let request = requests::Probe { target, fun: RUNNING.into(), arg: None, patience: None };
+        let answers = BTreeMap::from_iter(self.tracker.ask(&viewer.master().clone().into(), request).await?);
 
         let mut processes = Vec::new();
         for (minion, answer) in answers {
@@ -242,7 +242,7 @@ impl History {
 
     /// The accepted minions that a target means on a master, by its records and whoever may know of them.
     pub async fn resolve(&self, master: &MasterName, target: Target) -> Result<BTreeSet<String>, EngineError> {
-        self.tracker.ask(&master.clone().into(), Request::Resolve(target)).await.map_err(EngineError::harmless)
+        self.tracker.ask(&master.clone().into(), requests::Resolve(target)).await.map_err(EngineError::harmless)
     }
 
     /// The jobs that the viewer may see. `None` for all.

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::{
     JobError,
     history::History,
-    tracker::{Description, Request},
+    tracker::{Description, requests},
 };
 use crate::{
     auth::{Principal, audit},
@@ -55,8 +55,7 @@ impl History {
 
     async fn master(&self, viewer: &Principal) -> MasterReport {
         let address = viewer.master().clone().into();
-        let described =
-            tokio::time::timeout(DESCRIBED_WITHIN, self.tracker.ask::<Description>(&address, Request::Describe));
+        let described = tokio::time::timeout(DESCRIBED_WITHIN, self.tracker.ask(&address, requests::Describe));
         let (described, minions) = tokio::join!(described, self.accepted_in_reach(viewer));
         let (status, reason, salt_version) = match described {
             Ok(Ok(Description { salt_version })) => (MasterStatus::Up, None, salt_version),

@@ -32,7 +32,7 @@ use self::{
     history::History,
     journal::Journal,
     secret_returns::SecretReturns,
-    tracker::{PING, Request, Tracker},
+    tracker::{PING, Tracker, requests},
 };
 pub use self::{
     calls::{IdempotencyKey, PostedLoad},
@@ -134,7 +134,7 @@ impl Jobs {
 
     /// A target with that master's nodegroups written out.
     pub async fn expand(&self, master: &MasterName, target: Target) -> Result<Target, EngineError> {
-        self.tracker.ask(&master.clone().into(), Request::Expand(target)).await.map_err(EngineError::harmless)
+        self.tracker.ask(&master.clone().into(), requests::Expand(target)).await.map_err(EngineError::harmless)
     }
 
     /// Where the bus's socket puts its events.

@@ -25,10 +25,14 @@ use crate::{config::ConfigError, db::Db};
 
 /// The store that `--returner` names, or else the SQL database. It need not be up yet.
 pub async fn open(url: Option<&str>, db: &Db, keep_jobs: Option<Duration>) -> Result<Arc<dyn Returner>, ConfigError> {
-    Ok(match url {
-        Some(url) => Arc::new(etcd::EtcdStore::open(url, keep_jobs).await?),
-        None => Arc::new(sql::SqlStore::new(db.clone())),
-    })
+    match url {
+        Some(url) => open_url(url, keep_jobs).await,
+        None => Ok(Arc::new(sql::SqlStore::new(db.clone()))),
+    }
+}
+
+pub async fn open_url(url: &str, keep_jobs: Option<Duration>) -> Result<Arc<dyn Returner>, ConfigError> {
+    Ok(Arc::new(etcd::EtcdStore::open(url, keep_jobs).await?))
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {

@@ -255,7 +255,7 @@ impl Store {
         let define = "INSERT INTO stack_definitions (stack, graph, delegation, request) VALUES ($1, $2, $3, $4)";
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let free = sqlx::query("DELETE FROM stacks WHERE name = $1 AND deleted").bind(&summary.name);
                 free.execute(&mut *transaction).await?;
                 let insert = sqlx::query(insert).bind(id).bind(&summary.name).bind(encode(&summary.owner.user)?);
@@ -279,7 +279,7 @@ impl Store {
     pub async fn save(&self, summary: &Summary, write: &Write) -> Result<bool, DbError> {
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let is_stored = store!(&mut *transaction, summary, write);
                 transaction.commit().await.map(|()| is_stored)
             })
@@ -305,7 +305,7 @@ impl Store {
         );
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let lock = sqlx::query_as(lock).bind(id.micros()).bind(i32::from(driver));
                 let Some(row) = lock.fetch_optional(&mut *transaction).await? else { return Ok(None) };
                 let found = summary(row)?;
@@ -401,7 +401,7 @@ impl Store {
         let delegate = "UPDATE stack_definitions SET delegation = $2, sponsored = FALSE WHERE stack = $1";
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let own = sqlx::query(own).bind(id.micros()).bind(encode(&owner.user)?).bind(fastrand::i64(..));
                 let own = own.bind(owner.account.map(Timestamp::micros));
                 if own.execute(&mut *transaction).await?.rows_affected() == 0 {

@@ -253,7 +253,7 @@ impl Store {
             message = news.message, bundle = NULL FROM news WHERE deliveries.event = news.event AND deliveries.webhook = ";
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 for chunk in rows.chunks(ROWS_AT_ONCE) {
                     let mut update = QueryBuilder::new("WITH news (event, status, due_at, attempts, message) AS (");
                     update.push_values(chunk, |mut values, (event, status, due_at, attempts, message)| {
@@ -297,7 +297,7 @@ impl Store {
             AND due_at IS NOT NULL ORDER BY event LIMIT $2)";
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let dropped = sqlx::query(delete)
                     .bind(webhook)
                     .bind(surplus.min(50_000))

@@ -92,7 +92,7 @@ impl Trail {
                 .map_err(|error| sqlx::Error::Io(error.into()))?,
             false => rows_of(&records),
         };
-        let each = if matches!(self.0, Db::Postgres(_)) { "jsonb_array_elements($1::jsonb)" } else { "json_each($1)" };
+        let each = if self.0.dialect(true, false) { "jsonb_array_elements($1::jsonb)" } else { "json_each($1)" };
         if let Some(sets) = sets {
             // Most sets are known, and then this writes nothing.
             let upsert = format!(
@@ -113,7 +113,7 @@ impl Trail {
 
     /// Newest first, and without their minions.
     pub async fn page(&self, filter: &Filter, limit: usize) -> Result<Vec<AuditRecord>, DbError> {
-        let position = if matches!(self.0, Db::Postgres(_)) { "strpos" } else { "instr" };
+        let position = if self.0.dialect(true, false) { "strpos" } else { "instr" };
         let before = filter.before.into_iter().chain(filter.until.map(EventId::before)).min();
         let (eauth, name) = filter.user.as_deref().and_then(|user| user.split_once(':')).unzip();
         let tests = [

@@ -8,7 +8,7 @@ use super::Finding;
 use crate::{
     auth::{Admin, Keyring},
     config::{IpcAddress, Places},
-    db::{self, Db},
+    db::{Db, Pools, sql},
     events::ipc,
     returner,
 };
@@ -47,23 +47,20 @@ pub async fn connect(places: &Places) -> Result<Option<Db>, String> {
     db.map(Some).map_err(|error| format!("{error}; see to the server, or to --database"))
 }
 
-/// Closing makes SQLite remove its `-wal` and `-shm` files.
 pub async fn close(db: Option<Db>) {
-    if let Some(Db::Sqlite { reader, writer }) = db {
-        reader.close().await;
-        writer.close().await;
+    if let Some(db) = db {
+        db.close().await;
     }
 }
 
 pub async fn database(db: Option<&Db>) -> Finding {
     const MAY_MIGRATE: &str =
         "SELECT NOT pg_is_in_recovery() AND COALESCE(has_schema_privilege(current_schema(), 'CREATE'), false)";
-    match db {
-        None => Ok("SQLite, which the first start makes".into()),
-        Some(db @ Db::Sqlite { .. }) => {
-            db.ping().await.map(|()| "SQLite answers".into()).map_err(|error| error.to_string())
-        }
-        Some(Db::Postgres(pool)) => match db::in_time(sqlx::query_scalar(MAY_MIGRATE).fetch_one(pool)).await {
+    let Some(db) = db else { return Ok("SQLite, which the first start makes".into()) };
+    db.check_version().await.map_err(|error| error.to_string())?;
+    match db.pools() {
+        Pools::Sqlite { .. } => Ok("SQLite answers".into()),
+        Pools::Postgres(_) => match sql(MAY_MIGRATE).one(db).await {
             Ok(true) => Ok("Postgres answers, and lets saltgate make its tables".into()),
             Ok(false) => Err("saltgate may not make tables: name the primary, and grant CREATE on the schema".into()),
             Err(error) => Err(error.to_string()),
@@ -75,9 +72,7 @@ pub async fn secret_file(path: &Path, db: Option<&Db>) -> Finding {
     let mut set_up = None;
     if let Some(db) = db {
         // Before the first start there is no such table.
-        let key =
-            async { db::read!(db, |pool| sqlx::query("SELECT 1 FROM signing_keys").fetch_one(pool).await.map(drop)) };
-        set_up = db::in_time(key).await.ok().map(|()| db);
+        set_up = sql("SELECT id FROM signing_keys").one::<i64>(db).await.ok().map(|_| db);
     }
     match (path.exists(), set_up) {
         (false, Some(_)) => Err(format!(
@@ -95,10 +90,7 @@ pub async fn secret_file(path: &Path, db: Option<&Db>) -> Finding {
 }
 
 pub async fn returner(url: &str, keep_jobs: Option<Duration>) -> Finding {
-    // A returner with a URL has no use for the SQL database, which may not be there.
-    let pool = sqlx::SqlitePool::connect_lazy_with(sqlx::sqlite::SqliteConnectOptions::new().in_memory(true));
-    let unused = Db::Sqlite { reader: pool.clone(), writer: pool };
-    let store = returner::open(Some(url), &unused, keep_jobs).await.map_err(|error| error.to_string())?;
+    let store = returner::open_url(url, keep_jobs).await.map_err(|error| error.to_string())?;
     store.ping().await.map_err(|error| format!("{error}; see to the server, or to --returner"))?;
     Ok("it answers".into())
 }

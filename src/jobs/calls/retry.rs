@@ -13,7 +13,7 @@ use crate::{
     events::MASK,
     jobs::{
         JobError, Submission, Watch,
-        tracker::{Request, Unfinished},
+        tracker::{Unfinished, requests},
     },
     model::{
         Call, Client, Load, LocalOptions, MasterChoice, Origin, Reason, ResultStatus, Target, Timestamp,
@@ -91,7 +91,7 @@ impl Calls {
         for (master, names) in tracker.by_master(watch.live(), names.cloned().collect()) {
             let minions = names.keys().cloned().collect();
             let patience = tracker.masters.capabilities(&master).timeout;
-            let request = Request::FindJob { jid: job.jid().clone(), minions, patience };
+            let request = requests::FindJob { jid: job.jid().clone(), minions, patience };
             let Unfinished { gone, idle } =
                 tracker.ask(&master.into(), request).await.map_err(EngineError::harmless)?;
             let gone = BTreeSet::from_iter(gone);

@@ -11,7 +11,7 @@ use super::Events;
 use crate::{
     auth::{Keyring, Principal, audit},
     events::ipc,
-    jobs::{JobError, tracker::Request},
+    jobs::{JobError, tracker::requests},
     model::{Call, Client, Event, Functions, Jid, Map, RawEvent, Timestamp, User},
     salt::{
         arguments,
@@ -71,7 +71,7 @@ impl Events {
         }
         let event = self.new_event(Some(caller.user()), tag, data)?;
         audit::act(caller, "event", tag);
-        Ok(self.tracker.ask(&caller.master().clone().into(), Request::Fire(event)).await?)
+        Ok(self.tracker.ask(&caller.master().clone().into(), requests::Fire(event)).await?)
     }
 
     /// Fires salt-api's event for a webhook. With the master's `webhook_disable_auth` there is no `caller`.

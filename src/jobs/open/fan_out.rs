@@ -18,7 +18,7 @@ use crate::{
     jobs::{
         JobError,
         state::{Input, JobState},
-        tracker::{self, LiveJob, Pinged, Request, Supervisor, Survey, Tracker},
+        tracker::{self, LiveJob, Ping, Pinged, Supervisor, Survey, Tracker, requests},
     },
     model::{Call, Load, MASTER, MasterName, Part, PartStatus, Reason, Target, Timestamp},
     returner::Record,
@@ -102,7 +102,7 @@ async fn survey(tracker: &Arc<Tracker>, call: &Authorized) -> Result<Surveys, En
         tracker.tasks.spawn(async move {
             let survey = match target {
                 Ok(Some(target)) => {
-                    own.within_fan_out(&master, own.ask(&master.clone().into(), Request::Survey(target))).await
+                    own.within_fan_out(&master, own.ask(&master.clone().into(), requests::ListKeys(target))).await
                 }
                 other => other.map(|_| Survey::default()),
             };
@@ -200,8 +200,7 @@ impl FanOut {
             + capabilities.gather_job_timeout
             + 4 * capabilities.syndic_wait.unwrap_or_default();
         let pinged =
-            tokio::time::timeout(limit, tracker.ask(&address, Request::Ping { target: target.clone(), patience }))
-                .await;
+            tokio::time::timeout(limit, tracker.ask(&address, Ping { target: target.clone(), patience })).await;
         let pinged = pinged.unwrap_or_else(|_| Err(EngineError::Unavailable("it does not answer".into())));
         let Pinged { up, mut others } = pinged.map_err(EngineError::harmless)?;
         // A list's other names may be another master's minions.

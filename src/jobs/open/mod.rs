@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{
     IdempotencyKey, JobError,
     state::{Input, Role},
-    tracker::{self, Found, LiveJob, Pinged, Request, Supervisor, Tracker},
+    tracker::{self, Found, LiveJob, Ping, Pinged, Supervisor, Tracker},
 };
 use crate::{
     auth::{Authorized, audit},
@@ -184,7 +184,7 @@ async fn on_minions(
 /// Finds out who is up, for a rollout or a subset.
 async fn ping(tracker: &Arc<Tracker>, call: &Authorized, target: Target) -> Result<Pinged, JobError> {
     let options = &call.call().options;
-    let request = Request::Ping { target, patience: options.ping_timeout.unwrap_or(timeout_of(tracker, call)) };
+    let request = Ping { target, patience: options.ping_timeout.unwrap_or(timeout_of(tracker, call)) };
     let Pinged { mut up, mut others } = tracker.ask(&call.master(), request).await.map_err(EngineError::harmless)?;
     if let Some(size) = options.subset.filter(|_| !up.is_empty()) {
         others = Found::default();

@@ -35,7 +35,7 @@ use self::{
 use super::{
     JobError, Submission,
     state::Input,
-    tracker::{LiveJob, Request, Tracker},
+    tracker::{LiveJob, Tracker, requests},
 };
 use crate::{
     auth::{Auth, Authorized, Delegation, Keyring},
@@ -222,7 +222,7 @@ impl Rollouts {
         for (master, mut names) in tracker.by_master(live, Vec::from_iter(names)) {
             // A master has no keys of the minions below its syndics.
             if tracker.masters.capabilities(&master).syndic_wait.is_none() {
-                let request = Request::Resolve(Target::list(names.keys().cloned()));
+                let request = requests::Resolve(Target::list(names.keys().cloned()));
                 let accepted: BTreeSet<String> =
                     tracker.ask(&master.into(), request).await.map_err(EngineError::harmless)?;
                 let unknown = names.extract_if(.., |id, _| !accepted.contains(id));

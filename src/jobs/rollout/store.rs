@@ -99,12 +99,12 @@ impl Store {
     pub async fn write(&self, jid: &Jid, version: i64, write: &Write) -> Result<bool, DbError> {
         const HEAD: &str = "UPDATE rollouts SET version = version + 1, halted = $3, checking = $4, withheld = $5,
                             phase = CASE WHEN $6 THEN NULL ELSE phase END WHERE jid = $1 AND version = $2";
-        let entries_sql = match self.0 {
-            Db::Postgres(_) => {
+        let entries_sql = match self.0.pools() {
+            crate::db::Pools::Postgres(_) => {
                 "INSERT INTO rollout_ledger SELECT $1, key::BIGINT, value FROM json_each_text($2::JSON)
                  ON CONFLICT (jid, place) DO UPDATE SET entry = excluded.entry"
             }
-            Db::Sqlite { .. } => {
+            crate::db::Pools::Sqlite { .. } => {
                 "INSERT OR REPLACE INTO rollout_ledger SELECT $1, CAST(key AS INTEGER), value FROM json_each($2)"
             }
         };
@@ -113,7 +113,7 @@ impl Store {
         let halted = write.halted.as_ref().map(|words| words.replace('\0', ""));
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let head = sqlx::query(HEAD).bind(jid.as_str()).bind(version).bind(&halted);
                 let head = head.bind(write.checking as i64).bind(write.withheld as i64).bind(write.is_last);
                 if head.execute(&mut *transaction).await?.rows_affected() == 0 {
@@ -140,7 +140,7 @@ impl Store {
                             owner = COALESCE($5, owner) WHERE jid = $1";
         in_time(async {
             write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.begin()).await?;
+                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
                 let found = sqlx::query_as(LOCK).bind(jid.as_str()).fetch_optional(&mut *transaction).await?;
                 let Some(found) = found else { return Ok(None) };
                 let mut row = row(found).map_err(|error| sqlx::Error::Decode(error.into()))?;

@@ -23,7 +23,7 @@ use crate::{
     jobs::{
         JobError, Submission, open,
         state::{self as job, JobState},
-        tracker::{self, FIND_JOB, GET_GRAIN, LiveJob, PING, Request, Tracker, UPTIME},
+        tracker::{self, FIND_JOB, GET_GRAIN, LiveJob, PING, Tracker, UPTIME, requests},
     },
     model::{
         Call, Jid, JobStatus, Load, LocalOptions, MasterChoice, MasterName, Purpose, Reason, Return, Target, Timestamp,
@@ -205,7 +205,7 @@ impl Context {
         }
         let target = self.list(places);
         let patience = self.definition.call.options.timeout;
-        let request = Request::Ask { target, fun: fun.into(), arg: arg.map(str::to_owned), patience };
+        let request = requests::Probe { target, fun: fun.into(), arg: arg.map(str::to_owned), patience };
         self.tracker().ask(&self.masters[lane].clone().into(), request).await.map_err(EngineError::harmless)
     }
 

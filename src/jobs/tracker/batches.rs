@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use serde_json::json;
 
-use super::{LiveJob, Request, Tracker};
+use super::{LiveJob, Tracker, requests::Fire};
 use crate::{
     model::{Jid, RawEvent},
     salt::BatchProgress,
@@ -51,7 +51,7 @@ impl Tracker {
         }
         let event =
             RawEvent::new(format!("salt/batch/{}/{stage}", live.jid), data).stamped(self.replica().clock().now());
-        if let Err(error) = self.ask::<()>(&self.address_of(&job.load), Request::Fire(event)).await {
+        if let Err(error) = self.ask(&self.address_of(&job.load), Fire(event)).await {
             tracing::warn!(jid = %live.jid, %error, stage, "cannot fire a batch's event");
         }
     }

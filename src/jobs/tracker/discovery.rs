@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{LiveJob, PING, Request, Tracker};
+use super::{LiveJob, PING, Tracker};
 use crate::{
+    cluster::{REQUEST_PATIENCE, Request},
     engine::EngineError,
     jobs::state::Input,
     model::{Call, Jid, MasterName, Reason, Target, TargetType, Timestamp, UNKNOWN_MINIONS},
@@ -43,13 +44,46 @@ pub struct Pinged {
     pub others: Found,
 }
 
-/// On this replica's master. The job was published `ago`.
-pub(super) async fn discover(
-    tracker: &Tracker,
-    jid: &Jid,
-    target: &Target,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Discover {
+    jid: Jid,
+    target: Target,
     ago: Duration,
-) -> Result<Found, EngineError> {
+}
+
+impl Request for Discover {
+    const NAME: &'static str = "discover";
+    type Server = Tracker;
+    type Reply = Found;
+
+    async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<Found, EngineError> {
+        discover(&tracker, &self.jid, &self.target, self.ago).await
+    }
+}
+
+/// Finds out which of a target's minions are up.
+#[derive(Serialize, Deserialize)]
+pub struct Ping {
+    pub target: Target,
+    pub patience: Duration,
+}
+
+impl Request for Ping {
+    const NAME: &'static str = "ping";
+    type Server = Tracker;
+    type Reply = Pinged;
+
+    async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<Pinged, EngineError> {
+        ping(&tracker, self.target, self.patience).await
+    }
+
+    fn patience(&self) -> Duration {
+        REQUEST_PATIENCE.saturating_add(self.patience)
+    }
+}
+
+/// On this replica's master. The job was published `ago`.
+async fn discover(tracker: &Tracker, jid: &Jid, target: &Target, ago: Duration) -> Result<Found, EngineError> {
     let unnamed = tracker.engine.unnamed(jid, target, ago).await?;
     let mut found = Found { minions: unnamed.minions, silent_syndics: unnamed.silent_syndics, ..Found::default() };
     let Some((target, candidates)) = unnamed.candidates.filter(|(_, candidates)| !candidates.is_empty()) else {
@@ -71,8 +105,7 @@ pub(super) async fn discover(
     Ok(found)
 }
 
-/// Finds out which of a target's minions are up, on this replica's master.
-pub(super) async fn ping(tracker: &Tracker, target: Target, patience: Duration) -> Result<Pinged, EngineError> {
+async fn ping(tracker: &Tracker, target: Target, patience: Duration) -> Result<Pinged, EngineError> {
     let mut probe = tracker.probes.send(&Call::local(target.clone(), PING, Vec::new())).await?;
     let mut others = match tracker.engine.capabilities().names_all(&target) {
         true => Found::default(),
@@ -95,8 +128,8 @@ impl Tracker {
         target: Target,
         ago: Duration,
     ) -> Vec<(String, Option<Reason>)> {
-        let request = Request::Discover { jid: live.jid.clone(), target, ago };
-        match self.ask::<Found>(&master.clone().into(), request).await {
+        let request = Discover { jid: live.jid.clone(), target, ago };
+        match self.ask(&master.clone().into(), request).await {
             Ok(found) => {
                 let job = live.job();
                 found.results(|id| job.name_of(id, master))

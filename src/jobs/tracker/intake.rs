@@ -6,9 +6,8 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Entry, LiveJob, Request, Supervisor, Tracker, kill, masking, probe};
+use super::{Entry, LiveJob, Supervisor, Tracker, kill, masking, probe, requests::PrivateReturn};
 use crate::{
-    cluster::Service,
     engine::{EngineError, salt::peer_id},
     events::{Hidden, Reach, ipc},
     jobs::state::{Input, Role},
@@ -305,11 +304,7 @@ impl Tracker {
                 let minion = entry.state.job().name_of(minion, self.masters.own());
                 let value = Json::from(&private);
                 if let Some(slot) = entry.caller {
-                    self.masters.rpc.tell(
-                        slot,
-                        Service::Jobs,
-                        &Request::Private { jid: tag.jid.clone(), minion, value },
-                    );
+                    self.masters.rpc.tell(slot, &PrivateReturn { jid: tag.jid.clone(), minion, value });
                 } else if entry.state.job().load.replica == Some(self.replica().slot()) {
                     entry.private.push((minion, value));
                 }

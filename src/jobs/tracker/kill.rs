@@ -7,11 +7,15 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{KILL_JOB, LiveJob, Request, Tracker};
+use super::{
+    KILL_JOB, LiveJob, Tracker,
+    requests::{FindQueued, Kill, Probe, known, unavailable},
+};
 use crate::{
-    cluster::Route,
+    cluster::{Request, Route},
     engine::EngineError,
     jobs::state::{Input, Role},
     model::{Client, Jid, Load, MASTER, MasterName, Reason, Target},
@@ -28,7 +32,7 @@ pub async fn stop(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<(), Eng
     if let Some(slot) = live.load().replica.filter(is_driver)
         && live.lock().state.role() == Role::Follower
     {
-        match tracker.ask_by(Route::Via(slot), Request::Cancel(live.jid.clone())).await {
+        match tracker.ask_by(Route::Via(slot), Cancel(live.jid.clone())).await {
             Err(EngineError::Unanswered(_)) if !tracker.replica().is_peer(slot) => {}
             outcome => return outcome,
         }
@@ -36,7 +40,23 @@ pub async fn stop(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<(), Eng
     stop_from_here(tracker, live).await
 }
 
-pub(super) async fn stop_from_here(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<(), EngineError> {
+/// To the replica that drives the job.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Cancel(Jid);
+
+impl Request for Cancel {
+    const NAME: &'static str = "cancel";
+    type Server = Tracker;
+    type Reply = ();
+
+    async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<(), EngineError> {
+        let live = known(&tracker, &self.0).await?;
+        stop_from_here(&tracker, &live).await?;
+        tracker.stored(&live).await.map_err(unavailable)
+    }
+}
+
+async fn stop_from_here(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<(), EngineError> {
     if live.lock().state.has_ended() {
         return Ok(());
     }
@@ -77,7 +97,7 @@ async fn through(
         left.retain(|_, name| live.lock().state.job().silent().contains(name));
         // Before the last attempt, which then finds a job that has just left the queue.
         if attempt + 1 == ATTEMPTS && !left.is_empty() && queue::may_queue(&live.load().fun) {
-            let request = Request::FindQueued { jid: live.jid.clone(), minions: left.keys().cloned().collect() };
+            let request = FindQueued { jid: live.jid.clone(), minions: left.keys().cloned().collect() };
             let queued: HashMap<String, bool> = tracker.ask(&master.clone().into(), request).await.unwrap_or_default();
             let why = |id| if queued.contains_key(id) { Reason::StillQueued } else { Reason::CancelUnconfirmed };
             let out_of_reach = Vec::from_iter(left.extract_if(.., |id, _| queued.get(id) != Some(&false)));
@@ -89,7 +109,7 @@ async fn through(
         if left.is_empty() {
             break;
         }
-        let request = Request::Ask {
+        let request = Probe {
             target: Target::list(left.keys().cloned()),
             fun: KILL_JOB.into(),
             arg: Some(live.jid.to_string()),
@@ -121,9 +141,7 @@ async fn kill_process(tracker: &Arc<Tracker>, load: &Load) -> Result<(), EngineE
             address.peer.as_deref().unwrap_or(&address.name)
         ))
     };
-    tracker
-        .ask_by(tracker.masters.routes(&address).first().copied().ok_or_else(none)?, Request::Kill(load.jid.clone()))
-        .await
+    tracker.ask_by(tracker.masters.routes(&address).first().copied().ok_or_else(none)?, Kill(load.jid.clone())).await
 }
 
 /// Gives words for what may go on.

@@ -6,11 +6,13 @@ mod batches;
 mod discovery;
 mod event_loop;
 mod fire;
+mod inquiry;
 mod intake;
 mod kill;
 pub mod masking;
 mod parts;
 mod probe;
+pub mod requests;
 mod routing;
 mod start;
 mod steps;
@@ -30,12 +32,13 @@ use tokio::{
 
 use self::{batches::Batches, event_loop::Claims, probe::Probes, steps::Steps, table::Table};
 pub use self::{
-    discovery::{Found, Pinged},
+    discovery::{Found, Ping, Pinged},
+    inquiry::Unfinished,
     intake::{Redacted, Source},
     kill::{on_minions as kill_on_minions, stop},
     masking::Masking,
     probe::{FIND_JOB, GET_GRAIN, KILL_JOB, PING, RUNNING, UPTIME, is_probe},
-    routing::{Description, Request, Survey, Unfinished},
+    requests::{Description, Survey},
     start::start,
     supervisor::Supervisor,
     table::{Entry, LiveJob},

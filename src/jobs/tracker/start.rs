@@ -2,9 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{LiveJob, Request, Supervisor, Tracker};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    LiveJob, Supervisor, Tracker,
+    requests::{PrivateReturn, unavailable},
+};
 use crate::{
-    cluster::{Route, Service},
+    cluster::{Request, Route},
     engine::{Credential, EngineError},
     jobs::state::{Input, JobState, Role, records_of},
     model::{Call, Jid, Job, Load, MASTER, MasterAddress},
@@ -23,7 +28,7 @@ pub async fn start(
     if route == Route::Here {
         return here(tracker, load, call, credential, None).await.map(|(live, supervisor)| (live, Some(supervisor)));
     }
-    let request = Request::Start { load: load.into(), call: Box::new(call.clone()), credential: credential.clone() };
+    let request = Start { load, call: call.clone(), credential: credential.clone() };
     let jid = tracker.ask_by(route, request).await?;
     let unread = || EngineError::Unanswered(format!("it is job {jid}, which cannot be read here yet"));
     let live = tracker.find(&jid).await.ok().flatten().ok_or_else(unread)?;
@@ -34,20 +39,29 @@ pub async fn start(
     Ok((live, None))
 }
 
-pub(super) async fn for_another_replica(
-    tracker: &Arc<Tracker>,
-    load: &Load,
-    call: &Call,
-    credential: &Credential,
-    caller: Option<u8>,
-) -> Result<Jid, EngineError> {
-    let (live, supervisor) = here(tracker, load.clone(), call, credential, caller).await?;
-    let has_run = supervisor.outcome.is_some();
-    tracker.tasks.spawn(supervisor.run());
-    if has_run {
-        live.until(JobState::has_ended).await;
+/// Starts a runner or a wheel function for another replica, and drives it here.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Start {
+    load: Load,
+    call: Call,
+    credential: Credential,
+}
+
+impl Request for Start {
+    const NAME: &'static str = "start";
+    type Server = Tracker;
+    type Reply = Jid;
+
+    async fn answer(self, tracker: Arc<Tracker>, from: Option<u8>) -> Result<Jid, EngineError> {
+        tracker.journal.recorder.check().map_err(unavailable)?;
+        let (live, supervisor) = here(&tracker, self.load, &self.call, &self.credential, from).await?;
+        let has_run = supervisor.outcome.is_some();
+        tracker.tasks.spawn(supervisor.run());
+        if has_run {
+            live.until(JobState::has_ended).await;
+        }
+        Ok(live.jid.clone())
     }
-    Ok(live.jid.clone())
 }
 
 async fn here(
@@ -69,11 +83,11 @@ async fn here(
     live.lock().caller = caller;
     tracker.apply(&live, Input::Published { minions: vec![MASTER.to_owned()], timing });
     // A return that was taken in before the job had a caller.
-    for (slot, (minion, value)) in caller
-        .into_iter()
-        .flat_map(|slot| std::mem::take(&mut live.lock().private).into_iter().map(move |private| (slot, private)))
-    {
-        tracker.masters.rpc.tell(slot, Service::Jobs, &Request::Private { jid: live.jid.clone(), minion, value });
+    if let Some(slot) = caller {
+        let private = std::mem::take(&mut live.lock().private);
+        for (minion, value) in private {
+            tracker.masters.rpc.tell(slot, &PrivateReturn { jid: live.jid.clone(), minion, value });
+        }
     }
     let mut supervisor = Supervisor::new(tracker, &live);
     supervisor.outcome = started.outcome;

@@ -1,25 +1,23 @@
 //! Does what a job's state asks for, until the job ends: probes, and fetching trimmed returns.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{FIND_JOB, LiveJob, Request, Source, Tracker, routing::Unfinished};
+use super::{
+    LiveJob, Source, Tracker,
+    inquiry::{IN_TRANSIT, Unfinished},
+    requests::{FindJob, IsRunning, Recall},
+};
 use crate::{
-    engine::{EngineError, Link},
+    engine::EngineError,
     jobs::state::{Action, Input, JobState, Timing},
-    model::{Call, Client, Jid, Load, MASTER, MasterName, RawEvent, Return, Target, Timestamp},
-    salt::{JobTag, Stage, queue},
+    model::{Client, Load, MASTER, MasterName, RawEvent, Return, Timestamp},
+    salt::{JobTag, Stage},
 };
 
-/// For a return that is on its way when its process is found gone.
-const IN_TRANSIT: Duration = Duration::from_secs(1);
 /// How long a runner has to say that it has begun.
 const RUNNER_START: Duration = Duration::from_secs(60);
 /// How long a process is waited for that no replica can see.
@@ -108,8 +106,7 @@ impl Supervisor {
         let by_master = tracker.by_master(live, names);
         let asked = join_all(by_master.iter().map(async |(master, names)| {
             let patience = self.gather.unwrap_or(tracker.masters.capabilities(master).gather_job_timeout);
-            let request =
-                Request::FindJob { jid: live.jid.clone(), minions: names.keys().cloned().collect(), patience };
+            let request = FindJob { jid: live.jid.clone(), minions: names.keys().cloned().collect(), patience };
             let Unfinished { gone, idle } = tracker.ask(&master.clone().into(), request).await?;
             let named = |ids: Vec<String>| Vec::from_iter(ids.iter().filter_map(|id| names.get(id).cloned()));
             Ok::<_, EngineError>((named(gone), named(idle)))
@@ -200,86 +197,13 @@ impl Supervisor {
                 Err(EngineError::Unavailable("no saltgate runs beside it".into()))
             };
         };
-        if tracker.ask_by(route, Request::IsRunning(load.jid.clone())).await? {
+        if tracker.ask_by(route, IsRunning(load.jid.clone())).await? {
             return Ok(false);
         }
         sleep(IN_TRANSIT).await;
-        let _ = tracker.ask_by::<bool>(route, Request::Recall(load.jid.clone())).await;
+        let _ = tracker.ask_by(route, Recall(load.jid.clone())).await;
         Ok(true)
     }
-}
-
-/// Asks minions of this replica's master whether they still run a job. One that denies it is asked again: a job shows
-/// only once its process has loaded the minion's modules, and on a busy host the probe's process can overtake it.
-pub(super) async fn find_job(
-    tracker: &Arc<Tracker>,
-    live: &LiveJob,
-    minions: Vec<String>,
-    patience: Duration,
-) -> Result<Unfinished, EngineError> {
-    let Unfinished { mut gone, mut idle } = find_job_once(tracker, live, minions, patience).await?;
-    idle.retain(|id| !has_returned(tracker, &live.lock().state, id));
-    if !idle.is_empty() && queue::may_queue(&live.load().fun) {
-        let queued = find_queued(tracker, &live.jid, idle.clone(), patience).await?;
-        gone.retain(|id| queued.get(id) != Some(&true));
-        idle.retain(|id| queued.get(id) == Some(&false));
-    }
-    if !idle.is_empty() {
-        let second = find_job_once(tracker, live, idle.clone(), patience).await?;
-        let asked_again = HashSet::<_>::from_iter(idle);
-        gone.retain(|id| !asked_again.contains(id));
-        gone.extend(second.gone);
-        idle = second.idle;
-    }
-    Ok(Unfinished { gone, idle })
-}
-
-/// By minion of this replica's master, whether the job waits in its queue. One that cannot tell is left out.
-pub(super) async fn find_queued(
-    tracker: &Tracker,
-    jid: &Jid,
-    minions: Vec<String>,
-    patience: Duration,
-) -> Result<HashMap<String, bool>, EngineError> {
-    // The embedded minions have no queue.
-    if !tracker.engine.capabilities().outlives_gateway {
-        return Ok(minions.into_iter().map(|id| (id, false)).collect());
-    }
-    let answers = tracker.probes.ask(queue::question(Target::list(minions), jid), patience).await?.by_minion;
-    Ok(answers.into_iter().filter_map(|(id, answer)| Some((id, queue::is_queued(&answer)?))).collect())
-}
-
-fn has_returned(tracker: &Tracker, state: &JobState, id: &str) -> bool {
-    state.job().returns().contains_key(&state.job().name_of(id, tracker.masters.own()))
-}
-
-async fn find_job_once(
-    tracker: &Arc<Tracker>,
-    live: &LiveJob,
-    mut gone: Vec<String>,
-    patience: Duration,
-) -> Result<Unfinished, EngineError> {
-    let mut link = tracker.engine.link();
-    if let Link::Down(why) = &*link.borrow_and_update() {
-        return Err(EngineError::Unavailable(why.clone()));
-    }
-    let question = Call::local(Target::list(gone.clone()), FIND_JOB, vec![live.jid.as_str().into()]);
-    let answers = match tracker.probes.ask(question, patience).await {
-        // Their keys are gone.
-        Err(EngineError::NoMinions) => Default::default(),
-        other => other?.by_minion,
-    };
-    if link.has_changed().unwrap_or(false) {
-        return Err(EngineError::Unavailable("the master's bus was away, so silence says nothing".into()));
-    }
-    let works = |id: &String| answers.get(id).and_then(Value::as_object).is_some_and(|job| !job.is_empty());
-    gone.retain(|id| !works(id) && !has_returned(tracker, &live.lock().state, id));
-    let idle: Vec<_> = gone.iter().filter(|id| answers.contains_key(*id)).cloned().collect();
-    // A syndic gathers returns before it passes them on.
-    let in_transit = IN_TRANSIT + tracker.engine.capabilities().syndic_wait.unwrap_or_default();
-    let _ = timeout(in_transit, live.until(|state| idle.iter().all(|id| has_returned(tracker, state, id)))).await;
-    tracker.recall_returns(&live.jid, &gone).await?;
-    Ok(Unfinished { gone, idle })
 }
 
 impl Tracker {

@@ -27,7 +27,7 @@ use super::{
     text::{from_stored, json_from_stored, parsed, unescape},
 };
 use crate::{
-    db::{Db, read, write_to},
+    db::{Db, Pools, read, write_to},
     model::Owner,
     model::{Event, EventId, Jid, Job, JobSummary, Json, Load, Return, Timestamp, User},
 };
@@ -55,20 +55,22 @@ type JobPart = (Text, Text, Text, Text, i64, Option<Time>, bool, bool);
 
 impl SqlStore {
     pub fn new(db: Db) -> Self {
-        let (in_list, skip_locked) = match db {
-            Db::Postgres(_) => ("= ANY (ARRAY(SELECT json_array_elements_text($1::json)))", "FOR UPDATE SKIP LOCKED"),
-            Db::Sqlite { .. } => ("IN (SELECT value FROM json_each($1))", ""),
+        let (in_list, skip_locked) = match db.pools() {
+            Pools::Postgres(_) => {
+                ("= ANY (ARRAY(SELECT json_array_elements_text($1::json)))", "FOR UPDATE SKIP LOCKED")
+            }
+            Pools::Sqlite { .. } => ("IN (SELECT value FROM json_each($1))", ""),
         };
         // Postgres knows only the size after compression.
-        let size_of = if matches!(db, Db::Postgres(_)) { "4.0 * pg_column_size" } else { "octet_length" };
+        let size_of = if db.dialect(true, false) { "4.0 * pg_column_size" } else { "octet_length" };
         let connections = Semaphore::new(db.connections_for_history());
         Self { db, in_list, skip_locked, size_of, connections, large_reads: LargeReads::new() }
     }
 
     async fn save(&self, batch: &Batch<'_>) -> Result<bool, StoreError> {
-        match &self.db {
-            Db::Postgres(pool) => postgres::save(pool, batch).await,
-            Db::Sqlite { writer, .. } => sqlite::save(writer, batch).await,
+        match self.db.pools() {
+            Pools::Postgres(pool) => postgres::save(pool, batch).await,
+            Pools::Sqlite { writer, .. } => sqlite::save(writer, batch).await,
         }
     }
 
@@ -144,7 +146,7 @@ impl SqlStore {
             self.skip_locked
         );
         write_to!(self.db, |pool| {
-            let mut transaction = pool.begin_with(self.db.begin()).await?;
+            let mut transaction = pool.begin_with(self.db.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
             let pick = sqlx::query_as(AssertSqlSafe(pick)).bind(Jid::at(before).to_string()).bind(before.utc());
             let old: Vec<(String, i64)> = pick.persistent(false).fetch_all(&mut *transaction).await?;
             let mut rows_left = ROWS_PER_STEP as i64;
@@ -266,11 +268,11 @@ impl Returner for SqlStore {
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
-        let read_only = match &self.db {
-            Db::Postgres(pool) => {
+        let read_only = match self.db.pools() {
+            Pools::Postgres(pool) => {
                 sqlx::query_scalar("SELECT current_setting('transaction_read_only') = 'on'").fetch_one(pool).await?
             }
-            Db::Sqlite { reader, .. } => {
+            Pools::Sqlite { reader, .. } => {
                 sqlx::query_scalar("SELECT false FROM sqlite_schema").fetch_one(reader).await?
             }
         };

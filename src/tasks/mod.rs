@@ -1,0 +1,13 @@
+//! The owners of all background tasks, the periodic ones among them, and the one way to try again.
+
+mod group;
+mod offload;
+mod periodic;
+mod retry;
+
+pub use self::{
+    group::{Tasks, any_has_panicked},
+    offload::Offload,
+    periodic::Periodic,
+    retry::{backoff, retry},
+};
