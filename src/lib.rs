@@ -6,6 +6,7 @@
 #![cfg_attr(not(test), warn(clippy::print_stdout, clippy::print_stderr))]
 
 mod actions;
+mod api;
 mod app;
 mod auth;
 mod cli;

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
@@ -32,7 +32,7 @@ const NAMED_MINIONS: usize = 20;
 /// `/metrics` may be public, and a count reads the whole index.
 const GAUGES_LAST: Duration = Duration::from_secs(1);
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = MinionFacts)]
 pub struct MinionReport {
     pub id: String,
@@ -54,10 +54,11 @@ pub struct MinionReport {
     #[schema(required)]
     pub last_state_run: Option<RunReport>,
     /// A list has only those that it was asked for. `null` if the master has none, or you may not see them.
+    #[serde(deserialize_with = "read_grains")]
     #[schema(required, value_type = Option<BTreeMap<String, Value>>)]
     pub grains: Option<BTreeMap<String, Json>>,
     /// Its grains were too large, and the largest are left out.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub grains_cut: bool,
     /// Whether another master has a different minion with this id.
@@ -65,77 +66,84 @@ pub struct MinionReport {
     pub has_namesake: bool,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = StateRun)]
 pub struct RunReport {
-    jid: Jid,
-    ended_at: Timestamp,
-    test: bool,
+    pub jid: Jid,
+    pub ended_at: Timestamp,
+    pub test: bool,
     /// How many states changed something, or in a test would.
-    changed: u32,
-    failed: u32,
+    pub changed: u32,
+    pub failed: u32,
     /// Why no state ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    error: Option<String>,
+    pub error: Option<String>,
     /// The first 100 that failed or drifted. A list leaves them out.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
-    states: Vec<StateFault>,
+    pub states: Vec<StateFault>,
 }
 
+/// Through a tree, since a report is flattened into a reply, where [`Json`] cannot read raw text.
+fn read_grains<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<BTreeMap<String, Json>>, D::Error> {
+    let grains = Option::<BTreeMap<String, Value>>::deserialize(deserializer)?;
+    Ok(grains.map(|grains| grains.into_iter().map(|(name, value)| (name, Json::from(&value))).collect()))
+}
+
+/// The minions of one page, and the counts over all pages.
 #[derive(Default)]
-pub struct Page {
+pub struct Listing {
     pub items: Vec<MinionReport>,
     pub next: Option<String>,
     pub total: usize,
     pub undecided: usize,
 }
 
-#[derive(Default, Serialize, ToSchema)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[schema(as = FleetSummary)]
 pub struct Summary {
-    total: usize,
+    pub total: usize,
     /// How many more the target may or may not mean: their grains are not known, or not yours to see.
-    undecided: usize,
-    presence: PresenceCounts,
-    health: HealthCounts,
+    pub undecided: usize,
+    pub presence: PresenceCounts,
+    pub health: HealthCounts,
     /// By the grain that was asked for, the largest first.
-    groups: Vec<Group>,
+    pub groups: Vec<Group>,
     /// How many groups there are, with those beyond the limit.
-    total_groups: usize,
+    pub total_groups: usize,
 }
 
-#[derive(Default, Serialize, ToSchema)]
-struct PresenceCounts {
-    up: usize,
-    down: usize,
-    unknown: usize,
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct PresenceCounts {
+    pub up: usize,
+    pub down: usize,
+    pub unknown: usize,
 }
 
-#[derive(Default, Serialize, ToSchema)]
-struct HealthCounts {
-    in_sync: usize,
-    drifted: usize,
-    failed: usize,
-    unknown: usize,
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct HealthCounts {
+    pub in_sync: usize,
+    pub drifted: usize,
+    pub failed: usize,
+    pub unknown: usize,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = GrainGroup)]
-struct Group {
+pub struct Group {
     /// `null` for the minions that lack the grain. A minion counts once for each item of a list.
-    value: Value,
-    count: usize,
+    pub value: Value,
+    pub count: usize,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct StateCount {
     #[serde(flatten)]
-    state: StateFault,
-    count: usize,
+    pub state: StateFault,
+    pub count: usize,
     /// The first 20, by id.
-    minions: BTreeSet<String>,
+    pub minions: BTreeSet<String>,
 }
 
 /// With `wanted`, it has only those grains, and no states.
@@ -181,17 +189,18 @@ fn report(id: &str, entry: Entry, others: &[Minion], texts: &Texts, wanted: Opti
 }
 
 impl View {
-    /// The minions after an id, with these grains. The minions of one id are never parted. Counting reads them all.
+    /// The minions after an id, with these grains. Those that share an id stay on one page. With `counts`, it reads the
+    /// whole fleet to fill in `total` and `undecided`.
     pub async fn page(
         self: &Arc<Self>,
         after: Option<String>,
         limit: usize,
         grains: Arc<[String]>,
         counts: bool,
-    ) -> Page {
+    ) -> Listing {
         let view = self.clone();
         let page = self.fleet.read(move |index| {
-            let mut page = Page::default();
+            let mut page = Listing::default();
             let mut pass = Pass::new(&view, &index.texts);
             for (id, minions) in index.after(after.as_deref().filter(|_| !counts)) {
                 let is_due = page.next.is_none() && Some(id) > after.as_deref();
@@ -208,7 +217,7 @@ impl View {
                     }
                 }
             }
-            Page { undecided: pass.undecided, ..page }
+            Listing { undecided: pass.undecided, ..page }
         });
         page.await
     }

@@ -1,18 +1,19 @@
-//! Extractors for bodies, queries and path parameters. They accept the types and encodings that real clients send.
+//! Reads a body as JSON, YAML or a form, within the limits on its size.
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    extract::{FromRequest, FromRequestParts, Request},
-    http::{HeaderMap, StatusCode, header, request::Parts},
+    extract::{FromRequest, Request},
+    http::{HeaderMap, StatusCode, header},
 };
 use http_body_util::BodyExt;
 use mime::Mime;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Api, problem::Problem, shedder::RequestPermit};
+use super::{problem::Problem, shedder::RequestPermit};
 use crate::{
+    api::text,
     model::{
         Map,
         big_integers::{self, Syntax},
@@ -24,8 +25,8 @@ use crate::{
 };
 
 const MAX_NESTING: usize = 64;
-/// A parsed value takes tens to hundreds of bytes, however short its text. A body may have one for each so many bytes
-/// of its limit, and never needs to have fewer than [`MIN_VALUES`].
+/// A parsed value takes up to hundreds of bytes of memory, however short its text, so values are limited too: a body
+/// may have its limit in bytes divided by this, or [`MIN_VALUES`] if that is more.
 const BYTES_PER_VALUE: usize = 32;
 const MIN_VALUES: usize = 32_768;
 /// A body up to this size takes nothing from the pool of bytes, so calls and logins get past uploads.
@@ -51,13 +52,13 @@ pub struct Text {
     pub limit: usize,
 }
 
-impl FromRequest<Api> for Text {
+impl<S: Sync> FromRequest<S> for Text {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, _: &Api) -> Result<Self, Problem> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
         let (format, charset) = content_type(request.headers())?;
         let (bytes, limit) = read(request).await?;
-        Ok(Self { format, text: decode(bytes, charset.as_deref())?, limit })
+        Ok(Self { format, text: text::decode(&bytes, charset.as_deref())?, limit })
     }
 }
 
@@ -96,17 +97,13 @@ pub async fn read(request: Request) -> Result<(Vec<u8>, usize), Problem> {
     })?
 }
 
-fn unsupported(detail: String) -> Problem {
-    Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", detail)
-}
-
-/// The format, and the charset in lower case.
+/// The format, and the charset if the header names one.
 pub fn content_type(headers: &HeaderMap) -> Result<(Format, Option<String>), Problem> {
     let Some(value) = headers.get(header::CONTENT_TYPE).filter(|value| !value.is_empty()) else {
         return Ok((Format::Unstated, None));
     };
     let text = String::from_utf8_lossy(value.as_bytes()).replace(' ', "");
-    let refusal = || unsupported(format!("Content-Type: {text:?} is not JSON, YAML or a form"));
+    let refusal = || Problem::unsupported(format!("Content-Type: {text:?} is not JSON, YAML or a form"));
     let media: Mime = text.trim_end_matches(';').parse().map_err(|_| refusal())?;
     let format = match (media.subtype().as_str(), media.suffix().map(|suffix| suffix.as_str())) {
         ("json", _) | (_, Some("json")) => Format::Json,
@@ -115,30 +112,7 @@ pub fn content_type(headers: &HeaderMap) -> Result<(Format, Option<String>), Pro
         ("plain", _) => Format::Unstated,
         _ => return Err(refusal()),
     };
-    Ok((format, media.get_param(mime::CHARSET).map(|charset| charset.as_str().to_ascii_lowercase())))
-}
-
-/// A byte-order mark overrides the header's charset. Windows tools write UTF-16 with one.
-pub fn decode(bytes: Vec<u8>, charset: Option<&str>) -> Result<String, Problem> {
-    let utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = units.as_chunks();
-        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok();
-        text.filter(|_| rest.is_empty()).ok_or_else(|| Problem::malformed("the body is not valid UTF-16"))
-    };
-    let utf8 = |bytes| {
-        String::from_utf8(bytes)
-            .map_err(|error| Problem::malformed(format!("the body is not UTF-8: {}", error.utf8_error())))
-    };
-    match (bytes.as_slice(), charset) {
-        ([0xef, 0xbb, 0xbf, rest @ ..], _) => utf8(rest.to_vec()),
-        ([0xff, 0xfe, rest @ ..], _) | (rest, Some("utf-16le")) => utf16(rest, u16::from_le_bytes),
-        ([0xfe, 0xff, rest @ ..], _) | (rest, Some("utf-16be" | "utf-16")) => utf16(rest, u16::from_be_bytes),
-        // Java's HTTP clients claim Latin-1 by default, whatever they send.
-        (_, Some("iso-8859-1" | "latin1")) if str::from_utf8(&bytes).is_err() => {
-            Ok(bytes.into_iter().map(char::from).collect())
-        }
-        _ => utf8(bytes),
-    }
+    Ok((format, media.get_param(mime::CHARSET).map(|charset| charset.to_string())))
 }
 
 impl Text {
@@ -170,7 +144,7 @@ impl Text {
         self,
         parser: impl FnOnce(&Self) -> Result<T, Problem> + Send + 'static,
     ) -> Result<T, Problem> {
-        // An alias begins with `*`, which a form may write as `%2A`.
+        // A YAML alias can expand a short text. It begins with `*`, which a form may write as `%2A`.
         if self.text.len() > MAX_PARSED_ON_RUNTIME || (!self.is_json() && self.text.contains(['*', '%'])) {
             return self.parse_off_runtime(parser).await;
         }
@@ -290,16 +264,16 @@ fn field_error<E: std::fmt::Display>(error: serde_path_to_error::Error<E>) -> Pr
 /// A body of named fields, as JSON, YAML or a form.
 pub struct Body<T>(pub T);
 
-impl<T: DeserializeOwned + Send + 'static> FromRequest<Api> for Body<T> {
+impl<S: Sync, T: DeserializeOwned + Send + 'static> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, api: &Api) -> Result<Self, Problem> {
-        Text::from_request(request, api).await?.parse_with(Text::fields).await.map(Self)
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        Text::from_request(request, state).await?.parse_with(Text::fields).await.map(Self)
     }
 }
 
 impl Text {
-    /// As [`Text::parse`]. serde would also take a struct's fields from a list, by their order.
+    /// As [`Text::parse`], but refuses a list, from which serde would fill a struct's fields by position.
     pub fn fields<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         if self.text.trim_start().starts_with('[') {
             return Err(Problem::invalid("the body must be a map of fields, not a list"));
@@ -319,35 +293,5 @@ impl Text {
         let mut fields = Self { text, ..*self }.fields()?;
         big_integers::keep_only_in(field, &mut fields);
         serde_path_to_error::deserialize(fields).map_err(field_error)
-    }
-}
-
-/// Whether `Accept` names this media type.
-pub fn accepts(headers: &HeaderMap, media_type: &str) -> bool {
-    let accepted = headers.get_all(header::ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    accepted.flat_map(|value| value.split([',', ';'])).any(|media| media.trim().eq_ignore_ascii_case(media_type))
-}
-
-pub struct Query<T>(pub T);
-
-impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
-        let query = axum::extract::Query::try_from_uri(&parts.uri);
-        query
-            .map(|query| Self(query.0))
-            .map_err(|error| Problem::invalid(error.body_text().trim_start_matches("Failed to deserialize ")))
-    }
-}
-
-pub struct Path<T>(pub T);
-
-impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let path = axum::extract::Path::from_request_parts(parts, state).await;
-        path.map(|path| Self(path.0)).map_err(|error| Problem::not_found(error.body_text()))
     }
 }

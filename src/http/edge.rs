@@ -15,7 +15,11 @@ use ipnet::IpNet;
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use tracing::Instrument;
 
-use super::{Api, Options, problem::Problem, unread_body::UnreadBody};
+use super::{
+    problem::Problem,
+    state::{Api, Options},
+    unread_body::UnreadBody,
+};
 use crate::metrics::METRICS;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");

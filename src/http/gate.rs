@@ -12,11 +12,11 @@ use axum::{
 };
 
 use super::{
-    Api,
-    compat::ApiAcl,
+    compat::settings::ApiAcl,
     edge::ClientAddress,
-    problem::Problem,
+    problem::{ADDRESS_REFUSED, Problem},
     shedder::{Client, MAX_ANONYMOUS_BODY},
+    state::Api,
 };
 use crate::{
     auth::{AuthError, Principal, Session, audit, is_own_eauth},
@@ -52,8 +52,6 @@ const PUBLIC_IN_SALT_API: &[(Method, &str)] = &[
 ];
 
 pub const SESSION_COOKIE: &str = "session_id";
-/// The code of a refusal by the master's `authorized_ips`.
-pub const ADDRESS_REFUSED: &str = "address_refused";
 
 /// The two sets of routes. Only salt-api's take a raw Salt token, or a token from elsewhere than a header.
 #[derive(Clone, Copy)]
@@ -98,7 +96,7 @@ pub async fn gate(
     } else {
         Client::at(from)
     };
-    let permit = Arc::new(api.0.shedder.admit(client)?);
+    let permit = Arc::new(api.limits.shedder.admit(client)?);
     head.extensions.insert(permit.clone());
     Ok(next.run(Request::from_parts(head, body)).await)
 }
@@ -155,7 +153,7 @@ impl Api {
         Ok(session)
     }
 
-    /// That of the user's own master, which is this replica's unless `master` names another.
+    /// Checks the `api_acl` of the user's master, which is this replica's unless `master` names another.
     fn check_api_acl(&self, user: &User, master: Option<&MasterName>, from: IpAddr) -> Result<(), String> {
         let masters = self.jobs.masters();
         let is_admitted = is_own_eauth(&user.eauth)

@@ -8,40 +8,16 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, WeakShared},
-};
-use parking_lot::Mutex;
-use serde::Serialize;
+use futures_util::FutureExt;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{
-    Api,
-    problem::{Fault, Problem},
-};
-use crate::{auth::Principal, engine::Link, metrics::METRICS, returner::Returner, tasks};
+use super::{problem::Problem, readiness::Health, state::Api};
+use crate::{api::problem::Fault, auth::Principal, engine::Link, metrics::METRICS, returner::Returner, tasks};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(healthz)).routes(routes!(readyz)).routes(routes!(metrics))
-}
-
-/// The check that is under way. `/readyz` is public, so all who ask at one time share one check.
-#[derive(Default)]
-pub struct ReadinessCheck(Mutex<Option<WeakShared<Check>>>);
-
-type Check = BoxFuture<'static, Result<Health, Problem>>;
-
-#[derive(Clone, Serialize, utoipa::ToSchema)]
-struct Health {
-    #[schema(value_type = String, example = "ok")]
-    status: &'static str,
-    /// The parts that were tried.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schema(value_type = BTreeMap<String, String>, required = false)]
-    parts: BTreeMap<&'static str, &'static str>,
 }
 
 /// Whether the process is alive
@@ -70,14 +46,7 @@ async fn readyz(State(api): State<Api>) -> Result<Json<Health>, Problem> {
         return Err(not_ready(vec![Fault { path: "saltgate".into(), detail: "is stopping".into() }]));
     }
     check_tasks()?;
-    let check = {
-        let mut current = api.0.readiness.0.lock();
-        let under_way = current.as_ref().and_then(WeakShared::upgrade).filter(|check| check.peek().is_none());
-        let check = under_way.unwrap_or_else(|| check_parts(api.clone()).boxed().shared());
-        *current = check.downgrade();
-        check
-    };
-    check.await.map(Json)
+    api.limits.readiness.join_or_start(|| check_parts(api.clone()).boxed()).await.map(Json)
 }
 
 async fn check_parts(api: Api) -> Result<Health, Problem> {
@@ -151,6 +120,6 @@ mod tests {
         let group = tasks::Tasks::default();
         group.spawn_draining(async { panic!("a fault in a background task") });
         assert!(group.stop(Duration::from_secs(60)).await);
-        assert_eq!(healthz().await.err().map(|problem| problem.status), Some(503));
+        assert_eq!(healthz().await.err().map(|problem| problem.status), Some(StatusCode::SERVICE_UNAVAILABLE));
     }
 }

@@ -6,64 +6,54 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use serde::Serialize;
 
 use crate::{
-    auth::AuthError,
+    actions::ActionError,
+    api::{
+        problem::{Fault, ProblemDocument},
+        text::TextError,
+    },
+    auth::{AdminError, AuthError},
     db::DbError,
     engine::EngineError,
     jobs::JobError,
     model::{Jid, document},
     returner::StoreError,
+    stacks::StackError,
 };
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 pub const DENIED_BY_RULE: &str = "denied_by_rule";
+/// The code of a refusal by the master's `authorized_ips`.
+pub const ADDRESS_REFUSED: &str = "address_refused";
 const RETRY_SOON: Duration = Duration::from_secs(2);
 
-/// An error, as RFC 9457 has it.
-#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+/// A request's failure. It is sent as a [`ProblemDocument`].
+#[derive(Clone, Debug)]
 pub struct Problem {
-    #[schema(value_type = String)]
-    r#type: &'static str,
-    #[schema(value_type = String)]
-    title: &'static str,
-    pub status: u16,
-    /// Names the kind of error, and stays the same from release to release.
-    #[schema(value_type = String)]
+    pub status: StatusCode,
     pub code: &'static str,
-    /// Names the cause, for a person.
     pub detail: String,
-    /// The job that the failed request left behind. Look it up before you send the call again.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false)]
     jid: Option<Jid>,
-    /// Each fault, where a document has several.
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    #[schema(value_type = Vec<Fault>, required = false)]
-    errors: Box<[Fault]>,
-    #[serde(skip)]
+    errors: Vec<Fault>,
+    /// In seconds.
     retry_after: Option<u32>,
-}
-
-#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
-pub struct Fault {
-    /// Where in the document.
-    pub path: String,
-    pub detail: String,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, code: &'static str, detail: impl Display) -> Self {
-        Self {
-            r#type: "about:blank",
-            title: status.canonical_reason().unwrap_or_default(),
-            status: status.as_u16(),
-            code,
-            detail: detail.to_string(),
-            jid: None,
-            errors: Box::default(),
-            retry_after: None,
+        Self { status, code, detail: detail.to_string(), jid: None, errors: Vec::new(), retry_after: None }
+    }
+
+    pub fn document(&self) -> ProblemDocument {
+        ProblemDocument {
+            r#type: "about:blank".into(),
+            title: self.status.canonical_reason().unwrap_or_default().into(),
+            status: self.status.as_u16(),
+            code: self.code.into(),
+            detail: self.detail.clone(),
+            jid: self.jid.clone(),
+            errors: self.errors.clone(),
         }
     }
 
@@ -72,7 +62,12 @@ impl Problem {
         Self::new(StatusCode::BAD_REQUEST, "malformed_request", detail)
     }
 
-    /// It can be read, and a field is wrong.
+    /// The body's type or charset is none that saltgate reads.
+    pub fn unsupported(detail: impl Display) -> Self {
+        Self::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_media_type", detail)
+    }
+
+    /// The body can be read, and a field is wrong.
     pub fn invalid(detail: impl Display) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_request", detail)
     }
@@ -123,14 +118,14 @@ impl Problem {
     }
 
     pub fn with_errors(self, errors: Vec<Fault>) -> Self {
-        Self { errors: errors.into(), ..self }
+        Self { errors, ..self }
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let body = serde_json::to_vec(&self).unwrap_or_default();
+        let status = self.status;
+        let body = serde_json::to_vec(&self.document()).unwrap_or_default();
         let mut response =
             (status, [(header::CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE))], body).into_response();
         if let Some(seconds) = self.retry_after {
@@ -220,5 +215,50 @@ impl From<JobError> for Problem {
             JobError::Db(error) => error.into(),
         };
         Self { jid, ..problem }
+    }
+}
+
+impl From<ActionError> for Problem {
+    fn from(error: ActionError) -> Self {
+        match error {
+            ActionError::Invalid(faults) => Self::of_faults(&faults),
+            ActionError::Job(error) => error.into(),
+        }
+    }
+}
+
+impl From<AdminError> for Problem {
+    fn from(error: AdminError) -> Self {
+        match error {
+            AdminError::Taken(_) | AdminError::Busy => Self::new(StatusCode::CONFLICT, "conflict", error),
+            AdminError::LastAdmin(_) => Self::new(StatusCode::CONFLICT, "last_admin", error),
+            AdminError::Missing(_) => Self::not_found(error),
+            AdminError::Invalid(_) => Self::invalid(error),
+            AdminError::Db(error) => error.into(),
+        }
+    }
+}
+
+impl From<StackError> for Problem {
+    fn from(error: StackError) -> Self {
+        match error {
+            StackError::Unreadable(_) => Self::malformed(error),
+            StackError::Invalid(faults) => Self::of_faults(&faults),
+            StackError::NotFound(_) => Self::not_found(error),
+            StackError::Conflict(_) => Self::new(StatusCode::CONFLICT, "conflict", error),
+            StackError::Forbidden(_) => Self::forbidden(error),
+            StackError::Auth(error) => error.into(),
+            StackError::Db(error) => error.into(),
+            StackError::Job(error) => error.into(),
+        }
+    }
+}
+
+impl From<TextError> for Problem {
+    fn from(error: TextError) -> Self {
+        match error {
+            TextError::UnknownCharset(_) => Self::unsupported(format!("Content-Type: {error}")),
+            TextError::Malformed(_) => Self::malformed(format!("the body is {error}")),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Server-sent events.
 
-use std::{collections::HashMap, convert::Infallible, ops::ControlFlow, pin::pin, time::Duration};
+use std::{convert::Infallible, ops::ControlFlow, pin::pin, time::Duration};
 
 use axum::{
     body::Body,
@@ -9,26 +9,20 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::Stream;
-use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Api, problem::Problem};
+use super::{problem::Problem, state::Api};
 use crate::{
     auth::Principal,
     events::Published,
     jobs::{EventStream, Watch},
-    metrics::METRICS,
-    model::{Event, User},
+    model::Event,
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
 /// The events that wait for a stream go out in writes of about this size.
 const CHUNK: usize = 32 << 10;
-
-/// How many streams each user has open.
-#[derive(Default)]
-pub struct Streams(Mutex<HashMap<User, usize>>);
 
 /// Counts as one of a user's open streams until it is dropped.
 pub struct StreamPermit {
@@ -38,34 +32,19 @@ pub struct StreamPermit {
 
 impl Api {
     pub fn stream_permit(&self, viewer: &Principal) -> Result<StreamPermit, Problem> {
-        let mut open = self.0.streams.0.lock();
-        let most = self.options.max_streams_per_user;
-        let count = open.entry(viewer.user().clone()).or_default();
-        if *count >= most {
-            return Err(Problem::too_many(
-                "too_many_streams",
-                format!("you have {most} streams open, which is the most for one user"),
-            ));
-        }
-        *count += 1;
-        METRICS.streams.inc();
+        self.limits.streams.open(viewer.user())?;
         Ok(StreamPermit { api: self.clone(), viewer: viewer.clone() })
     }
 }
 
 impl Drop for StreamPermit {
     fn drop(&mut self) {
-        METRICS.streams.dec();
-        let mut open = self.api.0.streams.0.lock();
-        match open.get_mut(self.viewer.user()) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(open.remove(self.viewer.user())),
-        }
+        self.api.limits.streams.close(self.viewer.user());
     }
 }
 
 pub fn is_wanted(headers: &HeaderMap) -> bool {
-    super::body::accepts(headers, "text/event-stream")
+    super::extract::accepts(headers, "text/event-stream")
 }
 
 pub fn last_event_id(headers: &HeaderMap) -> Option<String> {
@@ -113,7 +92,7 @@ impl StreamPermit {
                         // No blank line: the client in salt-api's manual would take that for an empty event.
                         yield Bytes::from_static(b": heartbeat\n");
                     }
-                    // Only once: from then on it is always ready, and would cut each read of the store short.
+                    // Wake for the job's end only once. It stays ready, and would interrupt each later read of the store.
                     Some(()) = async { job.as_ref()?.ended().await; Some(()) }, if job.is_some() && !job_has_ended => {}
                 }
                 // Checked before the read, so that the read includes every event from before the job's end.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::Api;
+use super::state::Api;
 use crate::{model::Return, returner::StoreError};
 
 /// A reply is sent in writes of about this size.

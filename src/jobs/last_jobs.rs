@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{JobError, history::History};
 use crate::{
@@ -15,12 +15,12 @@ use crate::{
 const RECENT_JOBS: usize = 100;
 const RECENT_OF_A_FUNCTION: usize = 5;
 
-#[derive(Serialize, utoipa::ToSchema)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct LastJob {
-    jid: Jid,
-    status: ResultStatus,
+    pub jid: Jid,
+    pub status: ResultStatus,
     /// When the return came, or else when the job ended.
-    ended_at: Timestamp,
+    pub ended_at: Timestamp,
 }
 
 impl History {
@@ -41,7 +41,7 @@ impl History {
             let fun = fun.map(str::to_owned);
             store.jobs(&JobFilter { minion, fun, client: Some(Client::Local), ..JobFilter::default() }, limit).await
         };
-        // Before the returns, so that one which is stored meanwhile does not pass for silence.
+        // Read the jobs before the returns. In the other order, a return stored in between would look like no answer.
         let mut recent = latest(fun, if fun.is_some() { RECENT_OF_A_FUNCTION } else { RECENT_JOBS }).await?;
         let returns = store.last_jobs(id).await?;
         let last_seen = returns.iter().map(|job| job.ended_at).max();
@@ -55,7 +55,7 @@ impl History {
                 recent.extend(latest(Some(fun), RECENT_OF_A_FUNCTION).await?);
             }
         }
-        // A job of the minion's that is later than its last return of that function has no return.
+        // The minion has not answered a job that is newer than its last return of the same function.
         for JobSummary { load, end, .. } in recent.into_iter().filter(|job| job.counts.silent() > 0) {
             let fun = load.fun.to_string();
             if let Some(end) = end.filter(|_| last.get(&fun).is_none_or(|known| known.jid < load.jid)) {

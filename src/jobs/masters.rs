@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
@@ -16,33 +16,39 @@ use crate::{
     model::{Call, Client, MasterChoice, MasterName},
 };
 
-/// Above a ping and the look-up of Salt's version.
+/// Longer than a master may take to answer a ping and tell its version of Salt.
 const DESCRIBED_WITHIN: Duration = Duration::from_secs(15);
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Master)]
 pub struct MasterReport {
-    name: MasterName,
-    status: MasterStatus,
+    pub name: MasterName,
+    pub status: MasterStatus,
     /// Why it is down.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    reason: Option<String>,
+    pub reason: Option<String>,
     /// `null` for the embedded engine, and where the master does not tell.
     #[schema(required)]
-    salt_version: Option<String>,
+    pub salt_version: Option<String>,
     /// How many replicas run beside it.
-    replicas: usize,
+    pub replicas: usize,
     /// How many accepted minions you may know of. `null` while no replica runs beside it.
     #[schema(required)]
-    minions: Option<usize>,
+    pub minions: Option<usize>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
-enum MasterStatus {
+pub enum MasterStatus {
     Up,
     Down,
+}
+
+impl MasterReport {
+    pub fn is_up(&self) -> bool {
+        matches!(self.status, MasterStatus::Up)
+    }
 }
 
 impl History {

@@ -1,3 +1,5 @@
+//! JSON values: shared text, and questions about trees.
+
 use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize};
@@ -25,7 +27,7 @@ impl Json {
         serde_json::from_str(&big_integers::quote(self.text(), Syntax::Json)).unwrap_or_default()
     }
 
-    /// For a value that becomes a `Json` again, which then has each integer as it was.
+    /// An integer beyond 64 bits becomes a marked string, which is a number again when the value is written.
     pub fn parse_exactly(&self) -> Value {
         serde_json::from_str(&big_integers::mark(self.text(), Syntax::Json)).unwrap_or_default()
     }
@@ -33,6 +35,12 @@ impl Json {
     /// Checks that `text` is JSON, without building a tree.
     pub fn from_text(text: String) -> serde_json::Result<Self> {
         RawValue::from_string(text).map(|raw| Self(raw.into()))
+    }
+
+    /// For `deserialize_with`: an optional field in which `null` is a value. It goes through a tree, so that it also
+    /// works under `#[serde(flatten)]`, where the raw text is gone.
+    pub fn deserialize_present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
+        Ok(present(deserializer)?.as_ref().map(Self::from))
     }
 }
 

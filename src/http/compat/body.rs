@@ -4,10 +4,11 @@ use axum::extract::{FromRequest, Request};
 use serde_json::Value;
 
 use crate::{
+    api::text,
     http::{
-        Api,
         body::{self, Format, Text},
         problem::Problem,
+        state::Api,
     },
     model::{
         Map,
@@ -28,7 +29,7 @@ impl FromRequest<Api> for CompatBody {
         let stated = body::content_type(request.headers());
         let (bytes, limit) = body::read(request).await?;
         let (format, charset) = if bytes.is_empty() { (Format::Unstated, None) } else { stated? };
-        Ok(Self(Text { format, text: body::decode(bytes, charset.as_deref())?, limit }))
+        Ok(Self(Text { format, text: text::decode(&bytes, charset.as_deref())?, limit }))
     }
 }
 

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     auth::{LOCAL, Principal},
-    http::{Api, body::Path, edge::ClientAddress, gate::Side, problem::Problem},
+    http::{edge::ClientAddress, extract::Path, gate::Side, problem::Problem, state::Api},
     model::Map,
     salt::view::Shape,
 };

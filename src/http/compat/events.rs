@@ -17,18 +17,18 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Errors,
     body::{self, CompatBody},
+    errors::Errors,
     reply::{Accept, describe},
 };
 use crate::{
     auth::Principal,
     events::Published,
     http::{
-        Api,
-        body::{Path, Query},
         edge::ClientAddress,
+        extract::{Path, Query},
         problem::Problem,
+        state::Api,
     },
     jobs::{EventStream, Start},
     model::Map,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     auth::{Authorized, Principal},
-    http::{Api, body::Path, problem::Problem},
+    http::{extract::Path, problem::Problem, state::Api},
     jobs::{JobError, Watch},
     model::{JobSummary, Timestamp},
     returner::JobFilter,

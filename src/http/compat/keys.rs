@@ -9,18 +9,14 @@ use serde_json::{Value, json};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Errors, body,
+    body,
+    errors::Errors,
     lowstate::{Chunk, Credentials},
     reply::{Accept, describe},
 };
 use crate::{
     auth::Principal,
-    http::{
-        Api,
-        body::{Path, Text},
-        edge::ClientAddress,
-        problem::Problem,
-    },
+    http::{body::Text, edge::ClientAddress, extract::Path, problem::Problem, state::Api},
     salt::python,
 };
 

@@ -2,6 +2,7 @@
 
 pub mod body;
 mod calls;
+mod errors;
 mod events;
 mod history;
 mod keys;
@@ -11,27 +12,13 @@ mod paths;
 mod reply;
 mod run;
 mod session;
-mod settings;
+pub mod settings;
 mod site;
 
-use std::collections::BTreeMap;
-
-use axum::{
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
-use utoipa::openapi::{self, Content, Ref, RefOr, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-pub use self::{
-    paths::relocate,
-    settings::{ApiAcl, SaltApi},
-};
-use crate::http::{
-    Api,
-    gate::ADDRESS_REFUSED,
-    problem::{self, Problem},
-};
+pub use self::{errors::restate_problem, paths::relocate};
+use crate::http::state::Api;
 
 pub fn routes() -> OpenApiRouter<Api> {
     session::routes()
@@ -40,31 +27,4 @@ pub fn routes() -> OpenApiRouter<Api> {
         .merge(keys::routes())
         .merge(events::routes())
         .merge(site::routes())
-}
-
-/// Changes an error's status to the one that salt-api would give, since its clients look only at the status.
-pub async fn restate_problem(response: Response) -> Response {
-    let Some(Problem { code, detail, .. }) = response.extensions().get::<Problem>() else { return response };
-    let status = match response.status() {
-        // At a 401 a client would log in again, which helps with neither.
-        StatusCode::FORBIDDEN if ![ADDRESS_REFUSED, problem::DENIED_BY_RULE].contains(code) => StatusCode::UNAUTHORIZED,
-        StatusCode::UNPROCESSABLE_ENTITY => StatusCode::BAD_REQUEST,
-        StatusCode::UNSUPPORTED_MEDIA_TYPE => StatusCode::NOT_ACCEPTABLE,
-        _ => return response,
-    };
-    Problem::new(status, code, detail).into_response()
-}
-
-/// For the reference: the errors that any of these routes may give.
-struct Errors;
-
-impl utoipa::IntoResponses for Errors {
-    fn responses() -> BTreeMap<String, RefOr<openapi::Response>> {
-        let not_acceptable = ResponseBuilder::new()
-            .description("The body's type or the `Accept` header is none that salt-api takes.")
-            .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))));
-        let common = ["400", "401", "403", "404", "429"].map(|status| (status, openapi::Response::new("")));
-        let all = common.into_iter().chain([("406", not_acceptable.build())]);
-        all.map(|(status, response)| (status.to_owned(), response.into())).collect()
-    }
 }

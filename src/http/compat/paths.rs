@@ -5,7 +5,7 @@ use axum::{
     http::{Method, Uri, header},
 };
 
-use super::SaltApi;
+use super::settings::SaltApi;
 
 /// The routes that only `root_prefix` moves.
 const FIXED: &[&str] = &["", "login", "logout", "token", "run", "minions", "jobs", "keys", "events", "ws", "stats"];

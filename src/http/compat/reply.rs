@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use utoipa::openapi::{self, ArrayBuilder, ContentBuilder, ObjectBuilder, RefOr, ResponseBuilder, Schema};
 
 use crate::{
-    http::{Api, problem::Problem, streamed::Piece},
+    http::{problem::Problem, state::Api, streamed::Piece},
     model::{
         Timestamp,
         big_integers::{self, Syntax},
@@ -167,7 +167,7 @@ pub fn described(status: &str, description: &str, example: Value) -> BTreeMap<St
     let content = ContentBuilder::new().schema(Some(schema)).example(Some(example)).build();
     let response =
         ResponseBuilder::new().description(description).content(JSON, content.clone()).content(YAML, content);
-    let mut responses = <super::Errors as utoipa::IntoResponses>::responses();
+    let mut responses = <super::errors::Errors as utoipa::IntoResponses>::responses();
     responses.insert(status.into(), response.build().into());
     responses
 }

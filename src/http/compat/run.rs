@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     auth::{Authorized, Principal, audit},
-    http::{Api, problem::Problem},
+    http::{problem::Problem, state::Api},
     jobs::{Netapi, Watch},
     model::{Client, MasterChoice},
     salt::view::Shape,
@@ -131,8 +131,10 @@ impl Api {
 /// The error for a chunk after the first. It must not invite a retry, which would run the earlier chunks twice.
 fn later_chunk_failed(problem: Problem, at: usize) -> Problem {
     let detail = format!("lowstate[{at}] failed, and the chunks before it have run: {}", problem.detail);
-    match StatusCode::from_u16(problem.status) {
-        Ok(status) if ![429, 503].contains(&problem.status) => Problem::new(status, problem.code, detail),
-        _ => Problem::new(StatusCode::GATEWAY_TIMEOUT, "outcome_unknown", detail),
+    match problem.status {
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            Problem::new(StatusCode::GATEWAY_TIMEOUT, "outcome_unknown", detail)
+        }
+        status => Problem::new(status, problem.code, detail),
     }
 }

@@ -18,11 +18,11 @@ use super::{
 use crate::{
     auth::{AuthError, Principal, Session, random_token, sort_perms},
     http::{
-        Api,
         body::Text,
         edge::{ClientAddress, Peer},
         gate::{self, SESSION_COOKIE},
         problem::Problem,
+        state::Api,
     },
     model::{Call, Client, Map, Secret, Timestamp, User},
 };

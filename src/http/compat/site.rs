@@ -14,11 +14,11 @@ use tower_http::services::{ServeDir, ServeFile};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    Errors,
+    errors::Errors,
     reply::{Accept, describe, epoch_seconds},
 };
 use crate::{
-    http::{Api, problem::Problem},
+    http::{problem::Problem, state::Api},
     model::Timestamp,
 };
 

@@ -7,7 +7,7 @@ use axum::{
 use include_dir::{Dir, include_dir};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::http::{Api, body::Path, problem::Problem};
+use crate::http::{extract::Path, problem::Problem, state::Api};
 
 /// With Trusted Types required and no policy allowed, the browser refuses to make markup of any string.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

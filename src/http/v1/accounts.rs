@@ -1,24 +1,26 @@
 //! Local users, API keys, and sessions.
 
-use std::time::Duration;
-
 use axum::{Json, extract::State, http::StatusCode};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::session::{Login, login_example};
 use crate::{
-    auth::{Account, Admin, AdminError, Belongings, Change, Expiry, KEY, LOCAL, Principal, Right},
-    config::parse_duration,
-    http::{
-        Api,
-        body::{Body, Path, Query, Text},
-        edge::ClientAddress,
-        problem::Problem,
+    api::{
+        accounts::{
+            AccountDocument, ForceQuery, KeyChange, NewKey, NewUser, PasswordChange, Rotation, SessionsOf, UserChange,
+            example,
+        },
+        page::Page,
+        session::{Login, login_example},
     },
-    model::{Secret, Timestamp, User, rollout::Period},
+    auth::{Admin, Change, KEY, LOCAL, Principal, Right},
+    http::{
+        body::{Body, Text},
+        edge::ClientAddress,
+        extract::{Path, Query},
+        problem::Problem,
+        state::Api,
+    },
+    model::User,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -32,136 +34,10 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(end_sessions))
 }
 
-impl From<AdminError> for Problem {
-    fn from(error: AdminError) -> Self {
-        match error {
-            AdminError::Taken(_) | AdminError::Busy => Self::new(StatusCode::CONFLICT, "conflict", error),
-            AdminError::LastAdmin(_) => Self::new(StatusCode::CONFLICT, "last_admin", error),
-            AdminError::Missing(_) => Self::not_found(error),
-            AdminError::Invalid(_) => Self::invalid(error),
-            AdminError::Db(error) => error.into(),
-        }
-    }
-}
-
 impl Api {
     fn admin(&self, caller: &Principal) -> Result<Admin, Problem> {
         self.auth.check_right(caller, Right::Admin, "manage users and keys")?;
         Ok(self.auth.admin_for(caller))
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Account, examples(example))]
-struct AccountDocument {
-    name: String,
-    /// In the grammar of Salt's `external_auth`.
-    perms: Vec<Value>,
-    created_at: Timestamp,
-    /// `null` where that was not recorded.
-    #[schema(required)]
-    created_by: Option<User>,
-    /// `null` for never.
-    #[schema(required)]
-    expires_at: Option<Timestamp>,
-    /// It may be ten seconds behind.
-    #[schema(required)]
-    last_used_at: Option<Timestamp>,
-    /// Of a key that was rotated: until when its token before still works.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    overlap_until: Option<Timestamp>,
-    /// What it owns or has saved. Only the reply that looks one account up has it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    belongings: Option<Belongings>,
-    /// The key itself. Only the reply that makes or rotates it has it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    token: Option<String>,
-}
-
-fn example() -> Value {
-    json!({"name": "ci", "perms": [{"web*": ["state.apply"]}], "created_at": "2026-12-25T04:08:56.120000Z",
-        "created_by": {"eauth": "local", "name": "admin"}, "expires_at": null, "last_used_at": null})
-}
-
-impl From<Account> for AccountDocument {
-    fn from(account: Account) -> Self {
-        Self {
-            overlap_until: account.overlap_until(),
-            name: account.user.name,
-            perms: account.perms,
-            created_at: account.created_at,
-            created_by: account.made_by,
-            expires_at: account.expires_at,
-            last_used_at: account.last_used_at,
-            belongings: None,
-            token: None,
-        }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(examples(json!({"items": [example()], "next": null})))]
-struct AccountList {
-    items: Vec<AccountDocument>,
-    /// Always `null`: they are all on one page.
-    #[schema(required)]
-    next: Option<String>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct ForceQuery {
-    /// Do it even if no local user or key is then left with the right `admin`.
-    #[serde(default)]
-    #[param(required = false)]
-    force: bool,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"name": "ann", "perms": [{"web*": ["test.*"]}], "password": "correct horse"})))]
-struct NewUser {
-    name: String,
-    perms: Vec<Value>,
-    password: Secret,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"name": "ci", "perms": [{"web*": ["state.apply"]}], "expires": "90d"})))]
-struct NewKey {
-    name: String,
-    perms: Vec<Value>,
-    expires: Option<Expiry>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"perms": ["test.*"]})))]
-struct UserChange {
-    perms: Option<Vec<Value>>,
-    /// It ends the user's sessions.
-    password: Option<Secret>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"expires": "30d"})))]
-struct KeyChange {
-    perms: Option<Vec<Value>>,
-    expires: Option<Expiry>,
-}
-
-impl From<UserChange> for Change {
-    fn from(UserChange { perms, password }: UserChange) -> Self {
-        Self { perms, password, expires_at: None }
-    }
-}
-
-impl From<KeyChange> for Change {
-    fn from(KeyChange { perms, expires }: KeyChange) -> Self {
-        Self { perms, password: None, expires_at: expires.map(|expiry| expiry.0) }
     }
 }
 
@@ -192,20 +68,6 @@ async fn add_api_key(
     Ok((StatusCode::CREATED, Json(AccountDocument { token: Some(token.expose().into()), ..account.into() })))
 }
 
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct Rotation {
-    /// How long the present token goes on working: seconds, or a text such as `1h`. Without it, it stops at once.
-    overlap: Option<Overlap>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(untagged, expecting = "a number of seconds, or a text such as 1h")]
-enum Overlap {
-    Seconds(Period),
-    Text(String),
-}
-
 /// Rotate an API key
 ///
 /// The same account gets a new token, and keeps its permissions, its expiry, its jobs and its stacks.
@@ -219,13 +81,7 @@ async fn rotate_api_key(
     body: Text,
 ) -> Result<Json<AccountDocument>, Problem> {
     let admin = api.admin(&caller)?;
-    let overlap = match body.parse_with(Text::optional_fields::<Rotation>).await?.overlap {
-        None => Duration::ZERO,
-        Some(Overlap::Seconds(seconds)) => seconds.0,
-        Some(Overlap::Text(text)) => {
-            parse_duration(&text).map_err(|why| Problem::invalid(format!("overlap: {why}")))?
-        }
-    };
+    let overlap = body.parse_with(Text::optional_fields::<Rotation>).await?.overlap().map_err(Problem::invalid)?;
     let (account, token) = admin.rotate_key(&name, overlap).await?;
     Ok(Json(AccountDocument { token: Some(token.expose().into()), ..account.into() }))
 }
@@ -233,10 +89,10 @@ async fn rotate_api_key(
 macro_rules! account_routes {
     ($eauth:ident, $one:literal, $many:literal, $all:literal, $named:literal, $change:ident, [$list:ident, $get:ident, $edit:ident, $remove:ident]) => {
         #[utoipa::path(get, path = $all, tag = "administration", summary = concat!("List the ", $many),
-            responses((status = 200, description = "By name.", body = AccountList)))]
-        async fn $list(State(api): State<Api>, caller: Principal) -> Result<Json<AccountList>, Problem> {
+            responses((status = 200, description = "By name.", body = Page<AccountDocument>, example = json!({"items": [example()], "next": null}))))]
+        async fn $list(State(api): State<Api>, caller: Principal) -> Result<Json<Page<AccountDocument>>, Problem> {
             let accounts = api.admin(&caller)?.list($eauth).await?;
-            Ok(Json(AccountList { items: accounts.into_iter().map(Into::into).collect(), next: None }))
+            Ok(Json(Page::whole(accounts).map(AccountDocument::from)))
         }
 
         #[utoipa::path(get, path = $named, tag = "administration", summary = concat!("Look up ", $one), params(("name" = String, Path, example = "ci")),
@@ -285,15 +141,6 @@ account_routes!(
     [list_api_keys, get_api_key, change_api_key, remove_api_key]
 );
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"password": "correct horse", "new_password": "battery staple"})))]
-struct PasswordChange {
-    /// The present one.
-    password: Secret,
-    new_password: Secret,
-}
-
 /// Change your own password
 ///
 /// For a local user. It ends all of your sessions, and opens a new one.
@@ -309,15 +156,6 @@ async fn change_own_password(
     let change = Change { password: Some(given.new_password.clone()), ..Change::default() };
     api.auth.admin_for(&caller).change(caller.user(), change).await?;
     Ok(Json(api.log_in(&caller.user().name, &given.new_password, Some(LOCAL), None, from).await?.into()))
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"user": "ann", "eauth": "oidc"})))]
-struct SessionsOf {
-    user: String,
-    /// `local` unless it is given.
-    eauth: Option<String>,
 }
 
 /// End a user's sessions

@@ -1,26 +1,27 @@
 //! Saving and running actions, and what became of their schedules.
 
 use axum::{Json, extract::State, http::StatusCode, response::Response};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use utoipa::{IntoParams, ToSchema};
+use serde_json::json;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{
-    calls::DEFAULT_WAIT,
-    document::JobDocument,
-    fields::{Idempotency, Limit, PageQuery, Seconds, WaitQuery},
-};
+use super::fields::Idempotency;
 use crate::{
-    actions::{Action, ActionError, Run},
+    actions::Run,
+    api::{
+        actions::{self, ActionDocument, ActionRequest, ActionRun, ActionsQuery},
+        jobs::JobDocument,
+        page::{Page, PageQuery},
+        wait::{DEFAULT_WAIT, WaitQuery},
+    },
     auth::{Principal, Right},
     http::{
-        Api,
-        body::{Path, Query, Text},
+        body::Text,
+        extract::{Path, Query},
         problem::Problem,
+        state::Api,
     },
     model::{
-        EventId, Map, MasterName, Timestamp,
+        EventId,
         document::{self, Faults},
     },
 };
@@ -33,140 +34,17 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(list_runs))
 }
 
-impl From<ActionError> for Problem {
-    fn from(error: ActionError) -> Self {
-        match error {
-            ActionError::Invalid(faults) => Self::of_faults(&faults),
-            ActionError::Job(error) => error.into(),
-        }
-    }
-}
-
-#[derive(ToSchema)]
-#[schema(examples(request_example))]
-#[expect(dead_code, reason = "it describes what `Actions::save` reads")]
-struct ActionRequest {
-    description: Option<String>,
-    /// By name, as a stack's: `type`, `default`, `allowed_values`, `pattern`, `min`, `max`, `hidden`, `description`.
-    #[schema(value_type = Option<BTreeMap<String, Value>>)]
-    parameters: Option<Map>,
-    /// As a stack's step, with `get_param`, `list_join` and the fields of a rollout.
-    #[schema(value_type = BTreeMap<String, Value>)]
-    call: Map,
-    schedule: Option<Schedule>,
-}
-
-#[derive(ToSchema)]
-#[expect(dead_code, reason = "it describes what `Actions::save` reads")]
-struct Schedule {
-    /// Five fields.
-    cron: String,
-    /// Such as `Europe/Berlin`: UTC unless it is given.
-    #[schema(nullable = false)]
-    timezone: Option<String>,
-    /// `skip`, unless it is `allow`: what to do while the run before has not ended.
-    overlap: Option<String>,
-    /// How many seconds late a run may start: 60 unless it is given.
-    catch_up: Option<f64>,
-    paused: Option<bool>,
-}
-
-fn request_example() -> Value {
-    json!({"description": "Check a web server", "parameters": {"host": {"pattern": "web[0-9]+"}},
-        "call": {"tgt": {"get_param": "host"}, "fun": "test.ping"}})
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Action, examples(example))]
-struct ActionDocument {
-    name: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    description: Option<String>,
-    /// With the values of hidden ones masked.
-    #[schema(value_type = BTreeMap<String, Value>)]
-    parameters: Map,
-    #[schema(value_type = BTreeMap<String, Value>)]
-    call: Map,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Schedule>)]
-    schedule: Option<Map>,
-    /// With a schedule: its next five times. Empty while it is paused.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next_runs: Option<Vec<Timestamp>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    last_run: Option<Run>,
-    /// Who saved it last. It keeps the rights that they had then.
-    user: String,
-    eauth: String,
-    /// Where it runs, unless its call names a master.
-    master: MasterName,
-    saved_at: Timestamp,
-    /// Whether you have `run.NAME`.
-    may_run: bool,
-}
-
-fn example() -> Value {
-    let mut action = json!({"name": "check-web", "user": "admin", "eauth": "local", "master": "east",
-        "saved_at": "2026-12-25T04:08:56.120000Z", "may_run": true});
-    ["description", "parameters", "call"].into_iter().for_each(|field| action[field] = request_example()[field].take());
-    action
-}
-
-impl ActionDocument {
-    fn new(action: Action, viewer: &Principal) -> Self {
-        let Action { name, document, saved_by, saved_at, master, next_runs, last_run } = action;
-        let map = |field: &str| document[field].as_object().cloned();
-        Self {
-            may_run: viewer.may_run(&name),
-            name,
-            description: document["description"].as_str().map(str::to_owned),
-            parameters: map("parameters").unwrap_or_default(),
-            call: map("call").unwrap_or_default(),
-            schedule: map("schedule"),
-            next_runs,
-            last_run,
-            user: saved_by.name,
-            eauth: saved_by.eauth,
-            master,
-            saved_at,
-        }
-    }
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct ActionsQuery {
-    #[serde(default)]
-    #[param(inline, required = false)]
-    limit: Limit,
-    /// The `next` of the page before.
-    cursor: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct ActionPage {
-    items: Vec<ActionDocument>,
-    /// The cursor of the next page; `null` on the last.
-    #[schema(required)]
-    next: Option<String>,
-}
-
 /// List actions
 #[utoipa::path(get, path = "/v1/actions", tag = "actions", params(ActionsQuery), responses(
-    (status = 200, description = "Those that you may run, by name. An admin gets all.", body = ActionPage,
-        example = json!({"items": [example()], "next": null}))))]
+    (status = 200, description = "Those that you may run, by name. An admin gets all.", body = Page<ActionDocument>,
+        example = json!({"items": [actions::example()], "next": null}))))]
 async fn list_actions(
     State(api): State<Api>,
     viewer: Principal,
     Query(ActionsQuery { limit, cursor }): Query<ActionsQuery>,
-) -> Result<Json<ActionPage>, Problem> {
-    let mut actions = api.actions.list(&viewer, &cursor.unwrap_or_default(), limit.to_fetch()).await?;
-    let next = limit.cut(&mut actions, |last| last.name.clone());
-    Ok(Json(ActionPage {
-        items: actions.into_iter().map(|action| ActionDocument::new(action, &viewer)).collect(),
-        next,
-    }))
+) -> Result<Json<Page<ActionDocument>>, Problem> {
+    let found = api.actions.list(&viewer, &cursor.unwrap_or_default(), limit.to_fetch()).await?;
+    Ok(Json(Page::cut(found, limit, |last| last.name.clone()).map(|action| ActionDocument::new(action, &viewer))))
 }
 
 /// Save an action
@@ -217,16 +95,6 @@ async fn remove_action(
     Ok(StatusCode::NO_CONTENT)
 }
 
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct ActionRun {
-    #[serde(default)]
-    #[schema(value_type = BTreeMap<String, Value>)]
-    parameters: Map,
-    /// How long to wait for the job's end: 60 unless it is given.
-    wait: Option<Seconds>,
-}
-
 /// Run an action
 ///
 /// It takes the right `run.NAME`. The call goes by the rights that it was saved with and through the rules, and the job is yours.
@@ -245,7 +113,7 @@ async fn run_action(
     body: Text,
 ) -> Result<Response, Problem> {
     let read = |body: &Text| {
-        let run: ActionRun = if body.text.trim().is_empty() { ActionRun::default() } else { body.fields()? };
+        let run: ActionRun = body.optional_fields()?;
         body.check_arguments(run.parameters.values()).map(|()| run)
     };
     let ActionRun { parameters, wait } = body.parse_with(read).await?;
@@ -254,25 +122,16 @@ async fn run_action(
     api.reply_to_call(&watch, Some(wait.or(query.wait).map_or(DEFAULT_WAIT, |seconds| seconds.0))).await
 }
 
-#[derive(Serialize, ToSchema)]
-struct RunPage {
-    items: Vec<Run>,
-    /// The cursor of the next page; `null` on the last.
-    #[schema(value_type = Option<String>, required)]
-    next: Option<EventId>,
-}
-
 /// List what became of a schedule's times
 #[utoipa::path(get, path = "/v1/actions/{name}/runs", tag = "actions", params(("name" = String, Path, example = "check-web"), PageQuery),
-    responses((status = 200, description = "Newest first.", body = RunPage, example = json!({"next": null, "items": [{
+    responses((status = 200, description = "Newest first.", body = Page<Run>, example = json!({"next": null, "items": [{
         "due_at": "2026-12-25T02:30:00.000000Z", "outcome": "started", "at": "2026-12-25T02:30:00.012000Z", "jid": "20261225023000004000"}]}))))]
 async fn list_runs(
     State(api): State<Api>,
     viewer: Principal,
     Path(name): Path<String>,
     Query(PageQuery { limit, cursor }): Query<PageQuery>,
-) -> Result<Json<RunPage>, Problem> {
-    let mut items = api.actions.runs(&viewer, &name, cursor.map(|cursor| cursor.time), limit.to_fetch()).await?;
-    let next = limit.cut(&mut items, |last| EventId::before(last.due_at));
-    Ok(Json(RunPage { items, next }))
+) -> Result<Json<Page<Run>>, Problem> {
+    let runs = api.actions.runs(&viewer, &name, cursor.map(|cursor| cursor.time), limit.to_fetch()).await?;
+    Ok(Json(Page::cut(runs, limit, |last| EventId::before(last.due_at))))
 }

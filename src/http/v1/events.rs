@@ -6,64 +6,20 @@ use axum::{
     http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::fields::Idempotency;
 use crate::{
+    api::events::{Fired, NewEvent, STREAM_EXAMPLE},
     auth::Principal,
-    http::{
-        Api,
-        body::{Query, Text},
-        problem::Problem,
-        sse,
-    },
+    http::{body::Text, extract::Query, problem::Problem, sse, state::Api},
     jobs::Start,
-    model::{self, Event, EventId, Map, MasterName, Timestamp},
+    model::{EventId, Timestamp},
     salt::Glob,
 };
 
-pub const STREAM_EXAMPLE: &str = "id: 00065b6f2a1c9d40c1d2e3f405162738\n\
-    data: {\"tag\": \"salt/job/20261225040856123456/ret/web1\", \"data\": {\"id\":\"web1\",\"return\":true}}\n\n";
-
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(follow_events, fire_event))
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Event)]
-pub struct EventDocument {
-    /// Opaque.
-    pub id: String,
-    pub tag: String,
-    #[schema(value_type = Value)]
-    pub data: model::Json,
-    /// Where it happened.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false)]
-    pub master: Option<MasterName>,
-}
-
-impl From<&Event> for EventDocument {
-    fn from(event: &Event) -> Self {
-        Self {
-            id: event.id.to_string(),
-            tag: event.tag.clone(),
-            data: event.data.clone(),
-            master: event.master.clone().filter(|master| !master.is_several()),
-        }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(examples(json!({"next": null, "items": [{
-    "id": "00065b6f2a1c9d40c1d2e3f405162738", "tag": "salt/job/20261225040856123456/ret/web1", "data": {"id": "web1", "return": true}}]})))]
-pub struct EventPage {
-    pub items: Vec<EventDocument>,
-    /// The cursor of the next page; `null` on the last.
-    #[schema(required)]
-    pub next: Option<String>,
 }
 
 /// Follow events
@@ -83,7 +39,7 @@ async fn follow_events(
     headers: HeaderMap,
     Query(mut query): Query<Vec<(String, String)>>,
 ) -> Result<Response, Problem> {
-    // Each is tried on every event.
+    // Each glob is tried on every event.
     const MAX_GLOB_BYTES: usize = 8192;
     let master = query.iter().position(|(name, _)| name == "master").map(|at| query.remove(at).1.into());
     if let Some((name, _)) = query.iter().find(|(name, _)| name != "tag") {
@@ -99,25 +55,6 @@ async fn follow_events(
     let stream =
         api.jobs.events.stream(&viewer, tags, master, sse::last_event_id(&headers).map_or(Start::Now, Start::After));
     Ok((now, api.stream_permit(&viewer)?.stream(sse::GREETING, sse::native_frame, stream, None)).into_response())
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"tag": "shop/approved", "data": {"by": "ci"}})))]
-struct NewEvent {
-    #[schema(min_length = 1, max_length = 1024)]
-    tag: String,
-    #[serde(default)]
-    #[schema(value_type = BTreeMap<String, Value>)]
-    data: Map,
-    /// On whose bus: your own master's, or else that of the replica which takes the request, unless it is given.
-    master: Option<MasterName>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(examples(json!({"tag": "shop/approved"})))]
-struct Fired {
-    tag: String,
 }
 
 /// Fire an event

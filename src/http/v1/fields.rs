@@ -1,91 +1,12 @@
-//! Fields and headers that several routes take.
-
-use std::time::Duration;
+//! Extracts what the routes that start a job take beside their body.
 
 use axum::{extract::FromRequestParts, http::request::Parts};
-use serde::Deserialize;
 
 use crate::{
-    http::{
-        body::{Query, Text},
-        problem::Problem,
-    },
+    api::wait::WaitQuery,
+    http::{body::Text, extract::Query, problem::Problem},
     jobs::IdempotencyKey,
-    model::EventId,
 };
-
-/// A time in seconds, of a day at most.
-#[derive(Clone, Copy, Debug, Deserialize, utoipa::ToSchema)]
-#[serde(try_from = "f64")]
-#[schema(value_type = f64, minimum = 0, maximum = 86400)]
-pub struct Seconds(pub Duration);
-
-impl TryFrom<f64> for Seconds {
-    type Error = &'static str;
-
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds <= 86_400.0);
-        duration.map(Self).ok_or("must be from 0 to 86400 seconds")
-    }
-}
-
-/// The most items on a page: 100 unless it is given.
-#[derive(Clone, Copy, Debug, Deserialize, utoipa::ToSchema)]
-#[serde(try_from = "i64")]
-#[schema(value_type = u32, minimum = 1, maximum = 1000)]
-pub struct Limit(usize);
-
-impl Default for Limit {
-    fn default() -> Self {
-        Self(100)
-    }
-}
-
-impl TryFrom<i64> for Limit {
-    type Error = &'static str;
-
-    fn try_from(limit: i64) -> Result<Self, Self::Error> {
-        usize::try_from(limit).ok().filter(|limit| (1..=1000).contains(limit)).map(Self).ok_or("must be from 1 to 1000")
-    }
-}
-
-impl Limit {
-    pub fn get(self) -> usize {
-        self.0
-    }
-
-    /// One more than the page takes, which shows whether there is a next page.
-    pub fn to_fetch(self) -> usize {
-        self.0 + 1
-    }
-
-    /// Cuts what was fetched to a page, and gives the cursor of the next.
-    pub fn cut<T, C>(self, items: &mut Vec<T>, cursor: impl FnOnce(&T) -> C) -> Option<C> {
-        let has_more = items.len() > self.0;
-        items.truncate(self.0);
-        items.last().filter(|_| has_more).map(cursor)
-    }
-}
-
-#[derive(Deserialize, utoipa::IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct PageQuery {
-    #[serde(default)]
-    #[param(inline, required = false)]
-    pub limit: Limit,
-    /// The `next` of the page before.
-    #[param(value_type = Option<String>)]
-    pub cursor: Option<EventId>,
-}
-
-/// The query string of a route that starts a job.
-#[derive(Deserialize, utoipa::IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct WaitQuery {
-    /// As the body's `wait`, where that is not given.
-    pub wait: Option<Seconds>,
-}
 
 impl<S: Sync> FromRequestParts<S> for WaitQuery {
     type Rejection = Problem;

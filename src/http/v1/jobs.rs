@@ -1,34 +1,37 @@
 //! Looking up, following and cancelling jobs, and posting their returns.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use axum::{
     Json,
+    body::Body,
     extract::{FromRequestParts, State},
     http::{HeaderMap, StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
-use futures_util::TryStreamExt;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use futures_util::{Stream, TryStreamExt};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{
-    document::{self, JobDocument, JobOrOutline, JobOutline, SummaryDocument},
-    events::{EventDocument, EventPage, STREAM_EXAMPLE},
-    fields::{Idempotency, Limit, PageQuery, Seconds},
-};
+use super::{fields::Idempotency, job_reply};
 use crate::{
+    api::{
+        events::{self, EventDocument},
+        jobs::{self, JobDocument, JobOrOutline, JobOutline, JobQuery, JobsQuery, Posted, SummaryDocument},
+        page::{self, Limit, Page, PageQuery},
+        wait::Seconds,
+    },
     auth::Principal,
     http::{
-        Api,
-        body::{Path, Query, Text},
+        body::Text,
+        extract::{Path, Query},
         problem::Problem,
-        sse, streamed,
+        sse,
+        state::Api,
+        streamed,
     },
     jobs::{JobError, PostedLoad, Watch},
-    model::{Client, Jid, JobStatus, MasterName, Origin, ResultStatus, Timestamp},
-    returner::JobFilter,
+    model::{Event, Jid},
+    returner::StoreError,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -59,82 +62,28 @@ impl FromRequestParts<Api> for VisibleJob {
     }
 }
 
-impl Api {
-    /// Waits for a job's end: for `patience` at most, and no longer than saltgate runs.
-    pub(in crate::http) async fn wait_for(&self, job: &Watch, patience: Duration) {
-        let _ = tokio::time::timeout(patience, self.shutdown.closing.run_until_cancelled(job.ended())).await;
-    }
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct JobsQuery {
-    #[serde(default)]
-    #[param(inline, required = false)]
-    limit: Limit,
-    /// The `next` of the page before.
-    #[param(value_type = Option<String>)]
-    cursor: Option<Jid>,
-    status: Option<JobStatus>,
-    /// A function's name, or a glob.
-    fun: Option<String>,
-    /// A minion that was expected, or that answered; or a glob.
-    minion: Option<String>,
-    /// That minion's own result, where `status` is the whole job's.
-    result: Option<ResultStatus>,
-    user: Option<String>,
-    client: Option<Client>,
-    origin: Option<Origin>,
-    /// Of this master, alone or among several.
-    master: Option<MasterName>,
-    /// Started at this time or later.
-    since: Option<Timestamp>,
-    /// Started before this time.
-    until: Option<Timestamp>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct JobPage {
-    items: Vec<SummaryDocument>,
-    /// The cursor of the next page; `null` on the last.
-    #[schema(value_type = Option<String>, required)]
-    next: Option<Jid>,
-}
-
 /// List jobs, newest first
 ///
 /// With a glob or a `result`, a page may be short, or even empty, and still have a `next`.
 #[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(JobsQuery), responses(
-    (status = 200, description = "A page of the jobs that you may see.", body = JobPage, example = json!({"items": [document::summary_example()], "next": null}))))]
+    (status = 200, description = "A page of the jobs that you may see.", body = Page<SummaryDocument>, example = json!({"items": [jobs::summary_example()], "next": null}))))]
 async fn list_jobs(
     State(api): State<Api>,
     viewer: Principal,
     Query(query): Query<JobsQuery>,
-) -> Result<Json<JobPage>, Problem> {
-    let JobsQuery { limit, cursor: before, status, fun, minion, result, user, client, origin, master, since, until } =
-        query;
-    let filter =
-        JobFilter { before, status, fun, minion, user, owner: None, scope: None, client, origin, master, since, until };
-    let (mut jobs, stopped_at) = api.jobs.history.search(&viewer, filter, result, limit.to_fetch()).await?;
-    let next = limit.cut(&mut jobs, |last| last.load.jid.clone()).or(stopped_at);
-    let items = jobs.iter().zip(api.jobs.rollouts.counts(&jobs).await).map(|(job, own)| SummaryDocument::new(job, own));
-    Ok(Json(JobPage { items: items.collect(), next }))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct JobQuery {
-    /// Wait this many seconds at most for the job to end.
-    wait: Option<Seconds>,
-    /// With `false`, the job comes without its `results`.
-    results: Option<bool>,
+) -> Result<Json<Page<SummaryDocument>>, Problem> {
+    let limit = query.limit;
+    let result = query.result;
+    let (found, stopped_at) = api.jobs.history.search(&viewer, query.into(), result, limit.to_fetch()).await?;
+    let page = Page::cut(found, limit, |last| last.load.jid.clone());
+    let counts = api.jobs.rollouts.counts(&page.items).await;
+    let items = page.items.iter().zip(counts).map(|(job, counts)| SummaryDocument::new(job, counts)).collect();
+    Ok(Json(Page { items, next: page.next.or(stopped_at.map(|jid| jid.to_string())) }))
 }
 
 /// Look up a job
 #[utoipa::path(get, path = "/v1/jobs/{jid}", tag = "jobs", params(("jid" = Jid, Path), JobQuery),
-    responses((status = 200, description = "The job, ended or not.", body = inline(JobOrOutline), example = json!(document::example()))))]
+    responses((status = 200, description = "The job, ended or not.", body = inline(JobOrOutline), example = json!(jobs::example()))))]
 async fn get_job(
     State(api): State<Api>,
     viewer: Principal,
@@ -152,14 +101,14 @@ async fn get_job(
     if query.results == Some(false) {
         return Ok(Json(JobOutline::from(&*job)).into_response());
     }
-    Ok(document::reply(&api, StatusCode::OK, &job).await?)
+    Ok(job_reply::reply(&api, StatusCode::OK, &job).await?)
 }
 
 /// A job's events
 ///
 /// With `Accept: text/event-stream`, a stream from the job's first event, or from `Last-Event-ID`, to its end.
 #[utoipa::path(get, path = "/v1/jobs/{jid}/events", tag = "jobs", params(("jid" = Jid, Path), PageQuery), responses(
-    (status = 200, description = "Oldest first.", content((EventPage = "application/json"), (String = "text/event-stream", example = json!(STREAM_EXAMPLE))))))]
+    (status = 200, description = "Oldest first.", content((Page<EventDocument> = "application/json", example = json!(events::page_example())), (String = "text/event-stream", example = json!(events::STREAM_EXAMPLE))))))]
 async fn job_events(
     State(api): State<Api>,
     viewer: Principal,
@@ -171,30 +120,37 @@ async fn job_events(
         let events = api.jobs.events.job_stream(&viewer, &job, sse::last_event_id(&headers));
         return Ok(api.stream_permit(&viewer)?.stream(sse::GREETING, sse::native_frame, events, Some(job)));
     }
-    let mut events = api.jobs.history.job_events(&job, query.cursor, query.limit.to_fetch());
-    let limit = query.limit.get();
-    let page = streamed::body(async_stream::try_stream! {
-        let mut chunk = Vec::from(r#"{"items":["#);
+    let events = api.jobs.history.job_events(&job, query.cursor, query.limit.to_fetch());
+    Ok(job_reply::json_response(StatusCode::OK, event_page(events, query.limit).await?))
+}
+
+/// Writes a page one event at a time, since each may hold a large return.
+async fn event_page(
+    mut events: impl Stream<Item = Result<Arc<Event>, StoreError>> + Send + Unpin + 'static,
+    limit: Limit,
+) -> Result<Body, StoreError> {
+    streamed::body(async_stream::try_stream! {
+        let mut chunk = Vec::from(page::JSON_START);
         let mut count = 0;
         let mut last = None;
         let mut next = None;
         while let Some(event) = events.try_next().await? {
-            if count == limit {
+            if count == limit.get() {
                 next = last;
                 break;
             }
             chunk.extend((count > 0).then_some(b','));
             serde_json::to_writer(&mut chunk, &EventDocument::from(&*event))?;
-            count = count + 1;
-            last = Some(event.id);
+            count += 1;
+            last = Some(event.id.to_string());
             if chunk.len() >= streamed::CHUNK {
                 yield std::mem::take(&mut chunk);
             }
         }
-        chunk.extend(format!(r#"],"next":{}}}"#, serde_json::json!(next)).bytes());
+        chunk.extend(page::json_end(next.as_deref()).bytes());
         yield chunk;
-    });
-    Ok(document::json_response(StatusCode::OK, page.await?))
+    })
+    .await
 }
 
 /// Stop a job where it runs
@@ -209,13 +165,7 @@ async fn cancel_job(
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
     api.jobs.calls.cancel(&caller, &job).await?;
-    Ok(document::reply(&api, StatusCode::OK, &job.outline().await?).await?)
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(examples(json!({"jid": "20261225040856123456"})))]
-struct Posted {
-    jid: Jid,
+    Ok(job_reply::reply(&api, StatusCode::OK, &job.outline().await?).await?)
 }
 
 /// Post a return from outside
@@ -232,5 +182,5 @@ async fn post_return(
     let (load, key) =
         body.parse_with(|body| Ok((body.fields_with_data::<PostedLoad>("return")?, key.of("return", body)?))).await?;
     let jid = api.jobs.calls.post_return(&poster, load, key).await?;
-    Ok((StatusCode::CREATED, document::location(&jid), Json(Posted { jid })).into_response())
+    Ok((StatusCode::CREATED, job_reply::location(&jid), Json(Posted { jid })).into_response())
 }

@@ -1,13 +1,12 @@
 //! The masters that this gateway's replicas stand beside.
 
 use axum::{Json, extract::State, http::StatusCode};
-use serde::Serialize;
-use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
+    api::page::List,
     auth::Principal,
-    http::{Api, body::Path, problem::Problem},
+    http::{extract::Path, problem::Problem, state::Api},
     jobs::MasterReport,
 };
 
@@ -15,17 +14,12 @@ pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(list_masters)).routes(routes!(forget_master))
 }
 
-#[derive(Serialize, ToSchema)]
-struct Masters {
-    items: Vec<MasterReport>,
-}
-
 /// List masters
 #[utoipa::path(get, path = "/v1/masters", tag = "minions", responses(
-    (status = 200, description = "Those on which you have any permission, by name. Each is asked how it is now.", body = Masters,
+    (status = 200, description = "Those on which you have any permission, by name. Each is asked how it is now.", body = List<MasterReport>,
         example = json!({"items": [{"name": "east", "status": "up", "salt_version": "3008.4", "replicas": 2, "minions": 312}]}))))]
-async fn list_masters(State(api): State<Api>, viewer: Principal) -> Result<Json<Masters>, Problem> {
-    Ok(Json(Masters { items: api.jobs.history.masters(&viewer).await? }))
+async fn list_masters(State(api): State<Api>, viewer: Principal) -> Result<Json<List<MasterReport>>, Problem> {
+    Ok(Json(List { items: api.jobs.history.masters(&viewer).await? }))
 }
 
 /// Forget a master that is gone for good

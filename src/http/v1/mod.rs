@@ -5,10 +5,10 @@ mod actions;
 mod audit;
 mod calls;
 mod csv;
-mod document;
 mod events;
 mod fields;
 mod fleet;
+mod job_reply;
 mod jobs;
 mod masters;
 mod minions;
@@ -24,7 +24,7 @@ mod webhooks;
 
 use utoipa_axum::router::OpenApiRouter;
 
-use super::Api;
+use super::state::Api;
 
 pub fn routes() -> OpenApiRouter<Api> {
     session::routes()

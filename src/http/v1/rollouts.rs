@@ -1,28 +1,18 @@
 //! Following and steering a rollout, approvals, and retries.
 
-use axum::{
-    Json,
-    extract::State,
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
-use serde::{Deserialize, Serialize};
+use axum::{Json, extract::State, http::StatusCode, response::Response};
 use serde_json::json;
-use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{
-    document::{self, JobDocument, JobOutline},
-    fields::{Idempotency, Limit},
-    jobs::VisibleJob,
-};
+use super::{fields::Idempotency, job_reply, jobs::VisibleJob};
 use crate::{
-    auth::Principal,
-    http::{
-        Api,
-        body::{Query, Text},
-        problem::Problem,
+    api::{
+        jobs::{JobDocument, JobOutline},
+        page::Page,
+        rollouts::{ApprovalsQuery, Decision, PlanQuery},
     },
+    auth::Principal,
+    http::{body::Text, extract::Query, problem::Problem, state::Api},
     jobs::{PlanGroup, Progress, Watch},
     model::Jid,
 };
@@ -54,30 +44,11 @@ async fn get_rollout(
     Ok(Json(api.jobs.rollouts.progress(&viewer, &job).await?))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct PlanQuery {
-    #[serde(default)]
-    #[param(inline, required = false)]
-    limit: Limit,
-    /// The `next` of the page before.
-    cursor: Option<u32>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct PlanPage {
-    items: Vec<PlanGroup>,
-    /// The cursor of the next page; `null` on the last.
-    #[schema(required)]
-    next: Option<String>,
-}
-
 /// What a preview would change
 ///
 /// Minions with equal plans are one item, and the largest comes first.
 #[utoipa::path(get, path = "/v1/jobs/{jid}/plan", tag = "rollouts", params(("jid" = Jid, Path), PlanQuery), responses(
-    (status = 200, description = "A page of the plans.", body = PlanPage, example = json!({"next": null, "items": [{
+    (status = 200, description = "A page of the plans.", body = Page<PlanGroup>, example = json!({"next": null, "items": [{
         "count": 2, "minions": ["web1", "web2"], "jid": "20261225040856123456", "states": [{
             "id": "motd", "fun": "file.managed", "name": "/etc/motd", "sls": "base", "outcome": "would_change",
             "comment": "The file /etc/motd is set to be changed", "warnings": [], "changes": {"diff": "-old\n+new\n"},
@@ -87,15 +58,14 @@ async fn get_plan(
     viewer: Principal,
     Query(PlanQuery { limit, cursor }): Query<PlanQuery>,
     VisibleJob(job): VisibleJob,
-) -> Result<Json<PlanPage>, Problem> {
+) -> Result<Json<Page<PlanGroup>>, Problem> {
     let skip = cursor.unwrap_or_default() as usize;
-    let mut items = api.jobs.rollouts.plans(&viewer, &job, skip, limit.to_fetch()).await?;
-    let next = limit.cut(&mut items, |_| (skip + limit.get()).to_string());
-    Ok(Json(PlanPage { items, next }))
+    let plans = api.jobs.rollouts.plans(&viewer, &job, skip, limit.to_fetch()).await?;
+    Ok(Json(Page::cut(plans, limit, |_| skip + limit.get())))
 }
 
 async fn job_now(api: &Api, job: &Watch) -> Result<Response, Problem> {
-    Ok(document::reply(api, StatusCode::OK, &job.outline().await?).await?)
+    Ok(job_reply::reply(api, StatusCode::OK, &job.outline().await?).await?)
 }
 
 /// Pause a rollout
@@ -124,15 +94,6 @@ async fn resume_job(
 ) -> Result<Response, Problem> {
     api.jobs.rollouts.resume_paused(&caller, &job).await?;
     job_now(&api, &job).await
-}
-
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"comment": "CHG-1042"})))]
-struct Decision {
-    /// It stands in the job's `steps`.
-    #[schema(max_length = 1000)]
-    comment: Option<String>,
 }
 
 async fn comment_in(body: Text) -> Result<Option<String>, Problem> {
@@ -201,37 +162,15 @@ async fn retry_job(
     api.reply_to_call(&retry, None).await
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct ApprovalsQuery {
-    #[serde(default)]
-    #[param(inline, required = false)]
-    limit: Limit,
-    /// The `next` of the page before.
-    #[param(value_type = Option<String>)]
-    cursor: Option<Jid>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct ApprovalPage {
-    items: Vec<JobOutline>,
-    /// The cursor of the next page; `null` on the last.
-    #[schema(value_type = Option<String>, required)]
-    next: Option<Jid>,
-}
-
 /// List what waits for you
 #[utoipa::path(get, path = "/v1/approvals", tag = "rollouts", params(ApprovalsQuery), responses(
-    (status = 200, description = "The jobs that you could approve or confirm now, newest first.", body = ApprovalPage,
+    (status = 200, description = "The jobs that you could approve or confirm now, newest first.", body = Page<JobOutline>,
         example = json!({"items": [], "next": null}))))]
 async fn list_approvals(
     State(api): State<Api>,
     viewer: Principal,
     Query(ApprovalsQuery { limit, cursor }): Query<ApprovalsQuery>,
-) -> Result<Response, Problem> {
-    let mut jobs = api.jobs.rollouts.awaiting(&viewer, cursor.as_ref(), limit.to_fetch()).await?;
-    let next = limit.cut(&mut jobs, |last| last.jid().clone());
-    Ok(Json(ApprovalPage { items: jobs.iter().map(|job| JobOutline::from(&*job.peek())).collect(), next })
-        .into_response())
+) -> Result<Json<Page<JobOutline>>, Problem> {
+    let jobs = api.jobs.rollouts.awaiting(&viewer, cursor.as_ref(), limit.to_fetch()).await?;
+    Ok(Json(Page::cut(jobs, limit, |last| last.jid().clone()).map(|job| JobOutline::from(&*job.peek()))))
 }

@@ -1,21 +1,21 @@
 //! Webhooks, and their deliveries.
 
 use axum::{Json, extract::State, http::StatusCode};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use utoipa::ToSchema;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::fields::PageQuery;
 use crate::{
+    api::{
+        page::{Page, PageQuery},
+        webhooks::{self, DeliveryDocument, WebhookDocument, WebhookRequest},
+    },
     auth::{Principal, Right},
     http::{
-        Api,
-        body::{Path, Query, Text},
+        body::Text,
+        extract::{Path, Query},
         problem::Problem,
+        state::Api,
     },
-    model::{EventId, Map, Timestamp},
-    webhooks::{Attempt, Delivery, Format, Selection, Status, Webhook, delivery_id},
+    webhooks::{Attempt, Selection, delivery_id},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -26,86 +26,11 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(test_webhook))
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(examples(json!({"url": "https://chat.example.com/hooks/x7k2", "tags": ["saltgate/job/*/end"], "match": {"status": "failed"}, "format": "text"})))]
-struct WebhookRequest {
-    url: String,
-    /// Globs. An event with any of these tags is sent.
-    #[schema(min_items = 1, max_items = 100)]
-    tags: Vec<String>,
-    /// Values that the event's data must have.
-    #[serde(default, rename = "match")]
-    #[schema(value_type = BTreeMap<String, Value>)]
-    matching: Map,
-    #[serde(default)]
-    format: Format,
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Webhook, examples(example))]
-struct WebhookDocument {
-    name: String,
-    /// Without its path, which is often a secret.
-    url: String,
-    tags: Vec<String>,
-    #[serde(rename = "match")]
-    #[schema(value_type = BTreeMap<String, Value>)]
-    matching: Map,
-    format: Format,
-    /// Who saved it last. It carries what they may see.
-    user: String,
-    eauth: String,
-    saved_at: Timestamp,
-    /// Why it is off. Saving it turns it on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    disabled: Option<String>,
-    /// How many deliveries wait.
-    pending: i64,
-    /// How many its backlog had no room for.
-    dropped: i64,
-    /// It signs each delivery. Only the reply that makes the webhook has it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    secret: Option<String>,
-}
-
-fn example() -> Value {
-    json!({"name": "failures", "url": "https://chat.example.com/…", "tags": ["saltgate/job/*/end"], "match": {"status": "failed"},
-        "format": "text", "user": "admin", "eauth": "local", "saved_at": "2026-12-25T04:08:56.120000Z", "pending": 0, "dropped": 0})
-}
-
-impl From<Webhook> for WebhookDocument {
-    fn from(hook: Webhook) -> Self {
-        let Webhook {
-            name,
-            origin,
-            selection: Selection { tags, matching, format },
-            saved_by,
-            saved_at,
-            disabled,
-            pending,
-            dropped,
-        } = hook;
-        let url = format!("{origin}/…");
-        let user = saved_by.name;
-        let eauth = saved_by.eauth;
-        Self { name, url, tags, matching, format, user, eauth, saved_at, disabled, pending, dropped, secret: None }
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-struct WebhookList {
-    items: Vec<WebhookDocument>,
-    /// Always `null`: they are all on one page.
-    #[schema(required)]
-    next: Option<String>,
-}
-
 /// List the webhooks
 #[utoipa::path(get, path = "/v1/webhooks", tag = "webhooks", responses(
-    (status = 200, description = "By name.", body = WebhookList, example = json!({"items": [example()], "next": null}))))]
-async fn list_webhooks(State(api): State<Api>, admin: Principal) -> Result<Json<WebhookList>, Problem> {
-    Ok(Json(WebhookList { items: api.webhooks.list(&admin).await?.into_iter().map(Into::into).collect(), next: None }))
+    (status = 200, description = "By name.", body = Page<WebhookDocument>, example = json!({"items": [webhooks::example()], "next": null}))))]
+async fn list_webhooks(State(api): State<Api>, admin: Principal) -> Result<Json<Page<WebhookDocument>>, Problem> {
+    Ok(Json(Page::whole(api.webhooks.list(&admin).await?).map(WebhookDocument::from)))
 }
 
 /// Make or replace a webhook
@@ -151,50 +76,18 @@ async fn remove_webhook(
     Ok(StatusCode::NO_CONTENT)
 }
 
-#[derive(Serialize, ToSchema)]
-#[schema(as = Delivery)]
-struct DeliveryDocument {
-    /// Its `webhook-id` header.
-    id: String,
-    /// Of its event.
-    tag: String,
-    status: Status,
-    queued_at: Timestamp,
-    /// While it is pending.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next_attempt_at: Option<Timestamp>,
-    /// Oldest first.
-    attempts: Vec<Attempt>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct DeliveryPage {
-    items: Vec<DeliveryDocument>,
-    /// The cursor of the next page; `null` on the last.
-    #[schema(value_type = Option<String>, required)]
-    next: Option<EventId>,
-}
-
 /// List a webhook's deliveries
 #[utoipa::path(get, path = "/v1/webhooks/{name}/deliveries", tag = "webhooks", params(("name" = String, Path, example = "failures"), PageQuery),
-    responses((status = 200, description = "Newest first, each with its attempts.", body = DeliveryPage, example = json!({"items": [], "next": null}))))]
+    responses((status = 200, description = "Newest first, each with its attempts.", body = Page<DeliveryDocument>, example = json!({"items": [], "next": null}))))]
 async fn list_deliveries(
     State(api): State<Api>,
     admin: Principal,
     Path(name): Path<String>,
     Query(PageQuery { limit, cursor }): Query<PageQuery>,
-) -> Result<Json<DeliveryPage>, Problem> {
-    let (webhook, mut found) = api.webhooks.deliveries(&admin, &name, cursor, limit.to_fetch()).await?;
-    let next = limit.cut(&mut found, |last| last.event);
-    let document = |Delivery { event, tag, status, queued_at, due_at, attempts, .. }| DeliveryDocument {
-        id: delivery_id(webhook, event),
-        tag,
-        status,
-        queued_at,
-        next_attempt_at: due_at,
-        attempts,
-    };
-    Ok(Json(DeliveryPage { items: found.into_iter().map(document).collect(), next }))
+) -> Result<Json<Page<DeliveryDocument>>, Problem> {
+    let (webhook, found) = api.webhooks.deliveries(&admin, &name, cursor, limit.to_fetch()).await?;
+    let page = Page::cut(found, limit, |last| last.event);
+    Ok(Json(page.map(|delivery| DeliveryDocument::new(delivery_id(webhook, delivery.event), delivery))))
 }
 
 /// Send a trial

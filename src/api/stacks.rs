@@ -3,43 +3,44 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::{
-    PartialSchema, ToSchema,
+    IntoParams, PartialSchema, ToSchema,
     openapi::{ObjectBuilder, OneOfBuilder, RefOr, Schema, Type, schema::AdditionalProperties},
 };
 
+use super::{page::Limit, wait::Seconds};
 use crate::{
-    model::{Jid, Map, MasterName, Timestamp},
-    stacks::{Stack, Status, Summary, Waiting},
+    model::{EventId, Jid, Map, MasterName, Timestamp},
+    stacks::{Plan, Stack, Status, Summary, Waiting},
 };
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = StackOverview)]
 pub struct Overview {
     /// Opaque. A later stack of the same name has another.
-    id: String,
-    name: String,
-    status: Status,
+    pub id: String,
+    pub name: String,
+    pub status: Status,
     /// Why it has failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    reason: Option<String>,
+    pub reason: Option<String>,
     /// Its owner, as whom its calls run.
-    user: String,
-    eauth: String,
+    pub user: String,
+    pub eauth: String,
     /// Where its steps run, unless they name a master. `null` where that was not recorded.
     #[schema(required)]
-    master: Option<MasterName>,
-    created_at: Timestamp,
-    updated_at: Timestamp,
+    pub master: Option<MasterName>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
     /// With the defaults filled in, and the hidden ones masked.
     #[schema(value_type = BTreeMap<String, Value>)]
-    parameters: Map,
+    pub parameters: Map,
     /// Empty until the create is complete.
     #[schema(value_type = BTreeMap<String, Value>)]
-    outputs: Map,
+    pub outputs: Map,
 }
 
 impl From<Summary> for Overview {
@@ -65,40 +66,40 @@ impl From<Summary> for Overview {
     }
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Stack, examples(example))]
 pub struct StackDocument {
     #[serde(flatten)]
-    overview: Overview,
+    pub overview: Overview,
     /// In the template's order.
     #[schema(value_type = BTreeMap<String, ResourceDocument>)]
-    resources: IndexMap<String, ResourceDocument>,
+    pub resources: IndexMap<String, ResourceDocument>,
     /// With the hidden values masked. Only a look-up has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = BTreeMap<String, Value>, required = false)]
     pub template: Option<Value>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Resource)]
-struct ResourceDocument {
-    status: Status,
+pub struct ResourceDocument {
+    pub status: Status,
     /// Why it has failed, or what it waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    reason: Option<String>,
+    pub reason: Option<String>,
     /// The job of its latest create, update or delete.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    jid: Option<Jid>,
+    pub jid: Option<Jid>,
     /// With those that `get_attr` adds.
-    depends_on: Vec<String>,
+    pub depends_on: Vec<String>,
     /// Whether a step of it has ever begun. One that has not is `CREATE_FAILED` once another has failed.
-    begun: bool,
+    pub begun: bool,
     /// While its step is a `wait_for`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
-    waiting: Option<Waiting>,
+    pub waiting: Option<Waiting>,
 }
 
 impl From<Stack> for StackDocument {
@@ -117,14 +118,14 @@ impl From<Stack> for StackDocument {
     }
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = StackSummary)]
 pub struct SummaryDocument {
     #[serde(flatten)]
-    overview: Overview,
+    pub overview: Overview,
     /// How many resources have each status. A status that none has is left out.
     #[schema(value_type = BTreeMap<String, usize>)]
-    counts: BTreeMap<Status, usize>,
+    pub counts: BTreeMap<Status, usize>,
 }
 
 impl From<Summary> for SummaryDocument {
@@ -133,8 +134,21 @@ impl From<Summary> for SummaryDocument {
     }
 }
 
-/// The body that [`crate::stacks::Request`] reads.
-pub struct StackRequest;
+/// A request as a client puts it together. The gateway reads it with [`crate::stacks::Request`], which names every
+/// fault at once.
+#[derive(Default, Serialize, Deserialize)]
+pub struct StackRequest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub template: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<Map>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<bool>,
+    /// Passed on, so that the gateway refuses a mistyped field.
+    #[serde(flatten)]
+    pub unknown: Map,
+}
 
 impl ToSchema for StackRequest {}
 
@@ -189,4 +203,93 @@ fn example() -> Value {
 
 pub fn summary_example() -> Value {
     example_with("counts", json!({"CREATE_COMPLETE": 1}))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(examples(json!({"order": [["dir"], ["note", "link"]]})))]
+pub struct StackOrder {
+    /// The resources of each list can run side by side, once those of the lists before it are complete.
+    pub order: Vec<Vec<String>>,
+    /// A stack has this name, so it can be updated, and not created.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub name_in_use: bool,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(examples(json!({"changes": {"dir": "keep", "note": "update", "link": "unknown", "old": "delete"}})))]
+pub struct StackPreview {
+    /// By resource.
+    #[schema(value_type = BTreeMap<String, Plan>)]
+    pub changes: IndexMap<String, Plan>,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = StackHandover)]
+pub struct Handover {
+    /// The new owner, as `EAUTH:NAME`. Without it, that is you.
+    pub to: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct IdQuery {
+    /// The stack's `id`. If another stack has taken the name since, the answer is 409 and nothing is done.
+    #[param(nullable = false)]
+    pub id: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct StacksQuery {
+    #[serde(default)]
+    #[param(inline, required = false)]
+    pub limit: Limit,
+    /// The `next` of the page before.
+    #[param(value_type = Option<String>)]
+    pub cursor: Option<EventId>,
+    /// Only this master's stacks.
+    pub master: Option<MasterName>,
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct StackQuery {
+    /// Wait this many seconds at most for the end of a create, an update or a delete.
+    pub wait: Option<Seconds>,
+    /// As in [`IdQuery`].
+    #[param(ignore)]
+    pub id: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct UpdateQuery {
+    /// Tell what it would do, and run nothing.
+    #[param(nullable = false)]
+    pub preview: Option<bool>,
+    /// As in [`IdQuery`].
+    #[param(ignore)]
+    pub id: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DeleteQuery {
+    /// Run no delete, and leave the resources as they are. It takes the right `admin`.
+    #[param(nullable = false)]
+    pub force: Option<bool>,
+}
+
+/// The data of a stack's event.
+#[derive(Deserialize)]
+pub struct StatusChange {
+    /// Left out where the status is that of the whole stack.
+    pub resource: Option<String>,
+    pub status: Status,
+    pub reason: Option<String>,
 }

@@ -1,7 +1,5 @@
 //! Creating, updating, following and deleting stacks.
 
-mod document;
-
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use axum::{
@@ -11,27 +9,29 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use self::document::{StackDocument, StackRequest, SummaryDocument};
-use super::{
-    events::{EventDocument, EventPage},
-    fields::{Limit, PageQuery, Seconds},
-};
 use crate::{
+    api::{
+        events::{EventDocument, page_example},
+        page::{Page, PageQuery},
+        stacks::{
+            DeleteQuery, Handover, IdQuery, StackDocument, StackOrder, StackPreview, StackQuery, StackRequest,
+            StacksQuery, SummaryDocument, UpdateQuery, summary_example,
+        },
+        wait::Seconds,
+    },
     auth::Principal,
     events::Published,
     http::{
-        Api,
-        body::{Path, Query, Text},
+        body::Text,
+        extract::{Path, Query},
         problem::Problem,
         sse,
+        state::Api,
     },
     model::{EventId, Timestamp, yaml},
-    stacks::{Plan, Request, Stack, StackError, Summary},
+    stacks::{Request, Stack, Summary},
 };
 
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -48,21 +48,6 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(stack_events))
 }
 
-impl From<StackError> for Problem {
-    fn from(error: StackError) -> Self {
-        match error {
-            StackError::Unreadable(_) => Self::malformed(error),
-            StackError::Invalid(faults) => Self::of_faults(&faults),
-            StackError::NotFound(_) => Self::not_found(error),
-            StackError::Conflict(_) => Self::new(StatusCode::CONFLICT, "conflict", error),
-            StackError::Forbidden(_) => Self::forbidden(error),
-            StackError::Auth(error) => error.into(),
-            StackError::Db(error) => error.into(),
-            StackError::Job(error) => error.into(),
-        }
-    }
-}
-
 impl FromRequest<Api> for Request {
     type Rejection = Problem;
 
@@ -75,14 +60,6 @@ impl FromRequest<Api> for Request {
         };
         Text::from_request(request, api).await?.parse_off_runtime(parse).await
     }
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct IdQuery {
-    /// The stack's `id`. If another stack has taken the name since, the answer is 409 and nothing is done.
-    #[param(nullable = false)]
-    id: Option<String>,
 }
 
 /// The stack of the path's name and the query's `id`, if the caller may see it.
@@ -116,17 +93,6 @@ async fn create_stack(State(api): State<Api>, owner: Principal, request: Request
     Ok(accepted(api.stacks.create(&owner, request).await?))
 }
 
-#[derive(Serialize, ToSchema)]
-#[schema(examples(json!({"order": [["dir"], ["note", "link"]]})))]
-struct StackOrder {
-    /// The resources of each list can run side by side, once those of the lists before it are complete.
-    order: Vec<Vec<String>>,
-    /// A stack has this name, so it can be updated, and not created.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    #[schema(required = false)]
-    name_in_use: bool,
-}
-
 /// Check a stack, and run nothing
 #[utoipa::path(post, path = "/v1/stacks/validate", tag = "stacks",
     request_body(content((StackRequest = "application/json"), (StackRequest = "application/yaml"))),
@@ -141,53 +107,18 @@ async fn validate_stack(
     Ok(Json(StackOrder { order, name_in_use: api.stacks.is_in_use(&name).await? }))
 }
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct StacksQuery {
-    #[serde(default)]
-    #[param(inline, required = false)]
-    limit: Limit,
-    /// The `next` of the page before.
-    #[param(value_type = Option<String>)]
-    cursor: Option<EventId>,
-    /// Only this master's stacks.
-    master: Option<crate::model::MasterName>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct StackPage {
-    items: Vec<SummaryDocument>,
-    /// The cursor of the next page; `null` on the last.
-    #[schema(value_type = Option<String>, required)]
-    next: Option<EventId>,
-}
-
 /// List stacks, newest first
 #[utoipa::path(get, path = "/v1/stacks", tag = "stacks", params(StacksQuery), responses(
-    (status = 200, description = "A page of the stacks that you may see, but for those that are deleted.", body = StackPage,
-        example = json!({"items": [document::summary_example()], "next": null}))))]
+    (status = 200, description = "A page of the stacks that you may see, but for those that are deleted.", body = Page<SummaryDocument>,
+        example = json!({"items": [summary_example()], "next": null}))))]
 async fn list_stacks(
     State(api): State<Api>,
     viewer: Principal,
     Query(query): Query<StacksQuery>,
-) -> Result<Json<StackPage>, Problem> {
+) -> Result<Json<Page<SummaryDocument>>, Problem> {
     let before: Option<Timestamp> = query.cursor.map(|cursor| cursor.time);
-    let mut stacks = api.stacks.list(&viewer, query.master.as_ref(), before, query.limit.to_fetch()).await?;
-    let next = query.limit.cut(&mut stacks, |last| EventId::before(last.created_at));
-    Ok(Json(StackPage { items: stacks.into_iter().map(SummaryDocument::from).collect(), next }))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct StackQuery {
-    /// Wait this many seconds at most for the end of a create, an update or a delete.
-    wait: Option<Seconds>,
-    /// [`VisibleStack`] reads it.
-    #[serde(rename = "id")]
-    #[param(ignore)]
-    _id: Option<String>,
+    let stacks = api.stacks.list(&viewer, query.master.as_ref(), before, query.limit.to_fetch()).await?;
+    Ok(Json(Page::cut(stacks, query.limit, |last| EventId::before(last.created_at)).map(SummaryDocument::from)))
 }
 
 /// Look up a stack
@@ -211,30 +142,7 @@ async fn get_stack(
     }
     let stack = api.stacks.read(stack).await?;
     let template = api.stacks.shown_template(&stack.summary).await?;
-    let mut document = StackDocument::from(stack);
-    document.template = template;
-    Ok(Json(document))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-struct UpdateQuery {
-    /// Tell what it would do, and run nothing.
-    #[param(nullable = false)]
-    preview: Option<bool>,
-    /// [`VisibleStack`] reads it.
-    #[serde(rename = "id")]
-    #[param(ignore)]
-    _id: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(examples(json!({"changes": {"dir": "keep", "note": "update", "link": "unknown", "old": "delete"}})))]
-struct StackPreview {
-    /// By resource.
-    #[schema(value_type = BTreeMap<String, Plan>)]
-    changes: IndexMap<String, Plan>,
+    Ok(Json(StackDocument { template, ..stack.into() }))
 }
 
 /// Update a stack
@@ -259,14 +167,6 @@ async fn update_stack(
     Ok(accepted(api.stacks.update(&caller, stack, request).await?))
 }
 
-#[derive(Default, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-#[schema(as = StackHandover)]
-struct Handover {
-    /// The new owner, as `EAUTH:NAME`. Without it, that is you.
-    to: Option<String>,
-}
-
 /// Give a stack a new owner
 ///
 /// It takes the right `admin`. The stack's calls then run as the new owner.
@@ -282,14 +182,6 @@ async fn take_over_stack(
     let to = body.parse_with(Text::optional_fields::<Handover>).await?.to;
     let to = to.map(|user| user.parse().map_err(|why| Problem::invalid(format!("to: {why}")))).transpose()?;
     Ok(Json(api.stacks.take_over(&admin, stack, to).await?.into()))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct DeleteQuery {
-    /// Run no delete, and leave the resources as they are. It takes the right `admin`.
-    #[param(nullable = false)]
-    force: Option<bool>,
 }
 
 /// Delete a stack
@@ -328,7 +220,7 @@ async fn retry_stack(
 /// With `Accept: text/event-stream`, a stream from its first event, or from `Last-Event-ID`, until it is no longer in
 /// progress. An event's data is `{stack, resource?, status, reason?, jid?}`.
 #[utoipa::path(get, path = "/v1/stacks/{name}/events", tag = "stacks", params(("name" = String, Path, example = "shop"), PageQuery), responses(
-    (status = 200, description = "Oldest first.", content((EventPage = "application/json"), (String = "text/event-stream", example = json!(STREAM_EXAMPLE))))))]
+    (status = 200, description = "Oldest first.", content((Page<EventDocument> = "application/json", example = json!(page_example())), (String = "text/event-stream", example = json!(STREAM_EXAMPLE))))))]
 async fn stack_events(
     State(api): State<Api>,
     viewer: Principal,
@@ -340,9 +232,8 @@ async fn stack_events(
         let after = sse::last_event_id(&headers).and_then(|id| id.parse().ok()).or(query.cursor);
         return stream(api, &viewer, stack, after);
     }
-    let mut events = api.stacks.events(&stack, query.cursor, query.limit.to_fetch()).await?;
-    let next = query.limit.cut(&mut events, |last| last.id.to_string());
-    Ok(Json(EventPage { items: events.iter().map(EventDocument::from).collect(), next }).into_response())
+    let found = api.stacks.events(&stack, query.cursor, query.limit.to_fetch()).await?;
+    Ok(Json(Page::cut(found, query.limit, |last| last.id).map(|event| EventDocument::from(&event))).into_response())
 }
 
 fn stream(api: Api, viewer: &Principal, stack: Summary, after: Option<EventId>) -> Result<Response, Problem> {
