@@ -100,6 +100,10 @@ impl ActionDocument {
             saved_at,
         }
     }
+
+    pub fn next_run(&self) -> Option<Timestamp> {
+        self.next_runs.as_ref()?.first().copied()
+    }
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::session::Login;
 use crate::model::Timestamp;
 
 #[derive(Serialize, ToSchema)]
@@ -55,12 +54,4 @@ pub struct SignOnResult {
 pub struct SignOnPending {
     /// Try again after this many seconds.
     pub interval: u64,
-}
-
-/// Either reply of `/v1/sso/finish`.
-#[derive(Deserialize)]
-#[serde(untagged)]
-pub enum SignOnProgress {
-    Done(Box<Login>),
-    Pending(SignOnPending),
 }

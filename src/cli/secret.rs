@@ -1,6 +1,6 @@
 //! `saltgate secret`: the key that signs tokens.
 
-use super::{Failure, user::accounts::database};
+use super::{Failure, database::database};
 use crate::{
     auth::{Admin, Keyring},
     config::Places,

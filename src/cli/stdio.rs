@@ -5,8 +5,6 @@ use std::{
     sync::OnceLock,
 };
 
-use super::Failure;
-
 static FAILURE: OnceLock<io::Error> = OnceLock::new();
 
 /// Writes to standard output, and tells whether more is wanted.
@@ -22,12 +20,12 @@ pub fn write(bytes: &[u8]) -> bool {
     }
 }
 
-/// Fails if output was lost, as on a full disk.
-pub fn check() -> Result<(), Failure> {
-    FAILURE.get().map_or(Ok(()), |error| Err(Failure::new(format!("cannot write the output: {error}"))))
+/// Why output was lost, as on a full disk.
+pub fn lost_output() -> Option<&'static io::Error> {
+    FAILURE.get()
 }
 
-/// Writes to standard error, where a failure could be told to nobody.
+/// Writes to standard error. A failure is ignored, since there is nowhere left to report it.
 pub fn write_note(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }

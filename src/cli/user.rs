@@ -8,6 +8,7 @@ use std::io::{self, IsTerminal};
 use self::accounts::{Accounts, Listing, Perms, Remote};
 use super::{Failure, client};
 use crate::{
+    api::{accounts::PasswordChange, session::Login},
     auth::{Change, LOCAL},
     config::Places,
     model::{Secret, User},
@@ -94,8 +95,9 @@ pub async fn run(Arguments { action, places, remote }: Arguments) -> Result<(), 
         Action::Password => {
             let gateway = remote.connect()?;
             let password = tokio::task::spawn_blocking(client::ask_password).await??;
-            let change = serde_json::json!({"password": password, "new_password": new_password().await?.expose()});
-            gateway.save(gateway.post(&["me", "password"], &change).await?["token"].as_str().map(str::to_owned))?;
+            let change = PasswordChange { password: password.into(), new_password: new_password().await? };
+            let login: Login = gateway.post(&["me", "password"], &change).await?;
+            gateway.save(Some(login.token))?;
             note!("Changed your password. Your other sessions have ended.");
         }
         Action::Can(arguments) => match remote.gateway(&places)? {

@@ -1,18 +1,34 @@
 //! `saltgate action`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    Failure, Parameters,
     connection::{Connection, Options},
+    exit,
     follow::Follower,
+    input::{Parameters, name_of_file, read_document},
     output::{print, print_json, print_table, print_yaml, printable, text},
-    read_document,
+    received::Received,
     report::Format,
 };
+use crate::{
+    actions::Run,
+    api::{
+        actions::{ActionDocument, ActionRun},
+        page::{Limit, Page, PageQuery},
+        wait::Seconds,
+    },
+    cli::Failure,
+};
+
+/// How many of a schedule's runs `show` lists.
+const SHOWN_RUNS: usize = 10;
 
 #[derive(clap::Args, Debug)]
 #[command(
@@ -39,7 +55,7 @@ enum Verb {
     /// Show an action, and what became of its schedule's last times
     Show { name: String },
     /// Run an action, and follow its job
-    #[command(after_help = super::EXIT_STATUS)]
+    #[command(after_help = exit::HELP)]
     Run {
         name: String,
         #[command(flatten)]
@@ -60,77 +76,75 @@ enum Verb {
 pub async fn run(Arguments { verb, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
     match verb {
-        Verb::Apply { files } => return apply(&gateway, &files, options.json).await,
-        Verb::List => {
-            let actions = gateway.all_items(&["actions"]).await?;
-            let row = |action: &Value| {
-                [&action["name"], &action["call"]["fun"], &action["next_runs"][0], &action["description"]].map(text)
-            };
-            match options.json {
-                true => print_json(&json!({"items": actions, "next": null})),
-                false => {
-                    print_table(["NAME", "FUNCTION", "NEXT RUN", "DESCRIPTION"], actions.iter().map(row).collect())
-                }
-            }
-        }
-        Verb::Show { name } if options.json => print_json(&gateway.get(&["actions", &name]).await?),
-        Verb::Show { name } => show(&gateway, &name).await?,
+        Verb::Apply { files } => apply(&gateway, &files, options.json).await,
+        Verb::List => list(&gateway, options.json).await,
+        Verb::Show { name } => show(&gateway, &name, options.json).await,
         Verb::Run { name, parameters, detach, idempotency_key, format } => {
-            let mut body = json!({"parameters": {}, "wait": 0});
-            parameters.put_into(&mut body["parameters"])?;
-            let request = gateway.request(Method::POST, &["actions", &name, "run"]).json(&body);
-            let request = idempotency_key.iter().fold(request, |request, key| request.header("idempotency-key", key));
-            return Follower { gateway: &gateway, format: &format, as_json: options.json }
-                .start(gateway.send(request), detach)
-                .await;
+            let run = ActionRun { parameters: parameters.values()?, wait: Some(Seconds(Duration::ZERO)) };
+            let mut request = gateway.request(Method::POST, &["actions", &name, "run"]).json(&run);
+            if let Some(key) = idempotency_key {
+                request = request.header("idempotency-key", key);
+            }
+            let follower = Follower { gateway: &gateway, format: &format, as_json: options.json };
+            follower.start(gateway.send(request), detach).await
         }
         Verb::Remove { name } => {
-            gateway.send(gateway.request(Method::DELETE, &["actions", &name])).await?;
+            gateway.execute(gateway.request(Method::DELETE, &["actions", &name])).await?;
             note!("Removed the action {}.", printable(&name));
+            Ok(())
         }
+    }
+}
+
+async fn list(gateway: &Connection, as_json: bool) -> Result<(), Failure> {
+    let page = gateway.all_pages::<Page<ActionDocument>>(|| gateway.request(Method::GET, &["actions"])).await?;
+    let row = |action: &ActionDocument| {
+        [text(&action.name), text(&action.call.get("fun")), text(&action.next_run()), text(&action.description)]
+    };
+    match as_json {
+        true => print_json(&page),
+        false => print_table(["NAME", "FUNCTION", "NEXT RUN", "DESCRIPTION"], page.items.iter().map(row).collect()),
     }
     Ok(())
 }
 
-async fn show(gateway: &Connection, name: &str) -> Result<(), Failure> {
-    let mut action = gateway.get(&["actions", name]).await?;
-    let has_runs = action.as_object_mut().and_then(|fields| fields.shift_remove("last_run")).is_some();
+async fn show(gateway: &Connection, name: &str, as_json: bool) -> Result<(), Failure> {
+    let action: Received<ActionDocument> = gateway.get(&["actions", name]).await?;
+    if as_json {
+        print_json(&action);
+        return Ok(());
+    }
+    let mut action = action.into_inner();
+    // The table below begins with it.
+    let last_run = action.last_run.take();
     print_yaml(&action);
-    if has_runs {
-        let runs =
-            gateway.send(gateway.request(Method::GET, &["actions", name, "runs"]).query(&[("limit", 10)])).await?;
-        let row = |run: &Value| ["due_at", "outcome", "jid", "reason"].map(|field| text(&run[field]));
-        print_table(
-            ["DUE", "OUTCOME", "JID", "REASON"],
-            runs["items"].as_array().into_iter().flatten().map(row).collect(),
-        );
+    if last_run.is_some() {
+        let query = PageQuery { limit: Limit::new(SHOWN_RUNS).unwrap_or_default(), cursor: None };
+        let runs: Page<Run> = gateway.query(&["actions", name, "runs"], &query).await?;
+        let row = |run: &Run| [text(&run.due_at), text(&run.outcome), text(&run.jid), text(&run.reason)];
+        print_table(["DUE", "OUTCOME", "JID", "REASON"], runs.items.iter().map(row).collect());
     }
     Ok(())
+}
+
+struct ActionFile {
+    name: String,
+    path: PathBuf,
+    /// It is sent as it was written, since the gateway names every fault in it.
+    document: Value,
 }
 
 /// One that is refused does not keep the others from being saved.
 async fn apply(gateway: &Connection, paths: &[PathBuf], as_json: bool) -> Result<(), Failure> {
-    let mut actions = Vec::<(String, PathBuf, Value)>::new();
-    for path in paths.iter().map(|path| files_in(path)).collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
-        let mut action = read_document(&path)?;
-        let own = action.as_object_mut().and_then(|fields| fields.shift_remove("name")).map(|name| text(&name));
-        let name = own.or_else(|| Some(path.file_stem().filter(|stem| *stem != "-")?.to_string_lossy().into()));
-        let name = name.ok_or_else(|| Failure::usage("an action on standard input needs the field `name`"))?;
-        if let Some((_, other, _)) = actions.iter().find(|(known, ..)| *known == name) {
-            return Err(Failure::usage(format!(
-                "{} and {} are both the action {name}",
-                other.display(),
-                path.display()
-            )));
-        }
-        actions.push((name, path, action));
-    }
     let mut status = 0;
-    for (name, path, action) in actions {
-        match gateway.send(gateway.request(Method::PUT, &["actions", &name]).json(&action)).await {
+    for ActionFile { name, path, document } in read_actions(paths)? {
+        let request = gateway.request(Method::PUT, &["actions", &name]).json(&document);
+        match gateway.send::<Received<ActionDocument>>(request).await {
             Ok(saved) if as_json => print_json(&saved),
-            Ok(saved) if saved["next_runs"][0].is_null() => print(&format!("saved {name}")),
-            Ok(saved) => print(&format!("saved {name}; it runs next at {}", text(&saved["next_runs"][0]))),
+            Ok(saved) => match saved.next_run() {
+                Some(time) => print(&format!("saved {name}; it runs next at {time}")),
+                None => print(&format!("saved {name}")),
+            },
             Err(failure) => {
                 note!("saltgate: {}: {failure}", path.display());
                 status = status.max(failure.status());
@@ -138,6 +152,22 @@ async fn apply(gateway: &Connection, paths: &[PathBuf], as_json: bool) -> Result
         }
     }
     if status == 0 { Ok(()) } else { Err(Failure::new("").with_status(status)) }
+}
+
+fn read_actions(paths: &[PathBuf]) -> Result<Vec<ActionFile>, Failure> {
+    let mut actions = Vec::<ActionFile>::new();
+    for path in paths.iter().map(|path| files_in(path)).collect::<Result<Vec<_>, _>>()?.concat() {
+        let mut document = read_document(&path)?;
+        let own = document.as_object_mut().and_then(|fields| fields.shift_remove("name")).map(|name| text(&name));
+        let name = own.or_else(|| name_of_file(&path));
+        let name = name.ok_or_else(|| Failure::usage("an action on standard input needs the field `name`"))?;
+        if let Some(other) = actions.iter().find(|other| other.name == name) {
+            let both = format!("{} and {}", other.path.display(), path.display());
+            return Err(Failure::usage(format!("{both} are both the action {name}")));
+        }
+        actions.push(ActionFile { name, path, document });
+    }
+    Ok(actions)
 }
 
 fn files_in(path: &Path) -> Result<Vec<PathBuf>, Failure> {

@@ -1,19 +1,34 @@
-//! `saltgate local`, `runner` and `wheel`.
+//! `saltgate local`, `ssh`, `runner` and `wheel`.
 
-use serde_json::{Value, json};
+use std::num::NonZeroUsize;
+
+use reqwest::Method;
+use serde::Serialize;
 
 use super::{
-    Failure,
     connection::{Connection, Options},
+    exit,
     follow::Follower,
-    output::{print, print_json, text},
+    output::{print, print_json, printable},
     report::Format,
     rollout,
+    salt_syntax::{TargetFlags, read_arguments, several},
 };
-use crate::{model::Map, salt::arguments};
+use crate::{
+    api::{
+        calls::{LocalCall, MasterCall, SshCall},
+        fleet::{MinionPage, MinionsQuery},
+        page::Limit,
+        session::Identity,
+        wait::Seconds,
+    },
+    cli::Failure,
+    model::{Expression, Functions, Map, MasterChoice, MasterName, TargetType},
+    salt::arguments,
+};
 
 #[derive(clap::Args, Debug)]
-#[command(after_help = super::EXIT_STATUS)]
+#[command(after_help = exit::HELP)]
 pub struct Function {
     /// The function; for `local`, several are joined by commas, and a lone comma parts their arguments
     fun: String,
@@ -58,12 +73,12 @@ pub struct Local {
     preview_target: bool,
 
     /// How long until silent minions are asked whether they still work
-    #[arg(short, long, value_name = "SECONDS")]
-    timeout: Option<f64>,
+    #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Seconds>,
 
     /// Run it on this many minions, picked by chance
     #[arg(long, value_name = "N")]
-    subset: Option<u32>,
+    subset: Option<NonZeroUsize>,
 
     #[command(flatten)]
     function: Function,
@@ -93,157 +108,143 @@ pub struct Ssh {
     function: Function,
 }
 
-#[derive(clap::Args, Debug, serde::Serialize)]
-#[group(multiple = false)]
-pub struct TargetFlags {
-    /// The target is a regular expression
-    #[arg(short = 'E', long)]
-    pcre: bool,
-    /// The target is a list of ids, joined by commas
-    #[arg(short = 'L', long)]
-    list: bool,
-    /// The target is GRAIN:GLOB
-    #[arg(short = 'G', long)]
-    grain: bool,
-    /// The target is GRAIN:REGEX
-    #[arg(short = 'P', long)]
-    grain_pcre: bool,
-    /// The target is PILLAR:GLOB
-    #[arg(short = 'I', long)]
-    pillar: bool,
-    /// The target is PILLAR:REGEX
-    #[arg(short = 'J', long)]
-    pillar_pcre: bool,
-    /// The target is an address or a network
-    #[arg(short = 'S', long)]
-    ipcidr: bool,
-    /// The target is a nodegroup
-    #[arg(short = 'N', long)]
-    nodegroup: bool,
-    /// The target is a range expression
-    #[arg(short = 'R', long)]
-    range: bool,
-    /// The target is a compound of the others
-    #[arg(short = 'C', long)]
-    compound: bool,
-}
-
-impl TargetFlags {
-    /// Each field is named for its target type.
-    pub fn name(&self) -> String {
-        let flags = json!(self);
-        let chosen = flags.as_object().into_iter().flatten().find(|(_, is_set)| **is_set == true);
-        chosen.map_or("glob", |(name, _)| name.as_str()).to_owned()
-    }
-}
-
 fn labels(text: &str) -> Result<Map, &'static str> {
     serde_json::from_value(arguments::yamlify(text)).map_err(|_| "write a map, such as '{ticket: 7}'")
 }
 
-pub fn read(words: &[String]) -> (Vec<Value>, Map) {
-    arguments::parse(&words.iter().map(|word| word.as_str().into()).collect::<Vec<_>>())
+fn seconds(text: &str) -> Result<Seconds, &'static str> {
+    text.parse::<f64>().map_err(|_| "write a number of seconds")?.try_into()
 }
 
 impl Function {
-    fn body(&self) -> Value {
-        let (arg, kwarg) = read(&self.arg);
-        json!({"fun": self.fun, "arg": arg, "kwarg": kwarg})
-    }
-}
-
-/// `a.b,c.d` with its arguments, where a `,` by itself parts one function's from the next one's.
-pub fn several(funs: &str, words: &[String]) -> (Vec<String>, Vec<Value>) {
-    let names = Vec::from_iter(funs.split(',').map(str::to_owned));
-    let with_keywords = |words| {
-        let (mut arg, mut kwarg) = read(words);
-        if !kwarg.is_empty() {
-            kwarg.insert("__kwarg__".into(), true.into());
-            arg.push(kwarg.into());
+    fn master(&self) -> Option<MasterChoice> {
+        let names = self.master.as_ref()?;
+        if !names.contains(',') {
+            return Some(MasterChoice::One(names.clone().into()));
         }
-        Value::from(arg)
-    };
-    let mut lists: Vec<_> = words.split(|word| word == ",").map(with_keywords).collect();
-    lists.resize(lists.len().max(names.len()), json!([]));
-    (names, lists)
+        let each = names.split(',').map(str::trim).filter(|name| !name.is_empty());
+        Some(MasterChoice::List(each.map(|name| name.to_owned().into()).collect()))
+    }
+
+    fn metadata(&self) -> Map {
+        self.metadata.clone().unwrap_or_default()
+    }
+
+    async fn start(&self, route: &str, call: &impl Serialize) -> Result<(), Failure> {
+        let gateway = Connection::new(&self.options)?;
+        let follower = Follower { gateway: &gateway, format: &self.format, as_json: self.options.json };
+        follower.start(gateway.post(&[route, "async"], call), self.detach).await
+    }
 }
 
 pub async fn local(
     Local { tgt, function, tgt_type, timeout, subset, preview_target, rollout }: Local,
 ) -> Result<(), Failure> {
+    let tgt_type = tgt_type.tgt_type();
     if preview_target {
-        return list_target(&tgt, &tgt_type.name(), &function).await;
+        return list_target(tgt, tgt_type, &function).await;
     }
-    let mut body = match function.fun.contains(',').then(|| several(&function.fun, &function.arg)) {
-        Some((names, lists)) => json!({"fun": names, "arg": lists}),
-        None => function.body(),
+    let tgt = match tgt_type {
+        TargetType::List => {
+            Expression::List(tgt.split([',', ' ']).filter(|id| !id.is_empty()).map(str::to_owned).collect())
+        }
+        _ => Expression::Text(tgt),
     };
-    body["tgt"] = if tgt_type.list { tgt.split([',', ' ']).filter(|id| !id.is_empty()).collect() } else { tgt.into() };
-    body["tgt_type"] = tgt_type.name().into();
-    body["timeout"] = timeout.into();
-    body["subset"] = subset.into();
-    rollout.add_to(&mut body)?;
-    start("local", body, &function).await
+    let (fun, arg, kwarg) = if function.fun.contains(',') {
+        let (names, lists) = several(&function.fun, &function.arg);
+        (Functions::Several(names), lists, Map::new())
+    } else {
+        let (arg, kwarg) = read_arguments(&function.arg);
+        (Functions::One(function.fun.clone()), arg, kwarg)
+    };
+    let call = LocalCall {
+        master: function.master(),
+        tgt,
+        tgt_type,
+        fun,
+        arg,
+        kwarg,
+        metadata: function.metadata(),
+        wait: None,
+        timeout,
+        subset,
+        max_failures: rollout.max_failures(),
+        check: rollout.check()?,
+        batch: rollout.batch,
+        batch_wait: rollout.batch_wait,
+        deliver_within: rollout.deliver_within,
+        not_before: rollout.not_before,
+        not_after: rollout.not_after,
+        preview: rollout.preview,
+    };
+    function.start("local", &call).await
 }
 
-async fn list_target(tgt: &str, tgt_type: &str, function: &Function) -> Result<(), Failure> {
+async fn list_target(tgt: String, tgt_type: TargetType, function: &Function) -> Result<(), Failure> {
     let gateway = Connection::new(&function.options)?;
-    let mut minions = Vec::new();
-    let masters = match &function.master {
-        Some(names) => names.clone(),
-        None => text(&gateway.get(&["me"]).await?["default_master"]),
+    let masters = match function.master() {
+        Some(MasterChoice::One(name)) => vec![name],
+        Some(MasterChoice::List(names)) => names,
+        None => vec![gateway.get::<Identity>(&["me"]).await?.default_master],
     };
-    for master in masters.split(',').map(str::trim) {
-        let query =
-            [("tgt", Some(tgt)), ("tgt_type", Some(tgt_type)), ("master", Some(master).filter(|name| *name != "*"))];
-        let request = || gateway.request(reqwest::Method::GET, &["minions"]).query(&query).query(&[("limit", 1000)]);
-        let last = gateway
-            .each_page(request, |page| {
-                minions.extend(page.into_iter().filter(|one| one["accepted"] == true).map(|mut one| one["id"].take()))
-            })
-            .await?;
-        last["undecided"]
-            .as_u64()
-            .filter(|count| *count > 0)
-            .inspect(|count| note!("and perhaps {count} more, whose grains are not known"));
+    let mut ids = Vec::new();
+    for master in masters {
+        let query = MinionsQuery {
+            tgt: Some(tgt.clone()),
+            tgt_type: Some(tgt_type),
+            master: Some(master).filter(|name| !name.is_several()),
+            limit: Limit::MAX,
+            ..MinionsQuery::default()
+        };
+        let request = || gateway.request(Method::GET, &["minions"]).query(&query);
+        let found = gateway.all_pages::<MinionPage>(request).await?.into_inner();
+        ids.extend(found.page.items.into_iter().filter(|minion| minion.facts.accepted).map(|minion| minion.facts.id));
+        if found.undecided > 0 {
+            note!("and perhaps {} more, whose grains are not known", found.undecided);
+        }
     }
     match function.options.json {
-        true => print_json(&minions.clone().into()),
-        false => minions.iter().for_each(|id| print(&format!("- {}", text(id)))),
+        true => print_json(&ids),
+        false => ids.iter().for_each(|id| print(&format!("- {}", printable(id)))),
     }
-    if minions.is_empty() { Err(Failure::usage("no minion matches the target")) } else { Ok(()) }
+    if ids.is_empty() { Err(Failure::usage("no minion matches the target")) } else { Ok(()) }
 }
 
 pub async fn ssh(Ssh { tgt, function, pcre, list, roster }: Ssh) -> Result<(), Failure> {
-    let mut body = function.body();
-    let tgt_type = if list {
-        "list"
-    } else if pcre {
-        "pcre"
-    } else {
-        "glob"
+    let tgt_type = match (list, pcre) {
+        (true, _) => TargetType::List,
+        (_, true) => TargetType::Pcre,
+        _ => TargetType::Glob,
     };
-    body["tgt"] = tgt.into();
-    body["tgt_type"] = tgt_type.into();
-    body["roster"] = roster.into();
-    start("ssh", body, &function).await
+    let master: Option<MasterName> = match function.master() {
+        Some(MasterChoice::List(_)) => return Err(Failure::usage("--master: an ssh call goes to one master")),
+        Some(MasterChoice::One(name)) => Some(name),
+        None => None,
+    };
+    let (arg, kwarg) = read_arguments(&function.arg);
+    let call = SshCall {
+        master,
+        tgt: Expression::Text(tgt),
+        tgt_type,
+        fun: function.fun.clone(),
+        arg,
+        kwarg,
+        roster,
+        metadata: function.metadata(),
+        wait: None,
+    };
+    function.start("ssh", &call).await
 }
 
 pub async fn on_master(client: &str, function: Function) -> Result<(), Failure> {
-    start(client, function.body(), &function).await
-}
-
-async fn start(client: &str, mut body: Value, function: &Function) -> Result<(), Failure> {
-    // Left out unless it is given, since an older gateway refuses the field.
-    if let Some(names) = &function.master {
-        body["master"] = if names.contains(',') {
-            names.split(',').map(str::trim).filter(|name| !name.is_empty()).collect()
-        } else {
-            names.as_str().into()
-        };
-    }
-    function.metadata.iter().for_each(|labels| body["metadata"] = labels.clone().into());
-    let gateway = Connection::new(&function.options)?;
-    let follower = Follower { gateway: &gateway, format: &function.format, as_json: function.options.json };
-    follower.start(gateway.post(&[client, "async"], &body), function.detach).await
+    let (arg, kwarg) = read_arguments(&function.arg);
+    let call = MasterCall {
+        master: function.master(),
+        fun: function.fun.clone(),
+        arg,
+        kwarg,
+        metadata: function.metadata(),
+        wait: None,
+    };
+    function.start(client, &call).await
 }

@@ -1,31 +1,25 @@
 //! Finds the gateway and the token, sends requests, and turns problems into failures.
 
-use std::{
-    collections::HashSet,
-    fs,
-    io::Write,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{fs, path::PathBuf, time::Duration};
 
-use eventsource_stream::Eventsource;
-use futures_util::StreamExt;
 use reqwest::{Method, RequestBuilder, Response};
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 use url::Url;
 
-use super::{Failure, output::printable};
+use super::{exit::NO_ANSWER, output::printable, received::Received, saved_session::SavedSession};
 use crate::{
+    api::{page::Page, problem::ProblemDocument},
+    cli::Failure,
     config::is_loopback,
-    model::big_integers::{self, Syntax},
+    model::{
+        Map,
+        big_integers::{self, Syntax},
+    },
 };
-
-/// The exit status when the gateway cannot be reached, or cannot say how a call went.
-const NO_ANSWER: u8 = 3;
-/// How long a stream that broke is tried again, as over a restart.
-const RECONNECT_FOR: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args, Debug)]
 pub struct Options {
@@ -42,21 +36,8 @@ pub struct Options {
     pub json: bool,
 }
 
-/// What `login` leaves for the other commands.
-#[derive(Serialize, Deserialize)]
-struct Session {
-    url: String,
-    ca_cert: Option<PathBuf>,
-    token: Option<String>,
-}
-
-fn session_file() -> Option<PathBuf> {
-    let from = |variable| std::env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
-    Some(from("XDG_CONFIG_HOME").or_else(|| Some(from("HOME")?.join(".config")))?.join("saltgate/session.json"))
-}
-
 /// Big integers are marked, and `print` writes them as numbers again.
-fn parse(json: &str) -> serde_json::Result<Value> {
+pub fn parse<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
     serde_json::from_str(&big_integers::mark(json, Syntax::Json))
 }
 
@@ -69,7 +50,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(options: &Options) -> Result<Self, Failure> {
-        let saved = session_file().and_then(|path| serde_json::from_slice::<Session>(&fs::read(path).ok()?).ok());
+        let saved = SavedSession::load();
         let url = match &options.url {
             Some(url) => url.clone(),
             None => saved.as_ref().map_or("http://127.0.0.1:8000", |saved| &saved.url).parse()?,
@@ -78,9 +59,8 @@ impl Connection {
             return Err(Failure::usage(format!("--url must begin with http:// or https://, which {url} does not")));
         }
         // A token goes only to the gateway that gave it.
-        let (saved_ca, saved_token) =
-            saved.filter(|saved| saved.url == url.as_str()).map(|saved| (saved.ca_cert, saved.token)).unzip();
-        let ca_cert = options.ca_cert.clone().or(saved_ca.flatten());
+        let saved = saved.filter(|saved| saved.url == url.as_str()).unwrap_or_default();
+        let ca_cert = options.ca_cert.clone().or(saved.ca_cert);
         let mut http = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(Duration::from_secs(10))
@@ -94,7 +74,7 @@ impl Connection {
                 fs::read(path).map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
             http = http.tls_certs_merge(reqwest::Certificate::from_pem_bundle(&pem)?);
         }
-        let token = std::env::var("SALTGATE_TOKEN").ok().filter(|token| !token.is_empty()).or(saved_token.flatten());
+        let token = std::env::var("SALTGATE_TOKEN").ok().filter(|token| !token.is_empty()).or(saved.token);
         Ok(Self { http: http.build()?, url, ca_cert, token })
     }
 
@@ -107,17 +87,8 @@ impl Connection {
     }
 
     pub fn save(&self, token: Option<String>) -> Result<(), Failure> {
-        let path = session_file()
-            .ok_or_else(|| Failure::usage("set HOME or XDG_CONFIG_HOME, so that the token can be kept"))?;
         let ca_cert = self.ca_cert.as_ref().map(std::path::absolute).transpose()?;
-        let json = serde_json::to_vec(&Session { url: self.url.to_string(), ca_cert, token })?;
-        let folder =
-            path.parent().map_or(Ok(()), |folder| fs::DirBuilder::new().recursive(true).mode(0o700).create(folder));
-        folder
-            .and_then(|()| {
-                fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(&json)
-            })
-            .map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))
+        SavedSession { url: self.url.to_string(), ca_cert, token }.save()
     }
 
     /// `path` is what follows `/v1`, a segment at a time.
@@ -133,11 +104,15 @@ impl Connection {
         }
     }
 
-    pub async fn get(&self, path: &[&str]) -> Result<Value, Failure> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
         self.send(self.request(Method::GET, path)).await
     }
 
-    pub async fn post(&self, path: &[&str], body: &Value) -> Result<Value, Failure> {
+    pub async fn query<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<T, Failure> {
+        self.send(self.request(Method::GET, path).query(query)).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T, Failure> {
         self.send(self.request(Method::POST, path).json(body)).await
     }
 
@@ -153,12 +128,31 @@ impl Connection {
         Ok((tag, response.text().await.map_err(|error| self.unreachable(&error))?))
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> Result<Value, Failure> {
+    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Failure> {
+        self.read(&self.text(request).await?)
+    }
+
+    /// For a request whose reply tells no more than that it has worked.
+    pub async fn execute(&self, request: RequestBuilder) -> Result<(), Failure> {
         let body = self.text(request).await?;
-        if body.is_empty() {
-            return Ok(Value::Null);
+        if body.is_empty() { Ok(()) } else { self.read::<IgnoredAny>(&body).map(drop) }
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, body: &str) -> Result<T, Failure> {
+        parse(body).map_err(|error| self.unreadable(error))
+    }
+
+    fn unreadable(&self, error: serde_json::Error) -> Failure {
+        if !error.is_data() {
+            return Failure::usage(format!("{} does not answer as saltgate does", self.url));
         }
-        parse(&body).map_err(|_| Failure::usage(format!("{} does not answer as saltgate does", self.url)))
+        // The request has worked, so the status must not say that it was refused.
+        let why = printable(&error.to_string());
+        Failure::new(format!(
+            "cannot read the reply of {}: {why}; use the saltgate of the gateway's own version",
+            self.url
+        ))
+        .with_status(NO_ANSWER)
     }
 
     /// Prints a reply as it arrives, so that its size does not matter.
@@ -172,39 +166,56 @@ impl Connection {
         Ok(())
     }
 
-    /// Hands over the items of each page of a list, and gives the last page.
-    pub async fn each_page(
+    /// Hands each page of a list to `take`, one after the other.
+    pub async fn each_page<T: DeserializeOwned>(
         &self,
         request: impl Fn() -> RequestBuilder,
-        mut take: impl FnMut(Vec<Value>),
-    ) -> Result<Value, Failure> {
+        mut take: impl FnMut(Vec<T>),
+    ) -> Result<(), Failure> {
         let mut cursor = None::<String>;
         loop {
-            let mut page = self.send(request().query(&[("cursor", &cursor)])).await?;
-            take(page["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
-            cursor = page["next"].as_str().map(str::to_owned);
+            let page: Page<T> = self.send(request().query(&[("cursor", &cursor)])).await?;
+            take(page.items);
+            cursor = page.next;
             if cursor.is_none() {
-                return Ok(page);
+                return Ok(());
             }
         }
     }
 
-    pub async fn all_items(&self, path: &[&str]) -> Result<Vec<Value>, Failure> {
-        let mut all = Vec::new();
-        self.each_page(|| self.request(Method::GET, path), |items| all.extend(items)).await?;
-        Ok(all)
+    /// The last page of a list, with the items of all pages.
+    pub async fn all_pages<P: DeserializeOwned>(
+        &self,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<Received<P>, Failure> {
+        #[derive(Serialize, Deserialize)]
+        struct AnyPage {
+            #[serde(flatten)]
+            page: Page<Value>,
+            #[serde(flatten)]
+            other_fields: Map,
+        }
+        let mut all: AnyPage = self.send(request()).await?;
+        while let Some(cursor) = all.page.next {
+            let mut items = all.page.items;
+            all = self.send(request().query(&[("cursor", cursor)])).await?;
+            items.append(&mut all.page.items);
+            all.page.items = items;
+        }
+        serde_json::to_value(all).and_then(Received::read).map_err(|error| self.unreadable(error))
     }
 
     /// `None` if there is nothing at the path.
-    pub async fn find(&self, path: &[&str]) -> Result<Option<Value>, Failure> {
+    pub async fn find<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Option<T>, Failure> {
         let response = self.request(Method::GET, path).send().await.map_err(|error| self.unreachable(&error))?;
         if response.status() == 404 {
             return Ok(None);
         }
-        Ok(Some(self.check(response).await?.json().await.map_err(|error| self.unreachable(&error))?))
+        let body = self.check(response).await?.text().await.map_err(|error| self.unreachable(&error))?;
+        self.read(&body).map(Some)
     }
 
-    async fn respond(&self, request: RequestBuilder) -> Result<Response, Failure> {
+    pub async fn respond(&self, request: RequestBuilder) -> Result<Response, Failure> {
         self.check(request.send().await.map_err(|error| self.unreachable(&error))?).await
     }
 
@@ -213,19 +224,11 @@ impl Connection {
         if status.is_success() {
             return Ok(response);
         }
-        let problem: Value = response.json().await.unwrap_or_default();
-        let mut message = match problem["code"].as_str() {
-            Some("token_missing") => "you are not logged in".to_owned(),
-            _ => problem["detail"].as_str().map_or_else(|| format!("{} answered {status}", self.url), printable),
+        let message = match response.json::<ProblemDocument>().await {
+            Ok(problem) => describe(&problem),
+            // A proxy's own error page, for example.
+            Err(_) => format!("{} answered {status}", self.url),
         };
-        if status == 401 && problem["code"] != "invalid_credentials" && problem["code"] != "sign_on_failed" {
-            message += "; run `saltgate login`, or set SALTGATE_TOKEN";
-        }
-        // The detail has the first fault already.
-        for fault in problem["errors"].as_array().filter(|faults| faults.len() > 1).into_iter().flatten() {
-            let field = |name: &str| printable(fault[name].as_str().unwrap_or_default());
-            message += &format!("\n  {}: {}", field("path"), field("detail"));
-        }
         Err(if status.is_server_error() {
             Failure::new(message).with_status(NO_ANSWER)
         } else {
@@ -237,44 +240,21 @@ impl Connection {
         let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         Failure::new(format!("no answer from {}: {cause}", self.url)).with_status(NO_ANSWER)
     }
+}
 
-    /// Hands each event of `path/events` to `show`, once, until the job or stack at `path` is over, and gives that.
-    /// A job comes without its results. It starts after the event of `last_id`, unless that is empty.
-    pub async fn follow(
-        &self,
-        path: &[&str],
-        mut last_id: String,
-        mut show: impl FnMut(&str, &Value),
-        is_over: impl Fn(&Value) -> bool,
-    ) -> Result<Value, Failure> {
-        let mut seen = HashSet::new();
-        let mut answered = Instant::now();
-        loop {
-            let request = self.request(Method::GET, &[path, &["events"]].concat());
-            let attempt = async {
-                let response = self
-                    .respond(request.header("accept", "text/event-stream").header("last-event-id", &last_id))
-                    .await?;
-                let mut frames = response.bytes_stream().eventsource();
-                while let Some(Ok(frame)) = frames.next().await {
-                    if let Ok(event) = parse(&frame.data)
-                        && seen.insert(frame.id.clone())
-                    {
-                        show(event["tag"].as_str().unwrap_or_default(), &event["data"]);
-                        last_id = frame.id;
-                    }
-                }
-                answered = Instant::now();
-                let outline = path.starts_with(&["jobs"]).then_some(false);
-                self.send(self.request(Method::GET, path).query(&[("results", outline)])).await
-            };
-            match attempt.await {
-                Ok(document) if is_over(&document) => return Ok(document),
-                Err(failure) if failure.status() != NO_ANSWER || answered.elapsed() > RECONNECT_FOR => {
-                    return Err(failure);
-                }
-                _ => tokio::time::sleep(Duration::from_millis(500)).await,
-            }
+fn describe(problem: &ProblemDocument) -> String {
+    let mut message = match problem.code.as_str() {
+        "token_missing" => "you are not logged in".to_owned(),
+        _ => printable(&problem.detail),
+    };
+    if problem.status == 401 && !["invalid_credentials", "sign_on_failed"].contains(&problem.code.as_str()) {
+        message += "; run `saltgate login`, or set SALTGATE_TOKEN";
+    }
+    // A single fault is in the detail already.
+    if problem.errors.len() > 1 {
+        for fault in &problem.errors {
+            message += &format!("\n  {}: {}", printable(&fault.path), printable(&fault.detail));
         }
     }
+    message
 }

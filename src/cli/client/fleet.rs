@@ -4,32 +4,38 @@ use std::io::IsTerminal;
 
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::{
-    Failure,
-    call::TargetFlags,
     connection::{Connection, Options},
-    output::{print, print_json, print_table, printable, text},
+    output::{print, print_json, print_table, printable, text, to_the_second},
+    received::Received,
+    salt_syntax::TargetFlags,
 };
-use crate::{fleet::Presence, model::Timestamp, salt::state_run::Health};
+use crate::{
+    api::{
+        fleet::{CountQuery, FilterQuery, MinionPage, MinionsQuery},
+        page::{Limit, List},
+    },
+    cli::Failure,
+    fleet::{MinionReport, Presence, StateCount, Summary},
+    model::{MasterName, Timestamp},
+    salt::state_run::Health,
+};
 
 /// How many of a state's minions a line names.
 const NAMED_MINIONS: usize = 5;
 
-#[derive(clap::Args, Debug, Serialize)]
+#[derive(clap::Args, Debug)]
 struct Filter {
     /// Only the minions that a call with this target would go to: a glob, unless a flag says otherwise
     #[arg(value_name = "TARGET")]
     tgt: Option<String>,
 
     #[command(flatten)]
-    #[serde(skip)]
     tgt_type: TargetFlags,
 
     /// Only those that are down
     #[arg(long, conflicts_with = "presence")]
-    #[serde(skip)]
     down: bool,
 
     /// Only those with this presence
@@ -50,7 +56,7 @@ struct Filter {
 
     /// Only this master's
     #[arg(long, value_name = "NAME")]
-    master: Option<String>,
+    master: Option<MasterName>,
 }
 
 #[derive(clap::Args, Debug)]
@@ -85,15 +91,23 @@ pub struct Counts {
 
 impl Filter {
     fn request(&self, gateway: &Connection, path: &[&str]) -> RequestBuilder {
-        let more = [("tgt_type", Some(self.tgt_type.name())), ("presence", self.down.then(|| "down".to_owned()))];
-        gateway.request(Method::GET, path).query(self).query(&more)
+        gateway.request(Method::GET, path).query(&FilterQuery {
+            tgt: self.tgt.clone(),
+            tgt_type: Some(self.tgt_type.tgt_type()),
+            presence: self.presence.or(self.down.then_some(Presence::Down)),
+            health: self.health,
+            state: self.state.clone(),
+            seen_before: self.seen_before,
+            master: self.master.clone(),
+            ..FilterQuery::default()
+        })
     }
 }
 
 pub async fn minions(Minions { filter, grains, csv, options }: Minions) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    let request =
-        || filter.request(&gateway, &["minions"]).query(&[("grains", grains.join(","))]).query(&[("limit", 1000)]);
+    let query = MinionsQuery { grains: Some(grains.join(",")), limit: Limit::MAX, ..MinionsQuery::default() };
+    let request = || filter.request(&gateway, &["minions"]).query(&query);
     if csv {
         let request = request().header("accept", "text/csv");
         if !std::io::stdout().is_terminal() {
@@ -102,64 +116,77 @@ pub async fn minions(Minions { filter, grains, csv, options }: Minions) -> Resul
         gateway.text(request).await?.lines().for_each(|line| print(&printable(line)));
         return Ok(());
     }
-    let mut all = Vec::new();
-    let mut page = gateway.each_page(request, |minions| all.extend(minions)).await?;
+    let found = gateway.all_pages::<MinionPage>(request).await?;
     if options.json {
-        page["items"] = all.into();
-        print_json(&page);
+        print_json(&found);
         return Ok(());
     }
-    let rows = all.iter().map(|minion| {
-        // To the second.
-        let heard =
-            minion["last_heard"].as_str().and_then(|time| time.split_once('.')).map(|(time, _)| format!("{time}Z"));
-        let own = ["id", "master", "presence", "health"].map(|field| text(&minion[field]));
-        own.into_iter().chain([text(&json!(heard))]).chain(grains.iter().map(|name| text(&minion["grains"][name])))
-    });
     let heads = ["MINION", "MASTER", "PRESENCE", "HEALTH", "LAST HEARD"];
+    let rows = found.page.items.iter().map(|minion| minion_row(&minion.facts, &grains));
     print_table(heads.into_iter().chain(grains.iter().map(String::as_str)), rows.collect());
-    note_undecided(&page);
+    note_undecided(found.undecided);
     Ok(())
+}
+
+fn minion_row(minion: &MinionReport, grains: &[String]) -> Vec<String> {
+    let heard = minion.last_heard.map(to_the_second);
+    let grain = |name: &String| Some(minion.grains.as_ref()?.get(name)?.parse_exactly());
+    let mut row =
+        vec![text(&minion.id), text(&minion.master), text(&minion.presence), text(&minion.health), text(&heard)];
+    row.extend(grains.iter().map(|name| text(&grain(name))));
+    row
+}
+
+/// What `saltgate fleet --json` prints: two replies as one.
+#[derive(Serialize)]
+struct Overview {
+    #[serde(flatten)]
+    summary: Received<Summary>,
+    states: Vec<Received<StateCount>>,
 }
 
 pub async fn counts(Counts { filter, by, options }: Counts) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    let mut fleet = gateway.send(filter.request(&gateway, &["fleet"]).query(&[("by", &by)])).await?;
-    fleet["states"] = gateway.send(filter.request(&gateway, &["fleet", "states"])).await?["items"].take();
+    let query = CountQuery { by: by.clone(), ..CountQuery::default() };
+    let summary: Received<Summary> = gateway.send(filter.request(&gateway, &["fleet"]).query(&query)).await?;
+    let states: List<Received<StateCount>> = gateway.send(filter.request(&gateway, &["fleet", "states"])).await?;
     if options.json {
-        print_json(&fleet);
+        print_json(&Overview { summary, states: states.items });
         return Ok(());
     }
-    let counted = |field: &str| {
-        let counts = fleet[field].as_object().into_iter().flatten();
-        Vec::from_iter(counts.map(|(name, count)| format!("{count} {}", name.replace('_', " ")))).join(", ")
-    };
-    print(&format!("minions:  {}\npresence: {}\nhealth:   {}", fleet["total"], counted("presence"), counted("health")));
-    let items = |field: &str| fleet[field].as_array().map_or(&[][..], Vec::as_slice);
+    let Summary { total, undecided, presence, health, groups, total_groups } = summary.into_inner();
+    print(&format!("minions:  {total}"));
+    print(&format!("presence: {} up, {} down, {} unknown", presence.up, presence.down, presence.unknown));
+    print(&format!(
+        "health:   {} in sync, {} drifted, {} failed, {} unknown",
+        health.in_sync, health.drifted, health.failed, health.unknown
+    ));
     if let Some(grain) = &by {
         print("");
-        let rows = items("groups").iter().map(|group| [text(&group["count"]), text(&group["value"])]);
-        print_table(["MINIONS", grain], rows.collect());
-        if fleet["total_groups"] != items("groups").len() {
-            note!("These are the largest of {} groups.", fleet["total_groups"]);
+        print_table(["MINIONS", grain], groups.iter().map(|group| [text(&group.count), text(&group.value)]).collect());
+        if total_groups != groups.len() {
+            note!("These are the largest of {total_groups} groups.");
         }
     }
-    if !items("states").is_empty() {
+    if !states.items.is_empty() {
         print("");
-        print_table(["STATUS", "SLS", "STATE", "MINIONS", "ON"], items("states").iter().map(state_row).collect());
+        print_table(
+            ["STATUS", "SLS", "STATE", "MINIONS", "ON"],
+            states.items.iter().map(|state| state_row(state)).collect(),
+        );
     }
-    note_undecided(&fleet);
+    note_undecided(undecided);
     Ok(())
 }
 
-fn state_row(state: &Value) -> [String; 5] {
-    let named: Vec<_> = state["minions"].as_array().into_iter().flatten().take(NAMED_MINIONS).map(text).collect();
-    let on = named.join(", ") + if state["count"] == named.len() { "" } else { ", …" };
-    [text(&state["status"]), text(&state["sls"]), text(&state["id"]), text(&state["count"]), on]
+fn state_row(StateCount { state, count, minions }: &StateCount) -> [String; 5] {
+    let named = Vec::from_iter(minions.iter().take(NAMED_MINIONS));
+    let on = text(&named) + if *count == named.len() { "" } else { ", …" };
+    [text(&state.status), text(&state.sls), text(&state.id), text(count), on]
 }
 
-fn note_undecided(reply: &Value) {
-    if reply["undecided"] != 0 {
-        note!("The target may mean {} more, whose grains are not known or not yours to see.", reply["undecided"]);
+fn note_undecided(count: usize) {
+    if count > 0 {
+        note!("The target may mean {count} more, whose grains are not known or not yours to see.");
     }
 }

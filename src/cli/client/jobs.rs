@@ -1,24 +1,33 @@
 //! `saltgate jobs`.
 
-use reqwest::Method;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    Failure,
+    approval,
     connection::{Connection, Options},
-    follow::{self, Follower, Signals},
+    exit,
+    follow::{self, Follower, Job},
     output::{print_json, print_table, printable, text},
     past,
+    received::Received,
     report::{Format, Report},
-    rollout,
+    signals::Signals,
+    summary,
 };
-use crate::model::{Client, JobStatus, Origin, ResultStatus, Timestamp};
+use crate::{
+    api::{
+        jobs::{JobOutline, JobsQuery, SummaryDocument},
+        page::{Limit, Page},
+        rollouts::Decision,
+    },
+    cli::Failure,
+    model::{Client, Functions, Jid, JobStatus, Map, MasterName, Origin, ResultStatus, Timestamp, rollout::Phase},
+};
 
 const MAX_CALL_CHARS: usize = 60;
 
 #[derive(clap::Args, Debug)]
-#[command(after_help = super::EXIT_STATUS)]
+#[command(after_help = exit::HELP)]
 pub struct Arguments {
     /// Show this job; the exit status tells how it went
     #[arg(conflicts_with = "Filter")]
@@ -49,9 +58,7 @@ pub struct Arguments {
     format: Format,
 }
 
-/// Each field is named for its route.
-#[derive(clap::Args, Debug, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(clap::Args, Debug)]
 #[group(multiple = false, requires = "jid")]
 struct Verb {
     /// Stop the job
@@ -77,15 +84,15 @@ struct Verb {
     take_over: bool,
 }
 
-#[derive(clap::Args, Debug, Serialize)]
+#[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Filters of the list")]
 struct Filter {
     /// How many jobs, of the newest
     #[arg(short = 'n', long, default_value = "20")]
-    limit: u32,
+    limit: Limit,
     /// Older than this jid
     #[arg(long = "before", value_name = "JID")]
-    cursor: Option<String>,
+    cursor: Option<Jid>,
     /// With this status
     #[arg(long)]
     status: Option<JobStatus>,
@@ -103,7 +110,7 @@ struct Filter {
     user: Option<String>,
     /// On this master
     #[arg(long, value_name = "NAME")]
-    master: Option<String>,
+    master: Option<MasterName>,
     /// Of this client
     #[arg(long)]
     client: Option<Client>,
@@ -118,83 +125,128 @@ struct Filter {
     until: Option<Timestamp>,
 }
 
+impl Verb {
+    /// The last segment of its path. `None` if no verb was given.
+    fn route(&self) -> Option<&'static str> {
+        let routes = [
+            (self.cancel, "cancel"),
+            (self.pause, "pause"),
+            (self.resume, "resume"),
+            (self.approve, "approve"),
+            (self.reject, "reject"),
+            (self.retry, "retry"),
+            (self.take_over, "take-over"),
+        ];
+        routes.into_iter().find_map(|(is_set, route)| is_set.then_some(route))
+    }
+}
+
+impl From<Filter> for JobsQuery {
+    fn from(filter: Filter) -> Self {
+        let Filter { limit, cursor, status, fun, minion, result, user, master, client, origin, since, until } = filter;
+        Self { limit, cursor, status, fun, minion, result, user, master, client, origin, since, until }
+    }
+}
+
 pub async fn run(
     Arguments { jid, wait, verb, comment, approvals, options, filter, format }: Arguments,
 ) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
     let Some(jid) = jid else {
-        let page = if approvals { gateway.get(&["approvals"]).await? } else { search(&gateway, filter).await? };
-        (if options.json { print_json } else { print_list })(&page);
-        return Ok(());
+        return if approvals {
+            list_approvals(&gateway, options.json).await
+        } else {
+            list(&gateway, filter.into(), options.json).await
+        };
     };
     let follower = Follower { gateway: &gateway, format: &format, as_json: options.json };
-    let verbs = json!(verb);
-    let route =
-        verbs.as_object().into_iter().flatten().find(|(_, is_set)| **is_set == true).map(|(name, _)| name.as_str());
-    let path = ["jobs", &jid, route.unwrap_or_default()];
-    let body = json!({"comment": comment});
-    let job = match route {
-        _ if verb.retry => return follower.start(gateway.post(&path, &body), !wait).await,
-        Some(_) => gateway.post(&path, &body).await?,
-        None => follow::outline(&gateway, &jid).await?,
+    let route = verb.route();
+    let decision = Decision { comment };
+    let job: Job = match route {
+        Some(route) if verb.retry => {
+            return follower.start(gateway.post(&["jobs", &jid, route], &decision), !wait).await;
+        }
+        Some(route) => gateway.post(&["jobs", &jid, route], &decision).await?,
+        None => gateway.send(follow::outline_request(&gateway, &jid)).await?,
     };
     if wait {
         return follower.follow(job, Signals::catch()?).await;
-    } else if options.json || verb.cancel || route.is_none() && job["phase"] != "awaiting_approval" {
-        follower.show(&job, Report::new(&format, &job)).await?;
+    }
+    let is_look_up = route.is_none();
+    let awaits_approval = job.outline.summary.phase == Some(Phase::AwaitingApproval);
+    if options.json || verb.cancel || (is_look_up && !awaits_approval) {
+        follower.show(&job, Report::new(&format, &job.outline.summary.fun)).await?;
     } else {
-        if route.is_none() {
-            rollout::print_request(&gateway, &job).await?;
+        if is_look_up {
+            approval::print_request(&gateway, &job).await?;
         }
-        follow::print_summary(&job);
+        summary::print_summary(&job.outline);
     }
-    (!options.json).then(|| follow::print_steps(&job));
-    if route.is_some() { Ok(()) } else { follow::outcome(&job) }
+    if !options.json {
+        job.outline.steps.iter().for_each(summary::print_step);
+    }
+    if is_look_up { summary::outcome(&job.outline.summary) } else { Ok(()) }
 }
 
-/// A search by a glob gives what it has found after a while, and goes on from there.
-async fn search(gateway: &Connection, mut filter: Filter) -> Result<Value, Failure> {
-    let mut found = Vec::new();
+async fn list_approvals(gateway: &Connection, as_json: bool) -> Result<(), Failure> {
+    let page: Received<Page<JobOutline>> = gateway.get(&["approvals"]).await?;
+    match as_json {
+        true => print_json(&page),
+        false => print_list(page.items.iter().map(|job| &job.summary)),
+    }
+    Ok(())
+}
+
+/// A search by a glob may give a short page, so this goes on until it has the `limit`.
+async fn list(gateway: &Connection, mut query: JobsQuery, as_json: bool) -> Result<(), Failure> {
+    let wanted = query.limit.get();
+    let mut found = Page::whole(Vec::new());
     loop {
-        let mut page = gateway.send(gateway.request(Method::GET, &["jobs"]).query(&filter)).await?;
-        let mut items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-        filter.limit = filter.limit.saturating_sub(items.len() as u32);
-        filter.cursor = page["next"].as_str().map(str::to_owned);
-        found.append(&mut items);
-        if filter.limit == 0 || filter.cursor.is_none() {
-            return Ok(json!({"items": found, "next": filter.cursor}));
-        }
+        let page: Page<Received<SummaryDocument>> = gateway.query(&["jobs"], &query).await?;
+        found.items.extend(page.items);
+        found.next = page.next;
+        let (Some(missing), Some(next)) = (Limit::new(wanted.saturating_sub(found.items.len())), &found.next) else {
+            break;
+        };
+        query.limit = missing;
+        query.cursor = Some(next.parse()?);
     }
+    match as_json {
+        true => print_json(&found),
+        false => print_list(found.items.iter().map(|job| &**job)),
+    }
+    Ok(())
 }
 
-fn print_list(page: &Value) {
-    let rows = page["items"].as_array().into_iter().flatten().map(|job| {
-        let succeeded = format!("{}/{}", job["counts"]["succeeded"], job["counts"]["total"]);
-        let target = if job["tgt"].is_null() { &job["client"] } else { &job["tgt"] };
-        [text(&job["jid"]), follow::status_of(job), succeeded, text(&job["user"]), call_of(job), text(target)]
+fn print_list<'a>(jobs: impl Iterator<Item = &'a SummaryDocument>) {
+    let rows = jobs.map(|job| {
+        let succeeded = format!("{}/{}", job.counts.succeeded, job.counts.total);
+        let target = job.tgt.as_ref().map_or_else(|| job.client.to_string(), text);
+        [job.jid.to_string(), summary::status_of(job), succeeded, text(&job.user), call_of(job), target]
     });
     print_table(["JID", "STATUS", "OK", "USER", "FUNCTION", "TARGET"], rows.collect());
 }
 
 /// As it could have been typed, and cut to fit a column.
-fn call_of(job: &Value) -> String {
-    fn words(arg: &Value, kwarg: &Value) -> Vec<String> {
-        let word = |value: &Value| match value.as_str() {
-            Some(text) if !text.is_empty() && !text.contains([' ', '\'', '\n']) => text.to_owned(),
-            Some(text) => format!("'{}'", text.replace('\'', "'\\''")),
-            None => value.to_string(),
-        };
-        let (marked, positional): (Vec<_>, Vec<_>) =
-            arg.as_array().into_iter().flatten().partition(|value| value["__kwarg__"] == true);
-        let keywords = marked.into_iter().chain([kwarg]).filter_map(Value::as_object).flatten();
-        let keywords =
-            keywords.filter(|(name, _)| *name != "__kwarg__").map(|(name, value)| format!("{name}={}", word(value)));
-        positional.into_iter().map(word).chain(keywords).collect()
-    }
-    let given = match job["arg"].as_array().filter(|_| job["fun"].is_array()) {
-        Some(each) => Vec::from_iter(each.iter().map(|own| words(own, &Value::Null).join(" "))).join(" , "),
-        None => words(&job["arg"], &job["kwarg"]).join(" "),
+fn call_of(job: &SummaryDocument) -> String {
+    let of_one_function = |own: &Value| typed_arguments(own.as_array().map_or(&[], Vec::as_slice), &Map::new());
+    let given = match job.fun {
+        Functions::One(_) => typed_arguments(&job.arg, &job.kwarg),
+        Functions::Several(_) => Vec::from_iter(job.arg.iter().map(of_one_function)).join(" , "),
     };
-    let whole = printable(format!("{} {given}", text(&job["fun"]).replace(", ", ",")).trim_end_matches([' ', ',']));
+    let whole = printable(format!("{} {given}", job.fun).trim_end_matches([' ', ',']));
     console::truncate_str(&whole, MAX_CALL_CHARS, "…").into_owned()
+}
+
+fn typed_arguments(arg: &[Value], kwarg: &Map) -> String {
+    let word = |value: &Value| match value.as_str() {
+        Some(text) if !text.is_empty() && !text.contains([' ', '\'', '\n']) => text.to_owned(),
+        Some(text) => format!("'{}'", text.replace('\'', "'\\''")),
+        None => value.to_string(),
+    };
+    let (marked, positional): (Vec<_>, Vec<_>) = arg.iter().partition(|value| value["__kwarg__"] == true);
+    let keywords = marked.into_iter().filter_map(Value::as_object).chain([kwarg]).flatten();
+    let keywords =
+        keywords.filter(|(name, _)| *name != "__kwarg__").map(|(name, value)| format!("{name}={}", word(value)));
+    Vec::from_iter(positional.into_iter().map(word).chain(keywords)).join(" ")
 }

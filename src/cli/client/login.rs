@@ -5,12 +5,21 @@ use std::{
     time::Duration,
 };
 
-use serde_json::{Value, json};
+use reqwest::Method;
+use serde::Deserialize;
 
 use super::{
-    Failure,
     connection::{Connection, Options},
     output::{print, print_json, text},
+    received::Received,
+};
+use crate::{
+    api::{
+        session::{Credentials, Login},
+        sso::{SignOnInvitation, SignOnPending, SignOnRequest, SignOnResult},
+    },
+    cli::Failure,
+    model::MasterName,
 };
 
 #[derive(clap::Args, Debug)]
@@ -26,7 +35,7 @@ pub struct Arguments {
 
     /// The master whose eauth it is [default: the gateway's own]
     #[arg(long, value_name = "NAME")]
-    master: Option<String>,
+    master: Option<MasterName>,
 
     /// Sign on in a browser, at the gateway's OpenID Connect provider
     #[arg(long)]
@@ -38,37 +47,44 @@ pub struct Arguments {
 
 pub async fn log_in(Arguments { username, eauth, master, sso, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    let session = if sso {
+    let login = if sso {
         sign_on(&gateway).await?
     } else {
-        let (username, password) =
-            tokio::task::spawn_blocking(|| Ok::<_, io::Error>((ask_username(username)?, ask_password()?))).await??;
-        let mut login = json!({"username": username, "password": password, "eauth": eauth});
-        master.into_iter().for_each(|name| login["master"] = name.into());
-        gateway.post(&["login"], &login).await?
+        let username = tokio::task::spawn_blocking(|| ask_username(username)).await??;
+        let password = tokio::task::spawn_blocking(ask_password).await??.into();
+        gateway.post(&["login"], &Credentials { username, password, eauth, master }).await?
     };
-    gateway.save(session["token"].as_str().map(str::to_owned))?;
+    gateway.save(Some(login.token.clone()))?;
     if options.json {
-        print_json(&session);
+        print_json(&login);
     } else {
-        let user = text(&session["user"]);
-        let until = text(&session["expires_at"]);
+        let user = text(&login.identity.user);
+        let until = text(&login.identity.expires_at);
         print(&format!("Logged in to {} as {user}, until {until}.", gateway.url()));
     }
     Ok(())
 }
 
+/// Either reply of `/v1/sso/finish`.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a login, or an interval")]
+enum SignOnProgress {
+    Done(Box<Received<Login>>),
+    Pending(SignOnPending),
+}
+
 /// The device flow. The gateway ends it when its code has expired.
-async fn sign_on(gateway: &Connection) -> Result<Value, Failure> {
-    let invitation = gateway.post(&["sso", "begin"], &json!({})).await?;
-    note!("Open {} in a browser, and confirm the code {}.", text(&invitation["url"]), text(&invitation["user_code"]));
-    let mut interval = invitation["interval"].as_u64().unwrap_or(5);
-    let ticket = json!({"ticket": invitation["ticket"]});
+async fn sign_on(gateway: &Connection) -> Result<Received<Login>, Failure> {
+    let invitation: SignOnInvitation = gateway.post(&["sso", "begin"], &SignOnRequest { redirect_uri: None }).await?;
+    note!("Open {} in a browser, and confirm the code {}.", text(&invitation.url), text(&invitation.user_code));
+    let mut interval = invitation.interval.unwrap_or(5);
+    let finish = SignOnResult { ticket: invitation.ticket, code: None, state: None };
     loop {
         tokio::time::sleep(Duration::from_secs(interval.max(1))).await;
-        let reply = gateway.post(&["sso", "finish"], &ticket).await?;
-        let Some(asked) = reply["interval"].as_u64() else { return Ok(reply) };
-        interval = interval.max(asked);
+        match gateway.post(&["sso", "finish"], &finish).await? {
+            SignOnProgress::Done(login) => return Ok(*login),
+            SignOnProgress::Pending(pending) => interval = interval.max(pending.interval),
+        }
     }
 }
 
@@ -84,7 +100,7 @@ fn ask_username(given: Option<String>) -> io::Result<String> {
     given.map_or_else(|| line("username"), Ok)
 }
 
-/// It blocks.
+/// It blocks on the terminal or on standard input.
 pub fn ask_password() -> io::Result<String> {
     match std::env::var("SALTGATE_PASSWORD") {
         Ok(password) => Ok(password),
@@ -95,6 +111,6 @@ pub fn ask_password() -> io::Result<String> {
 
 pub async fn log_out(options: Options) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    gateway.post(&["logout"], &json!({})).await?;
+    gateway.execute(gateway.request(Method::POST, &["logout"])).await?;
     gateway.save(None)
 }

@@ -3,10 +3,11 @@
 use reqwest::Method;
 
 use super::{
-    Failure,
     connection::{Connection, Options},
     output::{print_json, print_table, text},
+    received::Received,
 };
+use crate::{api::page::List, cli::Failure, jobs::MasterReport};
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Exit status: 0 all are up, 1 one is down.")]
@@ -22,19 +23,25 @@ pub struct Arguments {
 pub async fn run(Arguments { forget, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
     if let Some(name) = forget {
-        return gateway.send(gateway.request(Method::DELETE, &["masters", &name])).await.map(drop);
+        return gateway.execute(gateway.request(Method::DELETE, &["masters", &name])).await;
     }
-    let page = gateway.get(&["masters"]).await?;
-    let masters = page["items"].as_array().cloned().unwrap_or_default();
-    if options.json {
-        print_json(&page);
-    } else {
-        let rows = masters
-            .iter()
-            .map(|master| ["name", "status", "salt_version", "replicas", "minions"].map(|field| text(&master[field])));
-        print_table(["MASTER", "STATUS", "SALT", "REPLICAS", "MINIONS"], rows.collect());
+    let masters: Received<List<MasterReport>> = gateway.get(&["masters"]).await?;
+    let row = |master: &MasterReport| {
+        [
+            text(&master.name),
+            text(&master.status),
+            text(&master.salt_version),
+            text(&master.replicas),
+            text(&master.minions),
+        ]
+    };
+    match options.json {
+        true => print_json(&masters),
+        false => {
+            print_table(["MASTER", "STATUS", "SALT", "REPLICAS", "MINIONS"], masters.items.iter().map(row).collect())
+        }
     }
-    let down = masters.iter().filter(|master| master["status"] != "up");
-    let down = Vec::from_iter(down.map(|master| format!("{}: {}", text(&master["name"]), text(&master["reason"]))));
+    let down = masters.items.iter().filter(|master| !master.is_up());
+    let down = Vec::from_iter(down.map(|master| format!("{}: {}", text(&master.name), text(&master.reason))));
     if down.is_empty() { Ok(()) } else { Err(Failure::new(down.join("\n"))) }
 }

@@ -1,122 +1,39 @@
 //! The commands that are a client of a running gateway, over HTTP.
 
 mod action;
+mod approval;
 mod audit;
-pub(super) mod call;
+mod call;
+mod command;
 mod connection;
+mod events;
+mod exit;
 mod fleet;
 mod follow;
+mod input;
 mod jobs;
 mod login;
 mod masters;
 pub mod output;
+mod received;
 mod report;
 mod rollout;
 mod rules;
+pub mod salt_syntax;
+mod saved_session;
+mod signals;
 mod stack;
 mod states;
+mod summary;
 mod webhook;
 
-use std::path::Path;
-
-use serde_json::Value;
-
 pub use self::{
+    command::{Command, run},
     connection::{Connection, Options},
     login::ask_password,
+    received::Received,
 };
-use super::Failure;
-use crate::{
-    config::parse_duration,
-    model::{Timestamp, yaml},
-};
-
-const EXIT_STATUS: &str =
-    "Exit status: 0 succeeded or started, 1 failed or cancelled, 2 wrong or refused, 3 no answer, 4 still running.";
-
-#[derive(clap::Subcommand, Debug)]
-pub enum Command {
-    /// Log in to a gateway, and keep the token for the commands below
-    Login(login::Arguments),
-    /// Revoke that token
-    Logout(connection::Options),
-    /// Run a function on minions, as `salt` does
-    Local(Box<call::Local>),
-    /// Run a function on the hosts of a roster, as `salt-ssh` does
-    Ssh(call::Ssh),
-    /// Run a runner on the master, as `salt-run` does
-    Runner(call::Function),
-    /// Run a wheel function on the master
-    Wheel(call::Function),
-    /// List jobs, or show, follow, steer or approve one
-    Jobs(jobs::Arguments),
-    /// List minions with their presence, health and grains, without asking one
-    Minions(fleet::Minions),
-    /// Count minions by presence, health and a grain, and list the states that fail
-    Fleet(fleet::Counts),
-    /// List the masters, and how each is
-    Masters(masters::Arguments),
-    /// Create, update and delete stacks
-    Stack(stack::Arguments),
-    /// Show or replace the rules that bind every call
-    Rules(rules::Arguments),
-    /// Save and run actions: calls with parameters, on demand or on a schedule
-    Action(action::Arguments),
-    /// Manage the webhooks that tell other systems of events
-    Webhook(webhook::Arguments),
-    /// Read the audit trail
-    Audit(audit::Arguments),
-}
-
-pub async fn run(command: Command) -> Result<(), Failure> {
-    match command {
-        Command::Login(arguments) => login::log_in(arguments).await,
-        Command::Logout(options) => login::log_out(options).await,
-        Command::Local(arguments) => call::local(*arguments).await,
-        Command::Ssh(arguments) => call::ssh(arguments).await,
-        Command::Minions(arguments) => fleet::minions(arguments).await,
-        Command::Fleet(arguments) => fleet::counts(arguments).await,
-        Command::Masters(arguments) => masters::run(arguments).await,
-        Command::Runner(function) => call::on_master("runner", function).await,
-        Command::Wheel(function) => call::on_master("wheel", function).await,
-        Command::Jobs(arguments) => jobs::run(arguments).await,
-        Command::Stack(arguments) => stack::run(arguments).await,
-        Command::Rules(arguments) => rules::run(arguments).await,
-        Command::Action(arguments) => action::run(arguments).await,
-        Command::Webhook(arguments) => webhook::run(arguments).await,
-        Command::Audit(arguments) => audit::run(arguments).await,
-    }
-}
-
-/// `-` is standard input.
-fn read_file(path: &Path) -> Result<String, Failure> {
-    let read = if path == "-" { std::io::read_to_string(std::io::stdin()) } else { std::fs::read_to_string(path) };
-    read.map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
-}
-
-/// In YAML or JSON.
-fn read_document(path: &Path) -> Result<Value, Failure> {
-    yaml::parse(&read_file(path)?).map_err(|error| Failure::usage(format!("{}: {error}", path.display())))
-}
-
-#[derive(clap::Args, Debug)]
-struct Parameters {
-    /// Set a parameter
-    #[arg(short, long = "parameter", value_name = "KEY=VALUE")]
-    parameters: Vec<String>,
-}
-
-impl Parameters {
-    fn put_into(&self, values: &mut Value) -> Result<(), Failure> {
-        for parameter in &self.parameters {
-            let (name, value) =
-                parameter.split_once('=').ok_or_else(|| Failure::usage("write a parameter as KEY=VALUE"))?;
-            // The gateway reads the text by the type that the template declares.
-            values[name] = value.into();
-        }
-        Ok(())
-    }
-}
+use crate::{config::parse_duration, model::Timestamp};
 
 /// `today` begins at this machine's midnight.
 fn past(text: &str) -> Result<Timestamp, &'static str> {

@@ -1,20 +1,22 @@
 //! Prints for a person. What a minion wrote is text, and never a command to the terminal.
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::Value;
+use serde::Serialize;
+use serde_json::{Value, json};
 
-use crate::model::big_integers;
+use crate::model::{Timestamp, big_integers};
 
 pub fn print(line: &str) {
     output!("{}", big_integers::restore(line));
 }
 
-pub fn print_json(value: &Value) {
-    print(&value.to_string());
+pub fn print_json(value: &impl Serialize) {
+    print(&json!(value).to_string());
 }
 
-pub fn print_yaml(value: &Value) {
-    serde_saphyr::to_string(value)
+pub fn print_yaml(value: &impl Serialize) {
+    let value = json!(value);
+    serde_saphyr::to_string(&value)
         .unwrap_or_else(|_| value.to_string())
         .lines()
         .for_each(|line| print(&printable(line)));
@@ -27,21 +29,30 @@ pub fn printable(line: &str) -> String {
 }
 
 /// The first few of `count` minions.
-pub fn some_names(names: &[&str], count: usize) -> String {
+pub fn some_names(names: &[impl std::borrow::Borrow<str>], count: usize) -> String {
     const SHOWN: usize = 4;
     let shown = if count > SHOWN + 1 { SHOWN.min(names.len()) } else { names.len() };
     let listed = printable(&names[..shown].join(", "));
     if count > shown { format!("{listed} and {} more", count - shown) } else { listed }
 }
 
-/// A value on one line.
-pub fn text(value: &Value) -> String {
-    match value {
+/// A value on one line, by its JSON form. What is absent is a dash.
+pub fn text(value: &impl Serialize) -> String {
+    match &json!(value) {
         Value::Null => "-".to_owned(),
         Value::String(text) => printable(text),
         Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(", "),
         other => printable(&other.to_string()),
     }
+}
+
+/// A name such as `no_response`, as words.
+pub fn words(name: &impl Serialize) -> String {
+    text(name).replace('_', " ")
+}
+
+pub fn to_the_second(time: Timestamp) -> String {
+    format!("{:.19}Z", time.to_string())
 }
 
 /// A value on indented lines: a string as it is, and anything else as YAML.

@@ -4,15 +4,15 @@ use std::collections::HashSet;
 
 use console::style;
 use indexmap::IndexMap;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    output::{block, print, printable, some_names, text},
+    output::{block, print, printable, some_names, words},
     states::{self, Detail, StateOutput, Tally},
 };
 use crate::{
-    model::{Functions, Map},
+    api::results::ResultDocument,
+    model::{Functions, Json, Map, ResultStatus},
     salt::{python, states as runs},
 };
 
@@ -59,21 +59,21 @@ pub struct Report {
     detail: Detail,
     funs: Functions,
     seen: HashSet<String>,
-    /// What is printed at the end. A group's key is its status, its tally and its text.
+    /// The returns, where they are printed as one document at the end.
     document: Map,
+    /// By status, tally and text.
     groups: IndexMap<(String, Tally, String), Group>,
 }
 
 impl Report {
-    pub fn new(format: &Format, job: &Value) -> Self {
-        let funs = Functions::deserialize(&job["fun"]).unwrap_or(Functions::One(String::new()));
+    pub fn new(format: &Format, funs: &Functions) -> Self {
         let runs_states = funs.names().iter().any(|fun| fun.starts_with("state.") && !fun.starts_with("state.show"));
         let is_verbose = format.state_verbose.unwrap_or(format.state_output.is_some());
         Self {
             out: format.out.unwrap_or(if runs_states { Out::Highstate } else { Out::Nested }),
             at_end: format.at_end,
             detail: Detail { output: format.state_output.unwrap_or_default(), is_verbose },
-            funs,
+            funs: funs.clone(),
             seen: HashSet::new(),
             document: Map::new(),
             groups: IndexMap::new(),
@@ -94,19 +94,21 @@ impl Report {
     }
 
     /// A minion's first result stands.
-    pub fn add(&mut self, minion: &str, result: &Value) {
+    pub fn add(&mut self, minion: &str, result: &ResultDocument) {
         if !self.seen.insert(minion.to_owned()) {
             return;
         }
-        // As with Salt, a minion without a return has words in its place.
-        let value = result.get("return").or(result.get("reason")).unwrap_or(&result["status"]);
         match self.out {
             Out::Quiet => {}
             Out::Highstate => self.group(minion, result),
             Out::Nested => print(&format!("{}:{}", printable(minion), nested(result))),
-            Out::Txt => python::text(value).lines().for_each(|line| print(&printable(&format!("{minion}: {line}")))),
-            Out::Json | Out::Yaml if self.at_end => _ = self.document.insert(minion.to_owned(), value.clone()),
-            Out::Json | Out::Yaml => self.print_document(&json!({minion: value})),
+            Out::Txt => python::text(&return_or_words(result))
+                .lines()
+                .for_each(|line| print(&printable(&format!("{minion}: {line}")))),
+            Out::Json | Out::Yaml if self.at_end => {
+                _ = self.document.insert(minion.to_owned(), return_or_words(result))
+            }
+            Out::Json | Out::Yaml => self.print_document(&json!({minion: return_or_words(result)})),
         }
     }
 
@@ -117,11 +119,12 @@ impl Report {
         }
     }
 
-    fn group(&mut self, minion: &str, result: &Value) {
+    fn group(&mut self, minion: &str, result: &ResultDocument) {
+        let returned = result.value.as_ref().map(Json::parse_exactly);
         let mut tally = Tally::default();
         let mut lines = Vec::new();
         let mut milliseconds = 0.0;
-        for (fun, value) in result.get("return").map(|value| runs::parts(&self.funs, value)).unwrap_or_default() {
+        for (fun, value) in returned.as_ref().map(|value| runs::parts(&self.funs, value)).unwrap_or_default() {
             let depth = 1 + usize::from(fun.is_some());
             lines.extend(fun.map(|fun| format!("    {}:", printable(fun))));
             let Some(mut own) = runs::read(value) else {
@@ -130,7 +133,7 @@ impl Report {
                     value.as_array().and_then(|items| items.iter().map(Value::as_str).collect::<Option<Vec<_>>>());
                 let whole = block(
                     &texts
-                        .filter(|_| result["status"] == "failed")
+                        .filter(|_| result.status == ResultStatus::Failed)
                         .map_or(value.clone(), |texts| texts.join("\n").into()),
                 );
                 lines.extend(whole.lines().map(|line| format!("{}{line}", "    ".repeat(depth - 1))));
@@ -141,7 +144,7 @@ impl Report {
             tally.add(Tally::of(&own), 1);
             lines.extend(states::lines(&own, self.detail, depth));
         }
-        lines.extend(result.get("reason").map(block));
+        lines.extend(result.reason.as_deref().map(|reason| block(&reason.into())));
         let group = self.groups.entry((status_of(result), tally, lines.join("\n"))).or_default();
         group.minions.push(minion.to_owned());
         group.slowest = group.slowest.max(milliseconds);
@@ -155,8 +158,7 @@ impl Report {
         self.groups.sort_by_cached_key(|(status, tally, _), group| {
             (status != "succeeded", status == "failed", *tally, group.minions.iter().min().cloned())
         });
-        let names =
-            |group: &Group| some_names(&Vec::from_iter(group.minions.iter().map(String::as_str)), group.minions.len());
+        let names = |group: &Group| some_names(&group.minions, group.minions.len());
         for ((_, _, lines), group) in self.groups.iter().filter(|((.., lines), _)| !lines.is_empty()) {
             print(&format!("{}:\n{lines}\n", style(names(group)).bold()));
         }
@@ -178,18 +180,31 @@ impl Report {
     }
 }
 
-fn status_of(result: &Value) -> String {
-    let states = |progress: &Value| format!("pending, {} of {} states", progress["done"], progress["total"]);
-    result.get("progress").map_or_else(|| text(&result["status"]).replace('_', " "), states)
+/// As with Salt, a minion without a return has words in its place.
+fn return_or_words(result: &ResultDocument) -> Value {
+    match (&result.value, &result.reason) {
+        (Some(value), _) => value.parse_exactly(),
+        (None, Some(reason)) => json!(reason),
+        (None, None) => json!(result.status),
+    }
+}
+
+fn status_of(result: &ResultDocument) -> String {
+    match result.progress {
+        Some(progress) => format!("pending, {} of {} states", progress.done, progress.total),
+        None => words(&result.status),
+    }
 }
 
 /// What follows a minion's name and its colon.
-fn nested(result: &Value) -> String {
-    let head = match result.get("return") {
-        Some(_) if result["status"] == "succeeded" => String::new(),
-        Some(_) if result["retcode"] != 0 => format!(" failed, retcode {}", result["retcode"]),
+fn nested(result: &ResultDocument) -> String {
+    let head = match (&result.value, result.retcode) {
+        (Some(_), _) if result.status == ResultStatus::Succeeded => String::new(),
+        (Some(_), Some(retcode)) if retcode != 0 => format!(" failed, retcode {retcode}"),
         _ => format!(" {}", status_of(result)),
     };
-    let blocks = [result.get("return"), result.get("reason")].into_iter().flatten().map(block);
-    Vec::from_iter([head].into_iter().chain(blocks)).join("\n")
+    let mut lines = vec![head];
+    lines.extend(result.value.as_ref().map(|value| block(&value.parse_exactly())));
+    lines.extend(result.reason.as_deref().map(|reason| block(&reason.into())));
+    lines.join("\n")
 }

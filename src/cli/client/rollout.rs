@@ -1,18 +1,15 @@
-//! The flags that make a call a rollout, and the plan that an approver reads.
+//! The flags that make a call a rollout.
 
-use std::io::IsTerminal;
+use serde_json::Value;
 
-use reqwest::Method;
-use serde_json::{Value, json};
-
-use super::{
-    Failure,
-    connection::Connection,
-    output::{block, print, printable, text},
-};
+use super::salt_syntax::read_arguments;
 use crate::{
+    cli::Failure,
     config::parse_duration,
-    model::{Timestamp, rollout::After},
+    model::{
+        Timestamp,
+        rollout::{After, Batches, Budget, Check, Period},
+    },
     salt::arguments,
 };
 
@@ -20,16 +17,16 @@ use crate::{
 #[command(next_help_heading = "Rollouts")]
 pub struct Flags {
     /// Run it on this many minions at a time: a count or a percentage. With commas, waves such as 1,10%,50%
-    #[arg(short, long, visible_alias = "batch-size", value_name = "SIZE")]
-    batch: Option<String>,
+    #[arg(short, long, visible_alias = "batch-size", value_name = "SIZE", value_parser = batch)]
+    pub batch: Option<Batches>,
 
     /// Wait this long between waves, such as 30 or 5m
-    #[arg(long, value_name = "TIME", value_parser = seconds)]
-    batch_wait: Option<f64>,
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    pub batch_wait: Option<Period>,
 
     /// Start no further minion once more than this many have failed: a count or a percentage
-    #[arg(long, value_name = "N")]
-    max_failures: Option<String>,
+    #[arg(long, value_name = "N", value_parser = |text: &str| Budget::try_from(Value::from(text)))]
+    max_failures: Option<Budget>,
 
     /// The same as --max-failures 0
     #[arg(long, conflicts_with = "max_failures")]
@@ -44,37 +41,28 @@ pub struct Flags {
     check_expect: Option<String>,
 
     /// How long a minion has to pass its check
-    #[arg(long, value_name = "TIME", default_value = "10m", requires = "check", value_parser = seconds)]
-    check_timeout: f64,
+    #[arg(long, value_name = "TIME", default_value = "10m", requires = "check", value_parser = period)]
+    check_timeout: Period,
 
     /// What must have happened before the check counts [default: reboot with system.reboot, else job]
     #[arg(long, value_name = "WHAT", requires = "check")]
     check_after: Option<After>,
 
     /// A minion that is away gets the job if it is back within this time
-    #[arg(long, value_name = "TIME", value_parser = seconds)]
-    deliver_within: Option<f64>,
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    pub deliver_within: Option<Period>,
 
     /// Start no minion before this: a time, or a time from now such as 2h
     #[arg(long, value_name = "WHEN", value_parser = moment)]
-    not_before: Option<Timestamp>,
+    pub not_before: Option<Timestamp>,
 
     /// Start no minion after this
     #[arg(long, value_name = "WHEN", value_parser = moment)]
-    not_after: Option<Timestamp>,
+    pub not_after: Option<Timestamp>,
 
     /// For a state run: show what it would change, and go on once that is approved
     #[arg(long)]
-    preview: bool,
-}
-
-fn seconds(text: &str) -> Result<f64, &'static str> {
-    let with_unit = || parse_duration(text).ok().map(|duration| duration.as_secs_f64());
-    text.parse()
-        .ok()
-        .filter(|seconds: &f64| seconds.is_finite())
-        .or_else(with_unit)
-        .ok_or("write seconds, or a time such as 5m")
+    pub preview: bool,
 }
 
 fn moment(text: &str) -> Result<Timestamp, &'static str> {
@@ -85,91 +73,37 @@ fn moment(text: &str) -> Result<Timestamp, &'static str> {
         .ok_or("write a time such as 2030-01-31T22:00:00+01:00, or one from now such as 2h")
 }
 
+fn period(text: &str) -> Result<Period, &'static str> {
+    let with_unit = || parse_duration(text).ok().map(|duration| duration.as_secs_f64());
+    text.parse().ok().or_else(with_unit).ok_or("write seconds, or a time such as 5m")?.try_into()
+}
+
+fn batch(text: &str) -> Result<Batches, String> {
+    match text.contains(',') {
+        true => Value::from_iter(text.split(',').filter(|size| !size.is_empty())).try_into(),
+        false => Value::from(text).try_into(),
+    }
+}
+
 impl Flags {
-    /// Only those that are given, since an older gateway refuses the others.
-    pub fn add_to(self, body: &mut Value) -> Result<(), Failure> {
-        let waves = |sizes: String| match sizes.contains(',') {
-            true => sizes.split(',').filter(|size| !size.is_empty()).collect(),
-            false => Value::from(sizes),
-        };
-        let check = |line: String| {
-            let words = shlex::split(&line).unwrap_or_default();
-            let wrong = || Failure::usage("--check: write a function and its arguments, and close each quote");
-            let (fun, rest) = words.split_first().ok_or_else(wrong)?;
-            let (arg, kwarg) = super::call::read(rest);
-            let mut check = json!({"fun": fun, "arg": arg, "kwarg": kwarg, "timeout": self.check_timeout, "after": self.check_after});
-            if let Some(expect) = &self.check_expect {
-                check["expect"] = arguments::yamlify(expect);
-            }
-            Ok::<_, Failure>(check)
-        };
-        let fields = [
-            ("batch", json!(self.batch.map(waves))),
-            ("batch_wait", json!(self.batch_wait)),
-            ("max_failures", json!(self.max_failures.or(self.failhard.then(|| "0".into())))),
-            ("check", json!(self.check.map(check).transpose()?)),
-            ("deliver_within", json!(self.deliver_within)),
-            ("not_before", json!(self.not_before)),
-            ("not_after", json!(self.not_after)),
-            ("preview", json!(self.preview.then_some(true))),
-        ];
-        fields.into_iter().filter(|(_, value)| !value.is_null()).for_each(|(name, value)| body[name] = value);
-        Ok(())
+    pub fn max_failures(&self) -> Option<Budget> {
+        self.max_failures.or(self.failhard.then_some(Budget::Count(0)))
     }
-}
 
-/// What an approver decides on: the call, its minions and its plans.
-pub async fn print_request(gateway: &Connection, job: &Value) -> Result<(), Failure> {
-    let jid = text(&job["jid"]);
-    let mut call = job.as_object().cloned().unwrap_or_default();
-    let is_set = |value: &Value| !value.is_null() && *value != json!([]) && *value != json!({});
-    let of_job = [
-        "jid",
-        "origin",
-        "rollout",
-        "status",
-        "phase",
-        "started_at",
-        "ended_at",
-        "counts",
-        "steps",
-        "results",
-        "masters",
-    ];
-    call.retain(|name, value| is_set(value) && !of_job.contains(&name.as_str()));
-    print(&format!("job {jid} asks for:\n{}", block(&call.into())));
-    if job["preview"] != true {
-        let rollout = gateway.get(&["jobs", &jid, "rollout"]).await?;
-        let waiting = rollout["groups"].as_array().into_iter().flatten().filter(|group| group["stage"] != "skipped");
-        waiting.for_each(|group| print(&format!("on {}", minions_of(group))));
-        return Ok(());
+    pub fn check(&self) -> Result<Option<Box<Check>>, Failure> {
+        let Some(line) = &self.check else { return Ok(None) };
+        let words = shlex::split(line).unwrap_or_default();
+        let wrong = || Failure::usage("--check: write a function and its arguments, and close each quote");
+        let (fun, rest) = words.split_first().ok_or_else(wrong)?;
+        let (arg, kwarg) = read_arguments(rest);
+        let expect = self.check_expect.as_deref().map(arguments::yamlify);
+        Ok(Some(Box::new(Check {
+            fun: fun.clone(),
+            arg,
+            kwarg,
+            expect,
+            timeout: self.check_timeout,
+            after: self.check_after,
+        })))
     }
-    let print_all = |plans: Vec<Value>| {
-        plans.iter().for_each(|plan| print(&super::states::plan(&minions_of(plan), &plan["states"])))
-    };
-    gateway.each_page(|| gateway.request(Method::GET, &["jobs", &jid, "plan"]), print_all).await.map(drop)
-}
-
-fn minions_of(group: &Value) -> String {
-    let named = Vec::from_iter(group["minions"].as_array().into_iter().flatten().filter_map(Value::as_str));
-    super::output::some_names(&named, group["count"].as_u64().unwrap_or_default() as usize)
-}
-
-/// Asks the requester about their own preview, if there is a person to ask. Tells whether the job is worth following.
-pub async fn confirm(gateway: &Connection, job: &Value) -> Result<bool, Failure> {
-    let jid = text(&job["jid"]);
-    if let Some(approvals) = job.get("approvals") {
-        let rule = text(&approvals["rule"]);
-        let needed = &approvals["needed"];
-        note!("the rule {rule} has it wait for approval by {needed}: saltgate jobs {jid} --approve");
-        return Ok(true);
-    } else if !std::io::stdin().is_terminal() || gateway.get(&["jobs", &jid, "rollout"]).await?["may_approve"] != true {
-        note!("nothing has changed yet; its requester goes on with: saltgate jobs {} --approve", printable(&jid));
-        return Ok(false);
-    }
-    crate::cli::stdio::write_note("Make these changes? [y/N] ");
-    let answer =
-        tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?.unwrap_or_default();
-    let verb = if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) { "approve" } else { "reject" };
-    gateway.post(&["jobs", &jid, verb], &json!({})).await.map(|_| true)
 }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use reqwest::{Method, header};
 
 use super::{
-    Failure,
     connection::{Connection, Options},
+    input::read_file,
     output::{print, print_json, printable},
-    read_file,
 };
+use crate::cli::Failure;
 
 const YAML: &str = "application/yaml";
 
@@ -51,7 +51,7 @@ pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure
         }
     };
     if options.json {
-        return gateway.send(request).await.map(|document| print_json(&document));
+        return gateway.send::<serde_json::Value>(request).await.map(|document| print_json(&document));
     }
     let (revision, text) = gateway.text_with_etag(request.header(header::ACCEPT, YAML)).await?;
     match action {

@@ -2,16 +2,31 @@
 
 use std::{collections::HashSet, path::PathBuf};
 
-use reqwest::Method;
-use serde_json::{Value, json};
+use reqwest::{Method, RequestBuilder};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
-    Failure, Parameters,
     connection::{Connection, Options},
-    output::{block, print, print_json, print_table, progress, text},
-    read_document,
+    events,
+    input::{Parameters, bad_file, name_of_file, read_document},
+    output::{block, print, print_json, print_table, printable, progress, text},
+    received::Received,
 };
-use crate::model::EventId;
+use crate::{
+    api::{
+        page::Page,
+        stacks::{
+            DeleteQuery, Handover, IdQuery, StackDocument, StackOrder, StackPreview, StackRequest, StatusChange,
+            SummaryDocument, UpdateQuery,
+        },
+    },
+    cli::Failure,
+    model::{EventId, RawEvent},
+    stacks::{Plan, Status},
+};
+
+type Stack = Received<StackDocument>;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "Exit status: 0 complete or under way, 1 failed, 2 wrong or refused, 3 no answer.")]
@@ -92,13 +107,6 @@ struct Named {
     wait: bool,
 }
 
-impl Named {
-    async fn send(&self, gateway: &Connection, method: Method, action: Option<&str>) -> Result<Value, Failure> {
-        let path: Vec<_> = ["stacks", &self.name].into_iter().chain(action).collect();
-        gateway.send(gateway.request(method, &path).query(&[("id", &self.id)])).await
-    }
-}
-
 #[derive(clap::Args, Debug)]
 struct Source {
     /// A template, or a whole request with `name` and `template`, in YAML or JSON; - for standard input
@@ -108,193 +116,219 @@ struct Source {
     parameters: Parameters,
 }
 
+impl Named {
+    fn request(&self, gateway: &Connection, method: Method, action: Option<&str>) -> RequestBuilder {
+        let path = Vec::from_iter(["stacks", &self.name].into_iter().chain(action));
+        gateway.request(method, &path).query(&IdQuery { id: self.id.clone() })
+    }
+}
+
 impl Source {
-    fn request(&self) -> Result<Value, Failure> {
+    fn request(&self) -> Result<StackRequest, Failure> {
         let document = read_document(&self.file)?;
-        let mut request = if document.get("template").is_some() { document } else { json!({"template": document}) };
-        if !(request["parameters"].is_object() || request["parameters"].is_null()) {
-            return Err(Failure::usage(format!("{}: parameters must be a map", self.file.display())));
-        }
-        self.parameters.put_into(&mut request["parameters"])?;
+        let mut request = match document.get("template") {
+            Some(_) => serde_path_to_error::deserialize(document).map_err(|error| bad_file(&self.file, error))?,
+            None => StackRequest { template: document, ..StackRequest::default() },
+        };
+        request.parameters.get_or_insert_default().extend(self.parameters.values()?);
         Ok(request)
     }
 }
 
 pub async fn run(Arguments { action, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    let tells_outcome = !matches!(action, Action::TakeOver { .. });
+    let as_json = options.json;
     let is_retry = matches!(action, Action::Retry(_));
-    let (mut stack, wait, goal) = match action {
-        Action::List => return list(&gateway, options.json).await,
-        Action::Validate(source) => return validate(&gateway, &source, options.json).await,
+    let (mut stack, wait, goal): (Stack, _, _) = match action {
+        Action::List => return list(&gateway, as_json).await,
+        Action::Validate(source) => return validate(&gateway, &source, as_json).await,
+        Action::TakeOver { named, to } => {
+            let handover = Handover { to: to.map(|user| user.to_string()) };
+            let request = named.request(&gateway, Method::POST, Some("take-over")).json(&handover);
+            return gateway.send(request).await.map(|stack| show(&stack, as_json));
+        }
         Action::Create { name, source, rollback, wait } => {
             let mut request = source.request()?;
-            if let Some(name) = name {
-                request["name"] = name.into();
-            }
-            if rollback {
-                request["rollback"] = true.into();
-            }
-            (gateway.post(&["stacks"], &request).await?, wait, Some("CREATE_COMPLETE"))
+            request.name = name.or(request.name);
+            request.rollback = rollback.then_some(true).or(request.rollback);
+            (gateway.post(&["stacks"], &request).await?, wait, Some(Status::CreateComplete))
         }
         Action::Apply { name, source, preview, detach, .. } => {
-            let Some(stack) = apply(&gateway, name, &source, preview, options.json).await? else { return Ok(()) };
-            let goal = goal_of(&stack);
+            let application = Application::new(&gateway, name, &source).await?;
+            if preview {
+                return application.preview(&gateway, as_json).await;
+            }
+            let stack = application.start(&gateway).await?;
+            let goal = goal_of(stack.overview.status);
             (stack, !detach, Some(goal))
         }
-        Action::Show(named) => (named.send(&gateway, Method::GET, None).await?, named.wait, None),
-        Action::TakeOver { named, to } => {
-            let request =
-                gateway.request(Method::POST, &["stacks", &named.name, "take-over"]).query(&[("id", &named.id)]);
-            (gateway.send(request.json(&json!({"to": to.map(|user| user.to_string())}))).await?, false, None)
-        }
+        Action::Show(named) => (gateway.send(named.request(&gateway, Method::GET, None)).await?, named.wait, None),
         Action::Delete { named, force } => {
-            let request = gateway.request(Method::DELETE, &["stacks", &named.name]).query(&[("id", &named.id)]);
-            (
-                gateway.send(request.query(&[("force", force.then_some(true))])).await?,
-                named.wait,
-                Some("DELETE_COMPLETE"),
-            )
+            let request =
+                named.request(&gateway, Method::DELETE, None).query(&DeleteQuery { force: force.then_some(true) });
+            (gateway.send(request).await?, named.wait, Some(Status::DeleteComplete))
         }
         Action::Retry(named) => {
-            let stack = named.send(&gateway, Method::POST, Some("retry")).await?;
-            let goal = goal_of(&stack);
+            let stack: Stack = gateway.send(named.request(&gateway, Method::POST, Some("retry"))).await?;
+            let goal = goal_of(stack.overview.status);
             (stack, named.wait, Some(goal))
         }
     };
     if wait {
-        stack = follow(&gateway, &stack, is_retry, options.json).await?;
+        stack = follow(&gateway, &stack, is_retry, as_json).await?;
     }
-    if options.json {
-        print_json(&stack)
-    } else {
-        show(&stack)
-    }
-    // If someone deletes the stack during its create, it ends as DELETE_COMPLETE, which is not the goal.
-    let status = text(&stack["status"]);
-    let has_failed =
-        status.ends_with("FAILED") || (status.ends_with("COMPLETE") && goal.is_some_and(|goal| goal != status));
-    if has_failed && tells_outcome { Err(Failure::new("")) } else { Ok(()) }
+    show(&stack, as_json);
+    if has_failed(stack.overview.status, goal) { Err(Failure::new("")) } else { Ok(()) }
 }
 
-/// Of what has just begun.
-fn goal_of(stack: &Value) -> &'static str {
-    let status = text(&stack["status"]);
-    ["DELETE_COMPLETE", "UPDATE_COMPLETE"]
-        .into_iter()
-        .find(|goal| status.starts_with(&goal[..6]))
-        .unwrap_or("CREATE_COMPLETE")
+/// Where a create, an update or a delete ends if it succeeds.
+fn goal_of(status: Status) -> Status {
+    use Status::*;
+    match status {
+        Pending | CreateInProgress | CreateComplete | CreateFailed => CreateComplete,
+        UpdateInProgress | UpdateComplete | UpdateFailed => UpdateComplete,
+        DeleteInProgress | DeleteComplete | DeleteFailed => DeleteComplete,
+    }
 }
 
-/// `None` after a preview.
-async fn apply(
-    gateway: &Connection,
-    name: Option<String>,
-    source: &Source,
-    preview: bool,
-    as_json: bool,
-) -> Result<Option<Value>, Failure> {
-    let mut request = source.request()?;
-    let of_file = || Some(source.file.file_stem().filter(|stem| *stem != "-")?.to_string_lossy().into_owned());
-    let name = name.or_else(|| request["name"].as_str().map(str::to_owned)).or_else(of_file);
-    let name = name.ok_or_else(|| Failure::usage("give the stack a name"))?;
-    request["name"] = name.as_str().into();
-    let plan = match gateway.find(&["stacks", &name]).await?.filter(|stack| stack["status"] != "DELETE_COMPLETE") {
-        Some(stack) => {
-            let update = gateway.request(Method::PUT, &["stacks", &name]).query(&[("id", text(&stack["id"]))]);
-            gateway.send(update.query(&[("preview", preview)]).json(&request)).await?
+fn has_failed(status: Status, goal: Option<Status>) -> bool {
+    use Status::*;
+    match status {
+        CreateFailed | UpdateFailed | DeleteFailed => true,
+        // A create that is rolled back, or whose stack someone deletes, ends as DELETE_COMPLETE.
+        CreateComplete | UpdateComplete | DeleteComplete => goal.is_some_and(|goal| goal != status),
+        Pending | CreateInProgress | UpdateInProgress | DeleteInProgress => false,
+    }
+}
+
+/// What `stack apply` sends: an update if the stack is there, and else a create.
+struct Application {
+    name: String,
+    request: StackRequest,
+    /// The id of the stack that has the name now.
+    existing: Option<String>,
+}
+
+impl Application {
+    async fn new(gateway: &Connection, name: Option<String>, source: &Source) -> Result<Self, Failure> {
+        let mut request = source.request()?;
+        request.name = name.or(request.name).or_else(|| name_of_file(&source.file));
+        let name = request.name.clone().ok_or_else(|| Failure::usage("give the stack a name"))?;
+        let found = gateway.find::<StackDocument>(&["stacks", &name]).await?.map(|stack| stack.overview);
+        let existing = found.filter(|stack| stack.status != Status::DeleteComplete).map(|stack| stack.id);
+        Ok(Self { name, request, existing })
+    }
+
+    fn update(&self, gateway: &Connection, preview: bool) -> RequestBuilder {
+        let query = UpdateQuery { preview: Some(preview), id: self.existing.clone() };
+        gateway.request(Method::PUT, &["stacks", &self.name]).query(&query).json(&self.request)
+    }
+
+    async fn start(&self, gateway: &Connection) -> Result<Stack, Failure> {
+        match self.existing {
+            Some(_) => gateway.send(self.update(gateway, false)).await,
+            None => gateway.post(&["stacks"], &self.request).await,
         }
-        None if !preview => gateway.post(&["stacks"], &request).await?,
-        None => {
-            gateway.post(&["stacks", "validate"], &request).await?;
-            let resources = request["template"]["resources"].as_object().into_iter().flatten();
-            json!({"changes": Value::from_iter(resources.map(|(name, _)| (name.clone(), "create")))})
-        }
-    };
-    match plan["changes"].as_object() {
-        None => return Ok(Some(plan)),
-        Some(_) if as_json => print_json(&plan),
-        Some(changes) => print_table(
-            ["RESOURCE", "CHANGE"],
-            changes.iter().map(|(name, change)| [text(&json!(name)), text(change)]).collect(),
-        ),
     }
-    Ok(None)
+
+    async fn preview(&self, gateway: &Connection, as_json: bool) -> Result<(), Failure> {
+        let preview: Received<StackPreview> = if self.existing.is_some() {
+            gateway.send(self.update(gateway, true)).await?
+        } else {
+            gateway.post::<StackOrder>(&["stacks", "validate"], &self.request).await?;
+            let resources = self.request.template["resources"].as_object().into_iter().flatten();
+            StackPreview { changes: resources.map(|(name, _)| (name.clone(), Plan::Create)).collect() }.into()
+        };
+        let rows = preview.changes.iter().map(|(name, change)| [text(name), text(change)]);
+        match as_json {
+            true => print_json(&preview),
+            false => print_table(["RESOURCE", "CHANGE"], rows.collect()),
+        }
+        Ok(())
+    }
 }
 
-async fn follow(gateway: &Connection, stack: &Value, is_retry: bool, quiet: bool) -> Result<Value, Failure> {
-    let name = text(&stack["name"]);
-    let phase = text(&stack["status"]).replace("IN_PROGRESS", "");
-    // What came before an update, a delete or a retry is no news.
-    let is_update = phase == "UPDATE_";
-    let is_delete = phase == "DELETE_";
-    let began =
-        stack["updated_at"].as_str().and_then(|time| time.parse().ok()).filter(|_| is_update || is_delete || is_retry);
-    let after = began.map(|time| EventId::before(time).to_string()).unwrap_or_default();
-    let bar =
-        progress(stack["resources"].as_object().map_or(0, |resources| resources.len() as u64), format!("stack {name}"));
-    let resources = stack["resources"].as_object().into_iter().flatten();
-    let is_done = |resource: &Value| resource["status"] == format!("{phase}COMPLETE");
-    let mut done =
-        HashSet::<_>::from_iter(resources.filter(|(_, own)| is_retry && is_done(own)).map(|(name, _)| name.clone()));
-    let on_event = |_: &str, data: &Value| {
-        let (status, Some(resource)) = (text(&data["status"]), data["resource"].as_str()) else { return };
-        match status.strip_prefix(&phase).or_else(|| status.strip_prefix("CREATE_").filter(|_| is_update)) {
-            Some("COMPLETE" | "FAILED") => done.insert(resource.to_owned()),
-            _ => done.remove(resource),
+async fn follow(gateway: &Connection, stack: &StackDocument, is_retry: bool, quiet: bool) -> Result<Stack, Failure> {
+    let began = &stack.overview;
+    let name = printable(&began.name);
+    let is_update = began.status == Status::UpdateInProgress;
+    // The events from before an update, a delete or a retry are not shown again.
+    let has_history = is_update || is_retry || began.status == Status::DeleteInProgress;
+    let after = has_history.then(|| EventId::before(began.updated_at));
+    let goal = goal_of(began.status);
+    // An update also creates resources.
+    let is_part = |status| goal_of(status) == goal || (is_update && goal_of(status) == Status::CreateComplete);
+    let is_done = |status: Status| is_part(status) && status != Status::Pending && !status.is_in_progress();
+
+    let bar = progress(stack.resources.len() as u64, format!("stack {name}"));
+    let left_alone = stack.resources.iter().filter(|(_, resource)| is_retry && resource.status == goal);
+    let mut done = HashSet::<_>::from_iter(left_alone.map(|(name, _)| name.clone()));
+    let on_event = |event: RawEvent| {
+        let Ok(StatusChange { resource: Some(resource), status, reason }) = StatusChange::deserialize(&event.data)
+        else {
+            return;
+        };
+        if !quiet {
+            bar.suspend(|| note!("{}: {status}{}", printable(&resource), in_brackets(reason.as_deref())));
+        }
+        match is_done(status) {
+            true => done.insert(resource),
+            false => done.remove(&resource),
         };
         bar.set_position(done.len() as u64);
-        if !quiet {
-            bar.suspend(|| note!("{}: {status}{}", text(&data["resource"]), reason(data)));
-        }
     };
-    let is_over = |now: &Value| now["id"] != stack["id"] || !text(&now["status"]).ends_with("IN_PROGRESS");
-    let last = gateway.follow(&["stacks", &name], after, on_event, is_over).await?;
-    if last["id"] != stack["id"] {
+    let path = ["stacks", &began.name];
+    let is_over = |now: &Stack| now.overview.id != began.id || !now.overview.status.is_in_progress();
+    let last = events::follow(gateway, &path, after, on_event, || gateway.request(Method::GET, &path), is_over).await?;
+    if last.overview.id != began.id {
         return Err(Failure::new(format!("stack {name} was deleted, and another stack has taken its name")));
     }
     Ok(last)
 }
 
-fn reason(of: &Value) -> String {
-    if of["reason"].is_string() { format!(" ({})", text(&of["reason"])) } else { String::new() }
+fn in_brackets(reason: Option<&str>) -> String {
+    reason.map(|reason| format!(" ({})", printable(reason))).unwrap_or_default()
 }
 
-fn show(stack: &Value) {
-    print(&format!("{}: {}{}", text(&stack["name"]), text(&stack["status"]), reason(stack)));
-    print(&format!("id: {}", text(&stack["id"])));
-    let rows = stack["resources"].as_object().into_iter().flatten().map(|(name, resource)| {
-        let why = match &resource["waiting"] {
-            Value::Null => text(&resource["reason"]),
-            waiting => format!("waits for {} until {}", text(&waiting["tag"]), text(&waiting["deadline"])),
+fn show(stack: &Stack, as_json: bool) {
+    if as_json {
+        return print_json(stack);
+    }
+    let overview = &stack.overview;
+    print(&format!("{}: {}{}", text(&overview.name), overview.status, in_brackets(overview.reason.as_deref())));
+    print(&format!("id: {}", text(&overview.id)));
+    let rows = stack.resources.iter().map(|(name, resource)| {
+        let why = match &resource.waiting {
+            Some(waiting) => format!("waits for {} until {}", text(&waiting.tag), waiting.deadline),
+            None => text(&resource.reason),
         };
-        [text(&json!(name)), text(&resource["status"]), text(&resource["jid"]), why]
+        [text(name), text(&resource.status), text(&resource.jid), why]
     });
     print_table(["RESOURCE", "STATUS", "JID", "REASON"], rows.collect());
-    if stack["outputs"].as_object().is_some_and(|outputs| !outputs.is_empty()) {
-        print(&format!("outputs:\n{}", block(&stack["outputs"])));
+    if !overview.outputs.is_empty() {
+        print(&format!("outputs:\n{}", block(&Value::Object(overview.outputs.clone()))));
     }
 }
 
 async fn list(gateway: &Connection, as_json: bool) -> Result<(), Failure> {
-    let stacks = gateway.all_items(&["stacks"]).await?;
-    if as_json {
-        print_json(&json!({"items": stacks, "next": null}));
-    } else {
-        let rows =
-            stacks.iter().map(|stack| ["name", "status", "user", "updated_at", "id"].map(|field| text(&stack[field])));
-        print_table(["NAME", "STATUS", "USER", "UPDATED", "ID"], rows.collect());
+    let page = gateway.all_pages::<Page<SummaryDocument>>(|| gateway.request(Method::GET, &["stacks"])).await?;
+    let rows = page.items.iter().map(|SummaryDocument { overview: stack, .. }| {
+        [text(&stack.name), text(&stack.status), text(&stack.user), text(&stack.updated_at), text(&stack.id)]
+    });
+    match as_json {
+        true => print_json(&page),
+        false => print_table(["NAME", "STATUS", "USER", "UPDATED", "ID"], rows.collect()),
     }
     Ok(())
 }
 
 async fn validate(gateway: &Connection, source: &Source, as_json: bool) -> Result<(), Failure> {
-    let verdict = gateway.post(&["stacks", "validate"], &source.request()?).await?;
-    if as_json {
-        print_json(&verdict);
-    } else {
-        let steps = verdict["order"].as_array().into_iter().flatten().zip(1..);
-        steps.for_each(|(resources, step)| print(&format!("{step}. {}", text(resources))));
+    let verdict: Received<StackOrder> = gateway.post(&["stacks", "validate"], &source.request()?).await?;
+    match as_json {
+        true => print_json(&verdict),
+        false => {
+            verdict.order.iter().zip(1..).for_each(|(resources, step)| print(&format!("{step}. {}", text(resources))))
+        }
     }
     Ok(())
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use console::{Style, style};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::output::{printable, some_names};
@@ -70,12 +69,11 @@ fn label(outcome: Outcome) -> (&'static str, Style) {
 }
 
 /// One group of a preview.
-pub fn plan(minions: &str, planned: &Value) -> String {
-    let mut lines = match Option::<Vec<State>>::deserialize(planned) {
-        Ok(None) => vec!["    Its test run is no longer kept.".into()],
-        Ok(Some(states)) if states.is_empty() => vec!["    Nothing would change.".into()],
-        Ok(Some(states)) => lines(&states, Detail::default(), 1),
-        Err(error) => vec![format!("    Its plan cannot be read: {}", printable(&error.to_string()))],
+pub fn plan(minions: &str, planned: Option<&[State]>) -> String {
+    let mut lines = match planned {
+        None => vec!["    Its test run is no longer kept.".into()],
+        Some([]) => vec!["    Nothing would change.".into()],
+        Some(states) => lines(states, Detail::default(), 1),
     };
     lines.insert(0, format!("on {}:", style(minions).bold()));
     lines.join("\n")

@@ -1,15 +1,22 @@
 //! `saltgate webhook`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use reqwest::Method;
-use serde_json::Value;
 
 use super::{
-    Failure,
     connection::{Connection, Options},
+    input::read_document,
     output::{print, print_json, print_table, print_yaml, printable, text},
-    read_document,
+    received::Received,
+};
+use crate::{
+    api::{
+        page::{Limit, Page, PageQuery},
+        webhooks::{DeliveryDocument, WebhookDocument},
+    },
+    cli::Failure,
+    webhooks::Attempt,
 };
 
 #[derive(clap::Args, Debug)]
@@ -44,7 +51,7 @@ enum Verb {
         name: String,
         /// How many
         #[arg(short = 'n', long, default_value = "20")]
-        limit: u32,
+        limit: Limit,
     },
     /// Remove a webhook, and its backlog
     Remove { name: String },
@@ -52,51 +59,88 @@ enum Verb {
 
 pub async fn run(Arguments { verb, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
-    let request = match &verb {
-        Verb::Apply { name, file } => gateway.request(Method::PUT, &["webhooks", name]).json(&read_document(file)?),
-        Verb::List => gateway.request(Method::GET, &["webhooks"]),
-        Verb::Show { name } => gateway.request(Method::GET, &["webhooks", name]),
-        Verb::Test { name } => gateway.request(Method::POST, &["webhooks", name, "test"]),
-        Verb::Deliveries { name, limit } => {
-            gateway.request(Method::GET, &["webhooks", name, "deliveries"]).query(&[("limit", limit)])
+    match verb {
+        Verb::Apply { name, file } => apply(&gateway, &name, &file, options.json).await,
+        Verb::List => list(&gateway, options.json).await,
+        Verb::Show { name } => {
+            let webhook: Received<WebhookDocument> = gateway.get(&["webhooks", &name]).await?;
+            match options.json {
+                true => print_json(&webhook),
+                false => print_yaml(&webhook),
+            }
+            Ok(())
         }
-        Verb::Remove { name } => gateway.request(Method::DELETE, &["webhooks", name]),
-    };
-    let reply = gateway.send(request).await?;
-    let items = reply["items"].as_array().into_iter().flatten();
-    match &verb {
-        Verb::Remove { name } => note!("Removed the webhook {}.", printable(name)),
-        _ if options.json => print_json(&reply),
-        Verb::Apply { name, .. } if reply["secret"].is_null() => note!("Saved the webhook {name}."),
-        Verb::Apply { name, .. } => {
-            note!("Made the webhook {name}. Keep its signing secret now: it cannot be shown again.");
-            print(&text(&reply["secret"]));
-        }
-        Verb::List => {
-            let row = |hook: &Value| {
-                ["name", "url", "tags", "pending", "dropped", "disabled"].map(|field| text(&hook[field]))
-            };
-            print_table(["NAME", "URL", "TAGS", "PENDING", "DROPPED", "OFF"], items.map(row).collect());
-        }
-        Verb::Show { .. } => print_yaml(&reply),
-        Verb::Test { .. } => print(&format!(
-            "{}: {}",
-            if reply["delivered"] == true { "delivered" } else { "not delivered" },
-            answer(&reply)
-        )),
-        Verb::Deliveries { .. } => {
-            let row = |own: &Value| {
-                let attempts = own["attempts"].as_array().map(Vec::as_slice).unwrap_or_default();
-                let last = attempts.last().map_or("-".into(), answer);
-                [text(&own["queued_at"]), text(&own["status"]), attempts.len().to_string(), text(&own["tag"]), last]
-            };
-            print_table(["QUEUED", "STATUS", "TRIES", "TAG", "LAST ANSWER"], items.map(row).collect());
+        Verb::Test { name } => test(&gateway, &name, options.json).await,
+        Verb::Deliveries { name, limit } => list_deliveries(&gateway, &name, limit, options.json).await,
+        Verb::Remove { name } => {
+            gateway.execute(gateway.request(Method::DELETE, &["webhooks", &name])).await?;
+            note!("Removed the webhook {}.", printable(&name));
+            Ok(())
         }
     }
-    if reply["delivered"] == false { Err(Failure::new("")) } else { Ok(()) }
 }
 
-fn answer(attempt: &Value) -> String {
-    let status = attempt["status"].as_u64().map(|status| format!("{status} ")).unwrap_or_default();
-    format!("{status}{}", text(&attempt["answer"])).trim_end().into()
+async fn apply(gateway: &Connection, name: &str, file: &Path, as_json: bool) -> Result<(), Failure> {
+    let request = gateway.request(Method::PUT, &["webhooks", name]).json(&read_document(file)?);
+    let webhook: Received<WebhookDocument> = gateway.send(request).await?;
+    match &webhook.secret {
+        _ if as_json => print_json(&webhook),
+        None => note!("Saved the webhook {name}."),
+        Some(secret) => {
+            note!("Made the webhook {name}. Keep its signing secret now: it cannot be shown again.");
+            print(&printable(secret));
+        }
+    }
+    Ok(())
+}
+
+async fn list(gateway: &Connection, as_json: bool) -> Result<(), Failure> {
+    let page: Received<Page<WebhookDocument>> = gateway.get(&["webhooks"]).await?;
+    let row = |hook: &WebhookDocument| {
+        [
+            text(&hook.name),
+            text(&hook.url),
+            text(&hook.tags),
+            text(&hook.pending),
+            text(&hook.dropped),
+            text(&hook.disabled),
+        ]
+    };
+    match as_json {
+        true => print_json(&page),
+        false => {
+            print_table(["NAME", "URL", "TAGS", "PENDING", "DROPPED", "OFF"], page.items.iter().map(row).collect())
+        }
+    }
+    Ok(())
+}
+
+async fn test(gateway: &Connection, name: &str, as_json: bool) -> Result<(), Failure> {
+    let attempt: Received<Attempt> = gateway.send(gateway.request(Method::POST, &["webhooks", name, "test"])).await?;
+    let verdict = if attempt.delivered { "delivered" } else { "not delivered" };
+    match as_json {
+        true => print_json(&attempt),
+        false => print(&format!("{verdict}: {}", answer(&attempt))),
+    }
+    if attempt.delivered { Ok(()) } else { Err(Failure::new("")) }
+}
+
+async fn list_deliveries(gateway: &Connection, name: &str, limit: Limit, as_json: bool) -> Result<(), Failure> {
+    let query = PageQuery { limit, cursor: None };
+    let page: Received<Page<DeliveryDocument>> = gateway.query(&["webhooks", name, "deliveries"], &query).await?;
+    let row = |delivery: &DeliveryDocument| {
+        let tries = delivery.attempts.len().to_string();
+        let last = delivery.attempts.last().map_or("-".into(), answer);
+        [text(&delivery.queued_at), text(&delivery.status), tries, text(&delivery.tag), last]
+    };
+    match as_json {
+        true => print_json(&page),
+        false => print_table(["QUEUED", "STATUS", "TRIES", "TAG", "LAST ANSWER"], page.items.iter().map(row).collect()),
+    }
+    Ok(())
+}
+
+fn answer(attempt: &Attempt) -> String {
+    let status = attempt.status.map(|status| format!("{status} ")).unwrap_or_default();
+    format!("{status}{}", printable(&attempt.answer)).trim_end().into()
 }

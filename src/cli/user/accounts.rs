@@ -7,41 +7,25 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::{
-    auth::{Account, Admin, Belongings, Change, Expiry, KEY, typed_entries},
+    api::{
+        accounts::{
+            AccountDocument, ForceQuery, KeyChange, NewKey, NewUser, Overlap, Rotation, SessionsOf, UserChange,
+        },
+        page::Page,
+    },
+    auth::{Admin, Belongings, Change, Expiry, KEY, typed_entries},
     cli::{
         Failure,
         client::{
-            Connection, Options,
-            output::{print, print_table, text},
+            Connection, Options, Received,
+            output::{print, print_table, printable, to_the_second},
         },
+        database::database,
     },
     config::Places,
-    db::{Db, SQLITE_FILE},
-    model::{Secret, User},
+    db::SQLITE_FILE,
+    model::{Secret, Timestamp, User, rollout::Period},
 };
-
-/// For a command that only asks. `None` where no place was named, and the usual one has no database.
-pub async fn existing_database(places: &Places) -> Result<Option<Db>, Failure> {
-    let is_named = places.database.is_some() || places.is_data_dir_given();
-    if is_named || places.data_dir().join(SQLITE_FILE).exists() { database(places).await.map(Some) } else { Ok(None) }
-}
-
-/// A mistyped folder must not get a database of its own, whose keys no gateway would know.
-pub async fn database(places: &Places) -> Result<Db, Failure> {
-    let data_dir = places.data_dir();
-    if places.database.is_none() && !data_dir.join(SQLITE_FILE).exists() {
-        let is_own =
-            |entry: std::io::Result<std::fs::DirEntry>| entry.is_ok_and(|entry| entry.path() == places.secret_file());
-        if places.is_data_dir_given() && !std::fs::read_dir(&data_dir).is_ok_and(|mut entries| entries.all(is_own)) {
-            let advice =
-                "check --data-dir and --database; for a gateway that has never run, make an empty folder first";
-            return Err(Failure::usage(format!("{} has no saltgate database: {advice}", data_dir.display())));
-        }
-        note!("Making a new database in {}. Only a gateway with that --data-dir will know it.", data_dir.display());
-        places.make_data_dir()?;
-    }
-    Ok(Db::open(places.database.as_deref(), &data_dir).await?)
-}
 
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Through the API")]
@@ -85,22 +69,17 @@ impl Remote {
 
 pub enum Accounts {
     OnHost(Admin),
-    /// With whether to force a change.
-    Remote(Connection, bool),
+    Remote { gateway: Connection, force: ForceQuery },
 }
 
 fn route(eauth: &str) -> &'static str {
     if eauth == KEY { "keys" } else { "users" }
 }
 
-fn expiry(Expiry(time): Expiry) -> String {
-    time.map_or("never".into(), |time| time.to_string())
-}
-
 impl Accounts {
     pub async fn open(remote: &Remote, places: &Places) -> Result<Self, Failure> {
         Ok(match remote.gateway(places)? {
-            Some(gateway) => Self::Remote(gateway, remote.force),
+            Some(gateway) => Self::Remote { gateway, force: ForceQuery { force: remote.force } },
             None => Self::OnHost(Admin::new(database(places).await?)),
         })
     }
@@ -108,49 +87,51 @@ impl Accounts {
     pub async fn add_user(&self, name: &str, password: Secret, perms: Vec<Value>) -> Result<(), Failure> {
         match self {
             Self::OnHost(admin) => Ok(admin.add_user(name, password, perms).await.map(drop)?),
-            Self::Remote(gateway, _) => gateway
-                .post(&["users"], &json!({"name": name, "perms": perms, "password": password.expose()}))
-                .await
-                .map(drop),
+            Self::Remote { gateway, .. } => {
+                let user = NewUser { name: name.into(), perms, password };
+                gateway.execute(gateway.request(Method::POST, &["users"]).json(&user)).await
+            }
         }
     }
 
+    /// Gives its token.
     pub async fn add_key(&self, name: &str, perms: Vec<Value>, expires: Expiry) -> Result<String, Failure> {
-        Ok(match self {
-            Self::OnHost(admin) => admin.add_key(name, perms, expires.0).await?.1.expose().into(),
-            Self::Remote(gateway, _) => text(
-                &gateway.post(&["keys"], &json!({"name": name, "perms": perms, "expires": expiry(expires)})).await?["token"],
-            ),
-        })
+        match self {
+            Self::OnHost(admin) => Ok(admin.add_key(name, perms, expires.0).await?.1.expose().into()),
+            Self::Remote { gateway, .. } => {
+                let key = NewKey { name: name.into(), perms, expires: Some(expires) };
+                token_of(gateway.post(&["keys"], &key).await?)
+            }
+        }
     }
 
-    pub async fn list(&self, eauth: &str) -> Result<Vec<Value>, Failure> {
-        let as_json = |account: Account| {
-            json!({
-                "name": account.user.name, "perms": account.perms, "created_at": account.created_at,
-                "expires_at": account.expires_at, "last_used_at": account.last_used_at,
-            })
-        };
+    pub async fn list(&self, eauth: &str) -> Result<Vec<Received<AccountDocument>>, Failure> {
         match self {
-            Self::OnHost(admin) => Ok(admin.list(eauth).await?.into_iter().map(as_json).collect()),
-            Self::Remote(gateway, _) => gateway.all_items(&[route(eauth)]).await,
+            Self::OnHost(admin) => {
+                Ok(admin.list(eauth).await?.into_iter().map(|account| AccountDocument::from(account).into()).collect())
+            }
+            Self::Remote { gateway, .. } => Ok(gateway.get::<Page<_>>(&[route(eauth)]).await?.items),
         }
     }
 
     pub async fn check_exists(&self, user: &User) -> Result<(), Failure> {
         match self {
             Self::OnHost(admin) => Ok(admin.find(user).await.map(drop)?),
-            Self::Remote(gateway, _) => gateway.get(&[route(&user.eauth), &user.name]).await.map(drop),
+            Self::Remote { gateway, .. } => {
+                gateway.execute(gateway.request(Method::GET, &[route(&user.eauth), &user.name])).await
+            }
         }
     }
 
+    /// Gives the new token.
     pub async fn rotate_key(&self, name: &str, overlap: Duration) -> Result<String, Failure> {
-        Ok(match self {
-            Self::OnHost(admin) => admin.rotate_key(name, overlap).await?.1.expose().into(),
-            Self::Remote(gateway, _) => text(
-                &gateway.post(&["keys", name, "rotate"], &json!({"overlap": overlap.as_secs_f64()})).await?["token"],
-            ),
-        })
+        match self {
+            Self::OnHost(admin) => Ok(admin.rotate_key(name, overlap).await?.1.expose().into()),
+            Self::Remote { gateway, .. } => {
+                let rotation = Rotation { overlap: Some(Overlap::Seconds(Period(overlap))) };
+                token_of(gateway.post(&["keys", name, "rotate"], &rotation).await?)
+            }
+        }
     }
 
     /// Gives what the account leaves behind.
@@ -160,10 +141,11 @@ impl Accounts {
                 let left = admin.belongings(&admin.find(user).await?).await?;
                 Ok(admin.remove(user).await.map(|()| left)?)
             }
-            Self::Remote(gateway, force) => {
+            Self::Remote { gateway, force } => {
                 let path = [route(&user.eauth), &user.name];
-                let left = serde_json::from_value(gateway.get(&path).await?["belongings"].take()).unwrap_or_default();
-                gateway.send(gateway.request(Method::DELETE, &path).query(&[("force", force)])).await.map(|_| left)
+                let account: AccountDocument = gateway.get(&path).await?;
+                gateway.execute(gateway.request(Method::DELETE, &path).query(force)).await?;
+                Ok(account.belongings.unwrap_or_default())
             }
         }
     }
@@ -171,25 +153,30 @@ impl Accounts {
     pub async fn change(&self, user: &User, change: Change) -> Result<(), Failure> {
         let (gateway, force) = match self {
             Self::OnHost(admin) => return Ok(admin.change(user, change).await?),
-            Self::Remote(gateway, force) => (gateway, force),
+            Self::Remote { gateway, force } => (gateway, force),
         };
-        let request = gateway.request(Method::PATCH, &[route(&user.eauth), &user.name]).query(&[("force", force)]);
+        let request = gateway.request(Method::PATCH, &[route(&user.eauth), &user.name]).query(force);
         let Change { password, perms, expires_at } = change;
-        let body = match user.eauth == KEY {
-            true => json!({"perms": perms, "expires": expires_at.map(Expiry).map(expiry)}),
-            false => json!({"perms": perms, "password": password.as_ref().map(Secret::expose)}),
+        let request = match user.eauth == KEY {
+            true => request.json(&KeyChange { perms, expires: expires_at.map(Expiry) }),
+            false => request.json(&UserChange { perms, password }),
         };
-        gateway.send(request.json(&body)).await.map(drop)
+        gateway.execute(request).await
     }
 
     pub async fn end_sessions(&self, user: &User) -> Result<(), Failure> {
         match self {
             Self::OnHost(admin) => Ok(admin.end_sessions(user).await?),
-            Self::Remote(gateway, _) => {
-                gateway.post(&["sessions", "end"], &json!({"user": user.name, "eauth": user.eauth})).await.map(drop)
+            Self::Remote { gateway, .. } => {
+                let whose = SessionsOf { user: user.name.clone(), eauth: Some(user.eauth.clone()) };
+                gateway.execute(gateway.request(Method::POST, &["sessions", "end"]).json(&whose)).await
             }
         }
     }
+}
+
+fn token_of(key: AccountDocument) -> Result<String, Failure> {
+    key.token.as_deref().map(printable).ok_or_else(|| Failure::new("the gateway's reply has no token"))
 }
 
 pub fn print_belongings(Belongings { stacks, rollouts, actions, webhooks, keys }: &Belongings) {
@@ -231,19 +218,15 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn print(&self, accounts: Vec<Value>) {
+    pub fn print(&self, accounts: Vec<Received<AccountDocument>>) {
         if self.json {
-            return print(&format!("{:#}", Value::from(accounts)));
+            return print(&format!("{:#}", json!(accounts)));
         }
-        let time = |time: &Value| time.as_str().map_or("never".into(), |time| format!("{time:.19}Z"));
-        let row = |own: &Value| {
-            [
-                text(&own["name"]),
-                time(&own["expires_at"]),
-                time(&own["last_used_at"]),
-                text(&own["perms"].to_string().into()),
-            ]
-        };
-        print_table(["NAME", "EXPIRES", "LAST USED", "PERMISSIONS"], accounts.iter().map(row).collect());
+        let time = |time: Option<Timestamp>| time.map_or("never".into(), to_the_second);
+        let rows = accounts.iter().map(|account| {
+            let perms = printable(&json!(account.perms).to_string());
+            [printable(&account.name), time(account.expires_at), time(account.last_used_at), perms]
+        });
+        print_table(["NAME", "EXPIRES", "LAST USED", "PERMISSIONS"], rows.collect());
     }
 }

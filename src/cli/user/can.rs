@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::accounts::existing_database;
 use crate::{
+    api::permissions::{PermissionAnswer, PermissionQuestion, TrialCall},
     auth::{
         Acl, Admin, AuthError, ExternalAuth, KEY, LOCAL, Matching, OIDC, Subject, decide, narrow, read_oidc_acl,
         reasons, survey,
@@ -14,9 +14,10 @@ use crate::{
         Failure,
         client::{
             Connection,
-            call::several,
             output::{print, text},
+            salt_syntax::several,
         },
+        database::existing_database,
     },
     config::Places,
     engine::{
@@ -24,7 +25,7 @@ use crate::{
         salt::{MasterConfig, SaltEngine},
     },
     events::EventSender,
-    model::{Call, Client, Functions, Map, MasterName, Target, TargetType, Timestamp, User},
+    model::{Call, Client, Functions, Map, MasterChoice, MasterName, Target, TargetType, Timestamp, User},
     salt::matcher::{Facts, Matcher},
     tasks::Tasks,
 };
@@ -121,18 +122,26 @@ pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
 
 /// Has a gateway decide.
 pub async fn ask(arguments: Arguments, gateway: &Connection) -> Result<(), Failure> {
-    let Call { client, target, fun, arg, .. } = arguments.call()?;
+    let Call { client, target, fun, arg, kwarg, .. } = arguments.call()?;
     let Arguments { name, eauth, groups, master, tgt_type, .. } = arguments;
-    let call = json!({"client": client, "master": master, "tgt": target.map(|target| target.tgt), "tgt_type": tgt_type, "fun": fun, "arg": arg});
-    let answer = gateway
-        .post(&["permissions", "check"], &json!({"user": name, "eauth": eauth, "groups": groups, "call": call}))
-        .await?;
-    if answer["allowed"] != true {
-        print(&format!("no: {}\n  the permissions of {name} are {}", text(&answer["reasons"]), answer["perms"]));
+    let call = TrialCall {
+        client: Some(client),
+        master: master.map(MasterChoice::One),
+        tgt: target.map(|target| target.tgt),
+        tgt_type,
+        fun: fun.clone(),
+        arg,
+        kwarg,
+    };
+    let question =
+        PermissionQuestion { perms: None, lines: None, user: Some(name.clone()), eauth, groups, call: Some(call) };
+    let answer: PermissionAnswer = gateway.post(&["permissions", "check"], &question).await?;
+    if answer.allowed != Some(true) {
+        print(&format!("no: {}\n  the permissions of {name} are {}", text(&answer.reasons), Value::from(answer.perms)));
         return Err(Failure::new(""));
     }
     print(&format!("yes: {name} may run {fun}"));
-    answer["reasons"].as_array().into_iter().flatten().for_each(|reason| print(&format!("  {}", text(reason))));
+    answer.reasons.iter().for_each(|reason| print(&format!("  {}", text(reason))));
     Ok(())
 }
 
