@@ -1465,7 +1465,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/ActionPage"
+                $ref: "#/components/schemas/Page_Action"
               example:
                 items:
                 - name: check-web
@@ -1727,7 +1727,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/RunPage"
+                $ref: "#/components/schemas/Page_ScheduledRun"
               example:
                 next: null
                 items:
@@ -1775,7 +1775,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/ApprovalPage"
+                $ref: "#/components/schemas/Page_JobOutline"
               example:
                 items: []
                 next: null
@@ -1853,7 +1853,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/AuditPage"
+                $ref: "#/components/schemas/Page_AuditRecord"
               example:
                 next: null
                 items:
@@ -2203,7 +2203,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/FailingStates"
+                $ref: "#/components/schemas/List_StateCount"
               example:
                 items:
                 - status: failed
@@ -2309,7 +2309,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/JobPage"
+                $ref: "#/components/schemas/Page_JobSummary"
               example:
                 items:
                 - jid: "20261225040856123456"
@@ -2545,7 +2545,15 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/EventPage"
+                $ref: "#/components/schemas/Page_Event"
+              example:
+                next: null
+                items:
+                - id: 00065b6f2a1c9d40c1d2e3f405162738
+                  tag: salt/job/20261225040856123456/ret/web1
+                  data:
+                    id: web1
+                    return: true
             text/event-stream:
               schema:
                 type: string
@@ -2635,7 +2643,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/PlanPage"
+                $ref: "#/components/schemas/Page_PlanGroup"
               example:
                 next: null
                 items:
@@ -2774,7 +2782,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/ResultPage"
+                $ref: "#/components/schemas/Page_NamedResult"
               example:
                 next: null
                 items:
@@ -2973,7 +2981,20 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/AccountList"
+                $ref: "#/components/schemas/Page_Account"
+              example:
+                items:
+                - name: ci
+                  perms:
+                  - web*:
+                    - state.apply
+                  created_at: "2026-12-25T04:08:56.120000Z"
+                  created_by:
+                    eauth: local
+                    name: admin
+                  expires_at: null
+                  last_used_at: null
+                next: null
         "401":
           $ref: "#/components/responses/Error401"
         "403":
@@ -3425,7 +3446,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/Masters"
+                $ref: "#/components/schemas/List_Master"
               example:
                 items:
                 - name: east
@@ -4122,7 +4143,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/Running"
+                $ref: "#/components/schemas/List_Process"
               example:
                 items:
                 - minion: web1
@@ -4476,7 +4497,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/StackPage"
+                $ref: "#/components/schemas/Page_StackSummary"
               example:
                 items:
                 - id: 00065b6f2a1c9d40
@@ -4803,7 +4824,15 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/EventPage"
+                $ref: "#/components/schemas/Page_Event"
+              example:
+                next: null
+                items:
+                - id: 00065b6f2a1c9d40c1d2e3f405162738
+                  tag: salt/job/20261225040856123456/ret/web1
+                  data:
+                    id: web1
+                    return: true
             text/event-stream:
               schema:
                 type: string
@@ -4940,7 +4969,20 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/AccountList"
+                $ref: "#/components/schemas/Page_Account"
+              example:
+                items:
+                - name: ci
+                  perms:
+                  - web*:
+                    - state.apply
+                  created_at: "2026-12-25T04:08:56.120000Z"
+                  created_by:
+                    eauth: local
+                    name: admin
+                  expires_at: null
+                  last_used_at: null
+                next: null
         "401":
           $ref: "#/components/responses/Error401"
         "403":
@@ -5118,7 +5160,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/WebhookList"
+                $ref: "#/components/schemas/Page_Webhook"
               example:
                 items:
                 - name: failures
@@ -5285,7 +5327,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/DeliveryPage"
+                $ref: "#/components/schemas/Page_Delivery"
               example:
                 items: []
                 next: null
@@ -5605,34 +5647,6 @@ components:
           name: admin
         expires_at: null
         last_used_at: null
-    AccountList:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/Account"
-        next:
-          type:
-          - string
-          - "null"
-          description: "Always `null`: they are all on one page."
-      examples:
-      - items:
-        - name: ci
-          perms:
-          - web*:
-            - state.apply
-          created_at: "2026-12-25T04:08:56.120000Z"
-          created_by:
-            eauth: local
-            name: admin
-          expires_at: null
-          last_used_at: null
-        next: null
     Action:
       type: object
       required:
@@ -5705,21 +5719,6 @@ components:
           tgt:
             get_param: host
           fun: test.ping
-    ActionPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/Action"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
     ActionRequest:
       type: object
       required:
@@ -5777,21 +5776,6 @@ components:
       - job
       - restart
       - reboot
-    ApprovalPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/JobOutline"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
     Approvals:
       type: object
       required:
@@ -5836,21 +5820,6 @@ components:
         status: 200
         answer: ok
         seconds: 0.084
-    AuditPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/AuditRecord"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
     AuditRecord:
       type: object
       required:
@@ -6124,21 +6093,6 @@ components:
           items:
             $ref: "#/components/schemas/Attempt"
           description: Oldest first.
-    DeliveryPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/Delivery"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
     DeliveryStatus:
       type: string
       enum:
@@ -6163,29 +6117,6 @@ components:
         master:
           $ref: "#/components/schemas/MasterName"
           description: Where it happened.
-    EventPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/Event"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
-      examples:
-      - next: null
-        items:
-        - id: 00065b6f2a1c9d40c1d2e3f405162738
-          tag: salt/job/20261225040856123456/ret/web1
-          data:
-            id: web1
-            return: true
     Expiry:
       type: string
       description: "When a key ends: a time from now such as `90d`, a date or a time in UTC, or `never`."
@@ -6198,15 +6129,6 @@ components:
         items:
           type: string
       description: "A target as it was written: one text, or a list of minion ids or of a compound's words."
-    FailingStates:
-      type: object
-      required:
-      - items
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/StateCount"
     Fault:
       type: object
       required:
@@ -6478,21 +6400,6 @@ components:
             propertyNames:
               type: string
       description: A job without its results.
-    JobPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/JobSummary"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
     JobStatus:
       type: string
       enum:
@@ -6642,6 +6549,36 @@ components:
         ended_at:
           $ref: "#/components/schemas/Timestamp"
           description: When the return came, or else when the job ended.
+    List_Master:
+      type: object
+      description: A list that takes no cursor.
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Master"
+    List_Process:
+      type: object
+      description: A list that takes no cursor.
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Process"
+    List_StateCount:
+      type: object
+      description: A list that takes no cursor.
+      required:
+      - items
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/StateCount"
     LocalCall:
       type: object
       required:
@@ -6945,15 +6882,6 @@ components:
       enum:
       - up
       - down
-    Masters:
-      type: object
-      required:
-      - items
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/Master"
     Minion:
       allOf:
       - $ref: "#/components/schemas/MinionFacts"
@@ -7036,30 +6964,21 @@ components:
       - failed
       - unknown
     MinionPage:
-      type: object
-      required:
-      - items
-      - next
-      - total
-      - undecided
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/Minion"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
-        total:
-          type: integer
-          description: On all pages.
-          minimum: 0
-        undecided:
-          type: integer
-          description: "How many more the target may or may not mean: their grains are not known, or not yours to see."
-          minimum: 0
+      allOf:
+      - $ref: "#/components/schemas/Page_Minion"
+      - type: object
+        required:
+        - total
+        - undecided
+        properties:
+          total:
+            type: integer
+            description: On all pages.
+            minimum: 0
+          undecided:
+            type: integer
+            description: "How many more the target may or may not mean: their grains are not known, or not yours to see."
+            minimum: 0
     MinionResult:
       type: object
       required:
@@ -7201,6 +7120,201 @@ components:
       oneOf:
       - $ref: "#/components/schemas/Period"
       - type: string
+    Page_Account:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Account"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_Action:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Action"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_AuditRecord:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/AuditRecord"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_Delivery:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Delivery"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_Event:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Event"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_JobOutline:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/JobOutline"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_JobSummary:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/JobSummary"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_Minion:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Minion"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_NamedResult:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/NamedResult"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_PlanGroup:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/PlanGroup"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_ScheduledRun:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/ScheduledRun"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_StackSummary:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/StackSummary"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_Webhook:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Webhook"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
     PartStatus:
       type: string
       description: >-
@@ -7339,21 +7453,6 @@ components:
               The states that would change or fail. A new file and a script have their `text`
               among their `changes`. `null` once the test run is no longer kept.
       description: Minions whose test runs would do the same.
-    PlanPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/PlanGroup"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
     Posted:
       type: object
       required:
@@ -7562,21 +7661,6 @@ components:
       - delete
       - keep
       - unknown
-    ResultPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/NamedResult"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
     ResultStatus:
       type: string
       enum:
@@ -7757,30 +7841,6 @@ components:
       - missed
       - refused
       - unknown
-    RunPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/ScheduledRun"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
-    Running:
-      type: object
-      required:
-      - items
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/Process"
     SaltApiLogin:
       type: object
       properties:
@@ -8148,21 +8208,6 @@ components:
           additionalProperties: {}
           propertyNames:
             type: string
-    StackPage:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/StackSummary"
-        next:
-          type:
-          - string
-          - "null"
-          description: The cursor of the next page; `null` on the last.
     StackPreview:
       type: object
       required:
@@ -8586,21 +8631,6 @@ components:
       enum:
       - event
       - text
-    WebhookList:
-      type: object
-      required:
-      - items
-      - next
-      properties:
-        items:
-          type: array
-          items:
-            $ref: "#/components/schemas/Webhook"
-        next:
-          type:
-          - string
-          - "null"
-          description: "Always `null`: they are all on one page."
     WebhookRequest:
       type: object
       required:

@@ -16,7 +16,7 @@ use tokio::{
 use tower::Service;
 
 use super::{edge::Peer, tls::Tls};
-use crate::tasks::Tasks;
+use crate::tasks::{self, Tasks};
 
 /// For a TLS handshake, for a request's head, and for the wait between two requests.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -75,15 +75,12 @@ impl Server {
             // A handler's panic ends one connection, and leaves the process healthy.
             connections.spawn_draining(connection.catch_unwind().map(drop));
         };
-        let next = || async { (permits.clone().acquire_owned().await, self.listener.accept().await) };
-        while let Some((permit, accepted)) = connections.stopping().run_until_cancelled(next()).await {
-            match accepted {
-                Ok((socket, address)) => spawn(socket, address, permit.ok()),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    sleep(Duration::from_millis(100)).await;
-                }
-            }
+        let next = async || {
+            let permit = permits.clone().acquire_owned().await.ok();
+            (permit, tasks::retry("accept a connection", || self.listener.accept()).await)
+        };
+        while let Some((permit, (socket, address))) = connections.stopping().run_until_cancelled(next()).await {
+            spawn(socket, address, permit);
         }
         last_connections(self.listener).await.into_iter().for_each(|(socket, address)| spawn(socket, address, None));
     }

@@ -1,5 +1,6 @@
 //! What stands between the network and the routes: the gate, TLS, proxies, CORS, limits and settings.
 
+mod encodings;
 mod limits;
 mod log;
 

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     cli::Failure,
     model::{EventId, RawEvent},
+    tasks,
 };
 
 /// How long a gateway that does not answer is tried again.
@@ -61,6 +62,8 @@ pub async fn follow<T: DeserializeOwned>(
 
 async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(attempt: impl FnMut() -> F) -> Result<T, Failure> {
     let began = Instant::now();
-    let backoff = backon::ConstantBuilder::new().with_delay(PAUSE).without_max_times();
-    attempt.retry(backoff).when(|failure| failure.status() == NO_ANSWER && began.elapsed() < RECONNECT_FOR).await
+    attempt
+        .retry(tasks::backoff())
+        .when(|failure| failure.status() == NO_ANSWER && began.elapsed() < RECONNECT_FOR)
+        .await
 }
