@@ -12,17 +12,18 @@ pub enum Presence {
     Unknown,
 }
 
-/// Its JSON form is stored, so a new field needs a default. The start of 1970 stands for never.
+/// Its JSON form is stored. In each time, the start of 1970 stands for never.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Contact {
     pub heard: Timestamp,
-    /// Until when that counts as up.
+    /// Until when the minion counts as up without a further sign of life.
     up_until: Timestamp,
+    /// When it was last asked and did not answer.
     missed: Timestamp,
     /// When it last went up or down.
     since: Timestamp,
     pub returned: Timestamp,
-    /// Of that return.
+    /// The channel of its latest return.
     pub channel: Channel,
 }
 
@@ -32,7 +33,7 @@ pub fn ever(time: Timestamp) -> Option<Timestamp> {
 }
 
 impl Contact {
-    /// What it was when it was last heard or missed, however long ago.
+    /// Its presence when it was last heard or missed, however long ago that was.
     pub fn last_known(&self) -> Presence {
         match ever(self.heard) {
             _ if self.missed > self.heard => Presence::Down,
@@ -41,7 +42,7 @@ impl Contact {
         }
     }
 
-    /// And since when.
+    /// Its presence now, and since when it has had that.
     pub fn presence(&self, now: Timestamp) -> (Presence, Option<Timestamp>) {
         match self.last_known() {
             Presence::Up if now > self.up_until => (Presence::Unknown, Some(self.up_until)),

@@ -1,10 +1,11 @@
 //! What a view of the fleet gives: pages of minions, counts, and the states that fail.
 
+mod gauges;
+
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
-    time::{Duration, Instant},
 };
 
 use serde::{Deserialize, Deserializer, Serialize};
@@ -12,14 +13,12 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{
-    Fleet, Stage,
     contact::{Presence, ever},
     minion::Minion,
     texts::Texts,
     view::{Entry, Pass, View, faults_of, text_of, top_of, values_at},
 };
 use crate::{
-    metrics::METRICS,
     model::{Jid, Json, MasterName, Timestamp},
     salt::{
         matcher::traverse,
@@ -29,8 +28,6 @@ use crate::{
 
 /// How many of a state's minions are named.
 const NAMED_MINIONS: usize = 20;
-/// `/metrics` may be public, and a count reads the whole index.
-const GAUGES_LAST: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = MinionFacts)]
@@ -222,7 +219,7 @@ impl View {
         page.await
     }
 
-    /// Of several with this id, the first by master.
+    /// If several masters have a minion with this id, it gives that of the first master.
     pub async fn minion(self: &Arc<Self>, id: String) -> Option<MinionReport> {
         let view = self.clone();
         let found = self.fleet.read(move |index| {
@@ -318,31 +315,5 @@ impl Summary {
             Health::Failed => &mut self.health.failed,
             Health::Unknown => &mut self.health.unknown,
         } += 1;
-    }
-}
-
-impl Fleet {
-    /// There are no gauges until the stored facts are in, so that a restart does not look like a lost fleet.
-    pub async fn update_gauges(self: &Arc<Self>) {
-        static UPDATED: tokio::sync::Mutex<Option<Instant>> = tokio::sync::Mutex::const_new(None);
-        let mut updated = UPDATED.lock().await;
-        if *self.stage.borrow() == Stage::Starting || updated.is_some_and(|at| at.elapsed() < GAUGES_LAST) {
-            return;
-        }
-        let mut summaries = Vec::new();
-        for master in self.jobs.masters().names() {
-            summaries.push((master.to_string(), serde_json::json!(self.view_of(master).summary(None, 0).await)));
-        }
-        for (gauges, label) in [(&METRICS.minions_by_presence, "presence"), (&METRICS.minions_by_health, "health")] {
-            gauges.clear();
-            for (master, summary) in &summaries {
-                for (value, count) in summary[label].as_object().into_iter().flatten() {
-                    gauges
-                        .get_or_create(&[("master", master.clone()), (label, value.clone())])
-                        .set(count.as_i64().unwrap_or(0));
-                }
-            }
-        }
-        *updated = Some(Instant::now());
     }
 }

@@ -94,7 +94,7 @@ async fn last_connections(listener: TcpListener) -> Vec<(TcpStream, SocketAddr)>
     let _ =
         SockRef::from(&listener).attach_filter(&drop_syn.map(|(code, yes, no, k)| SockFilter::new(code, yes, no, k)));
     sleep(HANDSHAKE_GRACE).await;
-    // This asks the kernel, where the runtime would go by what it last heard.
+    // Accept on the plain socket. tokio's goes by its last readiness event, and could miss a connection.
     let Ok(listener) = listener.into_std() else { return Vec::new() };
     let register = |(socket, address): (std::net::TcpStream, SocketAddr)| {
         Some((socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket)).ok()?, address))

@@ -25,7 +25,7 @@ pub enum Client {
 }
 
 impl Client {
-    /// An IPv6 host has a whole /64 to choose from.
+    /// All addresses of an IPv6 /64 count as one client, since one host can use any of them.
     pub fn at(address: IpAddr) -> Self {
         Self::Address(match address {
             IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -40,7 +40,7 @@ pub struct Shedder {
 }
 
 struct Pools {
-    /// Those that have no reply yet. An open stream is not one.
+    /// The requests that have no reply yet. An open stream has had its reply.
     requests: Mutex<Pool>,
     bytes: Mutex<Pool>,
     max_body_size: usize,

@@ -17,8 +17,8 @@ pub enum Piece {
     Value,
 }
 
-/// A failure before the second chunk is an error reply. A later one breaks the connection, so no client takes a part
-/// for the whole.
+/// A failure in the first two chunks becomes an error reply. A later one breaks the connection, so that no client
+/// mistakes a cut reply for a complete one.
 pub async fn body(
     chunks: impl Stream<Item = Result<Vec<u8>, StoreError>> + Send + 'static,
 ) -> Result<Body, StoreError> {

@@ -28,12 +28,12 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Blocks.
+    /// It blocks on reading the files.
     pub fn load(files: TlsFiles) -> Result<Self, ConfigError> {
         Ok(Self { current: RwLock::new(acceptor(&files)?), files })
     }
 
-    /// Blocks. If the files are bad, the certificate in use stays.
+    /// It blocks on reading the files. If the files are bad, the certificate in use stays.
     pub fn reload(&self) -> Result<(), ConfigError> {
         *self.current.write() = acceptor(&self.files)?;
         Ok(())

@@ -105,9 +105,9 @@ async fn x_forwarded_for_counts_only_from_a_named_proxy_and_the_audit_record_has
         let request = gateway.admin().await.request("POST", "/v1/runner").json(&json!({"fun": "test.arg"}));
         let reply = Reply::to(request.header("x-forwarded-for", "203.0.113.9, 198.51.100.7, 192.0.2.1")).await;
         let record = eventually("the audit record", || async {
-            let mut records =
-                gateway.logs().lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()).collect::<Vec<_>>();
-            records.pop_if(|record| record["message"] == "call")
+            let logs = gateway.logs();
+            let mut records = logs.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            records.find(|record| record["message"] == "call")
         })
         .await;
         assert_eq!((&record["from"], &record["jid"]), (&json!(believed), &reply.json["jid"]));

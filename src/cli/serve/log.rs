@@ -56,7 +56,7 @@ pub fn start(format: LogFormat) -> io::Result<FlushGuard> {
     Ok(FlushGuard)
 }
 
-/// What the setting says of the audit trail is ignored.
+/// Audit records are always logged, whatever the setting says.
 fn filter(setting: Option<&str>) -> EnvFilter {
     let with_audit = |setting: &str| {
         let others = setting.split(',').filter(|directive| !directive.is_empty() && !directive.contains(AUDIT));

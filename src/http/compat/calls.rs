@@ -44,7 +44,7 @@ async fn lowstate(
 }
 
 impl Api {
-    /// salt-api requires the eauth. Without a master there is only one.
+    /// salt-api has no default eauth. Without a master, `local` is the only one, and so may be left out.
     pub(super) fn default_eauth(&self) -> Option<&'static str> {
         (!self.options.salt_api.has_master).then_some(LOCAL)
     }

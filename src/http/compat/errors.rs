@@ -14,7 +14,7 @@ use crate::http::problem::{self, ADDRESS_REFUSED, Problem};
 pub async fn restate_problem(response: Response) -> Response {
     let Some(Problem { code, detail, .. }) = response.extensions().get::<Problem>() else { return response };
     let status = match response.status() {
-        // At a 401 a client would log in again, which helps with neither.
+        // A refused address and a rule's denial stay 403: at a 401 a client would log in again, in vain.
         StatusCode::FORBIDDEN if ![ADDRESS_REFUSED, problem::DENIED_BY_RULE].contains(code) => StatusCode::UNAUTHORIZED,
         StatusCode::UNPROCESSABLE_ENTITY => StatusCode::BAD_REQUEST,
         StatusCode::UNSUPPORTED_MEDIA_TYPE => StatusCode::NOT_ACCEPTABLE,

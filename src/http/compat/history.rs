@@ -28,7 +28,7 @@ pub fn routes() -> OpenApiRouter<Api> {
 }
 
 impl Api {
-    /// Whether a call reads the job cache. If the master will answer it, it must not reach other users' jobs.
+    /// Tells whether a call reads the job cache. It refuses one that the master would answer with other users' jobs.
     pub(super) async fn check_look_up(&self, authorized: &Authorized, mode: Mode) -> Result<bool, Problem> {
         match Query::of(authorized.call()) {
             None => return Ok(false),

@@ -68,7 +68,7 @@ async fn make_key(State(api): State<Api>, ClientAddress(from): ClientAddress, bo
     let caller = api.admit(&Credentials::take(&mut fields, api.default_eauth())?, from).await?;
     let id = fields.shift_remove("mid").or_else(|| fields.shift_remove("id_")).filter(python::is_true);
     let id = python::text(&id.ok_or_else(|| Problem::invalid("mid: the new key needs a minion's id"))?).into_owned();
-    // A form has only text.
+    // In a form, the size is a string.
     if let Some(size) = fields.get("keysize").and_then(Value::as_str).and_then(python::int) {
         fields.insert("keysize".into(), size.into());
     }

@@ -71,7 +71,7 @@ pub enum Credentials {
 }
 
 impl Credentials {
-    /// Takes them out of a chunk. A token comes before a password.
+    /// Removes the credentials from a chunk. If it has a token and a password, the token is used.
     pub fn take(fields: &mut Map, default_eauth: Option<&str>) -> Result<Self, Problem> {
         let [token, username, password, eauth] =
             CREDENTIALS.map(|name| take(fields, name).map(|value| python::text(&value).into_owned()));
@@ -138,7 +138,7 @@ impl Chunk {
                 let fun = call.fun.to_string();
                 call.kwarg.retain(|keyword, _| view::may_take(&fun, keyword));
             }
-            // Given both, Salt passes them as they are, and takes nothing from the top of the chunk.
+            // With both `arg` and `kwarg`, Salt passes them unparsed, and takes no keywords from the rest of the chunk.
             Client::Wheel if has_both => call.options.literal_arguments = true,
             Client::Wheel => {
                 let takes_match = takes_match(&call.fun.to_string());
@@ -204,13 +204,13 @@ fn target(fields: &mut Map) -> Result<Target, Problem> {
     Ok(target)
 }
 
-/// Any key that is not known to be harmless is the engine's to refuse.
+/// Keys that are not known to be harmless are passed on to the engine, which decides whether to refuse them.
 fn ssh_options(mut fields: Map) -> Result<LocalOptions, Problem> {
     fields.retain(|name, value| python::is_true(value) && !WITHOUT_EFFECT.contains(&name.as_str()));
     let timeout = seconds(&mut fields, "timeout")?;
     let roster_file = field(&mut fields, "roster_file")?;
     let raw_shell = fields.shift_remove("raw_shell").is_some();
-    // A form has only text.
+    // A form's values are all strings, so read them as YAML.
     fields.values_mut().for_each(|value| *value = value.as_str().map(arguments::yamlify).unwrap_or(value.take()));
     Ok(LocalOptions {
         timeout,
@@ -219,7 +219,8 @@ fn ssh_options(mut fields: Map) -> Result<LocalOptions, Problem> {
     })
 }
 
-/// salt-api runs all minions at once for a `batch` or a `subset` with another client than its own. Nobody asks for that.
+/// `batch` and `subset` are never ignored. salt-api ignores them unless the client is `local_batch` or `local_subset`,
+/// and then runs the call on all minions at once.
 fn local_options(fields: &mut Map, mode: Mode, is_batch: bool) -> Result<LocalOptions, Problem> {
     if take(fields, "jid").is_some_and(|jid| python::is_true(&jid)) {
         return Err(Problem::invalid("jid: a call cannot choose its own"));
@@ -234,7 +235,7 @@ fn local_options(fields: &mut Map, mode: Mode, is_batch: bool) -> Result<LocalOp
     };
     if is_batch {
         options.batch = Some(field(fields, "batch")?.unwrap_or(Batch::Percent(10.0)));
-        // The second name, and the ping's limit, are those of SUSE's masters.
+        // `batch_delay`, and the limit on the ping, are options of SUSE's build of Salt.
         options.batch_wait = seconds(fields, "batch_wait")?.or(seconds(fields, "batch_delay")?).unwrap_or_default();
         let ping = [
             seconds(fields, "batch_presence_ping_timeout")?,

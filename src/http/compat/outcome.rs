@@ -18,7 +18,7 @@ pub fn of_no_minions(style: ReplyStyle) -> Vec<Shape> {
     if style.mode == Mode::Batch { Vec::new() } else { vec![json!({}).into()] }
 }
 
-/// `known` are the minions that exist, where the target may name others.
+/// The reply to an async call. With `known`, it lists only those minions, since a list target may name unknown ones.
 pub fn of_start(job: &Job, known: Option<&BTreeSet<String>>) -> Shape {
     if job.load.client != Client::Local {
         return json!({"tag": tag(job.load.client, job.jid()), "jid": job.jid()}).into();
@@ -69,7 +69,7 @@ pub fn of_raw_batch(events: &[Arc<Event>]) -> Vec<Shape> {
     events.iter().filter(is_return).map(|event| whole_event(event.tag.clone(), event.data.clone().into())).collect()
 }
 
-/// By host, all that its return's event has.
+/// The whole data of each host's return event, by host.
 pub fn of_ssh(job: &Job, events: &[Arc<Event>]) -> Shape {
     let answered = events.iter().filter_map(|event| match JobTag::parse(&event.tag)?.stage {
         Stage::Return(host) => Some((host, event.data.clone().into())),

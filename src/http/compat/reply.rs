@@ -46,7 +46,7 @@ impl<S: Sync> FromRequestParts<S> for Accept {
 }
 
 impl Accept {
-    /// By weight, and then a type's own name before a wildcard.
+    /// The accepted type with the highest weight. At equal weights, an exact type beats a wildcard.
     fn best_of(types: &str) -> Option<Self> {
         let types = types.to_ascii_lowercase();
         let offers = types.split(',').filter_map(|offer| {
@@ -121,7 +121,7 @@ impl Api {
     }
 }
 
-/// A time as Python has it.
+/// Seconds since 1970, as Python's `time.time()` gives them.
 pub fn epoch_seconds(time: Timestamp) -> f64 {
     time.micros() as f64 / 1e6
 }

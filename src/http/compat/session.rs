@@ -109,7 +109,7 @@ async fn login(
                 let perms = sort_perms(principal.perms().to_vec()).into();
                 (token.expose().to_owned(), principal.user().clone(), perms, start, expire)
             }
-            // As in salt-api, such a user gets a token too. It is good for nothing.
+            // salt-api gives a user without permissions a token too. This one is random, and no route accepts it.
             Err(AuthError::NoPermissions) => (random_token(), user, json!({}), now, now),
             Err(error) => return Err(error.into()),
         };

@@ -23,7 +23,7 @@ pub fn routes() -> OpenApiRouter<Api> {
 #[utoipa::path(get, path = "/ui", tag = "operations",
     responses((status = 200, description = "A page that loads nothing from elsewhere.", body = String, content_type = "text/html", example = "<!doctype html>")))]
 async fn console(uri: Uri) -> Response {
-    // Relative to the page, since a proxy may serve it under a prefix that it does not tell of.
+    // Relative to the page, since a proxy may serve it under a prefix that saltgate does not know.
     let root = "../".repeat(uri.path().matches('/').count().saturating_sub(1));
     file("text/html; charset=utf-8", include_str!("index.html").replace("\"/ui/", &format!("\"{root}ui/")))
 }
