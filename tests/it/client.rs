@@ -127,3 +127,17 @@ async fn stack_commands_show_progress_and_tell_the_outcome() {
     assert_eq!(run(&gateway, &["stack", "delete", "demo", "--wait"]).0, 0);
     assert!(run(&gateway, &["stack", "show", "demo"]).1.starts_with("demo: DELETE_COMPLETE"));
 }
+
+#[tokio::test]
+async fn a_wait_goes_on_over_a_restart_and_repeats_no_step() {
+    let mut gateway = logged_in(1).await;
+    let (_, jid, _) = run(&gateway, &["local", "*", "test.ping", "--not-before", "1h", "--async"]);
+    let mut waiting = Process::spawn(&mut gateway.command(&["jobs", jid.trim(), "--wait"]));
+    eventually("the first step", || async { waiting.stderr().contains("requested by") }).await;
+    gateway.kill().await;
+    gateway.restart().await;
+
+    assert_eq!(run(&gateway, &["jobs", jid.trim(), "--cancel"]).0, 0);
+    assert_eq!(waiting.exited().await.code(), Some(1), "{}", waiting.stderr());
+    assert_eq!(waiting.stderr().matches("requested by").count(), 1, "{}", waiting.stderr());
+}
