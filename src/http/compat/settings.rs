@@ -125,7 +125,6 @@ impl Section {
 }
 
 impl SaltApi {
-    /// It may block on the disk.
     pub fn read(master: Option<&MasterConfig>) -> Result<Self, ConfigError> {
         let setting = |key: &str| master.and_then(|master| master.get(key)).unwrap_or(&Value::Null);
         let seconds = |key, unit: f64| Duration::try_from_secs_f64(setting(key).as_f64()? * unit).ok();
