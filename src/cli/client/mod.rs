@@ -37,10 +37,9 @@ use crate::{config::parse_duration, model::Timestamp};
 
 /// `today` begins at this machine's midnight.
 fn past(text: &str) -> Result<Timestamp, &'static str> {
-    let midnight = |days| {
-        let day = chrono::Local::now().date_naive() - chrono::Days::new(days);
-        let first = (0..3).find_map(|hour| day.and_hms_opt(hour, 0, 0)?.and_local_timezone(chrono::Local).earliest());
-        first.map(|time| time.to_utc().into())
+    let midnight = |days: i64| {
+        let day = jiff::ZonedDateTime::now().checked_sub(jiff::Span::new().days(days)).ok()?;
+        Some(Timestamp::from_micros(day.start_of_day().ok()?.timestamp().as_microsecond()))
     };
     match text {
         "today" => midnight(0),
