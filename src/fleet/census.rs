@@ -3,9 +3,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::Fleet;
+use super::state::{Fleet, Stage};
 use crate::{engine::EngineError, model::Timestamp};
 
 const AT_ONCE: usize = 256;
@@ -45,32 +45,19 @@ impl Fleet {
         Ok(())
     }
 
-    pub(super) async fn repeat_census(self: &Arc<Self>, mut pause: Duration) {
-        loop {
-            sleep(pause).await;
-            pause = self.take_census().await;
-        }
-    }
-
-    /// Gives the pause until the next.
-    pub(super) async fn take_census(self: &Arc<Self>) -> Duration {
+    /// Gives the pause until the next census.
+    pub(super) async fn take_census(self: &Arc<Self>) -> Result<Duration, EngineError> {
         let began = Instant::now();
-        let census = async {
-            let ids = self.stale().await?;
-            let pause = SHORTEST_PAUSE.max(began.elapsed() * PAUSE_FACTOR);
-            for some in ids.chunks(AT_ONCE) {
-                let _reading = self.reading.lock().await;
-                self.read_records(some.to_vec()).await?;
-            }
-            if ids.len() > AT_ONCE || *self.stage.borrow() < super::Stage::Current {
-                tracing::info!(minions = ids.len(), "read the keys and grains that had changed");
-            }
-            Ok::<_, EngineError>(pause)
-        };
-        census.await.unwrap_or_else(|error| {
-            tracing::warn!(%error, "cannot read the master's keys and grains");
-            10 * SHORTEST_PAUSE
-        })
+        let ids = self.stale().await?;
+        let pause = SHORTEST_PAUSE.max(began.elapsed() * PAUSE_FACTOR);
+        for some in ids.chunks(AT_ONCE) {
+            let _reading = self.reading.lock().await;
+            self.read_records(some.to_vec()).await?;
+        }
+        if ids.len() > AT_ONCE || *self.stage.borrow() < Stage::CensusTaken {
+            tracing::info!(minions = ids.len(), "read the keys and grains that had changed");
+        }
+        Ok(pause)
     }
 
     /// The minions that are new, changed or gone.

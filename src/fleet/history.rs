@@ -3,9 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::time::sleep;
 
-use super::{Fleet, Stage};
+use super::state::{Fleet, Stage};
 use crate::{
     jobs::{Channel, Seen, Sighting},
     model::{JobSummary, Origin, Timestamp},
@@ -13,81 +12,28 @@ use crate::{
     salt::state_run::{FUNCTIONS, Highstate},
 };
 
-const EVERY: Duration = Duration::from_secs(1);
 const PAGE: usize = 500;
 /// How far the events that are still in queues may be behind the clock.
 const LAG: Duration = Duration::from_secs(60);
-/// A job is found by when it began.
+/// Jobs are searched by their start, so the search begins this long before the returns that it wants.
 const LONGEST_RUN: Duration = Duration::from_secs(24 * 3600);
 
-/// How much of the history the index has.
-pub struct Progress {
-    /// Returns from this time on may be missing from it.
-    unread_from: Option<Timestamp>,
-    last_checkpoint: Timestamp,
-    read_whole_at: Timestamp,
-    imported_at: Timestamp,
-}
-
-impl Default for Progress {
-    fn default() -> Self {
-        let never = Timestamp::default();
-        Self { unread_from: Some(never), last_checkpoint: never, read_whole_at: never, imported_at: never }
-    }
-}
-
-impl Progress {
-    pub fn note_import(&mut self, at: Timestamp) {
-        self.imported_at = self.imported_at.max(at);
-    }
-
-    pub fn resume(&mut self, checkpoint: Timestamp, data: &str) {
-        self.unread_from = Some(checkpoint);
-        self.last_checkpoint = checkpoint;
-        self.read_whole_at = serde_json::from_str(data).unwrap_or_default();
-    }
-
-    /// The checkpoint to store, unless some history is still to be read.
-    pub fn checkpoint(&mut self, now: Timestamp) -> Option<(Timestamp, String)> {
-        self.unread().is_none().then(|| {
-            self.last_checkpoint = now;
-            (now, serde_json::json!(self.read_whole_at).to_string())
-        })
-    }
-
-    fn unread(&self) -> Option<Timestamp> {
-        if self.imported_at > self.read_whole_at { Some(Timestamp::default()) } else { self.unread_from }
-    }
-}
-
 impl Fleet {
-    pub(super) async fn follow_history(self: &Arc<Self>) {
-        loop {
-            let (unread, imported_at) = {
-                let mut progress = self.history.lock();
-                if self.jobs.sightings().take_dropped() {
-                    progress.unread_from = progress.unread_from.or(Some(progress.last_checkpoint));
-                }
-                (progress.unread(), progress.imported_at)
-            };
-            let mut has_read = false;
-            if let Some(from) = unread {
-                match self.read_history(from - LAG).await {
-                    Ok(()) => has_read = true,
-                    Err(error) => tracing::debug!(%error, "cannot fill the fleet in from the history yet"),
-                }
-            }
-            self.stage.send_replace(Stage::Current);
-            if has_read {
-                {
-                    let mut progress = self.history.lock();
-                    progress.unread_from = None;
-                    progress.read_whole_at = progress.read_whole_at.max(imported_at);
-                }
-                let _ = self.checkpoint().await;
-            }
-            sleep(EVERY).await;
+    /// It asks the store only after a start, an import or dropped sightings.
+    pub(super) async fn read_unread_history(self: Arc<Self>) -> Result<(), StoreError> {
+        if self.jobs.sightings().take_dropped() {
+            self.history.lock().note_gap();
         }
+        let imported_at = self.history.lock().imported_at();
+        let Some(from) = self.history.lock().unread() else {
+            self.advance_to(Stage::Current);
+            return Ok(());
+        };
+        let outcome = self.read_history(from - LAG).await;
+        self.advance_to(Stage::Current);
+        outcome?;
+        self.history.lock().note_read(imported_at);
+        self.checkpoint().await.map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
     async fn read_history(self: &Arc<Self>, from: Timestamp) -> Result<(), StoreError> {
@@ -179,7 +125,7 @@ impl Fleet {
         .await
     }
 
-    /// What is past fires no events.
+    /// Adds sightings from the history. They are old, so they fire no events.
     async fn recall(self: &Arc<Self>, sightings: Vec<Sighting>) {
         self.write(|_, index| sightings.into_iter().for_each(|sighting| drop(index.see(sighting)))).await;
     }

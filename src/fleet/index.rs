@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::{
     contact::Presence,
-    facts::Row,
+    facts::StoredFact,
     minion::{Fact, Key, Kind, Minion},
     texts::Texts,
 };
@@ -28,7 +28,7 @@ const MAX_ID_BYTES: usize = 1024;
 const MAX_MINIONS: usize = 1_000_000;
 
 pub struct Index {
-    /// By id, and then by master. A scan mostly waits for memory, so an id's one minion lies in the tree itself.
+    /// By id, and then by master. An id usually has one minion, which is stored inline to spare a scan the pointer.
     minions: BTreeMap<Box<str>, SmallVec<[Minion; 1]>>,
     pub texts: Texts,
     /// Only this master's facts are stored and announced here. The replicas beside each other master see to theirs.
@@ -37,7 +37,7 @@ pub struct Index {
     up_for: Duration,
     /// Whether the own master's minions are in this process, and so always up.
     is_embedded: bool,
-    /// Above every minion's number.
+    /// How many minion numbers have been given out.
     pub numbers: usize,
     /// The own master's minions that have something to store soon.
     queue: VecDeque<Box<str>>,
@@ -48,8 +48,15 @@ pub type Change = (RawEvent, Timestamp);
 
 impl Index {
     pub fn new(own: MasterName, up_for: Duration, is_embedded: bool) -> Self {
-        let (minions, texts, queue) = Default::default();
-        Self { minions, texts, own, up_for, is_embedded, numbers: 0, queue }
+        Self {
+            minions: BTreeMap::new(),
+            texts: Texts::default(),
+            own,
+            up_for,
+            is_embedded,
+            numbers: 0,
+            queue: VecDeque::new(),
+        }
     }
 
     /// Each id above `after`, with its minions.
@@ -87,7 +94,8 @@ impl Index {
         }
     }
 
-    /// Takes in a stored fact. Once `is_loaded`, the own master's stamps are this replica's business alone.
+    /// Takes in a stored fact. After the start (`is_loaded`), a minion of the own master keeps its stamp, which says
+    /// which files this replica has read.
     pub fn restore(&mut self, master: &MasterName, id: &str, mut fact: Fact, as_of: Timestamp, is_loaded: bool) {
         let keeps_stamp = is_loaded && *master == self.own;
         self.update(master, id, |minion, texts| {
@@ -176,7 +184,7 @@ impl Index {
     }
 
     /// The next few minions' facts to store.
-    pub fn take_unsaved(&mut self, minions: usize) -> Vec<Row> {
+    pub fn take_unsaved(&mut self, minions: usize) -> Vec<StoredFact> {
         let mut rows = Vec::new();
         for id in self.queue.drain(..minions.min(self.queue.len())) {
             let found =
@@ -185,7 +193,7 @@ impl Index {
             let unsaved = std::mem::take(&mut minion.unsaved);
             minion.is_queued = false;
             for kind in Kind::ALL.into_iter().filter(|kind| unsaved[*kind as usize]) {
-                let row = |(as_of, data)| Row::new(&self.own, &id, kind.name(), as_of, data);
+                let row = |(as_of, data)| StoredFact::new(&self.own, &id, kind.name(), as_of, data);
                 rows.extend(minion.written(kind, &self.texts).map(row));
             }
         }
@@ -196,7 +204,7 @@ impl Index {
         self.queue.len()
     }
 
-    /// Queues the minions of which only the times have changed too.
+    /// Queues every minion with an unsaved fact, even if only a time has changed.
     pub fn queue_all(&mut self) {
         for (id, minions) in &mut self.minions {
             for minion in minions.iter_mut().filter(|minion| minion.master == self.own) {

@@ -20,7 +20,7 @@ use crate::{
     salt::matcher::{self, Facts, GrainTerm, Matcher},
 };
 
-/// How long a scan keeps the index's writers waiting.
+/// The longest that a scan holds the index, and so keeps its writers waiting.
 const TURN: Duration = Duration::from_millis(20);
 /// How many answers one scan remembers.
 const MAX_REMEMBERED: usize = 1 << 16;
@@ -34,7 +34,7 @@ pub struct Verdicts {
 }
 
 impl Verdicts {
-    /// A minion that came after the scan is not meant.
+    /// A minion that was added after the scan does not match.
     pub fn of(&self, minion: &Minion) -> Option<bool> {
         self.by_number.get(minion.number).copied().unwrap_or(Some(false))
     }

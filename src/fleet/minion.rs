@@ -15,14 +15,15 @@ use crate::{
     },
 };
 
-/// Its JSON form is stored, so a new field needs a default.
+/// Its JSON form is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Key {
     pub is_accepted: bool,
     pub digest: Option<u64>,
-    /// The engine's, when the key and the grains were read.
+    /// What `Inventory::stamps` gave when the key and the grains were read.
     pub stamp: u64,
-    /// When it last stopped being accepted. What is older was of another minion, for all that anyone knows.
+    /// When it last stopped being accepted. Older facts are ignored, since they may be of another host with the same
+    /// id.
     pub removed_at: Timestamp,
 }
 
@@ -51,7 +52,7 @@ pub enum Fact {
 }
 
 impl Fact {
-    /// `None` for what a later release has written.
+    /// `None` for a kind that is no fact of a minion, and for data that cannot be read.
     pub fn read(kind: &str, data: &str) -> Option<Self> {
         let fact = match Kind::ALL.into_iter().find(|known| known.name() == kind)? {
             Kind::Key => serde_json::from_str(data).map(Self::Key),
@@ -79,27 +80,26 @@ pub struct Minion {
     pub grains_as_of: Timestamp,
     pub contact: Contact,
     pub run: Option<Box<Run>>,
-    /// That run's, kept here so that a scan need not follow the pointer.
+    /// The health of `run`, copied here so that a scan need not follow the pointer.
     health: Health,
-    /// By [`Kind`].
+    /// Which facts have changed since they were stored, indexed by [`Kind`].
     pub unsaved: [bool; 4],
     pub is_queued: bool,
 }
 
 impl Minion {
     pub fn new(master: MasterName, number: usize) -> Self {
-        let (key, key_as_of, grains_as_of, contact, unsaved) = Default::default();
         Self {
             master,
             number,
-            key,
-            key_as_of,
+            key: Key::default(),
+            key_as_of: Timestamp::ZERO,
             grains: None,
-            grains_as_of,
-            contact,
+            grains_as_of: Timestamp::ZERO,
+            contact: Contact::default(),
             run: None,
             health: Health::Unknown,
-            unsaved,
+            unsaved: [false; 4],
             is_queued: false,
         }
     }
@@ -150,7 +150,8 @@ impl Minion {
         true
     }
 
-    /// The whole form of a trimmed return is of the same job, and may bear an earlier time.
+    /// Whether a run replaces the known one. A trimmed return is replaced by the whole return of its job, even if that
+    /// has an earlier time.
     fn is_later(&self, run: &StateRun) -> bool {
         let replaces = |known: &StateRun| match known.jid == run.jid {
             true => known.verdict != run.verdict,

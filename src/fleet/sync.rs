@@ -2,59 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep};
-
 use super::{
-    Fleet, Stage,
-    facts::{self, CHECKPOINT, IMPORT, Row},
+    facts::{self, CHECKPOINT, IMPORT, NumberedFact, StoredFact},
     minion::Fact,
+    state::{Fleet, Stage, SyncState},
 };
 use crate::{
     db::{DbError, PATIENCE},
     model::{MasterName, Timestamp},
 };
 
-const EVERY: Duration = Duration::from_secs(1);
-/// How often the times at which minions were heard are stored. Any other change is stored at once.
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
 const MINIONS_AT_ONCE: usize = 250;
 const ROWS_AT_ONCE: usize = 500;
 
-#[derive(Default)]
-pub struct Sync {
-    /// Of the last row that the index has.
-    serial: i64,
-    /// Taken from the index, and not yet written.
-    unwritten: Vec<Row>,
-}
-
 impl Fleet {
-    pub(super) async fn load(self: &Arc<Self>) {
-        while let Err(error) = self.pull().await {
-            tracing::warn!(%error, "cannot read the fleet from the database yet");
-            sleep(EVERY).await;
-        }
-    }
-
-    pub(super) async fn keep_in_sync(self: &Arc<Self>, keep: Option<Duration>) {
-        let mut checkpoint_at = Instant::now() + CHECKPOINT_EVERY;
-        loop {
-            sleep(EVERY).await;
-            let round = async {
-                self.pull().await?;
-                if Instant::now() < checkpoint_at {
-                    return self.push().await;
-                }
-                checkpoint_at = Instant::now() + CHECKPOINT_EVERY;
-                self.checkpoint().await?;
-                self.expire(keep).await
-            };
-            if let Err(error) = round.await {
-                tracing::debug!(%error, "cannot keep the fleet in step with the database");
-            }
-        }
-    }
-
     /// Stores what is still only in memory, for a process that is about to end.
     pub async fn close(self: &Arc<Self>) {
         if *self.stage.borrow() > Stage::Starting && self.jobs.replica().reaches_database() {
@@ -63,17 +24,17 @@ impl Fleet {
         }
     }
 
-    async fn pull(self: &Arc<Self>) -> Result<(), DbError> {
+    /// Reads the facts that have been stored since the last time.
+    pub(super) async fn pull(self: &Arc<Self>) -> Result<(), DbError> {
         let mut sync = self.sync.lock().await;
         let is_loaded = *self.stage.borrow() > Stage::Starting;
         loop {
             let rows = facts::read(&self.db, sync.serial, ROWS_AT_ONCE).await?;
-            let Some((last, has_more)) = rows.last().map(|(serial, _)| (*serial, rows.len() == ROWS_AT_ONCE)) else {
-                return Ok(());
-            };
+            let Some(last) = rows.last().map(|row| row.serial) else { return Ok(()) };
+            let has_more = rows.len() == ROWS_AT_ONCE;
             self.write(move |fleet, index| {
                 let mut master = fleet.own().clone();
-                for (_, row) in rows {
+                for NumberedFact { fact: row, .. } in rows {
                     if *master != row.master {
                         master = MasterName::from(row.master);
                     }
@@ -98,7 +59,7 @@ impl Fleet {
     }
 
     /// Writes what is queued now. What is queued meanwhile waits for the next round.
-    async fn push(self: &Arc<Self>) -> Result<(), DbError> {
+    pub(super) async fn push(self: &Arc<Self>) -> Result<(), DbError> {
         let mut sync = self.sync.lock().await;
         self.write_rows(&mut sync).await?;
         let queued = match self.index.try_read().map(|index| index.queued()) {
@@ -112,7 +73,7 @@ impl Fleet {
         Ok(())
     }
 
-    async fn write_rows(&self, sync: &mut Sync) -> Result<(), DbError> {
+    async fn write_rows(&self, sync: &mut SyncState) -> Result<(), DbError> {
         if !sync.unwritten.is_empty() {
             let last = facts::write(&self.db, &sync.unwritten).await?;
             // With nobody else's rows between, there is no need to read these back.
@@ -123,21 +84,27 @@ impl Fleet {
         Ok(())
     }
 
-    /// Stores everything, and then from when a restart has to read the history.
+    /// Stores all unsaved facts, and then the time from which a restart has to read the history.
     pub(super) async fn checkpoint(self: &Arc<Self>) -> Result<(), DbError> {
         let checkpoint = self.history.lock().checkpoint(Timestamp::now());
         self.take_sightings().await;
         self.write(|_, index| index.queue_all()).await;
         self.push().await?;
         let Some((until, data)) = checkpoint else { return Ok(()) };
-        facts::write(&self.db, &[Row::new(self.own(), "", CHECKPOINT, until, data)]).await.map(drop)
+        facts::write(&self.db, &[StoredFact::new(self.own(), "", CHECKPOINT, until, data)]).await.map(drop)
     }
 
-    /// A minion without a key is forgotten with its last job.
-    async fn expire(self: &Arc<Self>, keep: Option<Duration>) -> Result<(), DbError> {
+    /// Forgets a minion without a key once `--keep-jobs` has passed since it was last heard of.
+    pub(super) async fn expire(self: &Arc<Self>, keep: Option<Duration>) -> Result<(), DbError> {
         let Some(before) = keep.map(|keep| Timestamp::now() - keep) else { return Ok(()) };
         let masters = Vec::from_iter(self.jobs.masters().names());
-        let gone = self.write(move |_, index| (index.expire(before, &masters), index.compact()).0).await;
+        let gone = self
+            .write(move |_, index| {
+                let gone = index.expire(before, &masters);
+                index.compact();
+                gone
+            })
+            .await;
         for (master, id) in gone {
             facts::remove(&self.db, &master, &id, before).await?;
         }

@@ -16,7 +16,7 @@ pub struct Texts {
     interner: DefaultStringInterner,
     name_lists: HashSet<Arc<[Symbol]>>,
     bytes: usize,
-    /// At most this much is no longer used.
+    /// An upper bound on the bytes of texts that no minion uses.
     garbage_bytes: usize,
     /// A compaction raises it, and changes every symbol.
     pub generation: u64,

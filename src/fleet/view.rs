@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-/// Whoever may run these on a minion may see what they would show.
+/// A caller who may run one of these functions on a minion may see the stored data that it would return.
 const GRAINS: &str = "grains.items";
 const PILLAR: &str = "pillar.items";
 
@@ -43,16 +43,23 @@ pub struct Filter {
     pub sls: Option<String>,
 }
 
-/// The minions that some permissions cover. `None` for all.
-pub(super) struct Cover(Option<Vec<Arc<Verdicts>>>);
+/// The minions that some permissions cover.
+pub(super) enum Cover {
+    All,
+    /// Those that any of these targets means.
+    Targets(Vec<Arc<Verdicts>>),
+}
 
 impl Cover {
     pub fn has(&self, minion: &Minion) -> bool {
-        self.0.as_ref().is_none_or(|targets| targets.iter().any(|verdicts| verdicts.of(minion) == Some(true)))
+        match self {
+            Self::All => true,
+            Self::Targets(targets) => targets.iter().any(|verdicts| verdicts.of(minion) == Some(true)),
+        }
     }
 
     fn is_empty(&self) -> bool {
-        self.0.as_ref().is_some_and(Vec::is_empty)
+        matches!(self, Self::Targets(targets) if targets.is_empty())
     }
 }
 
@@ -134,7 +141,7 @@ pub(super) fn faults_of(symbol: Symbol, texts: &Texts) -> Faults {
 }
 
 impl Fleet {
-    /// `reads_grains` says that the answer will show some, or count by one.
+    /// `reads_grains` says that the reply will show grains, or count minions by one.
     pub async fn view(
         self: &Arc<Self>,
         viewer: &Principal,
@@ -174,9 +181,9 @@ impl Fleet {
 
     /// All of one master's minions, for saltgate's own use.
     pub(super) fn view_of(self: &Arc<Self>, master: MasterName) -> Arc<View> {
-        let reach = Cover(None);
-        let grains = Cover(None);
-        let pillar = Cover(None);
+        let reach = Cover::All;
+        let grains = Cover::All;
+        let pillar = Cover::All;
         let scope = Scope { embedded: self.embedded(&master), master, viewer: None, reach, grains, pillar };
         Arc::new(View {
             fleet: self.clone(),
@@ -201,7 +208,7 @@ impl Fleet {
         masters: &[MasterName],
         known: &mut HashMap<Target, Arc<Verdicts>>,
     ) -> Cover {
-        let Some(targets) = targets else { return Cover(None) };
+        let Some(targets) = targets else { return Cover::All };
         let mut all = Vec::new();
         for target in targets {
             if !known.contains_key(target) {
@@ -209,7 +216,7 @@ impl Fleet {
             }
             all.extend(known.get(target).cloned());
         }
-        Cover(Some(all))
+        Cover::Targets(all)
     }
 }
 
@@ -220,7 +227,7 @@ pub(super) struct Pass<'a> {
     grain: Option<Symbol>,
     passes_grain: HashMap<Symbol, bool>,
     passes_state: HashMap<Symbol, bool>,
-    /// How many minions pass the rest of the filter, and may or may not be meant by its target.
+    /// How many minions pass the rest of the filter, while it is unknown whether the target matches them.
     pub undecided: usize,
 }
 
@@ -230,7 +237,7 @@ impl<'a> Pass<'a> {
         Self { view, texts, grain, passes_grain: HashMap::new(), passes_state: HashMap::new(), undecided: 0 }
     }
 
-    /// Hands over those of one id's minions that the view has.
+    /// Calls `take` for each minion of this id that is in the view.
     pub fn each(&mut self, id: &str, minions: &'a [Minion], mut take: impl FnMut(Entry<'a>)) {
         for minion in minions {
             let Some(entry) = self.entry(minion) else { continue };
@@ -252,7 +259,7 @@ impl<'a> Pass<'a> {
         let scope = self.view.scopes.iter().find(|scope| scope.master == minion.master)?;
         let verdict = match &self.view.target {
             None => Some(true),
-            // The answer would tell them of data that they may not see.
+            // Whether the target matches would reveal data that the viewer may not see.
             Some(target) if (target.needs_grains && !scope.grains.has(minion)) || !scope.pillar.has(minion) => None,
             Some(target) => target.of(minion),
         };

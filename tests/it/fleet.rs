@@ -205,3 +205,14 @@ async fn replicas_share_the_fleet_and_an_upgrade_fills_it_in_from_the_history() 
     west.terminate().await;
     once(&admin, "/v1/fleet?master=west", |fleet| fleet["presence"]["down"] == 2).await;
 }
+
+#[tokio::test]
+async fn storing_a_fact_notifies_the_other_replicas() {
+    let database = Postgres::shared().fresh_database();
+    let gateway = Gateway::builder().embedded(1).database(&database).start().await;
+    let mut listener = sqlx::postgres::PgListener::connect(&database).await.unwrap();
+    listener.listen("saltgate_topics").await.unwrap();
+    push(&gateway, [highstate("minion1", &[], false)]).await;
+    let notified = async { while listener.recv().await.unwrap().payload() != "fleet" {} };
+    tokio::time::timeout(std::time::Duration::from_secs(30), notified).await.expect("a notification of the fleet");
+}
