@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{EventId, Jid, Timestamp, User};
 
-/// One entry of the audit trail. Its JSON form is stored, so a new field needs a default.
+/// One entry of the audit trail. Its JSON form is stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AuditRecord {
     /// Its time, and a number that tells it from others of that time.

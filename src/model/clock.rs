@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 
 use super::{Jid, Timestamp};
 
-/// A shorter pause between two jids counts as used, so that a small step back of the clock keeps them in order.
+/// Two jids that are closer than this belong to one span, so that a small step back of the clock keeps jids in order.
 const SHORTEST_GAP: Duration = Duration::from_secs(60);
 const MAX_SPANS: usize = 16;
 /// How far a jid may be ahead of the clock while nothing is wrong, as it is just after a restart.
@@ -18,13 +18,13 @@ pub type Span = (Timestamp, Timestamp);
 #[derive(Debug)]
 pub struct JidClock {
     slot: u8,
-    /// In order, and apart.
+    /// Sorted, and with no overlap.
     used: Mutex<Vec<Span>>,
 }
 
 impl JidClock {
     /// The most replicas that can share a database.
-    pub const SLOTS: u8 = 32;
+    pub const SLOTS: u8 = Jid::SLOTS;
 
     pub fn new(slot: u8, used: Vec<Span>) -> Self {
         Self { slot, used: Mutex::new(used) }

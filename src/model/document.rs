@@ -17,7 +17,7 @@ use super::{
 
 const MAX_NESTING: usize = 64;
 const MAX_FAULTS: usize = 1000;
-/// The most of a key that a path or a message repeats.
+/// A path or a message quotes at most this much of a key.
 const MAX_QUOTED_BYTES: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,7 +109,7 @@ impl Faults {
         true
     }
 
-    /// Adds a fault if there is nothing.
+    /// Adds a fault if `found` is `None`.
     pub fn require<T>(&mut self, found: Option<T>, path: Path, wanted: &str) -> Option<T> {
         if found.is_none() {
             self.add(path, format_args!("must be {wanted}"));

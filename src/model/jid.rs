@@ -1,9 +1,9 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
-use chrono::{Datelike, NaiveDate, Timelike};
+use jiff::civil;
 use serde::{Deserialize, Serialize};
 
-use super::{JidClock, Timestamp};
+use super::Timestamp;
 
 /// A job's id: 20 digits of UTC time, followed by `_PID` on a master with `unique_jid`. Jids sort by time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -16,12 +16,16 @@ pub struct Jid(Arc<str>);
 pub struct BadJid(String);
 
 impl Jid {
-    /// The first jid of that moment. Only [`JidClock`] gives out jids; this is for bounds.
+    /// How many slots the microseconds are dealt into. Each replica draws its jids from one.
+    pub const SLOTS: u8 = 32;
+
+    /// The first jid of that moment. It is for the bounds of a search: new jids come from a `JidClock`.
     pub fn at(time: Timestamp) -> Self {
-        let t = time.utc();
-        let date = t.year() * 10_000 + (t.month() * 100 + t.day()) as i32;
-        let micros = t.timestamp_subsec_micros();
-        Self(format!("{date:08}{:02}{:02}{:02}{micros:06}", t.hour(), t.minute(), t.second()).into())
+        let time = time.civil();
+        let date = i32::from(time.year()) * 10_000 + i32::from(time.month()) * 100 + i32::from(time.day());
+        let clock = i32::from(time.hour()) * 10_000 + i32::from(time.minute()) * 100 + i32::from(time.second());
+        let micros = time.subsec_nanosecond() / 1_000;
+        Self(format!("{date:08}{clock:06}{micros:06}").into())
     }
 
     pub fn as_str(&self) -> &str {
@@ -34,15 +38,17 @@ impl Jid {
 
     /// The replica that made this jid, if one did. A jid of the master's falls into a slot by chance.
     pub fn slot(&self) -> u8 {
-        (self.time().micros() % i64::from(JidClock::SLOTS)) as u8
+        (self.time().micros() % i64::from(Self::SLOTS)) as u8
     }
 }
 
 fn time_of(text: &str) -> Option<Timestamp> {
-    let number = |from: usize, to: usize| text.get(from..to)?.parse::<u32>().ok();
-    let date = NaiveDate::from_ymd_opt(number(0, 4)? as i32, number(4, 6)?, number(6, 8)?)?;
-    let time = date.and_hms_micro_opt(number(8, 10)?, number(10, 12)?, number(12, 14)?, number(14, 20)?)?;
-    Some(time.and_utc().into())
+    let two_digits = |at: usize| text.get(at..at + 2)?.parse::<i8>().ok();
+    let year = text.get(..4)?.parse().ok()?;
+    let micros: i32 = text.get(14..20)?.parse().ok()?;
+    let date = civil::Date::new(year, two_digits(4)?, two_digits(6)?).ok()?;
+    let time = civil::Time::new(two_digits(8)?, two_digits(10)?, two_digits(12)?, micros * 1_000).ok()?;
+    Some(Timestamp::from_civil(date.to_datetime(time)))
 }
 
 impl FromStr for Jid {

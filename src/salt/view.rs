@@ -2,7 +2,7 @@
 
 mod shape;
 
-use chrono::NaiveDateTime;
+use jiff::civil;
 use serde_json::{Value, json};
 
 pub use self::shape::Shape;
@@ -34,7 +34,7 @@ pub enum QueryError {
 
 #[derive(Debug)]
 pub struct JobQuery {
-    /// As it was given, so perhaps no jid at all.
+    /// The caller's text, which need not be a valid jid.
     pub jid: String,
     view: View,
 }
@@ -112,7 +112,7 @@ impl JobQuery {
         self.shape(job, master_id).into_value()
     }
 
-    /// Whether its shape depends on the values of the returns, so that none of them may be unloaded.
+    /// Whether the reply depends on the returns' values. If so, they must all be loaded first.
     pub fn reads_values(&self, load: &Load) -> bool {
         matches!(self.view, View::ExitSuccess) || reads_values(load)
     }
@@ -188,8 +188,8 @@ impl Listing {
 
 fn parse_time(text: &str) -> Option<Timestamp> {
     let formats = ["%Y, %b %d %H:%M:%S%.f", "%Y, %b %d %H:%M", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"];
-    let as_salt_writes = || formats.iter().find_map(|format| NaiveDateTime::parse_from_str(text, format).ok());
-    text.parse().ok().or_else(|| as_salt_writes().map(|time| time.and_utc().into()))
+    let as_salt_writes = || formats.iter().find_map(|format| civil::DateTime::strptime(format, text).ok());
+    text.parse().ok().or_else(|| as_salt_writes().map(Timestamp::from_civil))
 }
 
 fn with_outputter(outputter: Option<Value>, data: Shape) -> Shape {
@@ -204,7 +204,7 @@ fn fields(map: Map) -> impl Iterator<Item = (String, Shape)> {
 }
 
 fn start_time(jid: &Jid) -> Value {
-    jid.time().utc().format(TIME_FORMAT).to_string().into()
+    jid.time().civil().strftime(TIME_FORMAT).to_string().into()
 }
 
 fn function(load: &Load) -> Value {

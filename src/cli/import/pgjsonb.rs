@@ -2,15 +2,14 @@
 
 use std::{mem::take, time::Duration};
 
-use chrono::{DateTime, Utc};
 use futures_util::TryStreamExt;
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, Row as _, postgres::PgRow};
 
-use super::Importer;
+use super::importer::Importer;
 use crate::{
     cli::Failure,
-    db::{self, DbError, in_time},
+    db::{self, DateTime, DbError, in_time},
     model::{
         Jid, MAX_DEPTH, RawEvent, Timestamp,
         big_integers::{self, Syntax},
@@ -35,7 +34,57 @@ struct Rows {
     jid: Option<Jid>,
     /// The load as it was published, or the data of the `new` event.
     announced: Option<Value>,
-    returns: Vec<(String, Value, Timestamp)>,
+    returns: Vec<StoredReturn>,
+}
+
+struct StoredReturn {
+    minion: String,
+    data: Value,
+    time: Timestamp,
+}
+
+/// A job's load, its `new` event or one of its returns.
+struct JobRow {
+    table: String,
+    jid: String,
+    /// Only a return has one.
+    minion: Option<String>,
+    json: String,
+    time: Timestamp,
+}
+
+impl JobRow {
+    fn read(row: PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            table: row.try_get("source")?,
+            jid: row.try_get("jid")?,
+            minion: row.try_get("id")?,
+            json: row.try_get("load")?,
+            time: stored_at(&row)?,
+        })
+    }
+}
+
+struct EventRow {
+    id: i64,
+    tag: String,
+    json: String,
+    time: Timestamp,
+}
+
+impl EventRow {
+    fn read(row: PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            id: row.try_get("id")?,
+            tag: row.try_get("tag")?,
+            json: row.try_get("data")?,
+            time: stored_at(&row)?,
+        })
+    }
+}
+
+fn stored_at(row: &PgRow) -> sqlx::Result<Timestamp> {
+    Ok(row.try_get::<Option<DateTime>, _>("alter_time")?.map_or(Timestamp::ZERO, |DateTime(time)| time))
 }
 
 impl Tables {
@@ -90,18 +139,16 @@ impl Tables {
                        WHERE tag ~ '^salt/job/[0-9_]+/new$'
              ORDER BY jid, source, alter_time, id"
         );
-        type Row = (String, String, Option<String>, String, Option<DateTime<Utc>>);
-        let mut rows = sqlx::query_as::<_, Row>(AssertSqlSafe(select)).fetch(connection);
+        let mut rows = sqlx::query(AssertSqlSafe(select)).try_map(JobRow::read).fetch(connection);
         let mut job = Rows::default();
         let mut last_req = Timestamp::default();
-        while let Some((table, jid, minion, json, time)) = rows.try_next().await? {
-            let time = time.map(Timestamp::from).unwrap_or_default();
+        while let Some(JobRow { table, jid, minion, json, time }) = rows.try_next().await? {
             let is_event = table == "salt_events";
             importer.progress.inc(u64::from(!is_event));
             let parsed = match (jid == REQ, &minion) {
                 (true, None) => continue,
                 (true, Some(_)) => {
-                    // Each gets a jid of its own, and the same one on every run.
+                    // Each such return gets a jid from its time, so a second import gives it the same one.
                     last_req = time.max(last_req + Duration::from_micros(1));
                     Ok(Jid::at(last_req))
                 }
@@ -122,7 +169,7 @@ impl Tables {
                 job.jid = Some(jid);
             }
             match minion {
-                Some(minion) => job.returns.push((minion, data, time)),
+                Some(minion) => job.returns.push(StoredReturn { minion, data, time }),
                 None if is_event || data["cmd"] == "publish" => job.announced = Some(data),
                 None => {}
             }
@@ -132,12 +179,11 @@ impl Tables {
 
     async fn import_events(&mut self, importer: &mut Importer) -> Result<(), Failure> {
         let select = format!("SELECT id::bigint, tag, data::text, alter_time FROM {}", self.events);
-        type Row = (i64, String, String, Option<DateTime<Utc>>);
-        let mut rows = sqlx::query_as::<_, Row>(AssertSqlSafe(select)).fetch(&mut self.connection);
-        while let Some((id, tag, json, time)) = rows.try_next().await? {
+        let mut rows = sqlx::query(AssertSqlSafe(select)).try_map(EventRow::read).fetch(&mut self.connection);
+        while let Some(EventRow { id, tag, json, time }) = rows.try_next().await? {
             importer.progress.inc(1);
             match value_of(&json) {
-                Ok(data) => importer.add_event(RawEvent::new(tag, data), time.unwrap_or_default().into()).await?,
+                Ok(data) => importer.add_event(RawEvent::new(tag, data), time).await?,
                 Err(damage) => importer.skip(format!("salt_events, the row with id {id}: {damage}")),
             }
         }
@@ -162,8 +208,8 @@ impl Rows {
     fn into_events(self) -> Vec<RawEvent> {
         let Some(jid) = self.jid else { return Vec::new() };
         let mut events = Vec::from_iter(self.announced.map(|data| RawEvent::new(format!("salt/job/{jid}/new"), data)));
-        let answered: Vec<_> = self.returns.iter().map(|(minion, ..)| minion.clone()).collect();
-        for (minion, mut data, time) in self.returns {
+        let answered: Vec<_> = self.returns.iter().map(|stored| stored.minion.clone()).collect();
+        for StoredReturn { minion, mut data, time } in self.returns {
             // A runner's or a wheel's `ret` event is stored as what the master returned.
             let is_masters = data.get("fun_args").is_none() && data["return"]["jid"] == jid.as_str();
             let client = data["return"]["fun"].as_str().and_then(|fun| fun.split_once('.')).filter(|_| is_masters);
