@@ -140,7 +140,7 @@ pub trait Inventory: Send + Sync {
         Ok(matcher::expand_nodegroups(target, &Map::new())?)
     }
 
-    /// Whom a job that was published `ago` went to, where the publish [could not tell](Capabilities::names_all).
+    /// The minions of a job that was published `ago`, where the publish [could not name them](Capabilities::names_all).
     async fn unnamed(&self, _jid: &Jid, _target: &Target, _ago: Duration) -> Result<Unnamed, EngineError> {
         Ok(Unnamed::default())
     }
@@ -169,7 +169,7 @@ pub fn no_ssh() -> EngineError {
 #[derive(Debug, Default)]
 pub struct Unnamed {
     pub minions: Vec<String>,
-    /// Minions that only themselves can tell whether this target means them.
+    /// A target, and the minions that must be asked whether it means them.
     pub candidates: Option<(Target, Vec<String>)>,
     pub silent_syndics: Vec<String>,
 }
@@ -195,7 +195,7 @@ pub trait Eauth: Send + Sync {
 
 #[async_trait]
 pub trait Health: Send + Sync {
-    /// Whether the engine's events are arriving. While they are not, it fires them into the void.
+    /// Whether the engine's events are arriving. Those that it fires while they are not are lost.
     fn link(&self) -> watch::Receiver<Link>;
 
     /// Whether the engine takes requests now, and if not, why.
@@ -324,7 +324,8 @@ impl From<TargetError> for EngineError {
 }
 
 impl EngineError {
-    /// For a request that changes nothing: whatever became of it, the caller's own job has not started.
+    /// Turns "may have started" into "nothing started". It is for a side request, whose failure cannot have started the
+    /// caller's job.
     pub fn harmless(self) -> Self {
         if let Self::Unanswered(cause) = self { Self::Unavailable(cause) } else { self }
     }

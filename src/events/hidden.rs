@@ -27,7 +27,10 @@ const OUTCOMES: [&str; 5] = ["result", "retcode", "success", "duration", "__run_
 /// Values that must not show in a job's events, wherever they turn up: hidden parameters, and the secrets in a call
 /// that others review.
 #[derive(Clone, Default)]
-pub struct Hidden(Option<Arc<Forms>>);
+pub struct Hidden {
+    /// `None` if there are no values.
+    forms: Option<Arc<Forms>>,
+}
 
 struct Forms {
     /// Sorted.
@@ -39,11 +42,12 @@ struct Forms {
 /// What may be masked in an event.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
-    /// It is of the job that has the values. A key is masked too, where the value is no word that could name a field.
+    /// The event belongs to the job that has the values. Map keys are masked too, unless the value looks like a field
+    /// name.
     Own,
-    /// It repeats a part of that job.
+    /// The event repeats a part of that job.
     Copy,
-    /// It may have nothing to do with that job, so short values stay.
+    /// The event may be unrelated to that job, so short values are left alone.
     Other,
 }
 
@@ -58,10 +62,10 @@ impl Hidden {
         texts.retain(|text| !text.is_empty());
         texts.sort_unstable();
         texts.dedup();
-        Self((!texts.is_empty()).then(|| Arc::new(Forms { texts, finder: OnceLock::new() })))
+        Self { forms: (!texts.is_empty()).then(|| Arc::new(Forms { texts, finder: OnceLock::new() })) }
     }
 
-    /// The message follows a plural subject.
+    /// The error completes a sentence that begins with a plural, such as "a call's secrets".
     pub fn check_size(values: &[String]) -> Result<(), String> {
         if values.len() > MAX_VALUES || values.iter().map(String::len).sum::<usize>() > MAX_BYTES {
             return Err(format!("may hold {MAX_VALUES} strings and numbers at most, in {} MiB", MAX_BYTES >> 20));
@@ -70,12 +74,12 @@ impl Hidden {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_none()
+        self.forms.is_none()
     }
 
     /// Leaves alone what says which job and minion an event is of, and how that went.
     pub fn mask_event(&self, data: &mut Value, reach: Reach) {
-        match (&self.0, data) {
+        match (&self.forms, data) {
             (None, _) => {}
             (Some(forms), Value::Object(fields)) => {
                 let is_content = |name: &str| !STRUCTURE.contains(&name) && name != "out";
@@ -87,15 +91,15 @@ impl Hidden {
     }
 
     pub fn mask(&self, value: &mut Value) {
-        self.0.iter().for_each(|forms| forms.mask(value, Reach::Own));
+        self.forms.iter().for_each(|forms| forms.mask(value, Reach::Own));
     }
 
     pub fn mask_map(&self, fields: &mut Map) {
-        self.0.iter().for_each(|forms| forms.mask_map(fields, Reach::Own));
+        self.forms.iter().for_each(|forms| forms.mask_map(fields, Reach::Own));
     }
 
     pub fn mask_text(&self, text: &str) -> String {
-        self.0.as_ref().map_or(text.into(), |forms| forms.mask_text(text, |_| true)).into_owned()
+        self.forms.as_ref().map_or(text.into(), |forms| forms.mask_text(text, |_| true)).into_owned()
     }
 }
 
@@ -108,10 +112,10 @@ impl Reach {
 impl Forms {
     fn mask(&self, value: &mut Value, reach: Reach) {
         match value {
-            // By this word saltgate knows to fetch the whole return.
+            // This marker must stay: it tells saltgate to fetch the whole return.
             Value::String(text) if text == TRIMMED => {}
             Value::String(text) => {
-                // By these a runner is known to have failed.
+                // This prefix must stay: it shows that a runner has failed.
                 let kept = if text.starts_with(WRONG_ARGUMENTS) { WRONG_ARGUMENTS.len() } else { 0 };
                 if let Cow::Owned(masked) = self.mask_text(&text[kept..], |form| reach.covers(form)) {
                     text.replace_range(kept.., &masked);
@@ -154,7 +158,8 @@ impl Forms {
         }
     }
 
-    /// `None` if it stays as it is. A state's key holds two values, its id and its name. `earlier` keys were masked alike.
+    /// `None` if the key needs no masking. A state's key is masked only in its id and its name. `earlier` counts the
+    /// keys that were masked to the same text, and gives this one a suffix.
     fn mask_key(&self, key: &str, reach: Reach, earlier: usize) -> Option<String> {
         let suffix = if earlier == 0 { String::new() } else { format!(" ({})", earlier + 1) };
         let state = key.split_once(SEPARATOR).and_then(|(module, rest)| Some((module, rest.rsplit_once(SEPARATOR)?)));

@@ -29,7 +29,7 @@ use crate::{
         depth,
     },
     salt::{Glob, JobTag},
-    tasks::Tasks,
+    tasks::{Tasks, retry},
 };
 
 const MAX_LINE: usize = 32 << 20;
@@ -87,7 +87,7 @@ impl Message {
 
 const ONE_OF: &str = "a line has exactly one of `tag` (with `data`), `subscribe`, `sync` and `secret`";
 
-/// What holds for every event from outside. A line break would end the tag early on Salt's bus.
+/// Checks an event from outside. A line break would end the tag early on Salt's bus.
 pub fn check(event: &RawEvent) -> Result<(), String> {
     if event.tag.is_empty() || event.tag.len() > MAX_TAG || event.tag.contains(char::is_control) {
         Err(format!("tag: must be 1 to {MAX_TAG} bytes, with no control character"))
@@ -148,22 +148,15 @@ impl Listener {
     pub async fn serve(self, bus: Bus, sink: Arc<dyn Sink>, tasks: Tasks) {
         let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
-            match self.accept().await {
-                Ok((socket, secret)) => {
-                    let bus = bus.clone();
-                    let sink = sink.clone();
-                    tasks.spawn(async move {
-                        if let Err(error) = converse(socket, secret, bus, sink).await {
-                            tracing::debug!(%error, "a connection to the bus's socket ended");
-                        }
-                        drop(place);
-                    });
+            let (socket, secret) = retry("accept on the bus's socket", || self.accept()).await;
+            let bus = bus.clone();
+            let sink = sink.clone();
+            tasks.spawn(async move {
+                if let Err(error) = converse(socket, secret, bus, sink).await {
+                    tracing::debug!(%error, "a connection to the bus's socket ended");
                 }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept on the bus's socket");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            }
+                drop(place);
+            });
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     model::{MASK, Map, RawEvent},
-    salt::{Glob, arguments, outcome::FAILURE},
+    salt::{FAILURE, Glob, arguments},
 };
 
 /// The fields that say whose an event is, which job it is of, and how that went. They are never masked.
@@ -37,8 +37,8 @@ impl Redactor {
         Self { more_names: more_names.iter().map(|name| Glob::new(&name.to_lowercase())).collect() }
     }
 
-    /// Masks secrets anywhere outside a return, which is the caller's own business, and the secrets that Salt's own
-    /// functions return. If it changed a return, it gives the return as it was, for the caller alone.
+    /// Masks secrets everywhere outside a return. Inside one, it masks only the secrets that Salt's own functions
+    /// return. If it has changed a return, it gives the original, which only the caller may see.
     pub fn event(&self, event: &mut RawEvent) -> Option<Value> {
         let is_salts = event.tag.starts_with("salt/");
         // The echo of a refused request is its whole load.
@@ -72,7 +72,8 @@ impl Redactor {
         self.map(kwarg, false);
     }
 
-    /// The values that [`Redactor::arguments`] would mask. A short one would garble each text that it is looked for in.
+    /// The values that [`Redactor::arguments`] would mask. Short ones are left out, since they would match unrelated
+    /// text.
     pub fn secrets_in(&self, arg: &[Value], kwarg: &Map) -> Vec<String> {
         let read = |arg: &[Value], kwarg: &Map| serde_json::json!([arguments::parse(arg), kwarg]);
         let mut masked_arg = arg.to_vec();
@@ -92,7 +93,7 @@ impl Redactor {
     }
 
     fn field(&self, name: &str, value: &mut Value, in_load: bool) {
-        // `key` is a common word, and the master's key only in a request to the master.
+        // `key` is too common a name to mask everywhere. Only in a request to the master does it hold the master's key.
         if !(self.is_secret(name) || in_load && name == "key") {
             self.value(value, in_load);
         } else if !(value.is_null() || value.is_boolean() || value == "") {

@@ -17,14 +17,15 @@ use crate::{
     model::{Event, EventId, Json, RawEvent, Timestamp},
 };
 
-/// A subscriber that is further behind than any of these has a gap.
+/// The limits of the ring. A subscriber that falls further behind misses events, and is told so.
 const MAX_EVENTS: usize = 100_000;
 const MAX_BYTES: usize = 40 << 20;
 const MAX_AGE: Duration = Duration::from_secs(30);
 /// While more than [`BURST`] events come in this time, subscribers are woken only this often.
 const PACE: Duration = Duration::from_millis(20);
 const BURST: usize = 16;
-/// Of the events that a subscriber has read from the store before they got here, any beyond these come to it twice.
+/// How many events a subscriber remembers having read from the store before they reached the ring. Any more reach it
+/// twice.
 const MAX_READ_EARLY: usize = 10_000;
 
 /// An event with the parts of its wire forms that are the same for every subscriber.
@@ -78,13 +79,24 @@ pub enum Via {
     AnotherReplica,
 }
 
+struct Entry {
+    arrived: Instant,
+    published: Published,
+}
+
+/// Where an event is in the ring, and how it got there.
+struct Place {
+    number: u64,
+    via: Via,
+}
+
 #[derive(Default)]
 struct Ring {
-    entries: VecDeque<(Instant, Published)>,
+    entries: VecDeque<Entry>,
     /// The number of the first entry. Numbers count every event since the start.
     first: u64,
     bytes: usize,
-    places: HashMap<EventId, (u64, Via)>,
+    places: HashMap<EventId, Place>,
     /// Each published event with a later time is still here.
     whole_after: Timestamp,
 }
@@ -95,12 +107,12 @@ impl Ring {
     }
 
     fn is_in_a_burst(&self) -> bool {
-        self.entries.iter().nth_back(BURST).is_some_and(|(arrived, _)| arrived.elapsed() < PACE)
+        self.entries.iter().nth_back(BURST).is_some_and(|entry| entry.arrived.elapsed() < PACE)
     }
 
     fn drop_oldest(&mut self) {
-        let Some((_, Published { event, .. })) = self.entries.pop_front() else { return };
-        if self.places.get(&event.id).is_some_and(|(place, _)| *place == self.first) {
+        let Some(Entry { published: Published { event, .. }, .. }) = self.entries.pop_front() else { return };
+        if self.places.get(&event.id).is_some_and(|place| place.number == self.first) {
             self.places.remove(&event.id);
         }
         self.first += 1;
@@ -110,7 +122,9 @@ impl Ring {
 }
 
 #[derive(Clone)]
-pub struct Bus(Arc<Shared>);
+pub struct Bus {
+    shared: Arc<Shared>,
+}
 
 struct Shared {
     ring: RwLock<Ring>,
@@ -121,15 +135,16 @@ struct Shared {
 impl Bus {
     pub fn new() -> Self {
         let ring = Ring { whole_after: Timestamp::now(), ..Ring::default() };
-        Self(Arc::new(Shared { ring: RwLock::new(ring), published: Notify::new(), grew: watch::Sender::new(()) }))
+        let shared = Shared { ring: RwLock::new(ring), published: Notify::new(), grew: watch::Sender::new(()) };
+        Self { shared: Arc::new(shared) }
     }
 
     /// Runs for as long as there are subscribers to wake. In a burst each then takes many events in one write.
     pub async fn wake_subscribers(self) {
         loop {
-            self.0.published.notified().await;
-            self.0.grew.send_replace(());
-            if self.0.ring.read().is_in_a_burst() {
+            self.shared.published.notified().await;
+            self.shared.grew.send_replace(());
+            if self.shared.ring.read().is_in_a_burst() {
                 tokio::time::sleep(PACE).await;
             }
         }
@@ -138,28 +153,28 @@ impl Bus {
     /// Tells whether the event was news.
     pub fn publish(&self, event: Arc<Event>, via: Via) -> bool {
         let published = Published::new(event);
-        let mut ring = self.0.ring.write();
+        let mut ring = self.shared.ring.write();
         let id = published.event.id;
-        if ring.places.get(&id).is_some_and(|(_, earlier)| via == Via::AnotherReplica || *earlier != via) {
+        if ring.places.get(&id).is_some_and(|earlier| via == Via::AnotherReplica || earlier.via != via) {
             return false;
         }
-        let place = ring.end();
-        ring.places.insert(id, (place, via));
+        let number = ring.end();
+        ring.places.insert(id, Place { number, via });
         ring.bytes += published.event.weight();
-        ring.entries.push_back((Instant::now(), published));
+        ring.entries.push_back(Entry { arrived: Instant::now(), published });
         while ring.entries.len() > MAX_EVENTS || (ring.bytes > MAX_BYTES && ring.entries.len() > 1) {
             ring.drop_oldest();
         }
         drop(ring);
         METRICS.events.inc();
-        self.0.published.notify_one();
+        self.shared.published.notify_one();
         true
     }
 
     /// Gives back the memory of old events.
     pub fn expire(&self) {
-        let mut ring = self.0.ring.write();
-        while ring.entries.front().is_some_and(|(arrived, _)| arrived.elapsed() > MAX_AGE) {
+        let mut ring = self.shared.ring.write();
+        while ring.entries.front().is_some_and(|entry| entry.arrived.elapsed() > MAX_AGE) {
             ring.drop_oldest();
         }
         let room = 2 * ring.entries.len() + 64;
@@ -171,27 +186,28 @@ impl Bus {
 
     /// From the next event on.
     pub fn subscribe(&self) -> Subscription {
-        self.subscribe_at(self.0.ring.read().end())
+        self.subscribe_at(self.shared.ring.read().end())
     }
 
     /// From the event after `id` on, if that is still here.
     pub fn subscribe_after(&self, id: EventId) -> Option<Subscription> {
-        let place = self.0.ring.read().places.get(&id)?.0;
-        Some(self.subscribe_at(place + 1))
+        let number = self.shared.ring.read().places.get(&id)?.number;
+        Some(self.subscribe_at(number + 1))
     }
 
-    /// From the first event that is here of `time` or later, and whether none such has been dropped.
+    /// Starts at the first event of `time` or later. The flag tells whether the ring still has all events since then.
     pub fn subscribe_since(&self, time: Timestamp) -> (Subscription, bool) {
-        let ring = self.0.ring.read();
+        let ring = self.shared.ring.read();
         let whole = ring.whole_after < time;
         // The subscriber will read the store first, so keep it clear of the entries that are about to go.
         let near = |arrived: &Instant| whole || arrived.elapsed() < MAX_AGE / 6;
-        let skipped = ring.entries.iter().take_while(|(arrived, entry)| entry.event.id.time < time || !near(arrived));
+        let skipped =
+            ring.entries.iter().take_while(|entry| entry.published.event.id.time < time || !near(&entry.arrived));
         (self.subscribe_at(ring.first + skipped.count() as u64), whole)
     }
 
     fn subscribe_at(&self, next: u64) -> Subscription {
-        let mut grew = self.0.grew.subscribe();
+        let mut grew = self.shared.grew.subscribe();
         grew.mark_changed();
         Subscription { bus: self.clone(), next, grew, read_early: HashSet::new() }
     }
@@ -214,14 +230,14 @@ impl Subscription {
     /// Hands over the waiting events, after a gap event if some are gone, until `take` has had enough.
     /// Tells whether more are waiting.
     pub fn read(&mut self, mut take: impl FnMut(&Published) -> ControlFlow<()>) -> bool {
-        /// Publishers wait for the lock meanwhile.
+        /// Bounded, since publishers wait for the lock during the read.
         const AT_ONCE: usize = 1024;
-        let ring = self.bus.0.ring.read();
+        let ring = self.bus.shared.ring.read();
         if self.next < ring.first {
             self.next = ring.first;
             let _ = take(&gap("this stream fell behind"));
         }
-        for (_, published) in ring.entries.range((self.next - ring.first) as usize..).take(AT_ONCE) {
+        for Entry { published, .. } in ring.entries.range((self.next - ring.first) as usize..).take(AT_ONCE) {
             self.next += 1;
             if !self.read_early.contains(&published.event.id) && take(published).is_break() {
                 break;
@@ -234,11 +250,11 @@ impl Subscription {
         more
     }
 
-    /// Whether the subscriber must take this event from the store, since it is not ahead of it here. Another replica
-    /// may have stored it before relaying it, so [`Subscription::read`] passes it over if it comes after all.
+    /// Whether the subscriber must take a stored event from the store, because it is not waiting in the ring. If it is
+    /// relayed to the ring later, [`Subscription::read`] skips it.
     pub fn take_from_store(&mut self, id: EventId) -> bool {
-        let ring = self.bus.0.ring.read();
-        let place = ring.places.get(&id).map(|(place, _)| *place);
+        let ring = self.bus.shared.ring.read();
+        let place = ring.places.get(&id).map(|place| place.number);
         if place.is_none() && id.time > ring.whole_after && self.read_early.len() < MAX_READ_EARLY {
             self.read_early.insert(id);
         }

@@ -75,7 +75,7 @@ pub fn yamlify(text: &str) -> Value {
     if text == "None" {
         return Value::Null;
     }
-    // A target asks this of a grain's name for each minion that lacks it, and a word needs no parser.
+    // A shortcut for plain words. Matching a target comes here once for each minion that lacks a grain.
     if text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
     {
@@ -255,7 +255,7 @@ fn scalar(text: &str, plain: bool, tag: Option<&Tag>) -> Option<Value> {
 }
 
 fn integer(text: &str) -> Option<Value> {
-    // Salt drops leading zeros, so that a file's mode is not read as octal. It misses those behind a sign.
+    // Salt drops leading zeros, so that a file's mode is not read as octal. It keeps zeros that follow a sign.
     let unpadded = if text.starts_with("0b") || text.starts_with("0x") { text } else { text.trim_start_matches('0') };
     let signed = if unpadded.is_empty() && !text.is_empty() { "0".to_owned() } else { unpadded.replace('_', "") };
     let digits = signed.strip_prefix(['+', '-']).unwrap_or(&signed);

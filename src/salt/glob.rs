@@ -1,7 +1,9 @@
 /// A pattern as Python's `fnmatch` reads it, which is how Salt matches minion ids, tags and user names: `*` also
 /// crosses `/`, and every text is a valid pattern. The glob crates differ from it on `{}`, `\` and `**`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Glob(Vec<Part>);
+pub struct Glob {
+    parts: Vec<Part>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
@@ -30,7 +32,7 @@ impl Glob {
                 other => Part::Char(other),
             });
         }
-        Self(parts)
+        Self { parts }
     }
 
     /// `None` for more than 16 KiB of patterns, which would be slow to try on each item of a listing.
@@ -46,8 +48,8 @@ impl Glob {
         // Backtracking goes only to the latest star, so no pattern takes exponential time.
         let mut after_star = None;
         loop {
-            match self.0.get(part) {
-                Some(Part::Star) if part + 1 == self.0.len() => return true,
+            match self.parts.get(part) {
+                Some(Part::Star) if part + 1 == self.parts.len() => return true,
                 Some(Part::Star) => after_star = Some((part + 1, rest.clone())),
                 Some(wanted) if rest.next().is_some_and(|found| wanted.accepts(found)) => {}
                 None if rest.as_str().is_empty() => return true,

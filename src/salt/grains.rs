@@ -9,11 +9,11 @@ use crate::model::{Json, Map};
 const MAX_BYTES: usize = 64 << 10;
 const MAX_NAMES: usize = 1000;
 
-/// Its JSON form is stored, so a new field needs a default.
+/// Its JSON form is stored.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Grains {
     pub values: BTreeMap<String, Json>,
-    /// The largest were left out.
+    /// Whether the largest grains were left out, to fit the size limit.
     pub is_cut: bool,
 }
 

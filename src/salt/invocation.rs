@@ -34,7 +34,7 @@ enum Strings {
     Literal,
     /// `name=value` is a keyword, whose value is YAML. This is how a minion reads them.
     Keywords,
-    /// The others are YAML too. This is how the clients of runner and wheel functions read them.
+    /// Positional strings are YAML too. This is how the clients of runner and wheel functions read them.
     Yaml,
 }
 

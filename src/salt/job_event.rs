@@ -3,14 +3,17 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{orchestration, outcome, topology::names};
+use super::orchestration;
 use crate::model::{
     Authority, Client, Failure, Functions, Jid, Json, Load, MASTER, Map, Origin, Progress, Reason, Return, TRIMMED,
     Target, TargetType, Timestamp,
 };
 
-/// How the return of a runner or a wheel function begins that raised a `TypeError`. Salt calls that a success.
+/// A runner or a wheel function that raised a `TypeError` returns a text with this prefix. Salt calls that a success.
 pub const WRONG_ARGUMENTS: &str = "\nPassed invalid arguments: ";
+
+/// The field that saltgate adds to a return's event, with why the result has failed whatever its retcode.
+pub const FAILURE: &str = "_failure";
 
 /// What the tag of a job's event says.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +28,7 @@ pub enum Stage {
     New,
     /// The return of this minion, or of [`MASTER`].
     Return(String),
-    /// Progress, a copy of the publish, saltgate's own end.
+    /// Any other event of the job: progress, a copy of the publish, or saltgate's own end event.
     Other,
 }
 
@@ -99,7 +102,7 @@ impl JobTag {
         load
     }
 
-    /// Whom the data of a `new` event says to wait for: its minions, and those that the master has no key for.
+    /// The minions to wait for, by a `new` event: those that it names, and those that the master has no key for.
     pub fn expected(&self, data: &Value) -> (Vec<String>, Vec<String>) {
         if self.client != Client::Local {
             return (vec![MASTER.to_owned()], Vec::new());
@@ -125,7 +128,7 @@ impl JobTag {
         if data["retcode"].is_object() || data["retcode"].is_array() {
             extra.insert("retcode".into(), data["retcode"].clone());
         }
-        let failure = Reason::deserialize(&data[outcome::FAILURE]).ok();
+        let failure = Reason::deserialize(&data[FAILURE]).ok();
         if let Some(reason) = failure {
             extra.insert("failure".into(), serde_json::json!(Failure { reason, is_success_to_salt: success }));
         }
@@ -174,4 +177,8 @@ fn each(value: &Value) -> Box<dyn Iterator<Item = &Value> + '_> {
         Value::Array(in_order) => Box::new(in_order.iter()),
         one => Box::new([one].into_iter()),
     }
+}
+
+pub(super) fn names(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
 }

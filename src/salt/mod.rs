@@ -23,7 +23,7 @@ pub mod view;
 
 pub use glob::Glob;
 pub use grains::Grains;
-pub use job_event::{JobTag, Stage, WRONG_ARGUMENTS, is_failed_state, progress_in};
+pub use job_event::{FAILURE, JobTag, Stage, WRONG_ARGUMENTS, is_failed_state, progress_in};
 pub use listed::{exact_minions, listed_minions};
 pub use signs::{Sign, signs_in};
 pub use topology::{BatchProgress, Forwarded};

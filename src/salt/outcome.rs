@@ -5,14 +5,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Glob, JobTag, Stage, arguments, python, states};
+use super::{FAILURE, Glob, JobTag, Stage, arguments, python, states};
 use crate::model::{
     Call, Client, Reason,
     rollout::{Check, is_as_expected},
 };
-
-/// The field that saltgate adds to a return's event, with why the result has failed whatever its retcode.
-pub const FAILURE: &str = "_failure";
 
 /// Adds [`FAILURE`] to the data of a return that needs it. Call it before any text is masked. `keys_before` is what
 /// [`KeyChange::count`] gave before the call, if that is known.
@@ -51,7 +48,7 @@ fn is_disabled(value: &Value) -> bool {
 fn of_command(name: &str, value: &Value, arguments: Option<&Vec<Value>>) -> Option<Reason> {
     static TIMED_OUT: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r" : Timed out after [0-9.]+ seconds\z").expect("a fixed pattern"));
-    /// No function of the module has its `timeout` before this position.
+    /// No `cmd` function takes `timeout` at an earlier position.
     const FIRST_POSITION: usize = 10;
     let says_so = value.as_str().or(value["stdout"].as_str()).is_some_and(|output| TIMED_OUT.is_match(output));
     let retcode = if name.ends_with("retcode") { value } else { &value["retcode"] };
@@ -73,7 +70,7 @@ fn of_command(name: &str, value: &Value, arguments: Option<&Vec<Value>>) -> Opti
 
 /// A wheel function that moves or deletes keys. Salt answers with the keys that match afterwards, changed or not.
 pub struct KeyChange {
-    /// Those whose keys to count: where keys are moved to, or all for a delete.
+    /// The folders whose keys are counted: the destination of a move, or all folders for a delete.
     pub folders: &'static [&'static str],
     globs: Vec<Glob>,
 }
@@ -88,7 +85,7 @@ fn folders_of(fun: &str) -> Option<&'static [&'static str]> {
 }
 
 impl KeyChange {
-    /// `None` also where a key may replace another of its name, so that no count would show it.
+    /// `None` for any other call, and where a key may replace one of the same name, which no count would show.
     pub fn of(call: &Call) -> Option<Self> {
         let folders = folders_of(&call.fun.to_string()).filter(|_| call.client == Client::Wheel)?;
         let (positional, keywords) = arguments::on_master(call);
@@ -120,7 +117,7 @@ fn of_key_change(fun: &str, value: &Value, keys_before: Option<usize>) -> Option
     is_unchanged.then_some(Reason::NoKeyChanged)
 }
 
-/// For a return that Salt calls a success.
+/// Whether a return passes a check. Salt must already have called it a success.
 pub fn passes(check: &Check, value: &Value) -> bool {
     match &check.expect {
         Some(expected) => is_as_expected(value, expected),
@@ -143,9 +140,9 @@ fn is_healthy(value: &Value) -> bool {
         "error" | "errors" => python::is_true(own),
         "result" | "success" => *own == false,
         "retcode" => own.as_i64().is_some_and(|retcode| retcode != 0),
-        // Of HTTP. Salt gives 0 for no answer.
+        // An HTTP status. Salt gives 0 for no answer.
         "status" => own.as_u64().is_some_and(|status| status >= 400),
-        // A state that would change is not as it should be.
+        // A state that failed, or that would change, is unhealthy.
         _ => states::id_in(name).is_some() && own["result"] != true,
     };
     // `service.status` gives a map of booleans for a glob.

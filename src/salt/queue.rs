@@ -17,7 +17,7 @@ pub fn may_queue(funs: &Functions) -> bool {
     funs.names().iter().any(|fun| fun.starts_with("state."))
 }
 
-/// Whether it is a state run whose caller has left open what to do about another.
+/// Whether it is a state run whose caller has not said what to do if another run is in progress.
 pub fn should_wait(call: &Call) -> bool {
     let invocations = Invocation::all_of(call).unwrap_or_default();
     let applies_states = |run: &runs::Run| run.cause == runs::Cause::Called && run.does.contains(&"state.apply");
@@ -27,7 +27,7 @@ pub fn should_wait(call: &Call) -> bool {
         && !invocations.iter().any(|own| own.has_keyword("queue") || own.has_keyword("concurrent"))
 }
 
-/// Has a run wait in Salt's queue, should another begin just before it.
+/// Makes a run wait in Salt's queue, in case another begins just before it.
 pub fn enqueue(call: &mut Call) {
     // A second positional argument may be `queue` itself, and `state.pkg` has no queue.
     let takes_keyword = ["state.apply", "state.highstate", "state.sls", "state.top"].iter().any(|fun| call.fun.is(fun))
@@ -37,7 +37,7 @@ pub fn enqueue(call: &mut Call) {
     }
 }
 
-/// Going by what `saltutil.running` gives.
+/// `processes` is the return of `saltutil.running`.
 pub fn is_running_states(processes: &Value) -> bool {
     let mut each = processes.as_array().into_iter().flatten();
     each.any(|process| process["fun"].as_str().is_some_and(|fun| fun.starts_with("state.")))

@@ -13,7 +13,8 @@ pub fn is_in(call: &Call) -> bool {
     call.fun.names().iter().any(|fun| fun == FUNCTION)
 }
 
-/// How long a batch waits for each host, where no check says so. The function answers before its host goes down.
+/// How long a batch waits for each host to come back, if it has no check. A reboot function returns before its host
+/// goes down.
 pub fn wait_of(call: &Call) -> Option<Period> {
     let options = &call.options;
     let rollout = &call.options.rollout;

@@ -36,8 +36,8 @@ fn gives_other_returns(client: Client, fun: &str) -> bool {
     }
 }
 
-/// Whether a wrapper passes on the return of such a function, or of one that is not known. This is asked for each
-/// return, so it reads the arguments only of a wrapper.
+/// Whether the job wraps a function that `is_wanted`, or an unknown one, and passes its return on. This runs for each
+/// return, so only a wrapper's arguments are parsed.
 fn wraps(load: &Load, is_wanted: impl Fn(Client, &str) -> bool) -> bool {
     let is_one = |run: &runs::Run| run.fun.as_ref().is_none_or(|fun| is_wanted(run.client, fun));
     load.fun.names().iter().any(|fun| runs::passes_return_on(load.client, fun))
@@ -49,7 +49,7 @@ pub fn are_returned_by(load: &Load) -> bool {
         || wraps(load, |client, fun| gives_secrets(client, fun) || makes_credential(client, fun))
 }
 
-/// By its function, or because it has repeated another job's.
+/// Whether a job's returns hold secrets: because of its function, or because they quote another job's.
 pub fn are_in(job: &Job) -> bool {
     are_returned_by(&job.load) || job.returns().values().any(|own| own.is_encrypted())
 }

@@ -6,7 +6,8 @@ use crate::model::RawEvent;
 pub enum Sign {
     /// The minion has sent something.
     Alive,
-    /// The master takes it for connected. On ZeroMQ that goes by addresses, so it proves less than silence does.
+    /// The master lists it as connected. On ZeroMQ the master judges by IP address, so this does not outweigh a missed
+    /// answer.
     Connected,
     /// It has not answered, or the master has lost it.
     Silent,

@@ -46,7 +46,7 @@ pub struct StateFault {
     pub id: String,
 }
 
-/// What went wrong in a run. Its JSON form is stored, so a new field needs a default.
+/// What went wrong in a run. Its JSON form is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Faults {
     /// Sorted, so failures come first.
@@ -55,7 +55,7 @@ pub struct Faults {
     pub error: Option<String>,
 }
 
-/// Its JSON form is stored, so a new field needs a default.
+/// Its JSON form is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub health: Health,
@@ -111,7 +111,7 @@ impl<'a> Highstate<'a> {
         Some(Self { place: (!is_one).then_some((at, fun)), test, is_partial: PARTIAL.into_iter().any(is_set) })
     }
 
-    /// `None` if the return says nothing of the minion's health: the run was refused, or was too little to tell.
+    /// `None` if the return says nothing of the minion's health, as when the run was refused.
     pub fn read(&self, answer: &Return) -> Option<(Verdict, Faults)> {
         let has_failed = !answer.success && self.place.is_none();
         let text = match self.place {
@@ -170,7 +170,7 @@ fn part_of<'a>(text: &'a str, at: usize, fun: &str) -> Option<&'a str> {
     by_name().or_else(|| serde_json::from_str::<Vec<&RawValue>>(text).ok()?.get(at).copied()).map(RawValue::get)
 }
 
-/// Why a highstate broke down. A refusal, a queued run and a mistake in the call are none of the minion's faults.
+/// Why a highstate could not run. A refusal, a queued run and a mistake in the call do not count against the minion.
 fn error_in(value: &Value, has_failed: bool) -> Option<String> {
     let is_conflict = |line: &str| line.starts_with("The function \"") && line.contains("\" is running as PID ");
     match value {

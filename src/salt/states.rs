@@ -37,7 +37,7 @@ impl Outcome {
     }
 }
 
-/// Rules most other returns out by their JSON text alone.
+/// A quick test on a return's JSON text. If it is false, the return holds no states.
 pub fn may_be_in(text: &str) -> bool {
     text.contains(SEPARATOR)
 }
@@ -57,7 +57,7 @@ pub struct State {
     pub outcome: Outcome,
     pub comment: String,
     pub warnings: Vec<String>,
-    /// Without what is in `runs`.
+    /// The state's changes, less the nested runs, which are in `runs`.
     pub changes: Value,
     pub milliseconds: f64,
     /// Of an orchestration's step: the states that it ran, by minion.
@@ -94,7 +94,7 @@ fn read_state(key: &str, state: &Value) -> Option<State> {
         if let Some(Value::Object(by_minion)) = fields.get_mut("ret") {
             by_minion.retain(|minion, own| read(own).map(|states| runs.insert(minion.clone(), states)).is_none());
         }
-        // Of `salt.runner`, where that is another orchestration.
+        // A `salt.runner` step that ran another orchestration.
         if let Some(states) = fields.get("return").and_then(read) {
             runs.insert(crate::model::MASTER.into(), states);
             fields.shift_remove("return");

@@ -3,12 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::JobTag;
+use super::job_event::{JobTag, names};
 use crate::model::{Jid, RawEvent, Target};
-
-pub(super) fn names(list: &Value) -> Vec<String> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
-}
 
 /// A master below a syndic has sent a job to these minions.
 pub struct Forwarded {

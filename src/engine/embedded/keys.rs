@@ -21,13 +21,15 @@ pub enum KeyState {
     Rejected,
 }
 
-/// Holds the minions that are not accepted.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct KeyStates(BTreeMap<String, KeyState>);
+#[serde(transparent)]
+pub struct KeyStates {
+    unaccepted: BTreeMap<String, KeyState>,
+}
 
 impl KeyStates {
     pub fn of(&self, id: &str) -> KeyState {
-        self.0.get(id).copied().unwrap_or(KeyState::Accepted)
+        self.unaccepted.get(id).copied().unwrap_or(KeyState::Accepted)
     }
 }
 
@@ -63,8 +65,8 @@ impl Keys {
         let mut states = KeyStates::clone(&self.states());
         ids.retain(|id| from.contains(&states.of(id)));
         if !ids.is_empty() {
-            states.0.extend(ids.iter().map(|id| (id.clone(), to)));
-            states.0.retain(|_, state| *state != KeyState::Accepted);
+            states.unaccepted.extend(ids.iter().map(|id| (id.clone(), to)));
+            states.unaccepted.retain(|_, state| *state != KeyState::Accepted);
             self.save(&states)?;
             *self.current.lock() = Arc::new(states);
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Host,
     function::{Failure, Outcome, Reply},
+    host::Host,
     minion::{Minion, Published, Step},
     modules,
     running::{Registration, Worker},

@@ -6,8 +6,8 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::{
-    BUS_TIMEOUT, Host,
     function::{Function, Reply},
+    host::{BUS_TIMEOUT, Host},
     runners::RUNNERS,
     running::Worker,
     wheel::WHEEL,

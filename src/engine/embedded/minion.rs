@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Host, running::Worker};
+use super::{function::Function, host::Host, running::Worker};
 use crate::model::{Jid, Map, RawEvent};
+
+/// The functions of one execution module.
+pub type Table = &'static [Function<Minion>];
 
 /// One minion that runs one job.
 pub struct Minion {

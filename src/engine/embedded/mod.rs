@@ -3,6 +3,7 @@
 mod fleet;
 mod function;
 mod grains;
+mod host;
 mod keys;
 mod local;
 mod master;
@@ -17,18 +18,18 @@ use std::{
     io,
     path::Path,
     sync::Arc,
-    time::Duration,
 };
 
 use async_trait::async_trait;
 use fleet::Fleet;
+use host::Host;
 use running::{Running, Worker};
 use tokio::sync::{Semaphore, watch};
 
 use super::{Capabilities, Credential, EngineError, Link, MinionRecord, Started};
 use crate::{
     events::EventSender,
-    model::{Call, Client, Jid, JidClock, Map, RawEvent, Target, Timestamp},
+    model::{Call, Client, Jid, JidClock, Map, RawEvent, Target},
     returner::Returner,
     salt::python,
     tasks::{Offload, Tasks},
@@ -37,26 +38,12 @@ use crate::{
 /// Further commands wait for their turn.
 const MAX_PROCESSES: usize = 128;
 const MAX_FILE_OPERATIONS: usize = 16;
-/// How long a request waits while the bus is full.
-const BUS_TIMEOUT: Duration = Duration::from_secs(10);
 
 static READS: Offload = Offload::new(2);
 
 pub struct EmbeddedEngine {
     host: Arc<Host>,
     link: watch::Sender<Link>,
-}
-
-/// What all jobs share.
-struct Host {
-    fleet: Arc<Fleet>,
-    running: Running,
-    processes: Semaphore,
-    file_operations: Arc<Semaphore>,
-    store: Arc<dyn Returner>,
-    jids: Arc<JidClock>,
-    sender: EventSender,
-    tasks: Tasks,
 }
 
 impl EmbeddedEngine {
@@ -82,28 +69,6 @@ impl EmbeddedEngine {
         };
         Ok(Arc::new(Self { host: Arc::new(host), link: watch::Sender::new(Link::Up) }))
     }
-}
-
-impl Host {
-    /// Fires an event of a running job. It waits for as long as the bus is full.
-    async fn emit(&self, make: impl FnOnce() -> RawEvent) {
-        self.sender.send_with(|| make().stamped(Timestamp::now())).await;
-    }
-
-    /// Fires the event of a request. It gives up after a while, since the caller needs an answer.
-    async fn announce(&self, event: RawEvent) -> Result<(), EngineError> {
-        self.check_alive()?;
-        let taken = tokio::time::timeout(BUS_TIMEOUT, self.sender.send(event)).await.map_err(|_| EngineError::Busy)?;
-        if taken { Ok(()) } else { Err(stopping()) }
-    }
-
-    fn check_alive(&self) -> Result<(), EngineError> {
-        if self.tasks.stopping().is_cancelled() { Err(stopping()) } else { Ok(()) }
-    }
-}
-
-fn stopping() -> EngineError {
-    EngineError::Unavailable("the embedded engine is stopping".into())
 }
 
 fn user_of(credential: &Credential) -> Result<&str, EngineError> {

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Host,
     function::{Failure, Function, Outcome, ok, ready, seconds},
+    host::Host,
     running::Worker,
 };
 use crate::{

@@ -26,7 +26,9 @@ struct Entry {
 }
 
 #[derive(Clone, Default)]
-pub struct Running(Arc<Mutex<BTreeMap<(Worker, Jid), Entry>>>);
+pub struct Running {
+    jobs: Arc<Mutex<BTreeMap<(Worker, Jid), Entry>>>,
+}
 
 /// Keeps one worker's job in the table until it is dropped.
 pub struct Registration {
@@ -37,7 +39,7 @@ pub struct Registration {
 
 impl Running {
     pub fn check_capacity(&self, workers: usize) -> Result<(), EngineError> {
-        let running = self.0.lock().len();
+        let running = self.jobs.lock().len();
         if running > 0 && running + workers > MAX_RUNNING { Err(EngineError::Busy) } else { Ok(()) }
     }
 
@@ -45,7 +47,7 @@ impl Running {
     pub fn register(&self, worker: Worker, jid: &Jid, load: &Arc<Map>) -> Option<Registration> {
         let key = (worker, jid.clone());
         let killed = CancellationToken::new();
-        let mut table = self.0.lock();
+        let mut table = self.jobs.lock();
         if table.contains_key(&key) {
             return None;
         }
@@ -54,18 +56,18 @@ impl Running {
     }
 
     pub fn find(&self, worker: Worker, jid: &Jid) -> Option<Arc<Map>> {
-        self.0.lock().get(&(worker, jid.clone())).and_then(Entry::alive)
+        self.jobs.lock().get(&(worker, jid.clone())).and_then(Entry::alive)
     }
 
     pub fn jobs_of(&self, worker: Worker) -> Vec<(Jid, Arc<Map>)> {
-        let table = self.0.lock();
+        let table = self.jobs.lock();
         let own = table.range((worker, Jid::at(Timestamp::default()))..).take_while(|((owner, _), _)| *owner == worker);
         own.filter_map(|((_, jid), entry)| Some((jid.clone(), entry.alive()?))).collect()
     }
 
     /// Whether there was such a job.
     pub fn kill(&self, worker: Worker, jid: &Jid) -> bool {
-        self.0.lock().get(&(worker, jid.clone())).map(|entry| entry.killed.cancel()).is_some()
+        self.jobs.lock().get(&(worker, jid.clone())).map(|entry| entry.killed.cancel()).is_some()
     }
 }
 
@@ -84,6 +86,6 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.table.0.lock().remove(&self.key);
+        self.table.jobs.lock().remove(&self.key);
     }
 }

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Host,
     function::{Failure, Function, Outcome, ok, ready},
+    host::Host,
     keys::KeyState::{self, Accepted, Pending, Rejected},
 };
 use crate::{

@@ -113,7 +113,7 @@ impl Catalog {
         };
         let functions =
             answer.as_object().map(|all| all.iter().map(|(fun, about)| (fun.clone(), parameters(about))).collect());
-        // The version is a listing with itself as the one name.
+        // The version is cached like a list of functions, as that list's only name.
         let functions = functions.or_else(|| {
             Some([(answer.as_str().filter(|_| matches!(look_up, LookUp::Version))?.to_owned(), None)].into())
         });
@@ -145,7 +145,7 @@ impl Catalog {
         bus: &MasterBus,
     ) -> Result<Vec<String>, EngineError> {
         let strays = |functions: &Functions| {
-            // A runner that is newer than the listing is worth another look-up too.
+            // A runner that the listing lacks may be new, so it also causes a fresh look-up.
             let Some(parameters) = functions.get(runner) else { return Some(Vec::new()) };
             let parameters = parameters.as_ref()?;
             let is_stray = |keyword: &&String| !parameters.iter().any(|parameter| parameter == *keyword);

@@ -37,7 +37,7 @@ struct GrainsFile {
 impl<'a> Cache<'a> {
     pub fn open(config: &'a MasterConfig) -> Result<Self, EngineError> {
         require_driver(config, "keys.cache_driver", "localfs_key")?;
-        // Keys that cannot be read must not pass for deleted ones.
+        // An unreadable folder of keys is an error. Otherwise every minion would look deleted.
         let keys = config.pki_dir.join("minions");
         fs::read_dir(&keys).map_err(|error| unreadable(disk::FileError::new(&keys, error)))?;
         let has_data = !config.is_off("minion_data_cache") && require_driver(config, "cache", "localfs").is_ok();

@@ -9,6 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::wire::msgpack;
+use crate::engine::EngineError;
 
 /// A file or folder of the master's that is damaged or cannot be read.
 #[derive(Debug, thiserror::Error)]
@@ -54,4 +55,9 @@ pub fn names(dir: &Path) -> Result<Vec<String>, FileError> {
 
 pub fn modified(path: &Path) -> Option<SystemTime> {
     fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
+}
+
+/// Runs such reads off the runtime.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, EngineError> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| EngineError::Unavailable(error.to_string()))
 }

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use backon::Retryable;
 use bytes::BytesMut;
 use futures_util::FutureExt;
 use serde_json::json;
@@ -28,8 +29,10 @@ use crate::{
     engine::{EngineError, Link},
     events::EventSender,
     model::{RawEvent, Timestamp},
+    tasks::backoff,
 };
 
+/// It is short, since the events that the master fires meanwhile are lost.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(10);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -75,8 +78,8 @@ impl MasterBus {
 
     /// Passes on each event that `is_public` lets through, for ever. While the channel is full, the master buffers.
     pub async fn follow(&self, sender: &EventSender, is_public: impl Fn(&RawEvent) -> bool, on_close: impl Fn()) {
-        loop {
-            let Err(error) = self.read_until_closed(sender, &is_public).await;
+        let read = || self.read_until_closed(sender, &is_public);
+        let note_closed = |error: &io::Error, _pause| {
             let cause = format!("{}: {error}", self.config.event_pub);
             self.framing.send_replace(None);
             on_close();
@@ -85,8 +88,8 @@ impl MasterBus {
                 tracing::warn!(cause, "the master's events are not arriving");
                 self.link.send_replace(down);
             }
-            tokio::time::sleep(RECONNECT_PAUSE).await;
-        }
+        };
+        let _ = read.retry(backoff().with_max_delay(RECONNECT_PAUSE)).notify(note_closed).await;
     }
 
     async fn read_until_closed(
@@ -171,6 +174,11 @@ impl MasterBus {
             self.framing.send_replace(Some(framing));
         }
     }
+}
+
+/// Salt 3006 reports each wheel call a second time, under another jid and no user.
+pub fn is_inner_wheel_job(event: &RawEvent) -> bool {
+    event.tag.starts_with("salt/wheel/") && event.data["user"] == "UNKNOWN"
 }
 
 async fn connect(endpoint: &Endpoint) -> io::Result<Socket> {

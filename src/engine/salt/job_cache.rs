@@ -7,7 +7,6 @@ use std::{
 };
 
 use aws_lc_rs::digest;
-use chrono::{DateTime, Utc};
 use md5::{Digest, Md5};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,7 +14,7 @@ use serde_json::{Value, json};
 use super::{
     catalog,
     disk::{self, FileError},
-    is_inner_wheel_job,
+    events::is_inner_wheel_job,
 };
 use crate::model::{Jid, Map, RawEvent, Timestamp};
 
@@ -136,7 +135,7 @@ impl JobCache {
 }
 
 fn written_at(path: &Path) -> Option<Timestamp> {
-    disk::modified(path).map(|time| DateTime::<Utc>::from(time).into())
+    disk::modified(path).map(Timestamp::from)
 }
 
 fn read_map(path: &Path) -> Result<Option<Value>, FileError> {
@@ -182,7 +181,7 @@ fn is_ssh(load: &Value) -> bool {
     has("tgt") && has("arg") && !has("cmd") && !has("id") && !has("return") && master_job_kind(load).is_none()
 }
 
-/// It caches all that a host gave as the return: a minion's whole answer, or what a failed command printed.
+/// `salt-ssh` caches a host's whole output as the return: a minion's answer, or what a failed command printed.
 fn ssh_answer(mut cached: Map) -> Map {
     let Some(Value::Object(mut answer)) = cached.get_mut("return").filter(|given| given.is_object()).map(Value::take)
     else {

@@ -11,20 +11,26 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::disk;
 
-/// By minion, with the time of the file that was read.
 #[derive(Default)]
-pub struct KeyDigests(Mutex<HashMap<String, (SystemTime, String)>>);
+pub struct KeyDigests {
+    by_minion: Mutex<HashMap<String, KeyFile>>,
+}
+
+struct KeyFile {
+    written: SystemTime,
+    digest: String,
+}
 
 impl KeyDigests {
     pub fn of(&self, folder: &Path, minions: BTreeSet<String>) -> BTreeMap<String, String> {
-        let mut known = self.0.lock();
+        let mut known = self.by_minion.lock();
         let with_digest = |id: String| {
             let path = folder.join(&id);
             let written = disk::modified(&path)?;
-            if known.get(&id).is_none_or(|(read, _)| *read != written) {
-                known.insert(id.clone(), (written, format!("{:032x}", digest(&path)?)));
+            if known.get(&id).is_none_or(|file| file.written != written) {
+                known.insert(id.clone(), KeyFile { written, digest: format!("{:032x}", digest(&path)?) });
             }
-            Some((id.clone(), known.get(&id)?.1.clone()))
+            Some((id.clone(), known.get(&id)?.digest.clone()))
         };
         minions.into_iter().filter_map(with_digest).collect()
     }

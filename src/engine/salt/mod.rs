@@ -9,6 +9,7 @@ mod events;
 mod job_cache;
 mod keys;
 mod pool;
+mod process;
 mod reply;
 mod request;
 mod request_limits;
@@ -33,7 +34,14 @@ use tokio::{
 };
 
 use self::{
-    catalog::Catalog, events::MasterBus, keys::KeyDigests, pool::Pool, request::Request, runners::Runners, ssh::Ssh,
+    catalog::Catalog,
+    disk::blocking,
+    events::{MasterBus, is_inner_wheel_job},
+    keys::KeyDigests,
+    pool::Pool,
+    request::Request,
+    runners::Runners,
+    ssh::Ssh,
     syndics::Syndics,
 };
 pub use self::{
@@ -252,8 +260,9 @@ impl Inventory for SaltEngine {
     }
 
     async fn keys(&self, target: &Target) -> Result<BTreeMap<String, Option<String>>, EngineError> {
-        let (minions, keys, folder) =
-            (self.resolve(target).await?, self.keys.clone(), self.config.pki_dir.join("minions"));
+        let minions = self.resolve(target).await?;
+        let keys = self.keys.clone();
+        let folder = self.config.pki_dir.join("minions");
         blocking(move || keys.of(&folder, minions).into_iter().map(|(id, key)| (id, Some(key))).collect()).await
     }
 
@@ -340,11 +349,6 @@ impl super::Health for SaltEngine {
     }
 }
 
-/// Salt 3006 reports each wheel call a second time, under another jid and no user.
-fn is_inner_wheel_job(event: &RawEvent) -> bool {
-    event.tag.starts_with("salt/wheel/") && event.data["user"] == "UNKNOWN"
-}
-
 /// A token is a hash, and the name of a file: nothing else may be taken for one.
 fn is_token(token: &Secret) -> bool {
     (1..=128).contains(&token.expose().len()) && token.expose().bytes().all(|byte| byte.is_ascii_hexdigit())
@@ -352,8 +356,4 @@ fn is_token(token: &Secret) -> bool {
 
 fn note_damage(error: disk::FileError) {
     tracing::warn!(%error, "skipped a part of the master's job cache");
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, EngineError> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| EngineError::Unavailable(error.to_string()))
 }

@@ -109,7 +109,7 @@ impl Request {
         Self::new(Command::GetToken, json!({"token": token.expose()}))
     }
 
-    /// A runner by the master's key and in exactly the name of `user`.
+    /// A runner call that uses the master's key, and is credited to exactly `user`.
     pub fn own_runner(fun: &str, arg: &[&str], user: &str) -> Self {
         Self::new(Command::Runner, json!({"fun": fun, "kwarg": {"arg": arg, "kwarg": {}}})).by_key(user.to_owned())
     }

@@ -21,8 +21,13 @@ pub enum RequestKind {
     Ping,
 }
 
-/// One queue for each [`RequestKind`], in its order.
-pub struct RequestLimits([Queue; 4]);
+/// One queue for each [`RequestKind`].
+pub struct RequestLimits {
+    quick: Queue,
+    slow: Queue,
+    login: Queue,
+    ping: Queue,
+}
 
 struct Queue {
     /// Limits the requests that wait or are in flight.
@@ -42,16 +47,21 @@ impl RequestLimits {
         let all = limit(workers.saturating_sub(1));
         let not_quick = limit(workers.saturating_sub(2));
         let slow = limit(workers.saturating_sub(3).min(slow_workers.saturating_sub(1)));
-        Self([
-            Queue { length: limit(1024), limits: vec![all.clone()] },
-            Queue { length: limit(256), limits: vec![slow, not_quick.clone(), all.clone()] },
-            Queue { length: limit(128), limits: vec![limit(1), not_quick, all] },
-            Queue { length: limit(16), limits: vec![limit(1)] },
-        ])
+        Self {
+            quick: Queue { length: limit(1024), limits: vec![all.clone()] },
+            slow: Queue { length: limit(256), limits: vec![slow, not_quick.clone(), all.clone()] },
+            login: Queue { length: limit(128), limits: vec![limit(1), not_quick, all] },
+            ping: Queue { length: limit(16), limits: vec![limit(1)] },
+        }
     }
 
     pub async fn acquire(&self, kind: RequestKind) -> Result<Permit, EngineError> {
-        let queue = &self.0[kind as usize];
+        let queue = match kind {
+            RequestKind::Quick => &self.quick,
+            RequestKind::Slow => &self.slow,
+            RequestKind::Login => &self.login,
+            RequestKind::Ping => &self.ping,
+        };
         let all = async {
             let mut permits = vec![queue.length.clone().try_acquire_owned().ok()?];
             for limit in &queue.limits {

@@ -11,7 +11,7 @@ use tokio::{
     sync::Semaphore,
 };
 
-use super::{MasterConfig, blocking, pool::within};
+use super::{MasterConfig, disk::blocking, pool::within};
 use crate::{
     engine::EngineError,
     model::{Call, Functions, Jid, SshOptions, Target, TargetType},

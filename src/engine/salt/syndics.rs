@@ -25,11 +25,17 @@ const FRESH_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Heard {
-    /// When each syndic last named minions, and one of them.
-    syndics: BTreeMap<String, (Instant, Option<String>)>,
+    syndics: BTreeMap<String, LastHeard>,
     minions: IndexMap<Jid, BTreeSet<String>>,
 }
 
+/// When a syndic last named minions, and one of those.
+struct LastHeard {
+    at: Instant,
+    minion: Option<String>,
+}
+
+/// When a target's minions were last asked for, and which they were.
 type Survey = Arc<tokio::sync::Mutex<Option<(Instant, BTreeSet<String>)>>>;
 
 pub struct Syndics {
@@ -45,15 +51,22 @@ pub struct Syndics {
 
 impl Syndics {
     pub fn new(config: Arc<MasterConfig>, pool: Arc<Pool>) -> Option<Self> {
-        let (heard, surveys, asking) = Default::default();
-        Some(Self { wait: config.syndic_wait?, config, pool, heard, surveys, asking })
+        let wait = config.syndic_wait?;
+        Some(Self {
+            config,
+            pool,
+            wait,
+            heard: watch::Sender::default(),
+            surveys: Mutex::default(),
+            asking: tokio::sync::Mutex::default(),
+        })
     }
 
     pub fn hear(&self, event: &RawEvent) {
         let Some(Forwarded { syndic, jid, minions }) = Forwarded::read(event) else { return };
         self.heard.send_modify(|heard| {
             if heard.syndics.len() < MAX_SYNDICS || heard.syndics.contains_key(&syndic) {
-                heard.syndics.insert(syndic, (Instant::now(), minions.first().cloned()));
+                heard.syndics.insert(syndic, LastHeard { at: Instant::now(), minion: minions.first().cloned() });
             }
             heard.minions.entry(jid).or_default().extend(minions);
             if heard.minions.len() > REMEMBERED_JOBS {
@@ -71,12 +84,12 @@ impl Syndics {
         self.heard.borrow().minions.get(jid).cloned().unwrap_or_default()
     }
 
-    /// The syndics that are down. One is also silent when none of its minions matches a job, so it is asked: about one
-    /// of its minions, and failing that about all.
+    /// The syndics that are down. A syndic is also silent when none of its minions matches a job. So a silent one is
+    /// pinged: first for one of its minions, then for all.
     pub async fn silent_since(&self, since: Instant) -> Result<Vec<String>, EngineError> {
         let known = self.known().await?;
         let silent = |heard: &Heard| {
-            let is_silent = |syndic: &&String| heard.syndics.get(*syndic).is_none_or(|(at, _)| *at < since);
+            let is_silent = |syndic: &&String| heard.syndics.get(*syndic).is_none_or(|last| last.at < since);
             Vec::from_iter(known.iter().filter(is_silent).cloned())
         };
         if silent(&self.heard.borrow()).is_empty() {
@@ -88,7 +101,7 @@ impl Syndics {
             let mut heard = self.heard.subscribe();
             let one_of_each: Option<Vec<_>> = {
                 let heard = heard.borrow();
-                silent(&heard).iter().map(|syndic| heard.syndics.get(syndic)?.1.clone()).collect()
+                silent(&heard).iter().map(|syndic| heard.syndics.get(syndic)?.minion.clone()).collect()
             };
             for target in one_of_each.map(Target::list).into_iter().chain([Target::new("*", TargetType::Glob)]) {
                 if !silent(&heard.borrow()).is_empty() {
@@ -136,11 +149,11 @@ impl Syndics {
         jid.ok_or_else(|| EngineError::Unavailable("its reply names no job".into()))
     }
 
-    /// The master notes each syndic that has passed on a return. One whose key is deleted is no more.
+    /// The master notes each syndic that has passed on a return. Those whose key has been deleted are left out.
     async fn known(&self) -> Result<BTreeSet<String>, EngineError> {
         let config = self.config.clone();
         let heard = Vec::from_iter(self.heard.borrow().syndics.keys().cloned());
-        super::blocking(move || {
+        disk::blocking(move || {
             let noted = disk::names(&config.cache_dir().join("syndics")).unwrap_or_default();
             let keys = config.pki_dir.join("minions");
             let has_key = |syndic: &String| !config.has_key_files() || keys.join(syndic).is_file();

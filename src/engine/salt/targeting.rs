@@ -44,7 +44,7 @@ pub async fn verdicts(config: Arc<MasterConfig>, minions: BTreeSet<String>, targ
         let has_cache = require_data_cache(&config).is_ok();
         let accepted = config.pki_dir.join("minions");
         let of_minion = |id: &String| {
-            // The id of a minion below a syndic is no file's name here.
+            // A minion below a syndic has no key file here, so its data is unknown.
             let is_known = || has_cache && disk::is_name(id) && accepted.join(id).is_file();
             let data = LazyCell::new(|| is_known().then(|| cached_data(config.cache_dir(), id).ok()).flatten());
             let verdict = |matcher: &Matcher| {

@@ -1,6 +1,10 @@
 //! The grammar of compound targets.
 
-use super::{Budget, Node, TargetError, excerpt, invalid};
+use super::{
+    budget::Budget,
+    error::{TargetError, excerpt, invalid},
+    node::Node,
+};
 use crate::{
     model::{Expression, TargetType},
     salt::python,

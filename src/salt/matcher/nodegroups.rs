@@ -3,9 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    TargetError,
     compound::{self, MAX_NESTING, MAX_WORDS, OPERATORS},
-    excerpt, invalid,
+    error::{TargetError, excerpt, invalid},
 };
 use crate::{
     model::{Map, Target, TargetType},

@@ -4,7 +4,12 @@ use std::{cell::Cell, collections::HashMap, sync::OnceLock, time::Instant};
 
 use serde_json::Value;
 
-use super::{Budget, PyRegex, RegexError, TargetError, any, excerpt, invalid};
+use super::{
+    budget::Budget,
+    error::{TargetError, excerpt, invalid},
+    logic::any,
+    py_regex::{PyRegex, RegexError},
+};
 use crate::{
     model::Map,
     salt::{Glob, arguments, python},

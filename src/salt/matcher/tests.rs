@@ -1,9 +1,9 @@
 use std::process::Command;
 
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
+use super::{py_regex::RegexError, *};
 use crate::salt::arguments;
 
 /// Generated cases, with what Salt's own code makes of them.

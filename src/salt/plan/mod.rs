@@ -7,19 +7,16 @@ use serde_json::{Value, json};
 pub use self::pin::Pin;
 use super::{
     invocation::Invocation,
-    python, runs,
+    python,
+    runs::{self, TESTABLE},
     states::{self, Outcome, State},
 };
 use crate::model::{Call, Functions};
 
-/// They take their states from the master's file server. A test run of states that the caller wrote would run the
-/// caller's `unless` and `onlyif` commands before anyone has approved them.
-pub const FUNCTIONS: [&str; 5] = ["state.apply", "state.highstate", "state.sls", "state.sls_id", "state.top"];
-
 /// Refuses a call that has no preview.
 pub fn check(call: &Call) -> Result<(), String> {
-    if !matches!(&call.fun, Functions::One(fun) if FUNCTIONS.contains(&fun.as_str())) {
-        return Err(format!("preview: only one of these has a preview: {}", FUNCTIONS.join(", ")));
+    if !matches!(&call.fun, Functions::One(fun) if TESTABLE.contains(&fun.as_str())) {
+        return Err(format!("preview: only one of these has a preview: {}", TESTABLE.join(", ")));
     }
     let invocations = Invocation::all_of(call)?;
     let keywords = invocations.iter().flat_map(Invocation::interpretations).flat_map(|own| &own.keywords);

@@ -27,7 +27,7 @@ pub struct Pin {
 }
 
 impl Pin {
-    /// The call that gives it, on the minions of a state run.
+    /// The call that asks the minions of a state run for their pins.
     pub fn call(run: &Call) -> Call {
         let (positional, mut keywords) = arguments::parse_as_minion(&run.arg);
         keywords.extend(run.kwarg.clone());
@@ -53,7 +53,7 @@ impl Pin {
         Self::deserialize(answer).ok()
     }
 
-    /// Why an answer is no pin, if it says so. One that Salt has trimmed may still hold texts, which are secret.
+    /// The error in an answer that is not a pin. The rest is withheld, since a trimmed answer may hold secret texts.
     pub fn error_in(answer: &Value) -> Option<&Value> {
         if answer.is_string() { Some(answer) } else { answer.get("errors") }
     }

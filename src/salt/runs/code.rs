@@ -7,9 +7,12 @@ use serde_json::Value;
 
 use crate::{
     model::{Call, Client, has_text},
-    salt::{invocation::Invocation, plan},
+    salt::invocation::Invocation,
 };
 
+/// The functions whose test run is harmless, since their states come from the master's file server. A test run of states
+/// that the caller wrote would run the caller's `unless` and `onlyif` commands.
+pub const TESTABLE: [&str; 5] = ["state.apply", "state.highstate", "state.sls", "state.sls_id", "state.top"];
 /// The values of `template` that Salt has a renderer for.
 const RENDERERS: [&str; 6] = ["jinja", "mako", "py", "wempy", "genshi", "cheetah"];
 /// With these a state run takes its states or its pillar from what saltgate cannot read.
@@ -52,8 +55,8 @@ pub(super) fn mentions(wrapper: &Invocation, word: &str) -> bool {
     wrapper.has_keyword(word) || any_text(wrapper.values(), may_spell)
 }
 
-/// What counts for every function, also for those that no table has: a `template`, and a slot, which a grain or the
-/// mine may carry into a state later.
+/// Whether a call has code of a kind that any function can take, even one that is not in the table: a `template`, or a
+/// slot. A grain or the mine may carry a slot into a state later.
 pub(super) fn is_in_any_call(invocation: &Invocation, fun: &str, is_called: bool) -> bool {
     static SLOT: LazyLock<Regex> = LazyLock::new(|| pattern("(?i-u)__slot__"));
     static RENDERER: LazyLock<Regex> =
@@ -75,8 +78,8 @@ pub(super) fn is_in_state_run(invocation: &Invocation, is_called: bool) -> bool 
     OPAQUE_KEYWORDS.iter().any(has) || invocation.values().any(holds_code)
 }
 
-/// A word that stays one word of data wherever an SLS file puts it, even unquoted in an `unless` command. A URL is none,
-/// since a state may fetch and render it.
+/// Whether a text stays one word of data wherever an SLS file puts it, even unquoted in an `unless` command. A URL is
+/// not plain, since a state may fetch and render it.
 fn is_plain(text: &str) -> bool {
     let is_in_word = |c: char| c.is_alphanumeric() || "._/+-=,:@%^~!#".contains(c);
     text.chars().all(is_in_word)
@@ -104,7 +107,7 @@ pub fn is_test_run(call: &Call) -> bool {
             let mut given = arguments.keywords.iter().filter(|(name, _)| name.eq_ignore_ascii_case("test")).peekable();
             given.peek().is_some() && given.all(|(name, value)| name == "test" && *value == true)
         });
-        (invocation.fun == "state.test" || (plan::FUNCTIONS.contains(&invocation.fun) && is_set))
+        (invocation.fun == "state.test" || (TESTABLE.contains(&invocation.fun) && is_set))
             && first_unplain(invocation).is_none()
     };
     let options = &call.options;

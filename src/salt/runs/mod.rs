@@ -10,16 +10,15 @@ mod tests;
 
 use serde_json::Value;
 
-use self::table::{Behaviour, Kind, Parameter};
+use self::table::{Behaviour, Kind, Names, Parameter};
 pub use self::{
-    code::{first_unplain, holds_code, is_test_run},
-    names::canonical,
+    code::{TESTABLE, first_unplain, holds_code, is_test_run},
+    names::{SHELL, canonical},
+    table::Place,
 };
 use super::{arguments::yamlify, invocation::Invocation, python};
 use crate::model::{Call, Client};
 
-/// What code of the caller's own counts as.
-pub const SHELL: &str = "cmd.run";
 /// A call that names more functions than this counts as running any.
 const MAX_INNER: usize = 64;
 
@@ -33,18 +32,9 @@ pub struct Run {
     pub cause: Cause,
     /// The index of the call's own function that leads to it.
     pub invocation: usize,
-    /// Functions whose work it does. A limit on one of them holds for it, but the right to one does not permit it.
+    /// Functions that do the same work. A limit on one of them applies to this one too, but a permission for one does
+    /// not.
     pub does: &'static [&'static str],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Place {
-    /// On the master, and it reaches no minion.
-    Master,
-    /// On the minions of the call's target.
-    Target,
-    /// On minions that cannot be known beforehand.
-    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -140,7 +130,7 @@ impl Walk<'_> {
         let place = if behaviours.contains(&Behaviour::Publishes) { Place::Unknown } else { place };
         self.add(client, Some(fun), place, cause);
         let is_called = cause == Cause::Called;
-        // A state's arguments are those of its wrapper, which have been looked at.
+        // A state's arguments are its wrapper's, and those have been checked already.
         if cause != Cause::State && code::is_in_any_call(self.invocation, fun, is_called) {
             self.add_code(place);
         }
@@ -149,7 +139,7 @@ impl Walk<'_> {
         }
     }
 
-    /// The arguments of a function that is not the `called` one lie somewhere in that one's.
+    /// For a wrapped function (`is_called` is false), the arguments may be anywhere among the wrapper's.
     fn follow(&mut self, behaviour: &Behaviour, place: Place, is_called: bool) {
         let invocation = self.invocation;
         let values = |parameter: &Parameter| invocation.values_of(parameter.name, parameter.position);
@@ -175,7 +165,7 @@ impl Walk<'_> {
             Behaviour::RunsAnyIf(_) => false,
             Behaviour::RunsConfigured => return self.add(Client::Local, None, place, Cause::Configured),
             Behaviour::Wraps { kind, place: there, by, names } => {
-                // Only a function on minions stays on the call's own.
+                // Only an execution function runs on the call's own target.
                 let is_elsewhere = kind.client() != Client::Local && place != Place::Unknown;
                 let place = if is_elsewhere { *there } else { place.max(*there) };
                 let mut given = Vec::new();
@@ -206,7 +196,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Any runner or wheel function includes those that run any function on any minion.
+    /// An unknown runner or wheel function may be one that runs any function on any minion.
     fn add_unknown(&mut self, kind: Kind, mut place: Place) {
         if kind.client() != Client::Local {
             place = Place::Unknown;
@@ -214,19 +204,6 @@ impl Walk<'_> {
         }
         self.add(Client::Local, None, place, Cause::Wrapped);
     }
-}
-
-/// How an argument names functions.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Names {
-    /// A name, several with commas, or a list.
-    Plain,
-    /// As the setting `mine_functions`.
-    Mine,
-    /// `{state: pkg, fun: installed, …}`
-    LowState,
-    /// As an SLS file that has been rendered.
-    HighState,
 }
 
 impl Names {

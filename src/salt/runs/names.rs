@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use crate::model::Client;
 
+/// A call that runs code of the caller's own is judged as a call of this function.
+pub const SHELL: &str = "cmd.run";
+
 /// Each alias of a module, with the module.
 const MODULES: &[(&str, &str)] = &[
     ("dockerng", "docker"),
@@ -132,7 +135,7 @@ pub(super) fn work_of(client: Client, fun: &str) -> &'static [&'static str] {
         (Client::Local, "chroot" | "docker" | "transactional_update", "apply" | "highstate" | "sls") => STATE_RUN,
         (Client::Local, "saltcheck", "state_apply") => STATE_RUN,
         (Client::Local, "cmd", "has_exec" | "which" | "which_bin" | "shells" | "shell_info") => &[],
-        (Client::Local, "cmd", _) => &[super::SHELL],
+        (Client::Local, "cmd", _) => &[SHELL],
         (Client::Local, "pkg", "purge" | "delete") => &["pkg.remove"],
         (Client::Local, "pkg", "update") => &["pkg.refresh_db"],
         (Client::Local, "pkg", "info") => &["pkg.version"],

@@ -1,8 +1,31 @@
 //! What Salt's functions do beyond what their names say, from the source of 3006 to 3008. A test reads that source, and
 //! fails on a function that is neither here nor in `tests/oracles/harmless.txt`.
 
-use super::{Names, Place};
 use crate::model::Client;
+
+/// Where a function runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Place {
+    /// On the master, and it reaches no minion.
+    Master,
+    /// On the minions of the call's target.
+    Target,
+    /// On minions that cannot be known beforehand.
+    Unknown,
+}
+
+/// How an argument names functions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Names {
+    /// A name, several with commas, or a list.
+    Plain,
+    /// As the setting `mine_functions`.
+    Mine,
+    /// `{state: pkg, fun: installed, …}`
+    LowState,
+    /// As an SLS file that has been rendered.
+    HighState,
+}
 
 /// Which of Salt's loaders has a function.
 #[derive(Clone, Copy, Debug, PartialEq)]

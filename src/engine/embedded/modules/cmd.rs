@@ -8,11 +8,10 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::Table;
 use crate::{
     engine::embedded::{
         function::{Failure, Function, MAX_OUTPUT, Reply, seconds},
-        minion::Minion,
+        minion::{Minion, Table},
     },
     salt::python::{self, Arguments},
 };
@@ -86,7 +85,7 @@ async fn run(minion: &Minion, arguments: &Arguments, one_stream: bool) -> Result
         let stdout = format!("{line} : Timed out after {} seconds", timeout.map(python::text).unwrap_or_default());
         return Ok(Reply { value: json!({"pid": pid, "retcode": 1, "stdout": stdout, "stderr": ""}), retcode: 0 });
     };
-    let (code, stdout, stderr) = ended.map_err(cannot_run)?;
+    let Ended { code, stdout, stderr } = ended.map_err(cannot_run)?;
     let code = if good_retcodes.contains(&code) { 0 } else { code };
     let shown = |text: &str| match text {
         _ if arguments.flag("hide_output", false) => String::new(),
@@ -145,6 +144,13 @@ struct Process {
     output: pipe::Receiver,
 }
 
+struct Ended {
+    /// The exit code, or the negated signal.
+    code: i64,
+    stdout: String,
+    stderr: String,
+}
+
 impl Process {
     fn spawn(mut command: Command, has_input: bool, one_stream: bool) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
@@ -154,8 +160,7 @@ impl Process {
         Ok(Self { child: command.stdout(writer).process_group(0).spawn()?, output })
     }
 
-    /// Returns the exit code (or the negated signal), stdout and stderr.
-    async fn finish(&mut self, input: Option<String>) -> io::Result<(i64, String, String)> {
+    async fn finish(&mut self, input: Option<String>) -> io::Result<Ended> {
         let stdin = self.child.stdin.take();
         let stderr = self.child.stderr.take();
         let write_input = async {
@@ -174,7 +179,8 @@ impl Process {
         let ((), output, errors) = tokio::try_join!(write_input, collect(&mut self.output), errors)?;
         // Reaped last: until then no other process can get the group's id.
         let status = self.child.wait().await?;
-        Ok((status.code().or(status.signal().map(|signal| -signal)).unwrap_or(1).into(), output, errors))
+        let code = status.code().or(status.signal().map(|signal| -signal)).unwrap_or(1).into();
+        Ok(Ended { code, stdout: output, stderr: errors })
     }
 }
 

@@ -1,8 +1,7 @@
-use super::Table;
 use crate::{
     engine::embedded::{
         function::{Failure, Function, Outcome, ok},
-        minion::Minion,
+        minion::{Minion, Table},
     },
     salt::python::Arguments,
 };

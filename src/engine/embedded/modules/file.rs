@@ -9,11 +9,10 @@ use std::{
 use rustix::fs::OFlags;
 use serde_json::Value;
 
-use super::Table;
 use crate::{
     engine::embedded::{
         function::{Failure, Function, MAX_OUTPUT, Outcome, ok},
-        minion::Minion,
+        minion::{Minion, Table},
     },
     salt::python::{self, Arguments},
 };

@@ -1,8 +1,10 @@
 use serde_json::Value;
 
-use super::Table;
 use crate::{
-    engine::embedded::function::{Failure, Function, Outcome, ok, ready},
+    engine::embedded::{
+        function::{Failure, Function, Outcome, ok, ready},
+        minion::Table,
+    },
     model::Map,
     salt::{
         matcher,

@@ -1,8 +1,10 @@
 use serde_json::Value;
 
-use super::Table;
 use crate::{
-    engine::embedded::function::{Function, ok, ready},
+    engine::embedded::{
+        function::{Function, ok, ready},
+        minion::Table,
+    },
     model::{Jid, Map},
     salt::python::Arguments,
 };

@@ -1,8 +1,13 @@
+//! The list of all modules, and the functions that tell of it.
+
 use serde_json::Value;
 
-use super::Table;
+use super::{cmd, event, file, grains, saltutil, test};
 use crate::{
-    engine::embedded::function::{Function, ok, ready},
+    engine::embedded::{
+        function::{Function, ok, ready},
+        minion::{Minion, Table},
+    },
     model::Map,
     salt::{Glob, python},
 };
@@ -22,14 +27,21 @@ pub static TABLE: Table = &[
     },
 ];
 
+fn all() -> impl Iterator<Item = &'static Function<Minion>> {
+    [test::TABLE, cmd::TABLE, saltutil::TABLE, file::TABLE, grains::TABLE, event::TABLE, TABLE].into_iter().flatten()
+}
+
+pub fn find(name: &str) -> Option<&'static Function<Minion>> {
+    all().find(|function| function.name == name)
+}
+
 fn docs(patterns: &[Value]) -> Map {
     let globs = patterns
         .iter()
         .map(python::text)
         .flat_map(|pattern| [Glob::new(&pattern), Glob::new(&format!("{}.*", pattern.trim_end_matches('.')))]);
     let globs: Vec<_> = globs.collect();
-    let wanted =
-        super::all().filter(|function| globs.is_empty() || globs.iter().any(|glob| glob.matches(function.name)));
+    let wanted = all().filter(|function| globs.is_empty() || globs.iter().any(|glob| glob.matches(function.name)));
     let mut docs: Map = wanted.map(|function| (function.name.to_owned(), function.doc.into())).collect();
     docs.sort_keys();
     docs

@@ -1,8 +1,10 @@
 use serde_json::{Value, json};
 
-use super::Table;
 use crate::{
-    engine::embedded::function::{Failure, Function, Outcome, Reply, ok, ready, seconds},
+    engine::embedded::{
+        function::{Failure, Function, Outcome, Reply, ok, ready, seconds},
+        minion::Table,
+    },
     salt::python::{self, Arguments},
 };
 

@@ -15,7 +15,7 @@ const TOKENS_STAY: &str =
     "a logout ends the session in saltgate, but the Salt token stays on the master until it expires";
 
 impl MasterConfig {
-    /// `saltgate check` and the start give these.
+    /// Warnings about the master's settings. `saltgate check` shows them, and so does the log at each start.
     pub fn caveats(&self) -> Vec<(&'static str, &'static str)> {
         let differs = |key, usual: &str| self.get(key).is_some_and(|value| python::is_true(value) && value != usual);
         let blacklist = self.get("publisher_acl_blacklist").unwrap_or(&Value::Null);

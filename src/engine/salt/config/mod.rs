@@ -2,6 +2,7 @@
 
 mod auth_modules;
 mod caveats;
+mod error;
 mod files;
 mod sdb;
 
@@ -14,6 +15,8 @@ use std::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use self::error::unusable;
+use super::process::master_title;
 use crate::{config::ConfigError, model::Map, salt::python};
 
 pub struct MasterConfig {
@@ -235,10 +238,6 @@ fn setting<T: DeserializeOwned>(settings: &Map, key: &str, default: T) -> Result
     })
 }
 
-fn unusable(key: &str, cause: impl fmt::Display) -> ConfigError {
-    ConfigError(format!("cannot use the master's setting {key}: {cause}"))
-}
-
 fn under(root: &Path, path: &str) -> PathBuf {
     if Path::new(path).starts_with(root) { path.into() } else { root.join(path.trim_start_matches('/')) }
 }
@@ -250,7 +249,7 @@ fn pid_file(settings: &Map) -> Result<PathBuf, ConfigError> {
 
 /// The Python that the master runs on; while it is down, that of Salt's packages, else the one on `PATH`.
 fn salt_python(pid_file: &Path) -> PathBuf {
-    let title = super::runners::master_title(pid_file);
+    let title = master_title(pid_file);
     let running = title.as_deref().and_then(|title| title.split(' ').next()).filter(|word| word.contains("python"));
     let mut known = running.into_iter().chain(["/opt/saltstack/salt/bin/python3"]).map(Path::new);
     known.find(|path| path.is_absolute() && path.is_file()).unwrap_or(Path::new("python3")).to_owned()

@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::unusable;
+use super::error::unusable;
 use crate::{config::ConfigError, model::Map};
 
 const SCRIPT: &str = "

@@ -80,7 +80,7 @@ fn read_frame(frame: &[u8]) -> Result<RawEvent, Damaged> {
 }
 
 fn body_of(frame: &[u8]) -> Result<&[u8], Damaged> {
-    let mut tokens = Tokens(frame);
+    let mut tokens = Tokens { rest: frame };
     if let Token::Map(fields) = tokens.read()? {
         for _ in 0..fields {
             if !matches!(tokens.read()?, Token::Bytes(b"body")) {

@@ -11,7 +11,7 @@
 //! | what lies deeper than [`MAX_DEPTH`] | its JSON text |
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use chrono::NaiveDateTime;
+use jiff::civil;
 use rmp::encode::{self, ByteBuf};
 use serde_json::{Value, json};
 
@@ -26,9 +26,9 @@ const CONSTANT: i8 = 79;
 const MAX_RESERVED: usize = 256;
 
 pub fn decode(bytes: &[u8]) -> Result<Value, Damaged> {
-    let mut tokens = Tokens(bytes);
+    let mut tokens = Tokens { rest: bytes };
     let value = read_value(&mut tokens, MAX_DEPTH)?;
-    if tokens.0.is_empty() { Ok(value) } else { Err(Damaged::Malformed("bytes after the end of the msgpack")) }
+    if tokens.rest.is_empty() { Ok(value) } else { Err(Damaged::Malformed("bytes after the end of the msgpack")) }
 }
 
 fn read_value(tokens: &mut Tokens, depth_left: usize) -> Result<Value, Damaged> {
@@ -85,11 +85,11 @@ fn text_or_base64(bytes: &[u8]) -> Value {
 }
 
 fn extension(kind: i8, bytes: &[u8]) -> Option<Value> {
-    let mut tokens = Tokens(bytes);
+    let mut tokens = Tokens { rest: bytes };
     match kind {
         DATETIME => {
-            let time = NaiveDateTime::parse_from_str(str::from_utf8(bytes).ok()?, "%Y%m%dT%H:%M:%S%.f").ok()?;
-            Some(time.format("%Y-%m-%dT%H:%M:%S%.6f").to_string().into())
+            let time = civil::DateTime::strptime("%Y%m%dT%H:%M:%S%.f", bytes).ok()?;
+            Some(format!("{time:.6}").into())
         }
         CONSTANT => match (tokens.read().ok()?, tokens.read().ok()?) {
             (Token::List(_), Token::Bytes(name)) => Some(text_or_base64(name)),

@@ -30,7 +30,9 @@ enum Header {
     Extension(i8, usize),
 }
 
-pub(super) struct Tokens<'a>(pub &'a [u8]);
+pub(super) struct Tokens<'a> {
+    pub rest: &'a [u8],
+}
 
 impl<'a> Tokens<'a> {
     pub fn read(&mut self) -> Result<Token<'a>, Damaged> {
@@ -42,12 +44,12 @@ impl<'a> Tokens<'a> {
     }
 
     pub fn skip_value(&mut self) -> Result<(), Damaged> {
-        let length = Extent::default().measure(self.0)?.ok_or(Damaged::Short)?;
+        let length = Extent::default().measure(self.rest)?.ok_or(Damaged::Short)?;
         self.take(length).map(drop)
     }
 
     fn take(&mut self, length: usize) -> Result<&'a [u8], Damaged> {
-        self.0.split_off(..length).ok_or(Damaged::Short)
+        self.rest.split_off(..length).ok_or(Damaged::Short)
     }
 
     fn unsigned(&mut self, width: usize) -> Result<u64, Damaged> {
@@ -119,7 +121,7 @@ impl Extent {
     /// The length of the value that `bytes` begins with, as soon as that is known: all of it need not have come.
     pub fn measure(&mut self, bytes: &[u8]) -> Result<Option<usize>, Damaged> {
         while self.values_left > 0 {
-            let mut tokens = Tokens(bytes.get(self.end..).unwrap_or_default());
+            let mut tokens = Tokens { rest: bytes.get(self.end..).unwrap_or_default() };
             let (members, tail) = match tokens.header() {
                 Ok(Header::Whole(Token::List(length))) => (length as u64, 0),
                 Ok(Header::Whole(Token::Map(length))) => (length as u64 * 2, 0),
@@ -128,7 +130,7 @@ impl Extent {
                 Err(Damaged::Short) => return Ok(None),
                 Err(malformed) => return Err(malformed),
             };
-            self.end = (bytes.len() - tokens.0.len()).saturating_add(tail);
+            self.end = (bytes.len() - tokens.rest.len()).saturating_add(tail);
             self.values_left = (self.values_left - 1).saturating_add(members);
         }
         Ok(Some(self.end))
