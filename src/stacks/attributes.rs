@@ -5,8 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Stacks;
-use crate::template::{Attributes, texts_in};
+use crate::{
+    auth::Keyring,
+    template::{Attributes, texts_in},
+};
 
 /// The keyring's purposes: for a bare value, and for one with [`Secrets`].
 const PLAIN: &str = "stack attributes";
@@ -18,36 +20,34 @@ const WITH_SECRETS: &str = "stack attributes with secrets";
 pub enum Secrets {
     /// They are a secret return.
     All,
-    /// They may repeat these parts of one, which their call was given.
+    /// Their call was given these parts of a secret return, and they may repeat them.
     Repeated(Vec<String>),
 }
 
-impl Stacks {
-    pub(super) fn encrypt_attributes(&self, value: &Value, mut secrets: Secrets) -> Arc<str> {
-        if let Secrets::Repeated(given) = &mut secrets {
-            let texts = texts_in([value].into_iter().filter(|_| !given.is_empty())).join("\n");
-            given.retain(|secret| texts.contains(secret.trim()));
-            if given.is_empty() {
-                return self.keyring.encrypt(PLAIN, value.to_string().as_bytes()).into();
-            }
+pub fn encrypt(keyring: &Keyring, value: &Value, mut secrets: Secrets) -> Arc<str> {
+    if let Secrets::Repeated(given) = &mut secrets {
+        let texts = texts_in([value].into_iter().filter(|_| !given.is_empty())).join("\n");
+        given.retain(|secret| texts.contains(secret.trim()));
+        if given.is_empty() {
+            return keyring.encrypt(PLAIN, value.to_string().as_bytes()).into();
         }
-        self.keyring.encrypt(WITH_SECRETS, serde_json::json!([value, secrets]).to_string().as_bytes()).into()
     }
+    keyring.encrypt(WITH_SECRETS, serde_json::json!([value, secrets]).to_string().as_bytes()).into()
+}
 
-    pub(super) fn decrypt_attributes(&self, encrypted: impl IntoIterator<Item = (usize, Arc<str>)>) -> Attributes {
-        let mut attributes = Attributes::default();
-        for (index, text) in encrypted {
-            let opened = match self.keyring.decrypt(PLAIN, &text) {
-                Some(json) => serde_json::from_slice(&json).ok().map(|value| (value, Secrets::Repeated(Vec::new()))),
-                None => self.keyring.decrypt(WITH_SECRETS, &text).and_then(|json| serde_json::from_slice(&json).ok()),
-            };
-            let Some((value, secrets)) = opened else { continue };
-            attributes.values.insert(index, value);
-            match secrets {
-                Secrets::All => _ = attributes.secret.insert(index),
-                Secrets::Repeated(texts) => attributes.repeated.extend(texts),
-            }
+pub fn decrypt(keyring: &Keyring, encrypted: impl IntoIterator<Item = (usize, Arc<str>)>) -> Attributes {
+    let mut attributes = Attributes::default();
+    for (index, text) in encrypted {
+        let opened = match keyring.decrypt(PLAIN, &text) {
+            Some(json) => serde_json::from_slice(&json).ok().map(|value| (value, Secrets::Repeated(Vec::new()))),
+            None => keyring.decrypt(WITH_SECRETS, &text).and_then(|json| serde_json::from_slice(&json).ok()),
+        };
+        let Some((value, secrets)) = opened else { continue };
+        attributes.values.insert(index, value);
+        match secrets {
+            Secrets::All => _ = attributes.secret.insert(index),
+            Secrets::Repeated(texts) => attributes.repeated.extend(texts),
         }
-        attributes
     }
+    attributes
 }

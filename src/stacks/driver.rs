@@ -1,167 +1,272 @@
-//! Drives one stack: it applies what the steps report, stores the changes in one write, and only then fires their
-//! events and runs the steps that they begin.
+//! One turn at a stack: it applies what the steps report, stores the changes in one write, and only then fires their
+//! events and runs the steps that they begin. The turn lasts until the stack is no longer in progress.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
+use async_trait::async_trait;
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, oneshot},
     task::JoinSet,
-    time::{Instant, sleep},
+    time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Stacks,
+    announcer::Announcer,
     lifecycle::{Input, MAX_CONCURRENT_CALLS, Outcome, Progress, Status, StepId, Verb},
-    step::{Report, Step, StepContext},
-    store::{Stack, Write},
+    shared::Shared,
+    stack::{Entry, Stack, Summary},
+    step::{self, Report, Step, StepContext},
+    store::{self, until_answered},
     template::Template,
 };
-use crate::{db::DbError, model::Timestamp};
+use crate::{
+    auth::Delegation,
+    cluster::work::{FenceError, Lease, Next, WorkError, Worker},
+    model::Timestamp,
+};
 
-const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// Another turn, as soon as a replica can take it.
+const AT_ONCE: Next = Next::At(Timestamp::ZERO);
 
-/// One replica's right to drive a stack. `epoch` goes up when another replica gets that right.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Term {
-    pub id: Timestamp,
-    pub epoch: i64,
+#[async_trait]
+impl Worker for Shared {
+    async fn run(self: Arc<Self>, lease: Lease) -> Result<Next, WorkError> {
+        drive_stored(self, lease, None).await
+    }
+}
+
+/// A turn that begins with what is stored. `template` saves it from parsing the request again.
+pub async fn drive_stored(shared: Arc<Shared>, lease: Lease, template: Option<Template>) -> Result<Next, WorkError> {
+    let db = &shared.db;
+    let id = Summary::key_of(lease.id()).ok_or("that is no stack's id")?;
+    let Some(summary) = store::summary(db, id).await? else { return Ok(Next::Done) };
+    let mut announcer = Announcer::new(shared.clone(), lease.fence.clone(), &summary);
+    if !summary.head.status.is_in_progress() {
+        announcer.catch_up(&summary).await?;
+        announcer.confirm().await?;
+        return Ok(Next::Done);
+    }
+    // A replica gets back what it held before a restart, even if it now stands beside another master.
+    if summary.master.as_ref() != Some(shared.jobs.masters().own()) {
+        return Ok(AT_ONCE);
+    }
+    let Some(stack) = store::load(db, &summary).await? else { return Ok(Next::Done) };
+    let Some(definition) = store::definition(db, id).await? else { return Ok(Next::Done) };
+    let delegation = definition.delegation.clone();
+    let template = match template {
+        Some(template) => Some(template),
+        None => definition.decrypt_request(&shared.keyring).await.map(|request| request.template),
+    };
+    announcer.catch_up(&summary).await?;
+    let mut driver = Driver::new(shared, lease, announcer, stack, delegation, template);
+    driver.adopt_stored_state();
+    driver.run().await
+}
+
+/// A new stack as its create has stored it, with its first steps begun.
+pub struct Created {
+    pub stack: Stack,
+    pub delegation: Delegation,
+    pub template: Template,
+    pub entries: Vec<Entry>,
+    pub begun: Vec<StepId>,
+    /// When the write began.
+    pub written_at: Instant,
+}
+
+/// A stack's first turn, which needs to read nothing.
+pub async fn drive_created(shared: Arc<Shared>, lease: Lease, created: Created) -> Result<Next, WorkError> {
+    let Created { stack, delegation, template, entries, begun, written_at } = created;
+    let mut announcer = Announcer::new(shared.clone(), lease.fence.clone(), &stack.summary);
+    announcer.fire(&stack.summary, &entries);
+    let mut driver = Driver::new(shared, lease, announcer, stack, delegation, Some(template));
+    begun.into_iter().for_each(|id| driver.launch(id, Some(written_at)));
+    driver.run().await
 }
 
 struct Driver {
     context: Arc<StepContext>,
-    term: Term,
+    lease: Lease,
+    announcer: Announcer,
     stack: Stack,
-    steps: JoinSet<(StepId, Option<Outcome>)>,
-    /// The steps that this driver has run or runs, until their end is stored.
+    steps: JoinSet<StepEnd>,
+    /// The steps that this turn has launched, until their end is stored.
     launched: HashSet<StepId>,
-    /// Reports that are not stored yet.
-    unstored: Vec<(StepId, Progress, Option<oneshot::Sender<Instant>>)>,
+    reports: mpsc::Receiver<Report>,
+    unstored: Vec<Unstored>,
     deleting: CancellationToken,
 }
 
-/// Ends when the stack is no longer in progress, another replica has taken it over, or saltgate stops.
-/// `seen` gets the versions that other tasks read from the database, which show when someone else has written.
-pub async fn drive(
-    stacks: Stacks,
-    term: Term,
-    template: Option<Template>,
-    mut seen: watch::Receiver<i64>,
-) -> Option<()> {
-    let stack = load(&stacks, term).await?;
-    let definition = retry(|| stacks.store.definition(term.id)).await?;
-    let template = match template {
-        Some(template) => Some(template),
-        None => stacks.decrypt_request(&definition).await.map(|request| request.template),
-    };
-    let (reports, mut reported) = mpsc::channel(MAX_CONCURRENT_CALLS);
-    let name = stack.summary.name.clone();
-    let delegation = definition.delegation;
-    let stopping = stacks.tasks.stopping().clone();
-    let context = Arc::new(StepContext { stacks, id: term.id, name, delegation, template, reports });
-    let (steps, launched, unstored, deleting) = Default::default();
-    let mut driver = Driver { context, term, stack, steps, launched, unstored, deleting };
-    driver.adopt_stored_state();
-    loop {
-        let is_stopping = stopping.is_cancelled();
-        driver.store_and_launch(is_stopping).await?;
-        if !driver.stack.summary.head.status.is_in_progress() || (is_stopping && driver.steps.is_empty()) {
-            return Some(());
-        }
-        tokio::select! {
-            Some(ended) = driver.steps.join_next() => driver.record_outcome(ended.ok()?),
-            Some(Report { id, progress, stored }) = reported.recv() => driver.unstored.push((id, progress, Some(stored))),
-            Ok(()) = seen.changed() => {
-                let version = *seen.borrow();
-                driver.reload_if_changed(version).await?;
-            }
-            () = stopping.cancelled(), if !is_stopping => {}
-        }
-        while let Some(ended) = driver.steps.try_join_next() {
-            driver.record_outcome(ended.ok()?);
-        }
-        while let Ok(Report { id, progress, stored }) = reported.try_recv() {
-            driver.unstored.push((id, progress, Some(stored)));
-        }
-    }
+struct StepEnd {
+    id: StepId,
+    /// `None` if the step is left to the next turn.
+    outcome: Option<Outcome>,
 }
 
-/// Repeats a query until the database answers.
-async fn retry<T, F: Future<Output = Result<T, DbError>>>(mut query: impl FnMut() -> F) -> T {
-    let mut has_warned = false;
-    loop {
-        match query().await {
-            Ok(answer) => return answer,
-            Err(error) if !has_warned => tracing::warn!(%error, "a stack waits for the database"),
-            Err(_) => {}
-        }
-        has_warned = true;
-        sleep(RETRY_AFTER).await;
-    }
+/// A step's progress that the next write will hold.
+struct Unstored {
+    id: StepId,
+    progress: Progress,
+    /// See [`Report::stored`]. A step that has ended waits for nothing.
+    stored: Option<oneshot::Sender<Instant>>,
 }
 
-/// `None` if the term is over.
-async fn load(stacks: &Stacks, term: Term) -> Option<Stack> {
-    let summary = retry(|| stacks.store.summary(term.id)).await.filter(|summary| summary.epoch == term.epoch)?;
-    retry(|| stacks.store.load_resources(&summary)).await
+/// Why a turn cannot go on.
+enum Interruption {
+    /// The stack has ended and begun again unseen, perhaps with another template or owner.
+    Outdated,
+    Failed(WorkError),
+}
+
+impl From<FenceError> for Interruption {
+    fn from(error: FenceError) -> Self {
+        Self::Failed(error.into())
+    }
 }
 
 impl Driver {
-    /// Stores the steps' reports in one write, and then launches the steps that have become ready.
-    async fn store_and_launch(&mut self, is_stopping: bool) -> Option<()> {
-        let (accepted, begun, written_at) = loop {
+    fn new(
+        shared: Arc<Shared>,
+        lease: Lease,
+        announcer: Announcer,
+        stack: Stack,
+        delegation: Delegation,
+        template: Option<Template>,
+    ) -> Self {
+        let (sender, reports) = mpsc::channel(MAX_CONCURRENT_CALLS);
+        let context = StepContext {
+            shared,
+            fence: lease.fence.clone(),
+            id: stack.summary.created_at,
+            name: stack.summary.name.clone(),
+            delegation,
+            template,
+            reports: sender,
+        };
+        Self {
+            context: Arc::new(context),
+            lease,
+            announcer,
+            stack,
+            steps: JoinSet::new(),
+            launched: HashSet::new(),
+            reports,
+            unstored: Vec::new(),
+            deleting: CancellationToken::new(),
+        }
+    }
+
+    async fn run(mut self) -> Result<Next, WorkError> {
+        let next = match self.advance_until_over().await {
+            Ok(()) if !self.is_in_progress() => Next::Done,
+            Ok(()) | Err(Interruption::Outdated) => AT_ONCE,
+            Err(Interruption::Failed(error)) => return Err(error),
+        };
+        self.announcer.confirm().await?;
+        Ok(next)
+    }
+
+    /// Until the stack is no longer in progress, or saltgate stops and all steps are handed over.
+    async fn advance_until_over(&mut self) -> Result<(), Interruption> {
+        let stopping = self.context.shared.tasks.stopping().clone();
+        loop {
+            let is_stopping = stopping.is_cancelled();
+            self.store_and_launch(is_stopping).await?;
+            if !self.is_in_progress() || (is_stopping && self.steps.is_empty()) {
+                return Ok(());
+            }
+            tokio::select! {
+                Some(end) = self.steps.join_next() => self.take_end(end)?,
+                Some(report) = self.reports.recv() => self.take_report(report),
+                () = self.lease.woken() => self.reload().await?,
+                () = self.announcer.due() => self.announcer.try_to_confirm().await,
+                () = stopping.cancelled(), if !is_stopping => {}
+            }
+            // All that is there by now shares the next write.
+            while let Some(end) = self.steps.try_join_next() {
+                self.take_end(end)?;
+            }
+            while let Ok(report) = self.reports.try_recv() {
+                self.take_report(report);
+            }
+        }
+    }
+
+    fn is_in_progress(&self) -> bool {
+        self.stack.summary.head.status.is_in_progress()
+    }
+
+    /// A step that has panicked fails the turn. The next turn goes on from what is stored.
+    fn take_end(&mut self, end: Result<StepEnd, tokio::task::JoinError>) -> Result<(), Interruption> {
+        let StepEnd { id, outcome } = end.map_err(|_| Interruption::Failed("a step has panicked".into()))?;
+        self.unstored.extend(outcome.map(|outcome| Unstored { id, progress: Progress::Ended(outcome), stored: None }));
+        Ok(())
+    }
+
+    fn take_report(&mut self, Report { id, progress, stored }: Report) {
+        self.unstored.push(Unstored { id, progress, stored: Some(stored) });
+    }
+
+    /// Stores the steps' progress, and the start of the steps that it makes ready, in one write. Then launches those.
+    async fn store_and_launch(&mut self, is_stopping: bool) -> Result<(), Interruption> {
+        loop {
             let lifecycle = &mut self.stack.lifecycle;
             let now = Timestamp::now();
-            let inputs = self.unstored.iter().map(|(id, progress, _)| Input::Step(*id, progress.clone()));
+            let inputs = self.unstored.iter().map(|step| Input::Step(step.id, step.progress.clone()));
             let accepted: Vec<_> = inputs.map(|input| lifecycle.apply(input, now)).collect();
             let begun = if is_stopping { Vec::new() } else { lifecycle.advance(now, &mut self.context.preparer()) };
-            let Some(write) = self.stack.next_write(self.context.stacks.jobs.replica().clock()) else {
-                break (accepted, begun, Instant::now());
+            let Some(written_at) = self.save().await? else {
+                self.reload().await?;
+                continue;
             };
-            match self.save(&write).await {
-                Some(written_at) => break (accepted, begun, written_at),
-                None => self.reload().await?,
+            begun.into_iter().for_each(|id| self.launch(id, Some(written_at)));
+            for (step, is_accepted) in self.unstored.drain(..).zip(accepted) {
+                match step.stored {
+                    Some(stored) if is_accepted => drop(stored.send(written_at)),
+                    Some(_) => {}
+                    None => drop(self.launched.remove(&step.id)),
+                }
             }
-        };
-        begun.into_iter().for_each(|id| self.launch(id, Some(written_at)));
-        for ((id, _, stored), is_accepted) in self.unstored.drain(..).zip(accepted) {
-            match stored {
-                Some(stored) if is_accepted => drop(stored.send(written_at)),
-                Some(_) => {}
-                None => drop(self.launched.remove(&id)),
-            }
+            return Ok(());
         }
-        Some(())
     }
 
-    /// Gives the time at which the write began, unless someone else wrote first.
-    async fn save(&self, write: &Write) -> Option<Instant> {
-        let stacks = &self.context.stacks;
+    /// Stores the lifecycle's changes, and gives the time at which the write began. `None` if a request wrote first.
+    async fn save(&mut self) -> Result<Option<Instant>, FenceError> {
+        let StepContext { shared, fence, .. } = &*self.context;
+        let Some(write) = self.stack.next_write(shared.jobs.replica().clock()) else { return Ok(Some(Instant::now())) };
         let summary = &self.stack.summary;
-        let save = || async {
+        let attempt = || async {
             let began = Instant::now();
-            Ok(stacks.store.save(summary, write).await?.then_some(began))
+            store::save(&shared.db, fence, summary, &write).await.map(|is_saved| is_saved.then_some(began))
         };
-        retry(save).await.inspect(|_| stacks.announce(summary, write))
-    }
-
-    async fn reload_if_changed(&mut self, seen: i64) -> Option<()> {
-        let store = &self.context.stacks.store;
-        let version = self.stack.summary.version;
-        // What was seen may also be older than this driver's own last write.
-        if seen != version && retry(|| store.summary(self.term.id)).await?.version != version {
-            self.reload().await?;
+        let written_at = until_answered(attempt).await?;
+        if written_at.is_some() {
+            self.announcer.fire(summary, &write.entries);
         }
-        Some(())
+        Ok(written_at)
     }
 
-    async fn reload(&mut self) -> Option<()> {
-        self.stack = load(&self.context.stacks, self.term).await?;
+    /// Takes in what a request has stored, if one has.
+    async fn reload(&mut self) -> Result<(), Interruption> {
+        let db = &self.context.shared.db;
+        let known = &self.stack.summary;
+        let summary = until_answered(|| store::summary(db, known.created_at)).await?.ok_or(Interruption::Outdated)?;
+        if summary.version == known.version {
+            return Ok(());
+        }
+        // A delete is the only request that a stack in progress takes.
+        if summary.head.status != Status::DeleteInProgress || summary.head.revision != known.head.revision {
+            return Err(Interruption::Outdated);
+        }
+        self.stack = until_answered(|| store::load(db, &summary)).await?.ok_or(Interruption::Outdated)?;
+        self.announcer.catch_up(&summary).await?;
         self.adopt_stored_state();
-        Some(())
+        Ok(())
     }
 
-    /// Acts on what others have stored: the steps that an earlier driver began, and a request to delete.
+    /// Acts on what others have stored: the steps that an earlier turn began, and a request to delete.
     fn adopt_stored_state(&mut self) {
         if self.stack.summary.head.status == Status::DeleteInProgress {
             self.deleting.cancel();
@@ -190,10 +295,6 @@ impl Driver {
             deleting: if verb != Verb::Delete { self.deleting.clone() } else { CancellationToken::new() },
         };
         self.launched.insert(id);
-        self.steps.spawn(async move { (id, step.run().await) });
-    }
-
-    fn record_outcome(&mut self, (id, outcome): (StepId, Option<Outcome>)) {
-        self.unstored.extend(outcome.map(|outcome| (id, Progress::Ended(outcome), None)));
+        self.steps.spawn(async move { StepEnd { id, outcome: step::run(step).await } });
     }
 }

@@ -1,9 +1,9 @@
 //! A stack's events, and waiting for its end. Both read the database, which has every change of every replica; the
 //! event bus only tells them when to read it.
 
-use std::{ops::ControlFlow, sync::Arc, time::Duration};
+use std::time::Duration;
 
-use super::{StackError, Stacks, Summary};
+use super::{error::StackError, listen::next_event, service::Stacks, stack::Summary, store};
 use crate::{
     auth::Principal,
     jobs::{EventStream, Start},
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// An event from another replica can be lost, so the database is polled too.
-const POLL_EVERY: Duration = Duration::from_secs(1);
+const POLL_EVERY: Duration = Duration::from_secs(5);
 const PAGE: usize = 500;
 
 /// Reads a stack's events, in their order, until it is no longer in progress.
@@ -31,7 +31,7 @@ impl Stacks {
         limit: usize,
     ) -> Result<Vec<Event>, StackError> {
         let after = after.map_or(Timestamp::default(), |id| id.time);
-        let events = self.store.log(stack.created_at, after, limit).await?.into_iter().map(|entry| {
+        let events = store::log(&self.db, stack.created_at, after, limit).await?.into_iter().map(|entry| {
             let event = entry.event(&stack.name);
             Event::from_raw(event, entry.at, None, Some(stack.owner.clone()), stack.master.clone())
         });
@@ -47,8 +47,8 @@ impl Stacks {
     pub async fn wait_for_end(&self, viewer: &Principal, stack: &Summary) {
         let mut stream = self.stream(viewer, stack, &[""]);
         let has_ended = |now: Option<Summary>| now.is_none_or(|now| !now.head.status.is_in_progress());
-        while !self.store.summary(stack.created_at).await.is_ok_and(has_ended) {
-            next_event(&mut stream, POLL_EVERY, |_| true).await;
+        while !store::summary(&self.db, stack.created_at).await.is_ok_and(has_ended) {
+            next_event(&mut stream, POLL_EVERY).await;
         }
     }
 
@@ -69,34 +69,14 @@ impl Follower {
                     return Some(events);
                 } else if has_ended {
                     return None;
-                } else if let Ok(fresh) = self.stacks.store.summary(self.summary.created_at).await {
+                } else if let Ok(fresh) = store::summary(&self.stacks.db, self.summary.created_at).await {
                     self.summary = fresh?;
                     if !self.summary.head.status.is_in_progress() {
                         continue;
                     }
                 }
             }
-            next_event(&mut self.stream, POLL_EVERY, |_| true).await;
+            next_event(&mut self.stream, POLL_EVERY).await;
         }
     }
-}
-
-/// The stream's next event that is `wanted`, if one comes within `limit`.
-pub async fn next_event(
-    stream: &mut EventStream,
-    limit: Duration,
-    wanted: impl Fn(&Event) -> bool,
-) -> Option<Arc<Event>> {
-    let mut found = None;
-    let read = async {
-        while found.is_none() {
-            stream.ready().await;
-            stream.read(|next| {
-                found = found.take().or_else(|| wanted(&next.event).then(|| next.event.clone()));
-                ControlFlow::Continue(())
-            });
-        }
-    };
-    let _ = tokio::time::timeout(limit, read).await;
-    found
 }

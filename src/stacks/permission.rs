@@ -1,20 +1,20 @@
 //! Who may start a stack's calls.
 
-use super::{StackError, Stacks, template::Request};
+use super::{error::StackError, service::Stacks, template::Request};
 use crate::{
     auth::{Principal, audit},
     template::{Occasion, refusals},
 };
 
 impl Stacks {
-    /// Adds the calls that the owner may not make to the request's faults.
-    pub(super) async fn check_owner(&self, owner: &Principal, request: &mut Request) -> Result<(), StackError> {
+    /// Refuses a request that has faults, or calls that the owner may not make.
+    pub(super) async fn check(&self, owner: &Principal, mut request: Request) -> Result<Request, StackError> {
         let calls = &request.calls;
         let hidden = &request.template.hidden;
         for refusal in refusals(&self.auth, &self.jobs, owner, calls, hidden, Occasion::Start).await?.0 {
             request.faults.add(refusal.path, refusal.detail);
         }
-        Ok(())
+        if request.faults.0.is_empty() { Ok(request) } else { Err(StackError::Invalid(request.faults.0)) }
     }
 
     /// A stack's calls run as its owner, so someone else may start them only if they could make them all themselves.

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    Stacks,
+    attributes,
     lifecycle::{Earlier, Environment, Lifecycle, Resource, Verb, Waiting},
+    shared::Shared,
     template::Template,
 };
 use crate::{
@@ -34,13 +35,13 @@ pub enum Unfilled {
 
 #[derive(Clone, Copy)]
 pub struct Preparer<'a> {
-    pub stacks: &'a Stacks,
+    pub shared: &'a Shared,
     /// `None` if it cannot be decrypted.
     pub template: Option<&'a Template>,
 }
 
 impl Preparer<'_> {
-    /// What a task takes of the other resources.
+    /// The attributes that a task reads.
     pub fn attributes(&self, index: usize, verb: Verb, resources: &[Resource]) -> Attributes {
         let task = self.template.and_then(|template| template.task(index, verb));
         attributes_of(resources, task.iter().flat_map(|task| &task.reads))
@@ -60,7 +61,7 @@ impl Preparer<'_> {
         }
         let template = self.template.ok_or_else(missing)?;
         let task = template.task(index, verb).ok_or_else(missing)?;
-        template.fill(task, &self.stacks.decrypt_attributes(attributes)).map_err(|(field, why)| match why {
+        template.fill(task, &attributes::decrypt(&self.shared.keyring, attributes)).map_err(|(field, why)| match why {
             FillError::Missing(own, _) if own == index && !resource.create_completed => {
                 Unfilled::Skipped(format!("its delete was not run, since its create had failed: {why}"))
             }
@@ -72,9 +73,9 @@ impl Preparer<'_> {
         self.fill(index, verb, &resources[index], self.attributes(index, verb, resources))
     }
 
-    /// As JSON.
+    /// The delete that was kept of an earlier template, decrypted, as JSON.
     pub fn kept_delete(&self, earlier: &Earlier) -> Option<Vec<u8>> {
-        self.stacks.keyring.decrypt(DELETE, earlier.delete.as_ref()?)
+        self.shared.keyring.decrypt(DELETE, earlier.delete.as_ref()?)
     }
 
     /// What to keep of this template for a resource that it has made.
@@ -82,7 +83,7 @@ impl Preparer<'_> {
         let work = stack.graph.nodes[index].delete;
         let resources = stack.resources();
         let delete = (!work.is_nothing()).then(|| json!(self.fill_among(index, Verb::Delete, resources)).to_string());
-        let delete = delete.map(|text| self.stacks.keyring.encrypt(DELETE, text.as_bytes()).into());
+        let delete = delete.map(|text| self.shared.keyring.encrypt(DELETE, text.as_bytes()).into());
         Earlier { digest: self.digest(index, resources), work, delete }
     }
 }
@@ -93,12 +94,12 @@ fn attributes_of<'a>(resources: &[Resource], indexes: impl Iterator<Item = &'a u
 
 impl Environment for Preparer<'_> {
     fn next_jid(&mut self) -> Jid {
-        self.stacks.jobs.next_jid()
+        self.shared.jobs.next_jid()
     }
 
     fn digest(&mut self, index: usize, resources: &[Resource]) -> Option<String> {
-        let attributes = self.stacks.decrypt_attributes(self.attributes(index, Verb::Create, resources));
-        Some(self.stacks.keyring.digest(CREATE, self.template?.substance(index, &attributes)?.to_string().as_bytes()))
+        let attributes = attributes::decrypt(&self.shared.keyring, self.attributes(index, Verb::Create, resources));
+        Some(self.shared.keyring.digest(CREATE, self.template?.substance(index, &attributes)?.to_string().as_bytes()))
     }
 
     fn waiting(&mut self, index: usize, verb: Verb, resources: &[Resource], now: Timestamp) -> Option<Waiting> {
@@ -110,6 +111,7 @@ impl Environment for Preparer<'_> {
 
     fn outputs(&mut self, resources: &[Resource]) -> (Map, Option<String>) {
         let Some(template) = self.template else { return Default::default() };
-        template.outputs(&self.stacks.decrypt_attributes(attributes_of(resources, template.outputs_read.iter())))
+        template
+            .outputs(&attributes::decrypt(&self.shared.keyring, attributes_of(resources, template.outputs_read.iter())))
     }
 }

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::{
-    StackError,
+    error::StackError,
     graph::{Graph, Node, Work},
     lifecycle::Verb,
 };
@@ -91,7 +91,7 @@ impl Request {
     }
 }
 
-/// A file holds a bare template, or a whole request. The fields and parameters around it hold over its own.
+/// A file holds a bare template, or a whole request. The request's own fields and parameters override the file's.
 fn with_file(around: Value, file: Value) -> Value {
     let mut request = if file.get("template").is_some() { file } else { json!({"template": file}) };
     for (name, value) in around.as_object().into_iter().flatten().filter(|(name, _)| *name != "template") {
@@ -178,7 +178,7 @@ impl Template {
         self.hidden = Hidden::new(self.secrets.iter().cloned());
     }
 
-    /// What tells a resource's create from another. `None` if it cannot be filled in.
+    /// All that a resource's create does, for comparing it with another template's. `None` if it cannot be filled in.
     pub fn substance(&self, index: usize, attributes: &Attributes) -> Option<Value> {
         self.task(index, Verb::Create)?.substance(&Scope::new(&self.parameters, &self.names, Some(attributes))).ok()
     }

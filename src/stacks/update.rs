@@ -3,12 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{
-    REQUEST, Request, Stack, StackError, Stacks, Summary,
-    attributes::Secrets,
+    attributes::{self, Secrets},
+    definition::Definition,
+    error::StackError,
     lifecycle::{Lifecycle, Plan},
     prepare::Preparer,
-    store::{Definition, Revision},
-    template::Template,
+    service::Stacks,
+    stack::{Stack, Summary},
+    store,
+    template::{Request, Template},
+    verdict::read_returns,
 };
 use crate::{
     auth::{Principal, audit},
@@ -22,7 +26,7 @@ static PREPARING: Offload = Offload::new(2);
 
 /// An update that has not been stored.
 struct Prepared {
-    /// Of the stack that it was made from.
+    /// The version of the stack that it was made from.
     version: i64,
     lifecycle: Lifecycle,
     request: Request,
@@ -41,44 +45,36 @@ impl Stacks {
         let preview = move || {
             let template = &request.template;
             lifecycle
-                .preview(|index| template.reads(index), &mut Preparer { stacks: &stacks, template: Some(template) })
+                .preview(|index| template.reads(index), &mut Preparer { shared: &stacks, template: Some(template) })
         };
         Ok(PREPARING.run(preview).await)
     }
 
     pub async fn update(&self, caller: &Principal, found: Summary, request: Request) -> Result<Stack, StackError> {
-        let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
-        let driver = self.driver_for(caller.master())?;
+        let caller = &self.on_master_of(&found, caller)?;
+        self.check_has_replica(caller.master())?;
         let name = found.name.clone();
         let id = found.created_at;
         let Prepared { version, lifecycle, request } = self.prepare(caller, found, request).await?;
         let Request { template, source, .. } = request;
-        let encrypt = |text: &str| self.keyring.encrypt(REQUEST, text.as_bytes());
-        let definition = Definition {
-            delegation: self.auth.delegate(caller).await?,
-            ciphertext: encrypt(&source),
-            secrets: Some(encrypt(&json!(template.secrets).to_string())),
-        };
-        let change = |stack: &mut Stack| {
-            (stack.summary.version == version).then_some(())?;
-            let revision = Revision::new(definition, &lifecycle, stack.summary.updated_at);
-            stack.lifecycle = lifecycle;
-            stack.summary.parameters = template.shown_parameters();
-            Some(stack.next_write(self.jobs.replica().clock())?.with(revision))
-        };
-        let Some((stack, Some(write))) = self.store.change(id, driver, change).await? else {
-            return Err(StackError::Conflict(format!("stack {name} changed while this update was being checked")));
-        };
-        self.announce(&stack.summary, &write);
+        let delegation = self.auth.delegate(caller).await?;
+        let definition = Definition::new(&self.keyring, delegation, &source, Some(&template.secrets));
+
+        let mut transaction = self.db.begin().await?;
+        let changed = || StackError::Conflict(format!("stack {name} changed while this update was being checked"));
+        let locked = store::lock(&mut transaction, id).await?;
+        let summary = locked.map(|stack| stack.summary).filter(|now| now.version == version).ok_or_else(changed)?;
+        let mut stack = Stack { summary: Summary { parameters: template.shown_parameters(), ..summary }, lifecycle };
+        store::revise(&mut transaction, &stack, &definition).await?;
+        let write = stack.next_write(self.jobs.replica().clock()).ok_or_else(changed)?;
+        store::append(&mut transaction, &stack.summary, &write).await?;
+        self.commit_and_drive(transaction, &stack.summary, Some(caller.master()), Some(template)).await?;
         audit::act(caller, "update stack", &name);
-        if driver == self.jobs.replica().slot() {
-            self.ensure_driver(super::Term { id, epoch: stack.summary.epoch }, stack.summary.version, Some(template));
-        }
         Ok(stack)
     }
 
     async fn prepare(&self, caller: &Principal, found: Summary, mut request: Request) -> Result<Prepared, StackError> {
-        let caller = &self.auth.on_master(caller, found.master.as_ref().unwrap_or(caller.master()))?;
+        let caller = &self.on_master_of(&found, caller)?;
         let name = found.name.clone();
         // A template runs as the stack's owner, and can read each hidden value that its resources hold.
         if !found.is_owned_by(caller) {
@@ -88,7 +84,7 @@ impl Stacks {
         } else if request.name.as_ref().is_some_and(|given| *given != name) {
             request.faults.add("name", "is not that of the stack in the path");
         }
-        let mut request = self.check(caller, request).await?;
+        let request = self.check(caller, request).await?;
         let Stack { summary, lifecycle } = self.read(found).await?;
         if !lifecycle.takes_update() {
             return Err(StackError::Conflict(format!(
@@ -101,26 +97,25 @@ impl Stacks {
         let present = self.request_of(&summary).await?.ok_or_else(unreadable)?.template;
         let stacks = self.clone();
         let prepare = move || {
-            let preparer = Preparer { stacks: &stacks, template: Some(&present) };
+            let preparer = Preparer { shared: &stacks, template: Some(&present) };
             let next =
                 lifecycle.updated(&request.template.graph, |index| preparer.keep(index, &lifecycle), Timestamp::now());
             (next, request, present)
         };
-        let (mut lifecycle, present);
-        (lifecycle, request, present) = PREPARING.run(prepare).await;
+        let (mut lifecycle, mut request, present) = PREPARING.run(prepare).await;
         self.supply_attributes(caller, &mut lifecycle, &request.template).await?;
         let stacks = self.clone();
         let finish = move || {
             request.template.hide(stacks.still_held(present.secrets, &lifecycle));
             let template = &request.template;
-            let mut preparer = Preparer { stacks: &stacks, template: Some(template) };
+            let mut preparer = Preparer { shared: &stacks, template: Some(template) };
             lifecycle.renew_waits(|index| template.reads(index), &mut preparer);
             Prepared { version: summary.version, lifecycle, request }
         };
         Ok(PREPARING.run(finish).await)
     }
 
-    /// A resource's returns were kept only if its own template took them. Its job may still have them.
+    /// A resource's returns were kept only if its template read them. The new template gets the others from their jobs.
     async fn supply_attributes(
         &self,
         owner: &Principal,
@@ -135,12 +130,12 @@ impl Stacks {
                 Err(JobError::NotFound(_)) => continue,
                 other => other?.peek(),
             };
-            let (_, attributes) = self.read_returns(&job, None, true).await?;
+            let returns = read_returns(&self.jobs, &job, None, true).await?;
             let secrets = match secrets::are_in(&job) {
                 true => Secrets::All,
                 false => Secrets::Repeated(self.jobs.history.hidden_values(&job)),
             };
-            stack.supply_attributes(index, self.encrypt_attributes(&attributes.into(), secrets));
+            stack.supply_attributes(index, attributes::encrypt(&self.keyring, &returns.attributes.into(), secrets));
         }
         Ok(())
     }
@@ -149,12 +144,12 @@ impl Stacks {
     fn still_held(&self, secrets: Vec<String>, stack: &Lifecycle) -> Vec<String> {
         let mut left = secrets;
         let mut held = Vec::new();
-        let preparer = Preparer { stacks: self, template: None };
+        let preparer = Preparer { shared: self, template: None };
         for resource in stack.resources() {
             if left.is_empty() {
                 break;
             }
-            let attributes = self.decrypt_attributes(resource.attributes.clone().map(|text| (0, text)));
+            let attributes = attributes::decrypt(&self.keyring, resource.attributes.clone().map(|text| (0, text)));
             let delete =
                 resource.earlier.as_ref().and_then(|earlier| preparer.kept_delete(earlier)).unwrap_or_default();
             let text = format!("{} {}", json!(attributes.values.get(&0)), String::from_utf8_lossy(&delete));

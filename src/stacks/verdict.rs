@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use futures_util::TryStreamExt;
 use serde_json::Value;
 
-use super::Stacks;
 use crate::{
+    jobs::Jobs,
     model::{Job, MASK, Map, Reason, Return, rollout::is_as_expected},
     returner::StoreError,
     salt::{secrets, states::SEPARATOR},
@@ -16,40 +16,44 @@ pub const UNKNOWN: &str = "the outcome is unknown";
 const MAX_MINIONS_NAMED: usize = 3;
 const MAX_QUOTED_BYTES: usize = 300;
 
-impl Stacks {
-    /// The faults and the attributes, by minion. A large job's returns come from the store.
-    pub(super) async fn read_returns(
-        &self,
-        job: &Job,
-        expect: Option<&Value>,
-        wants_attributes: bool,
-    ) -> Result<(HashMap<String, String>, Map), StoreError> {
-        let history = &self.jobs.history;
-        let mut faults = HashMap::new();
-        let mut attributes = Map::new();
-        // A resource's reason is for all who see the stack.
-        let quote = if secrets::are_in(job) { withhold } else { quote };
-        let mut returns = history.loaded(job.returns().values().cloned().collect());
-        while let Some(answer) = returns.try_next().await? {
-            // A failed return is not an attribute: a delete could take its error message for a path.
-            if let Some(fault) = fault_in(&answer, quote) {
-                faults.insert(answer.minion.clone(), fault);
-                continue;
-            }
-            let Some(value) = (wants_attributes || expect.is_some()).then(|| history.unmasked(&answer)) else {
-                continue;
-            };
-            if expect.is_some_and(|expected| !is_as_expected(&value, expected)) {
-                let fault = format!("it returned {}, which is not what `expect` says", quote(&answer.value.parse()));
-                faults.insert(answer.minion.clone(), fault);
-            }
-            attributes.extend(wants_attributes.then(|| (job.shown_name(&answer.minion).to_owned(), value)));
-        }
-        Ok((faults, attributes))
-    }
+/// What a job's returns say, by minion.
+pub struct Returns {
+    pub faults: HashMap<String, String>,
+    pub attributes: Map,
 }
 
-/// Why the resource has failed, if it has. `faults` are from [`Stacks::read_returns`].
+/// A large job's returns come from the store.
+pub async fn read_returns(
+    jobs: &Jobs,
+    job: &Job,
+    expect: Option<&Value>,
+    wants_attributes: bool,
+) -> Result<Returns, StoreError> {
+    let history = &jobs.history;
+    let mut faults = HashMap::new();
+    let mut attributes = Map::new();
+    // Everyone who sees the stack sees a resource's reason, so it quotes no secret return.
+    let quote = if secrets::are_in(job) { withhold } else { quote };
+    let mut returns = history.loaded(job.returns().values().cloned().collect());
+    while let Some(answer) = returns.try_next().await? {
+        // A failed return is not an attribute: a delete could take its error message for a path.
+        if let Some(fault) = fault_in(&answer, quote) {
+            faults.insert(answer.minion.clone(), fault);
+            continue;
+        }
+        let Some(value) = (wants_attributes || expect.is_some()).then(|| history.unmasked(&answer)) else {
+            continue;
+        };
+        if expect.is_some_and(|expected| !is_as_expected(&value, expected)) {
+            let fault = format!("it returned {}, which is not what `expect` says", quote(&answer.value.parse()));
+            faults.insert(answer.minion.clone(), fault);
+        }
+        attributes.extend(wants_attributes.then(|| (job.shown_name(&answer.minion).to_owned(), value)));
+    }
+    Ok(Returns { faults, attributes })
+}
+
+/// Why the resource has failed, if it has. `faults` are from [`read_returns`].
 pub fn failure(job: &Job, faults: &HashMap<String, String>) -> Option<String> {
     let results = job.results();
     let fault = |(minion, answer): &(&str, Option<&std::sync::Arc<Return>>)| match answer {

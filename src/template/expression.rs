@@ -26,12 +26,12 @@ pub enum Expression {
     Literal(Value),
     List(Vec<Expression>),
     Map(Vec<(String, Expression)>),
-    /// A parameter's place, and keys into its value.
+    /// A parameter's index, and keys into its value.
     Param(usize, Vec<Expression>),
-    /// A resource's place, and keys into its attributes.
+    /// A resource's index, and keys into its attributes.
     Attr(usize, Vec<Expression>),
     Join(Box<[Expression; 2]>),
-    /// In the place of what has a fault.
+    /// Stands in for a value that has a fault.
     Broken,
 }
 
@@ -106,9 +106,9 @@ impl Reader<'_> {
 #[derive(Default)]
 pub struct Attributes {
     pub values: HashMap<usize, Value>,
-    /// Those that have given a secret return.
+    /// The resources whose attributes are a secret return.
     pub secret: HashSet<usize>,
-    /// Parts of secret returns that the others repeat.
+    /// The parts of secret returns that other resources' attributes repeat.
     pub repeated: Vec<String>,
 }
 
@@ -158,7 +158,7 @@ impl<'a> Scope<'a> {
         self.secrets.take()
     }
 
-    /// Fills in what will show whatever it holds, such as a target.
+    /// Fills in a field that is never masked, such as a target, and so notes no secrets for it.
     pub fn fill_shown(&self, expression: &Expression) -> Result<Value, FillError> {
         let before = self.secrets.borrow().len();
         let filled = expression.fill(self);
@@ -196,7 +196,7 @@ impl<'a> Scope<'a> {
         // Fails early once the budget is used up, so that no more values are measured.
         self.spend(1)?;
         self.spend(weight(value))?;
-        // It goes into a template that is nested itself.
+        // The template around it adds its own depth.
         if depth(value) > MAX_DEPTH / 3 {
             return Err(FillError::Wrong(format!("a substituted value is nested more than {} deep", MAX_DEPTH / 3)));
         }
@@ -276,12 +276,12 @@ impl Expression {
         self.any(&|part| matches!(part, Self::Attr(..)))
     }
 
-    /// Of a map that has a function in it.
+    /// A field of a map that has a function in it.
     pub fn field(&self, name: &str) -> Option<&Self> {
         self.fields().iter().find(|(own, _)| own == name).map(|(_, field)| field)
     }
 
-    /// Of the same.
+    /// The fields of a map that has a function in it.
     pub fn fields(&self) -> &[(String, Self)] {
         if let Self::Map(fields) = self { fields } else { &[] }
     }

@@ -103,8 +103,8 @@ impl Parameters {
         }
     }
 
-    /// Gives each parameter that lists its values the one at this place, and the others none. Tells whether any list
-    /// is longer.
+    /// Sets each parameter that has `allowed_values` to the one at this index, or to its last, and clears the others.
+    /// Tells whether any list has more.
     pub fn sample(&mut self, place: usize) -> bool {
         let mut has_more = false;
         for parameter in self.0.values_mut() {
@@ -115,7 +115,7 @@ impl Parameters {
         has_more
     }
 
-    /// Gives each parameter that takes a text of its caller's this one, in the form of its type.
+    /// Sets each parameter without `allowed_values` to a sample of its type, which holds `text` if the type can.
     pub fn suppose(&mut self, text: &str) {
         for parameter in self.0.values_mut().filter(|own| !own.lists_its_values()) {
             parameter.value = parameter.bounds.as_ref().map(|bounds| match bounds.kind {
@@ -185,13 +185,13 @@ impl Parameter {
         self.bounds.as_ref().is_some_and(|bounds| bounds.pattern.is_some())
     }
 
-    /// Whether it takes no text but what its author has listed or described.
+    /// Whether each text that it takes is in its `allowed_values` or must match its `pattern`.
     pub fn is_bounded(&self) -> bool {
         let takes_text = |bounds: &Bounds| matches!(bounds.kind, Type::String | Type::List | Type::Json);
         self.lists_its_values() || self.has_pattern() || !self.bounds.as_ref().is_some_and(takes_text)
     }
 
-    /// Its value, unless its author has written that one.
+    /// Its value, unless that is its default or one of its `allowed_values`.
     pub fn chosen_freely(&self) -> Option<&Value> {
         self.value.as_ref().filter(|_| !self.lists_its_values() && self.default.as_ref() != Some(&self.value))
     }
@@ -260,7 +260,7 @@ fn anchored(pattern: &str) -> Result<Regex, String> {
         return Err(format!("it may have {MAX_PATTERN_BYTES} bytes"));
     }
     let compile = |text: &str| RegexBuilder::new(text).size_limit(4 << 20).build();
-    // Alone first: `a)|(b` would be valid between the anchors, and escape them.
+    // It is compiled without anchors first: `a)|(b` would be valid between them, and escape them.
     compile(pattern).and_then(|_| compile(&format!(r"\A(?:{pattern})\z"))).map_err(|error| {
         let text = error.to_string();
         format!("is no regular expression: {}", text.lines().last().unwrap_or_default().trim_start_matches("error: "))

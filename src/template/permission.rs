@@ -19,9 +19,9 @@ const MISREAD: &str = "a minion would read this value as a keyword; give it in k
 /// Why the calls are checked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
-    /// They are about to run as this user. What is not known yet is left to the check of that time.
+    /// They are about to run as this user. What is not known yet is checked when each runs.
     Start,
-    /// The same, for calls that are kept for later. The rules of that time will bind them, and not today's.
+    /// They are saved to run later. The rules are not checked now, but when they run.
     Save,
     /// They will run as someone else. This user is not checked again, so what is not known counts against them.
     Sponsor,
@@ -66,7 +66,7 @@ pub async fn refusals(
             refusals.add(path, "its arguments are not known yet, and your permissions limit arguments");
             continue;
         }
-        // To find a target's minions takes time, and a large stack has few different calls.
+        // Verdicts are reused: finding a target's minions takes time, and a large stack has few different calls.
         let arguments = (limits_arguments || !allows_function).then_some((&call.arg, &call.kwarg));
         let check = &call.options.rollout.check;
         let is_test = runs::is_test_run(call);

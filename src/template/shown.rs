@@ -64,7 +64,7 @@ fn restore_functions(masked: &mut Value, written: &Value) {
     }
 }
 
-/// Keys are the author's own words, and a short secret would garble them.
+/// Masks values only. A short secret would garble the keys, which cannot hold a parameter's value.
 fn mask_texts(value: &mut Value, hidden: &Hidden) {
     match value {
         Value::Object(fields) => fields

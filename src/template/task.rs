@@ -55,8 +55,7 @@ pub struct TaskTemplate {
     pub reads: BTreeSet<usize>,
 }
 
-/// A task with its values filled in.
-/// Its JSON form is stored, so a new field needs a default.
+/// A task with its values filled in. Its JSON form is stored.
 #[derive(Serialize, Deserialize)]
 pub struct Filled {
     pub task: Task,
@@ -153,7 +152,7 @@ impl TaskTemplate {
         for &name in known.iter().filter(|name| **name != "client") {
             let path = path.key(name);
             let written = if name == "timeout" && value[name].is_null() { timeout } else { &value[name] };
-            // A `from:` with no value is a slip, and not the default.
+            // A `from:` with no value is a mistake, and does not mean the default.
             let is_needed = required.contains(&name) || (name == "from" && value.get(name).is_some());
             if written.is_null() && !is_needed {
                 continue;
@@ -188,7 +187,7 @@ impl TaskTemplate {
         self.fields.iter().find(|(field, _)| *field == name).map(|(_, expression)| expression)
     }
 
-    /// All that says what the task does, in a form that is equal for an equal task. A timeout does not say that.
+    /// What the task does, in a form that is equal for two tasks that do the same. The timeout is left out.
     pub fn substance(&self, scope: &Scope) -> Result<Value, FillError> {
         let fields = self.fields.iter().filter(|(name, _)| *name != "timeout");
         let fields = fields.map(|(name, field)| Ok((name.to_string(), field.fill(scope)?)));

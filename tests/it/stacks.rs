@@ -2,6 +2,7 @@
 
 mod access;
 mod faults;
+mod holders;
 mod lifecycle;
 mod senders;
 mod templates;

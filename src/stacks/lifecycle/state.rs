@@ -1,4 +1,4 @@
-//! What is known of a stack and of its resources. The JSON forms are stored, so a new field needs a default.
+//! What is known of a stack and of its resources. The JSON forms are stored.
 
 use std::sync::Arc;
 
@@ -71,7 +71,6 @@ impl std::fmt::Display for Status {
 
 /// The stack as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Head {
     pub status: Status,
     pub reason: Option<String>,
@@ -91,7 +90,6 @@ pub struct Head {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Resource {
     pub status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -106,15 +104,14 @@ pub struct Resource {
     /// A create of it has begun, or may have, and it has not been deleted since.
     pub exists: bool,
     /// Whether that create was completed.
-    #[serde(rename = "whole")]
     pub create_completed: bool,
     /// What `get_attr` reads, encrypted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attributes: Option<Arc<str>>,
     /// The stack's revision when its latest create or update began.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub revision: u32,
-    /// Of a resource that an earlier template made.
+    /// Set if an earlier template made it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Earlier>,
     /// While its step is a `wait_for`.
@@ -143,10 +140,16 @@ impl Resource {
                 self.earlier = None;
                 self.failure = (!is_done).then(|| (self.reason.clone(), self.jid.clone()));
             }
-            (Verb::Update, _) if is_done => (self.attributes, self.earlier) = (attributes, None),
-            (Verb::Delete, _) if is_done => (self.exists, self.earlier) = (false, None),
+            (Verb::Update, _) if is_done => {
+                self.attributes = attributes;
+                self.earlier = None;
+            }
+            (Verb::Delete, _) if is_done => {
+                self.exists = false;
+                self.earlier = None;
+            }
             _ => {
-                // It is now as no template describes it. What was partly deleted cannot be updated either.
+                // After a failed step it matches no template. One that was partly deleted cannot be updated either.
                 if let Some(earlier) = &mut self.earlier {
                     earlier.digest = None;
                     self.create_completed &= verb == Verb::Update;
@@ -163,7 +166,7 @@ fn is_zero(number: &u32) -> bool {
 /// All that is kept of the template that made a resource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Earlier {
-    /// Of its create. `None` once a failed step may have changed the resource.
+    /// The digest of its create. `None` once a failed step may have changed the resource.
     pub digest: Option<String>,
     /// What its delete takes.
     pub work: Work,
@@ -179,21 +182,27 @@ pub struct Waiting {
     pub deadline: Timestamp,
 }
 
-/// An entry of a stack's log, and the source of one event.
+/// What an entry of a stack's log records.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[expect(clippy::large_enum_variant, reason = "nearly all are of the large kind")]
 pub enum Change {
-    Stack {
-        status: Status,
-        reason: Option<String>,
-    },
-    Resource {
-        #[serde(rename = "place")]
-        index: usize,
-        name: String,
-        state: Resource,
-    },
+    Stack { status: Status, reason: Option<String> },
+    Resource { index: usize, name: String, state: Resource },
+}
+
+/// What an update does to a resource.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ResourceChange)]
+pub enum Plan {
+    Create,
+    Update,
+    Replace,
+    Delete,
+    Keep,
+    /// It depends on the result of another resource.
+    Unknown,
 }
 
 /// What can happen to a stack.
@@ -229,6 +238,8 @@ pub enum Progress {
     Resumed(Option<Jid>),
     /// The master has given its call this jid.
     Named(Jid),
+    /// Why its job is held up, or `None` once it no longer is.
+    Explained(Option<String>),
     Ended(Outcome),
 }
 

@@ -1,11 +1,14 @@
 //! Random graphs, failures, retries, deletes and restarts, judged against a record of what each step really did.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use fastrand::Rng;
 
 use super::*;
-use crate::stacks::graph::Node;
+use crate::{
+    model::{Jid, Map, Timestamp},
+    stacks::graph::{Graph, Node, Work},
+};
 
 const SEEDS: u64 = 1500;
 

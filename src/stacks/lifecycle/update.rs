@@ -2,27 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use serde::Serialize;
-
-use super::{Earlier, Environment, Head, Lifecycle, Resource, Status, Verb};
+use super::{
+    machine::{Environment, Lifecycle},
+    state::{Earlier, Head, Plan, Resource, Status, Verb},
+};
 use crate::{
     model::Timestamp,
     stacks::graph::{Graph, Node, Work, reachable, reversed},
 };
-
-/// What an update does to a resource.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, serde::Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = ResourceChange)]
-pub enum Plan {
-    Create,
-    Update,
-    Replace,
-    Delete,
-    Keep,
-    /// It hangs on the result of another resource.
-    Unknown,
-}
 
 impl Lifecycle {
     pub fn takes_update(&self) -> bool {
@@ -32,8 +19,8 @@ impl Lifecycle {
     /// The stack as its update begins. `earlier` gives what to keep of the present template, for a resource that it made.
     pub fn updated(&self, template: &Graph, mut earlier: impl FnMut(usize) -> Earlier, now: Timestamp) -> Self {
         let old = &self.graph.nodes;
-        let needs = self.standing_dependencies();
-        // One that is gone still orders the deletes of those above and below it.
+        let needs = self.present_dependencies();
+        // A resource that is gone is carried along if one that exists depends on it, to keep the order of deletes.
         let matters = reachable(self.resources.iter().map(|resource| resource.exists).collect(), |index| &needs[index]);
         let mut nodes = template.nodes.clone();
         let mut places = HashMap::<_, _>::from_iter(template.nodes.iter().map(|node| node.name.as_str()).zip(0..));
@@ -78,7 +65,7 @@ impl Lifecycle {
         }
     }
 
-    /// Has an update that has not begun wait again before each change: an approval was for what the stack did then.
+    /// Marks each wait that comes before a change to run again, since an earlier approval does not cover that change.
     /// `reads` gives the resources whose attributes a create takes.
     pub fn renew_waits(&mut self, reads: impl Fn(usize) -> Vec<usize>, environment: &mut impl Environment) {
         let nodes = &self.graph.nodes;

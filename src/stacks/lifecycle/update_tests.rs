@@ -1,11 +1,17 @@
 //! Random series of templates, with failures, retries, deletes and restarts, judged against what each step really did.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use fastrand::Rng;
 
 use super::*;
-use crate::stacks::graph::Node;
+use crate::{
+    model::{Jid, Map, Timestamp},
+    stacks::graph::{Graph, Node, Work},
+};
 
 const SEEDS: u64 = 3000;
 const NOW: Timestamp = Timestamp::ZERO;

@@ -100,3 +100,21 @@ async fn a_hidden_value_reaches_its_calls_and_shows_nowhere() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_resource_says_so_while_its_job_awaits_an_approval() {
+    let (gateway, admin) = embedded().await;
+    let robot = add_key(&gateway, "robot", "cmd.run");
+    crate::rules::put_rules(&admin, json!([{"name": "ask", "when": {"fun": "cmd.run"}, "then": {"approvals": 1}}]))
+        .await;
+    let gate = Trace::new(&gateway, "gate");
+    create(&robot, "site", json!({"resources": {"step": {"create": shell("minion1", gate.awaited())}}})).await;
+    let step = async || robot.get("/v1/stacks/site").await.expect(200)["resources"]["step"].take();
+    eventually("the reason", || async { step().await["reason"] == "waiting for an approval of its job" }).await;
+
+    admin.post(&format!("/v1/jobs/{}/approve", step().await["jid"].as_str().unwrap()), json!({})).await.expect(200);
+    eventually("the reason to go", || async { step().await["reason"].is_null() }).await;
+    assert_eq!(step().await["status"], "CREATE_IN_PROGRESS");
+    gate.touch();
+    ends_as(&robot, "site", "CREATE_COMPLETE").await;
+}

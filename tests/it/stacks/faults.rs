@@ -163,7 +163,7 @@ async fn a_stack_goes_on_after_the_database_was_away_and_after_a_restart() {
     postgres.kill("");
     gate.touch();
     eventually("the driver to miss the database", || async {
-        gateway.logs().contains("a stack waits for the database")
+        gateway.logs().contains("cannot reach the database for a stack")
     })
     .await;
     admin.get("/v1/stacks/app").await.expect(503);
