@@ -160,3 +160,24 @@ async fn a_deleted_stacks_last_events_are_fired_even_after_its_name_is_used_agai
     events.next_matching(|event| event.data()["status"] == "DELETE_COMPLETE").await;
     ends_as(&cluster.admin, "app", "CREATE_COMPLETE").await;
 }
+
+#[tokio::test]
+async fn a_stack_that_only_waits_reads_nothing() {
+    let cluster = Cluster::start().await;
+    // This owner's streams lack other people's events, so its wait cannot go by the bus alone.
+    let robot = add_key(&cluster.first, "robot", "test.ping");
+    create(&robot, "robots", json!({"resources": {"gate": {"create": {"wait_for": "go/robots"}}}})).await;
+    cluster.create_waiting("admins").await;
+
+    let reads =
+        "SELECT sum(seq_scan + idx_scan) FROM pg_stat_user_tables WHERE relname = 'events' OR relname LIKE 'stack%'";
+    eventually("five heartbeats with no read between them", || async {
+        let before = cluster.sql(reads);
+        let beat = cluster.sql("SELECT seen_at FROM replicas");
+        cluster.until(&format!("SELECT seen_at > {beat} + 5000000 FROM replicas"), "t").await;
+        cluster.sql(reads) == before
+    })
+    .await;
+    fire(&cluster.admin, "go/robots").await;
+    ends_as(&robot, "robots", "CREATE_COMPLETE").await;
+}
