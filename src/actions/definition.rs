@@ -13,12 +13,16 @@ use crate::{
         document::{Faults, Path},
     },
     salt::runs::{self, Cause},
+    tasks::Offload,
     template::{Expression, FillError, Filled, Parameter, Parameters, Reader, Scope, Task, TaskTemplate},
 };
 
 const MAX_BYTES: usize = 256 << 10;
 /// How many of each parameter's allowed values are tried when an action is saved.
 const MAX_SAMPLES: usize = 100;
+
+/// Reading a large action takes too long for a thread that serves requests.
+pub static READING: Offload = Offload::new(4);
 
 pub struct Definition {
     parameters: Parameters,
@@ -107,7 +111,8 @@ impl Definition {
         }
     }
 
-    /// A wrapper's argument names a function, and `template` a renderer. This leaves the parameters with other values.
+    /// An argument can name a function to run or a renderer. If two values for the free parameters make the call run
+    /// different things, the caller could choose what runs. The parameters keep the second value afterwards.
     fn check_choice_of_functions(&mut self, faults: &mut Faults) {
         let [first, second] = ["a.a", "jinja"].map(|text| {
             self.parameters.suppose(text);

@@ -57,7 +57,7 @@ impl Schedule {
         faults.check_fields(written, path, &["cron", "timezone", "overlap", "catch_up", "paused"]).then_some(())?;
         let line = written["cron"].as_str().filter(|line| line.len() <= MAX_CRON_BYTES);
         let line = faults.require(line, path.key("cron"), "a cron line of five fields, such as '30 2 * * *'");
-        // To crontab a day's field that begins with `*` is no restriction to choose from, so both fields must hold.
+        // In crontab either of the two fields of days may match, but if one begins with `*`, both must.
         let mut days = line.into_iter().flat_map(|line| line.split_whitespace().skip(2).step_by(2));
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed);
         let parser = parser.dom_and_dow(days.any(|field| field.starts_with('*'))).build();
@@ -124,9 +124,18 @@ impl Schedule {
         }
     }
 
+    pub fn includes(&self, time: Timestamp) -> bool {
+        self.next_after(time - Duration::from_secs(1)) == Some(time)
+    }
+
+    /// The run of that time cannot start after this: its `catch_up` is over, or the next run is due.
+    pub fn deadline(&self, due_at: Timestamp) -> Timestamp {
+        self.next_after(due_at).into_iter().fold(due_at + self.catch_up, Timestamp::min)
+    }
+
     /// Only the latest is made up, and only within `catch_up`.
     pub fn overdue(&self, first: Timestamp, now: Timestamp) -> Overdue {
-        // A stored due time may be one that an earlier release read into the line.
+        // `first` was stored, and may be none of the schedule's times by now: a zone's rules can change.
         let Some(first) = self.next_after(first - Duration::from_secs(1)).filter(|first| *first <= now) else {
             return Overdue { missed: None, run: None };
         };

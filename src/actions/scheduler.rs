@@ -1,237 +1,230 @@
-//! Runs the actions that are due. Every replica looks, and the one that stores a due time's run starts it.
+//! The worker for schedules.
+//!
+//! A due time first becomes a run that waits. Its jid is stored just before it is sent, and its outcome afterwards. So
+//! after a crash the next holder starts a run without a jid, and never sends one that has a jid.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
+use async_trait::async_trait;
+use backon::Retryable;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::{sync::Semaphore, time::timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    ActionError, Actions,
-    schedule::{Overdue, Overlap, Schedule},
-    store::{Claim, Outcome, Run, Saved},
+    error::ActionError,
+    run::{Outcome, Run},
+    runner::{Prepared, Runner},
+    schedule::{Overdue, Overlap},
+    store::{Saved, Store},
 };
 use crate::{
-    cluster::{Lease, Leases},
-    db::DbError,
+    cluster::work::{Fence, FenceError, Kind, Lease, Next, WorkError, Worker},
     jobs::{JobError, Submission},
-    model::{RawEvent, Timestamp},
+    model::{Jid, RawEvent, Timestamp},
     returner::Returner,
-    tasks::Offload,
+    tasks::{Offload, Tasks, backoff, retry},
 };
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const REVIEW_EVERY: Duration = Duration::from_secs(2);
-const TIDY_EVERY: Duration = Duration::from_secs(60);
+const ACTIONS_AT_ONCE: usize = 200;
+/// A crash leaves the outcome of only these unknown.
+const SENDS_AT_ONCE: usize = 4;
+/// A send that takes longer no longer counts among those, so that a silent master or minion holds up no other schedule.
+const SLOW_SEND: Duration = Duration::from_secs(1);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const CLAIMED_AT_ONCE: usize = 50;
-const MAX_STARTING: usize = 1000;
+const TOO_LATE: &str = "no gateway could start it in time; only the latest is made up, and only within catch_up";
 
 static PLANNING: Offload = Offload::new(1);
 
-#[derive(Clone)]
-pub(super) struct Scheduler {
-    pub actions: Arc<Actions>,
-    /// The runs that this process is at work on, by the id of their lease.
-    pub at_work: Arc<Mutex<HashSet<String>>>,
+pub struct Scheduler {
+    store: Store,
+    runner: Runner,
+    sends: Semaphore,
+    stopping: CancellationToken,
 }
 
-fn lease_id(action: &str, run: &Run) -> String {
-    format!("{action}/{}", run.due_at.micros())
+/// How far a turn has brought an open run.
+enum Progress {
+    /// Its outcome is known.
+    Ended(Run),
+    /// It has not been sent, and gets another try at that time.
+    Waiting(Timestamp),
+}
+
+#[async_trait]
+impl Worker for Scheduler {
+    async fn run(self: Arc<Self>, lease: Lease) -> Result<Next, WorkError> {
+        let Some(action) = self.store.named(lease.id()).await? else { return Ok(Next::Done) };
+        let fence = &lease.fence;
+        let mut next_turn = self.add_due_runs(fence, &action).await?;
+        for run in self.store.open_runs(&action.name).await? {
+            let progress = match (run.outcome, &run.jid) {
+                (Outcome::Starting, None) => self.start_in_turn(fence, &run).await?,
+                (Outcome::Starting, Some(jid)) => Progress::Ended(self.recover(&run, jid).await?),
+                _ => Progress::Ended(run),
+            };
+            match progress {
+                Progress::Ended(run) => self.settle(fence, &action, &run).await?,
+                Progress::Waiting(until) => next_turn = next_turn.into_iter().chain([until]).min(),
+            }
+        }
+        Ok(next_turn.map_or(Next::Done, Next::At))
+    }
 }
 
 impl Scheduler {
-    pub async fn run(self, keep_runs: Option<Duration>) {
-        let mut leases = Leases::new("schedule", self.actions.jobs.replica().clone());
-        let mut reviewed = Instant::now();
-        let mut tidied = Instant::now();
-        loop {
-            let pause = self.start_due().await.unwrap_or(LOOK_EVERY);
-            if reviewed.elapsed() > REVIEW_EVERY && self.take_over(&mut leases).await.is_ok() {
-                reviewed = Instant::now();
-            }
-            if let Some(keep) = keep_runs.filter(|_| tidied.elapsed() > TIDY_EVERY) {
-                tidied = Instant::now();
-                let _ = self.actions.store.forget_runs(Timestamp::now() - keep).await;
-            }
-            sleep(pause).await;
-        }
+    pub fn register(store: Store, runner: Runner, tasks: &Tasks) {
+        let work = runner.jobs.masters().work.clone();
+        let scheduler =
+            Self { store, runner, sends: Semaphore::new(SENDS_AT_ONCE), stopping: tasks.stopping().clone() };
+        work.register(Kind::Schedule, Arc::new(scheduler), ACTIONS_AT_ONCE, tasks);
     }
 
-    /// Gives the time until it should look again.
-    async fn start_due(&self) -> Result<Duration, DbError> {
-        let store = &self.actions.store;
-        let room = MAX_STARTING.saturating_sub(self.at_work.lock().len());
-        let wait = store.first_due_at().await?.map_or(LOOK_EVERY, |first| first.since(Timestamp::now()));
-        if !wait.is_zero() || room == 0 {
-            return Ok(wait.clamp(Duration::from_millis(if room == 0 { 50 } else { 1 }), LOOK_EVERY));
-        }
+    /// Stores a run for the times that have come, and gives the next time.
+    async fn add_due_runs(&self, fence: &Fence, action: &Saved) -> Result<Option<Timestamp>, FenceError> {
         let now = Timestamp::now();
-        let scheduler = self.clone();
-        let due = store.due(now, room.min(CLAIMED_AT_ONCE)).await?;
-        let (claims, schedules): (_, Vec<_>) =
-            PLANNING.run(move || due.into_iter().map(|action| scheduler.plan(action, now)).unzip()).await;
-        for (claim, schedule) in store.claim(claims, self.slot()).await?.into_iter().zip(schedules) {
-            let action = Arc::new(claim.action);
-            let next = claim.next;
-            for run in claim.runs {
-                let scheduler = self.clone();
-                let action = action.clone();
-                let schedule = schedule.clone();
-                self.spawn(lease_id(&action.name, &run), async move {
-                    let run = match schedule.filter(|_| run.outcome == Outcome::Starting) {
-                        Some(schedule) => scheduler.start(&action, &schedule, run, next).await,
-                        None => run,
-                    };
-                    scheduler.settle(&action, &run).await;
-                });
-            }
-        }
-        Ok(Duration::ZERO)
-    }
-
-    fn slot(&self) -> u8 {
-        self.actions.jobs.replica().slot()
-    }
-
-    fn spawn(&self, id: String, work: impl Future<Output = ()> + Send + 'static) {
-        let at_work = self.at_work.clone();
-        at_work.lock().insert(id.clone());
-        self.actions.tasks.spawn_draining(async move {
-            work.await;
-            at_work.lock().remove(&id);
-        });
-    }
-
-    fn plan(&self, action: Saved, now: Timestamp) -> (Claim, Option<Arc<Schedule>>) {
-        let first = action.due_at.unwrap_or(now);
-        let run = |due_at, outcome| Run { due_at, until: None, outcome, at: now, jid: None, reason: None };
-        let Some(schedule) = self.actions.open(&action).ok().and_then(|(_, definition)| definition.schedule) else {
+        let Some(first) = action.due_at.filter(|first| *first <= now) else { return Ok(action.due_at) };
+        let Ok(Some(schedule)) = self.runner.schedule_of(action).await else {
             let why =
                 "the action was encrypted with another --secret-file; its schedule is off until it is saved again";
-            return (
-                Claim { action, runs: vec![ended(run(first, Outcome::Refused), Outcome::Refused, why)], next: None },
-                None,
-            );
+            self.store.add_runs(fence, action, &[Run::waiting(first).ended(Outcome::Refused, why)], None).await?;
+            return Ok(None);
         };
-        let Overdue { missed, run: latest } = schedule.overdue(first, now);
-        let missed = missed.map(|(first, last)| {
-            let why = "no gateway could start it in time; only the latest is made up, and only within catch_up";
-            ended(Run { until: (last != first).then_some(last), ..run(first, Outcome::Missed) }, Outcome::Missed, why)
+        let next = schedule.next_after(now);
+        let Overdue { missed, run: latest } = PLANNING.run(move || schedule.overdue(first, now)).await;
+        let missed = missed.map(|(first, last)| Run {
+            until: (last != first).then_some(last),
+            ..Run::waiting(first).ended(Outcome::Missed, TOO_LATE)
         });
-        let latest =
-            latest.map(|due_at| Run { jid: Some(self.actions.jobs.next_jid()), ..run(due_at, Outcome::Starting) });
-        let claim = Claim { action, runs: missed.into_iter().chain(latest).collect(), next: schedule.next_after(now) };
-        (claim, Some(schedule.into()))
+        let runs = Vec::from_iter(missed.into_iter().chain(latest.map(Run::waiting)));
+        self.store.add_runs(fence, action, &runs, next).await?;
+        Ok(next)
     }
 
-    /// A call that surely did not start is tried again, within `catch_up` and until the next due time.
-    async fn start(&self, action: &Saved, schedule: &Schedule, mut run: Run, next: Option<Timestamp>) -> Run {
-        let last_try = next.into_iter().fold(run.due_at + schedule.catch_up, Timestamp::min);
-        let mut pause = LOOK_EVERY / 2;
-        let stopping = self.actions.tasks.stopping();
-        loop {
-            let error = match self.try_start(action, schedule, &run).await {
-                Ok(run) => return run,
-                Err(ActionError::Job(error)) if error.may_have_run() => {
-                    return Run { jid: error.jid().cloned(), ..ended(run, Outcome::Unknown, error) };
-                }
-                Err(ActionError::Job(error)) if error.is_transient() => error,
-                Err(error) => return ended(run, Outcome::Refused, error),
-            };
-            pause = LONGEST_PAUSE.min(pause * 2);
-            if Timestamp::now() + pause > last_try || stopping.run_until_cancelled(sleep(pause)).await.is_none() {
-                return ended(run, Outcome::Missed, error);
+    /// Waits until few other runs are being sent.
+    async fn start_in_turn(&self, fence: &Fence, run: &Run) -> Result<Progress, FenceError> {
+        let Some(permit) = self.stopping.run_until_cancelled(self.sends.acquire()).await else {
+            return Ok(Progress::Waiting(Timestamp::ZERO));
+        };
+        let mut start = pin!(self.start(fence, run));
+        if let Ok(progress) = timeout(SLOW_SEND, &mut start).await {
+            return progress;
+        }
+        drop(permit);
+        start.await
+    }
+
+    /// One try, which goes by the action as it is stored now.
+    async fn start(&self, fence: &Fence, run: &Run) -> Result<Progress, FenceError> {
+        let ended = |outcome, why: &str| Ok(Progress::Ended(run.ended(outcome, why)));
+        let action = self.store.named(&fence.item().id).await?.ok_or(FenceError::Lost)?;
+        let schedule = match self.runner.schedule_of(&action).await {
+            Ok(Some(schedule)) if !schedule.paused && schedule.includes(run.due_at) => schedule,
+            Ok(_) => return ended(Outcome::Missed, "its schedule was paused, changed or taken off before it started"),
+            Err(error) => return ended(Outcome::Refused, &error.to_string()),
+        };
+        let deadline = schedule.deadline(run.due_at);
+        if Timestamp::now() > deadline {
+            return ended(Outcome::Missed, run.reason.as_deref().unwrap_or(TOO_LATE));
+        }
+        if schedule.overlap == Overlap::Skip {
+            match self.still_running(&action.name, run.due_at).await {
+                Ok(Some(due_at)) => return ended(Outcome::Skipped, &format!("the run of {due_at} has not ended")),
+                Ok(None) => {}
+                Err(error) => return self.not_sent(fence, run, deadline, error.into()).await,
             }
-            run.jid = Some(self.actions.jobs.next_jid());
-            // If this fails, a crash leaves the outcome unknown, which is true enough.
-            let _ = self.actions.store.update(&action.name, &run, Some(self.slot())).await;
+        }
+        let prepared = match self.runner.prepare(&action, None, Value::Null).await {
+            Ok(prepared) => prepared,
+            Err(error) => return self.not_sent(fence, run, deadline, error).await,
+        };
+        let jid = self.runner.jobs.next_jid();
+        if !self.store.intend(fence, &action, &Run { jid: Some(jid.clone()), reason: None, ..run.clone() }).await? {
+            return Ok(Progress::Waiting(Timestamp::ZERO));
+        }
+        match self.send(prepared, jid).await {
+            Ok(jid) => Ok(Progress::Ended(run.started(jid))),
+            Err(error) if error.may_have_run() => {
+                Ok(Progress::Ended(Run { jid: error.jid().cloned(), ..run.ended(Outcome::Unknown, error) }))
+            }
+            Err(error) => self.not_sent(fence, run, deadline, error.into()).await,
         }
     }
 
-    async fn try_start(&self, action: &Saved, schedule: &Schedule, run: &Run) -> Result<Run, ActionError> {
-        if schedule.overlap == Overlap::Skip
-            && let Some(earlier) = self.still_running(&action.name, run.due_at).await?
-        {
-            return Ok(ended(
-                run.clone(),
-                Outcome::Skipped,
-                format_args!("the run of {} has not ended", earlier.due_at),
-            ));
-        }
-        let submission = Submission { jid: run.jid.clone(), ..Submission::default() };
-        let watch = self.actions.submit(action, None, Value::Null, submission).await?;
-        // The run gives out the jid. If nothing can be stored now, the job has started all the same.
-        let _ = watch.stored().await;
-        Ok(Run { outcome: Outcome::Started, at: Timestamp::now(), jid: Some(watch.jid().clone()), ..run.clone() })
+    /// Gives the jid once its job is stored. For a runner or a wheel function the master picks another.
+    async fn send(&self, prepared: Prepared, jid: Jid) -> Result<Jid, JobError> {
+        let watch = self.runner.submit(prepared, Submission { jid: Some(jid), ..Submission::default() }).await?;
+        retry("store a scheduled job", || watch.stored()).await;
+        Ok(watch.jid().clone())
     }
 
-    /// A skipped run keeps no jid, so the search goes back to the last that has one.
-    async fn still_running(&self, action: &str, mut before: Timestamp) -> Result<Option<Run>, JobError> {
+    /// After an error that may pass, the run waits for as long again as it has waited so far.
+    async fn not_sent(
+        &self,
+        fence: &Fence,
+        run: &Run,
+        deadline: Timestamp,
+        error: ActionError,
+    ) -> Result<Progress, FenceError> {
+        let now = Timestamp::now();
+        let next_try = now + now.since(run.at).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        if !matches!(&error, ActionError::Job(error) if error.is_transient()) {
+            Ok(Progress::Ended(run.ended(Outcome::Refused, error)))
+        } else if next_try > deadline {
+            Ok(Progress::Ended(run.ended(Outcome::Missed, error)))
+        } else {
+            self.record(fence, &Run { reason: Some(error.to_string()), ..run.clone() }).await?;
+            Ok(Progress::Waiting(next_try))
+        }
+    }
+
+    /// The due time of the latest earlier run with a job, if that job has not ended.
+    async fn still_running(&self, action: &str, mut before: Timestamp) -> Result<Option<Timestamp>, JobError> {
         let mut limit = 1;
         let earlier = loop {
-            let page = self.actions.store.runs(action, Some(before), limit).await?;
-            match (page.iter().find(|run| run.jid.is_some()), page.last()) {
-                (Some(earlier), _) => break earlier.clone(),
-                (None, Some(last)) if page.len() == limit => (before, limit) = (last.due_at, 1000),
-                _ => return Ok(None),
+            let page = self.store.runs(action, Some(before), limit).await?;
+            if let Some(earlier) = page.iter().find(|run| run.jid.is_some()) {
+                break earlier.clone();
             }
+            let Some(last) = page.last().filter(|_| page.len() == limit) else { return Ok(None) };
+            before = last.due_at;
+            limit = 1000;
         };
-        let jobs = self.actions.jobs.history.store().await?.summaries(earlier.jid.as_slice()).await?;
-        Ok(jobs.iter().any(|job| job.end.is_none()).then_some(earlier))
+        let jobs = self.runner.jobs.history.store().await?.summaries(earlier.jid.as_slice()).await?;
+        Ok(jobs.iter().any(|job| job.end.is_none()).then_some(earlier.due_at))
     }
 
-    /// Stores the outcome, and fires its event. After a failure [`Scheduler::take_over`] does it again, with the same id.
-    async fn settle(&self, action: &Saved, run: &Run) {
-        let store = &self.actions.store;
-        let jobs = &self.actions.jobs;
-        let stopping = self.actions.tasks.stopping();
-        while store.update(&action.name, run, Some(self.slot())).await.is_err() {
-            if stopping.run_until_cancelled(sleep(LOOK_EVERY)).await.is_none() {
-                return;
-            }
+    /// The outcome of a run that an earlier holder was sending. A job's load is stored before the job is sent, so only
+    /// its minions show that the master took it.
+    async fn recover(&self, run: &Run, jid: &Jid) -> Result<Run, JobError> {
+        let job = self.runner.jobs.history.outline(jid).await?;
+        if job.is_some_and(|job| !job.results().is_empty()) {
+            return Ok(run.started(jid.clone()));
+        }
+        let why = "the gateway stopped as it sent the run, and nothing shows that the master took it";
+        Ok(Run { jid: Some(jid.clone()), ..run.ended(Outcome::Unknown, why) })
+    }
+
+    /// Only this turn knows whether the run was sent, so it outwaits a database that is down.
+    async fn record(&self, fence: &Fence, run: &Run) -> Result<(), FenceError> {
+        let update = || self.store.update(fence, run);
+        update.retry(backoff()).when(|error| matches!(error, FenceError::Db(_))).await
+    }
+
+    /// Stores the outcome, and fires its event. If a later turn does it again, the event has the same id.
+    async fn settle(&self, fence: &Fence, action: &Saved, run: &Run) -> Result<(), WorkError> {
+        self.record(fence, run).await?;
+        if run.outcome != Outcome::Started {
+            let Run { due_at, outcome, reason, .. } = run;
+            tracing::warn!(action = action.name, %due_at, %outcome, reason, "a scheduled run did not start");
         }
         let mut data = json!(run);
         data["action"] = action.name.as_str().into();
         let event = RawEvent::new(format!("saltgate/schedule/{}/{}", action.name, run.outcome), data);
-        jobs.events.announce(event, run.at, Some(action.delegation.saver()), Some(action.master.clone()));
-        if run.outcome != Outcome::Started {
-            tracing::warn!(action = action.name, due_at = %run.due_at, outcome = %run.outcome, reason = run.reason, "a scheduled run did not start");
-        }
-        if jobs.events.stored().await.is_ok() {
-            let _ = store.update(&action.name, run, None).await;
-        }
+        let events = &self.runner.jobs.events;
+        events.announce(event, run.at, Some(action.delegation.saver()), Some(action.master.clone()));
+        events.stored().await?;
+        Ok(self.store.close(fence, run).await?)
     }
-
-    /// Settles the runs of a replica that is gone. None is started: it may have been.
-    async fn take_over(&self, leases: &mut Leases) -> Result<(), ActionError> {
-        // Before the rows are read, so that a run which ends meanwhile does not look abandoned.
-        let at_work = self.at_work.lock().clone();
-        let store = &self.actions.store;
-        let lease =
-            |(action, holder, run): (String, u8, Run)| (Lease::held_by(holder, lease_id(&action, &run)), (action, run));
-        for (lease, (name, mut run)) in leases.review(store.open_runs().await?.into_iter().map(lease).collect()).await?
-        {
-            let Some(lease) = leases.acquire(lease).await?.filter(|lease| !at_work.contains(&lease.id)) else {
-                continue;
-            };
-            let Some(action) = store.named(&name).await? else { continue };
-            if let Some(jid) = run.jid.clone().filter(|_| run.outcome == Outcome::Starting) {
-                run = match self.actions.jobs.history.outline(&jid).await.map_err(JobError::from)? {
-                    Some(_) => Run { outcome: Outcome::Started, at: Timestamp::now(), ..run },
-                    None => {
-                        let why = "the gateway stopped as it started the run, and no job has shown up";
-                        Run { jid: Some(jid), ..ended(run, Outcome::Unknown, why) }
-                    }
-                };
-            }
-            let scheduler = self.clone();
-            self.spawn(lease.id, async move { scheduler.settle(&action, &run).await });
-        }
-        Ok(())
-    }
-}
-
-fn ended(run: Run, outcome: Outcome, why: impl ToString) -> Run {
-    Run { outcome, at: Timestamp::now(), jid: None, reason: Some(why.to_string()), ..run }
 }

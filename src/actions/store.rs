@@ -1,12 +1,14 @@
 //! Actions and their scheduled runs in the SQL database.
 
-use serde::{Deserialize, Serialize};
-
+use super::run::{Outcome, Run};
 use crate::{
     auth::Delegation,
-    db::{Db, DbError, decode, encode, execute, in_time, select, write_to},
-    model::{Jid, MasterName, Timestamp},
+    cluster::work::{Fence, FenceError, Item, Kind},
+    db::{Db, DbError, FromRow, Row, sql, to_json},
+    model::{MasterName, Timestamp},
 };
+
+const FORGOTTEN_AT_ONCE: usize = 2000;
 
 pub struct Saved {
     pub name: String,
@@ -19,170 +21,153 @@ pub struct Saved {
     pub due_at: Option<Timestamp>,
 }
 
-/// What became of a due time. Its JSON form is stored, so a new field needs a default.
-#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
-#[schema(as = ScheduledRun)]
-pub struct Run {
-    pub due_at: Timestamp,
-    /// Of several that were missed: the last. `due_at` is the first.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub until: Option<Timestamp>,
-    pub outcome: Outcome,
-    /// When that was known.
-    pub at: Timestamp,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub jid: Option<Jid>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = RunOutcome)]
-pub enum Outcome {
-    Starting,
-    /// Its job tells how it went.
-    Started,
-    Skipped,
-    Missed,
-    Refused,
-    Unknown,
-}
-
-impl std::fmt::Display for Outcome {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
+impl FromRow for Saved {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        Ok(Self {
+            name: row.get("name")?,
+            document: row.get("document")?,
+            delegation: row.json("delegation")?,
+            master: row.get("master")?,
+            saved_at: row.get("saved_at")?,
+            due_at: row.get("due_at")?,
+        })
     }
 }
 
-/// Takes an action's due times up to `next`, for one replica.
-pub struct Claim {
-    pub action: Saved,
-    pub runs: Vec<Run>,
-    pub next: Option<Timestamp>,
+/// A record that cannot be read counts as `unknown`, so that it hides no other and is never sent.
+impl FromRow for Run {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        let due_at = row.get("due_at")?;
+        let unknown = |error: DbError| Self { at: due_at, ..Self::waiting(due_at).ended(Outcome::Unknown, error) };
+        Ok(row.json("run").unwrap_or_else(unknown))
+    }
 }
 
-type Row = (String, String, String, String, i64, Option<i64>);
-
-macro_rules! actions {
-    ($rest:literal) => {
-        concat!("SELECT name, document, delegation, master, saved_at, due_at FROM actions ", $rest)
-    };
+#[derive(Clone)]
+pub struct Store {
+    db: Db,
 }
-
-fn saved(rows: Vec<Row>) -> Result<Vec<Saved>, DbError> {
-    let read = |(name, document, delegation, master, saved_at, due_at): Row| {
-        let saved_at = Timestamp::from_micros(saved_at);
-        let due_at = due_at.map(Timestamp::from_micros);
-        Ok(Saved { name, document, delegation: decode(&delegation)?, master: master.into(), saved_at, due_at })
-    };
-    rows.into_iter().map(read).collect()
-}
-
-pub struct Store(pub Db);
 
 impl Store {
-    /// A schedule with the same `timing` keeps its due time, so that saving again loses no run.
-    pub async fn save(&self, action: &Saved, timing: Option<String>) -> Result<(), DbError> {
+    pub fn new(db: Db) -> Self {
+        Self { db }
+    }
+
+    /// Tells whether it is new. A schedule with the same `timing` keeps its due time, so that saving again loses no run.
+    pub async fn save(&self, action: &Saved, timing: Option<String>) -> Result<bool, DbError> {
         let upsert = "INSERT INTO actions (name, document, delegation, master, saved_at, timing, due_at)
             VALUES ($1, $2, $3, $4, $5, $6, $7)
             ON CONFLICT (name) DO UPDATE SET document = $2, delegation = $3, master = $4, saved_at = $5, timing = $6,
-                due_at = CASE WHEN actions.timing = $6 THEN COALESCE(actions.due_at, $7) ELSE $7 END";
+                due_at = CASE WHEN actions.timing = $6 THEN COALESCE(actions.due_at, $7) ELSE $7 END
+            RETURNING due_at";
         let Saved { name, document, delegation, master, saved_at, due_at } = action;
-        let delegation = encode(delegation)?;
-        let due_at = due_at.map(Timestamp::micros);
-        execute!(self.0, upsert, name, document, &delegation, &**master, saved_at.micros(), &timing, due_at).map(drop)
+        let upsert = sql(upsert).bind(name).bind(document).bind(to_json(delegation)?).bind(master).bind(*saved_at);
+        let exists = sql("SELECT EXISTS (SELECT 1 FROM actions WHERE name = $1)").bind(name);
+        let has_open_run = sql("SELECT EXISTS (SELECT 1 FROM action_runs WHERE action = $1 AND is_open)").bind(name);
+
+        let mut transaction = self.db.begin().await?;
+        let existed: bool = exists.one(&mut transaction).await?;
+        let due_at: Option<Timestamp> = upsert.bind(timing).bind(*due_at).one(&mut transaction).await?;
+        let has_open_run: bool = has_open_run.one(&mut transaction).await?;
+        let item = Item::new(Kind::Schedule, name);
+        match if has_open_run { Some(Timestamp::ZERO) } else { due_at } {
+            Some(turn_at) => item.schedule(&mut transaction, None, turn_at).await?,
+            None => item.remove(&mut transaction).await?,
+        }
+        transaction.commit().await?;
+        Ok(!existed)
     }
 
     pub async fn remove(&self, name: &str) -> Result<bool, DbError> {
-        execute!(self.0, "DELETE FROM actions WHERE name = $1", name)
+        let mut transaction = self.db.begin().await?;
+        let removed = sql("DELETE FROM actions WHERE name = $1").bind(name).execute(&mut transaction).await?;
+        Item::new(Kind::Schedule, name).remove(&mut transaction).await?;
+        transaction.commit().await?;
+        Ok(removed > 0)
     }
 
     pub async fn named(&self, name: &str) -> Result<Option<Saved>, DbError> {
-        Ok(saved(select!(self.0, actions!("WHERE name = $1"), name)?)?.pop())
-    }
-
-    /// Those that were stored before actions kept their savers' permissions.
-    pub async fn following_their_savers(&self) -> Result<Vec<Saved>, DbError> {
-        saved(select!(self.0, actions!(r#"WHERE delegation NOT LIKE '%"saved":{%'"#))?)
-    }
-
-    /// Does nothing if the action has been saved again.
-    pub async fn set_delegation(&self, action: &Saved, delegation: &Delegation) -> Result<(), DbError> {
-        let update = "UPDATE actions SET delegation = $3 WHERE name = $1 AND saved_at = $2";
-        execute!(self.0, update, &action.name, action.saved_at.micros(), encode(delegation)?).map(drop)
+        let select = "SELECT name, document, delegation, master, saved_at, due_at FROM actions WHERE name = $1";
+        sql(select).bind(name).optional(&self.db).await
     }
 
     pub async fn names_after(&self, name: &str, limit: usize) -> Result<Vec<String>, DbError> {
-        let select = "SELECT name FROM actions WHERE name > $1 ORDER BY name LIMIT $2";
-        Ok(select!(self.0, select, name, limit as i64)?.into_iter().map(|(name,)| name).collect())
+        sql("SELECT name FROM actions WHERE name > $1 ORDER BY name LIMIT $2")
+            .bind(name)
+            .bind(limit)
+            .all(&self.db)
+            .await
     }
 
-    pub async fn first_due_at(&self) -> Result<Option<Timestamp>, DbError> {
-        let select = "SELECT due_at FROM actions WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1";
-        Ok(select!(self.0, select)?.pop().map(|(due_at,)| Timestamp::from_micros(due_at)))
-    }
-
-    pub async fn due(&self, now: Timestamp, limit: usize) -> Result<Vec<Saved>, DbError> {
-        saved(select!(
-            self.0,
-            actions!("WHERE due_at <= $1 ORDER BY due_at, name LIMIT $2"),
-            now.micros(),
-            limit as i64
-        )?)
-    }
-
-    /// Gives the claims with only the runs that no other replica has taken.
-    pub async fn claim(&self, mut claims: Vec<Claim>, holder: u8) -> Result<Vec<Claim>, DbError> {
-        let advance = "UPDATE actions SET due_at = $4 WHERE name = $1 AND due_at = $2 AND saved_at = $3";
+    /// Stores the runs as open, and moves the due time on to `next`. Does nothing if the action has been saved again.
+    pub async fn add_runs(
+        &self,
+        fence: &Fence,
+        action: &Saved,
+        runs: &[Run],
+        next: Option<Timestamp>,
+    ) -> Result<(), FenceError> {
+        let advance = sql("UPDATE actions SET due_at = $3 WHERE name = $1 AND saved_at = $2");
         let insert =
-            "INSERT INTO action_runs (action, due_at, run, holder) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
-        in_time(async {
-            write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
-                for Claim { action, runs, next } in &mut claims {
-                    let advance = sqlx::query(advance).bind(&action.name).bind(action.due_at.map(Timestamp::micros));
-                    let advance = advance.bind(action.saved_at.micros()).bind(next.map(Timestamp::micros));
-                    let is_first = advance.execute(&mut *transaction).await?.rows_affected() == 1;
-                    for run in std::mem::take(runs).into_iter().filter(|_| is_first) {
-                        let insert =
-                            sqlx::query(insert).bind(&action.name).bind(run.due_at.micros()).bind(encode(&run)?);
-                        let is_new =
-                            insert.bind(i32::from(holder)).execute(&mut *transaction).await?.rows_affected() == 1;
-                        runs.extend(is_new.then_some(run));
-                    }
-                }
-                transaction.commit().await
-            })
-        })
-        .await?;
-        Ok(claims)
+            "INSERT INTO action_runs (action, due_at, run, is_open) VALUES ($1, $2, $3, TRUE) ON CONFLICT DO NOTHING";
+        let mut transaction = self.db.begin().await?;
+        if advance.bind(&action.name).bind(action.saved_at).bind(next).execute(&mut transaction).await? == 0 {
+            return Ok(());
+        }
+        for run in runs {
+            sql(insert).bind(&action.name).bind(run.due_at).bind(to_json(run)?).execute(&mut transaction).await?;
+        }
+        fence.commit(transaction).await
     }
 
-    /// Without a `holder` nothing is left to do for the run.
-    pub async fn update(&self, action: &str, run: &Run, holder: Option<u8>) -> Result<(), DbError> {
-        let update = "UPDATE action_runs SET run = $3, holder = $4 WHERE action = $1 AND due_at = $2";
-        execute!(self.0, update, action, run.due_at.micros(), encode(run)?, holder.map(i32::from)).map(drop)
+    /// Stores that the run is about to be sent. False if the action has been saved again, and so must be read again.
+    pub async fn intend(&self, fence: &Fence, action: &Saved, run: &Run) -> Result<bool, FenceError> {
+        let lock = self.db.dialect(
+            "SELECT saved_at FROM actions WHERE name = $1 FOR SHARE",
+            "SELECT saved_at FROM actions WHERE name = $1",
+        );
+        let update = sql("UPDATE action_runs SET run = $3 WHERE action = $1 AND due_at = $2");
+        let mut transaction = self.db.begin().await?;
+        if sql(lock).bind(&action.name).optional(&mut transaction).await? != Some(action.saved_at) {
+            return Ok(false);
+        }
+        update.bind(&action.name).bind(run.due_at).bind(to_json(run)?).execute(&mut transaction).await?;
+        fence.commit(transaction).await.map(|()| true)
+    }
+
+    pub async fn update(&self, fence: &Fence, run: &Run) -> Result<(), FenceError> {
+        let update = sql("UPDATE action_runs SET run = $3 WHERE action = $1 AND due_at = $2");
+        let mut transaction = self.db.begin().await?;
+        update.bind(&fence.item().id).bind(run.due_at).bind(to_json(run)?).execute(&mut transaction).await?;
+        fence.commit(transaction).await
+    }
+
+    /// Nothing is left to do for the run.
+    pub async fn close(&self, fence: &Fence, run: &Run) -> Result<(), FenceError> {
+        let update = sql("UPDATE action_runs SET is_open = FALSE WHERE action = $1 AND due_at = $2");
+        let mut transaction = self.db.begin().await?;
+        update.bind(&fence.item().id).bind(run.due_at).execute(&mut transaction).await?;
+        fence.commit(transaction).await
     }
 
     /// Newest first.
     pub async fn runs(&self, action: &str, before: Option<Timestamp>, limit: usize) -> Result<Vec<Run>, DbError> {
-        let select = "SELECT run FROM action_runs WHERE action = $1 AND due_at < $2 ORDER BY due_at DESC LIMIT $3";
-        let rows: Vec<(String,)> =
-            select!(self.0, select, action, before.map_or(i64::MAX, Timestamp::micros), limit as i64)?;
-        Ok(rows.iter().map(|(run,)| decode(run)).collect::<Result<_, _>>()?)
+        let select =
+            "SELECT due_at, run FROM action_runs WHERE action = $1 AND due_at < $2 ORDER BY due_at DESC LIMIT $3";
+        sql(select).bind(action).bind(before.map_or(i64::MAX, Timestamp::micros)).bind(limit).all(&self.db).await
     }
 
-    /// Each with its action and its holder.
-    pub async fn open_runs(&self) -> Result<Vec<(String, u8, Run)>, DbError> {
-        let rows: Vec<(String, i32, String)> =
-            select!(self.0, "SELECT action, holder, run FROM action_runs WHERE holder IS NOT NULL")?;
-        rows.into_iter().map(|(action, holder, run)| Ok((action, holder as u8, decode(&run)?))).collect()
+    /// Oldest first.
+    pub async fn open_runs(&self, action: &str) -> Result<Vec<Run>, DbError> {
+        let select = "SELECT due_at, run FROM action_runs WHERE action = $1 AND is_open ORDER BY due_at";
+        sql(select).bind(action).all(&self.db).await
     }
 
-    pub async fn forget_runs(&self, before: Timestamp) -> Result<(), DbError> {
+    /// Tells whether there may be more.
+    pub async fn forget_runs(&self, before: Timestamp) -> Result<bool, DbError> {
         let delete = "DELETE FROM action_runs WHERE (action, due_at) IN
-            (SELECT action, due_at FROM action_runs WHERE due_at < $1 AND holder IS NULL LIMIT 20000)";
-        execute!(self.0, delete, before.micros()).map(drop)
+            (SELECT action, due_at FROM action_runs WHERE due_at < $1 AND NOT is_open LIMIT $2)";
+        let deleted = sql(delete).bind(before).bind(FORGOTTEN_AT_ONCE).execute(&self.db).await?;
+        Ok(deleted == FORGOTTEN_AT_ONCE as u64)
     }
 }

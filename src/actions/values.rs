@@ -61,7 +61,7 @@ pub fn check(template: &TaskTemplate, parameters: &Parameters, call: &Call, faul
     }
 }
 
-/// A number's sign is no option.
+/// A number is left out, so that its minus sign is not taken for a command's option.
 fn texts_of(value: &Value) -> Vec<String> {
     if value.is_number() { Vec::new() } else { texts_in([value]) }
 }

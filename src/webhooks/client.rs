@@ -10,25 +10,39 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::address::AddressRule;
-use crate::{auth::random_bytes, model::Timestamp};
+use crate::{
+    auth::{Keyring, random_bytes},
+    model::Timestamp,
+};
 
+/// The keyring's purpose for a webhook's URL and secret.
+const ENDPOINT: &str = "webhook endpoint";
 const SECRET_PREFIX: &str = "whsec_";
 const TIMEOUT: Duration = Duration::from_secs(15);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 const MAX_ANSWER_BYTES: usize = 200;
 
-/// Its JSON form is stored, encrypted.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Endpoint {
     pub url: Url,
     pub secret: String,
 }
 
+impl Endpoint {
+    pub fn encrypt(&self, keyring: &Keyring) -> String {
+        keyring.encrypt(ENDPOINT, serde_json::json!(self).to_string().as_bytes())
+    }
+
+    pub fn decrypt(encrypted: &str, keyring: &Keyring) -> Result<Self, String> {
+        let endpoint = keyring.decrypt(ENDPOINT, encrypted).and_then(|text| serde_json::from_slice(&text).ok());
+        endpoint.ok_or_else(|| "its URL was encrypted with another --secret-file: save it again".into())
+    }
+}
+
 pub fn new_secret() -> String {
     format!("{SECRET_PREFIX}{}", BASE64.encode(random_bytes::<32>()))
 }
 
-/// Its JSON form is stored, so a new field needs a default.
 #[derive(Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(examples(json!({"at": "2026-12-25T04:08:56.123456Z", "delivered": true, "status": 200, "answer": "ok", "seconds": 0.084})))]
 pub struct Attempt {
@@ -87,7 +101,7 @@ impl Client {
 
     async fn post(&self, endpoint: &Endpoint, id: &str, at: Timestamp, body: String) -> Result<Attempt, String> {
         self.rule.check_url(&endpoint.url)?;
-        let seconds = at.utc().timestamp();
+        let seconds = at.micros() / 1_000_000;
         let key = endpoint.secret.trim_start_matches(SECRET_PREFIX);
         let key = hmac::Key::new(hmac::HMAC_SHA256, &BASE64.decode(key).map_err(|error| error.to_string())?);
         let signature = BASE64.encode(hmac::sign(&key, format!("{id}.{seconds}.{body}").as_bytes()));

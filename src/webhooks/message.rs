@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::model::{Event, Jid, Job, JobStatus, MasterName, Owner, ResultStatus};
+use crate::{
+    auth::Principal,
+    model::{Event, Jid, Job, JobStatus, MasterName, Owner, ResultStatus, Timestamp},
+};
 
 /// An event with more data is sent without it.
 const MAX_DATA_BYTES: usize = 1 << 20;
@@ -27,33 +30,41 @@ pub enum Format {
     Text,
 }
 
-/// What waits in the outbox. Its JSON form is stored, so a new field needs a default.
+/// What waits in the outbox.
 #[derive(Serialize, Deserialize)]
 pub struct Message {
-    /// Of its event. They say who may see it.
+    /// The event's owner and master, which decide who may see it.
     pub owner: Option<Owner>,
     pub master: Option<MasterName>,
     pub content: Content,
+}
+
+impl Message {
+    pub fn is_visible_to(&self, saver: &Principal) -> bool {
+        saver.sees(saver.owns(self.owner.as_ref(), Timestamp::now()), self.master.as_ref())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     Body(String),
-    /// One of many that make one line: a minion's new state, or else some event of the job.
+    /// A part of a bundle: a minion's new state, or else some event of a job.
     Share {
         minion: Option<String>,
         state: Option<String>,
     },
 }
 
-/// Where the links lead.
+/// Writes messages, with links to the console.
 #[derive(Clone)]
-pub struct Console(pub Url);
+pub struct Console {
+    pub url: Url,
+}
 
 impl Console {
     fn link(&self, path: &[&str]) -> Url {
-        let mut url = self.0.clone();
+        let mut url = self.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("ui").extend(path);
         }
@@ -81,7 +92,8 @@ impl Console {
         let share = |state| Content::Share { minion: text("id"), state };
         let reason = text("reason").map(|reason| format!(": {}", quoted(&reason))).unwrap_or_default();
         let line = |line: String, path: &[&str]| (Content::Body(self.body(&line, path)), None);
-        let [status, outcome] = ["status", "outcome"].map(|field| text(field).unwrap_or_default());
+        let status = text("status").unwrap_or_default();
+        let outcome = text("outcome").unwrap_or_default();
         match (Vec::from_iter(event.tag.split('/')).as_slice(), &event.jid) {
             (["saltgate", "minion", .., "presence"], _) => (share(text("presence")), Some(PRESENCE.into())),
             (["saltgate", "minion", .., "health"], _) => (share(text("health")), text("jid").or(Some(PRESENCE.into()))),

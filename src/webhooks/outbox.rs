@@ -1,204 +1,129 @@
-//! Turns events into deliveries as they are stored. It sits behind the spool, so an event that is kept is delivered.
+//! Stores a message for each event that a webhook wants. It sits behind the spool, so an event that is kept is delivered.
+//!
+//! Every call's records wait for this write, so it costs a row for each event, and not for each delivery.
 
-use std::{cell::LazyCell, collections::HashSet, sync::Arc};
+use std::{cell::LazyCell, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use parking_lot::{Mutex, RwLock};
-use regex::Regex;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokio::sync::Notify;
+use indexmap::IndexMap;
+use parking_lot::RwLock;
+use tokio::sync::{Mutex, watch};
+use url::Url;
 
 use super::{
+    batch::{self, Batch, MessageRow, ROWS_AT_ONCE},
     message::{Console, Format},
-    store::{Queued, Saved, Store},
+    store::Store,
+    subscribers::{Subscriber, Subscribers},
 };
 use crate::{
-    db::{Db, DbError},
-    model::{Event, Map, Timestamp, rollout::is_as_expected},
+    db::{Db, DbError, Topic},
+    model::Event,
     returner::{Record, StoreError, Tap},
-    salt::Glob,
-    tasks::Offload,
+    tasks::{Offload, Periodic, Tasks},
 };
 
-static COMPILING: Offload = Offload::new(1);
+/// The poll behind the notifications.
+const POLL: Duration = Duration::from_secs(10);
 
-/// Which events a webhook carries, and how. Its JSON form is stored, so a new field needs a default.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Selection {
-    pub tags: Vec<String>,
-    pub matching: Map,
-    pub format: Format,
-}
-
-pub struct Subscriber {
-    pub saved: Saved,
-    tags: Vec<TagPattern>,
-    matching: Option<Value>,
-}
-
-/// Most tags fail on the literal start or end, which is far quicker to try than the glob.
-struct TagPattern {
-    start: String,
-    end: String,
-    glob: Glob,
-}
-
-impl TagPattern {
-    fn new(pattern: &str) -> Self {
-        let mut literals = pattern.split(['*', '?', '[', ']']).map(str::to_owned);
-        let start = literals.next().unwrap_or_default();
-        let end = literals.next_back().unwrap_or_default();
-        Self { start, end, glob: Glob::new(pattern) }
-    }
-
-    fn matches(&self, tag: &str) -> bool {
-        // Byte by byte, since the first one mostly differs, and a call of memcmp would cost more than that.
-        self.start.bytes().zip(tag.bytes()).all(|(own, other)| own == other)
-            && self.end.bytes().rev().zip(tag.bytes().rev()).all(|(own, other)| own == other)
-            && self.glob.matches(tag)
-    }
-}
-
-impl Subscriber {
-    fn new(saved: Saved) -> Self {
-        let Selection { tags, matching, .. } = &saved.selection;
-        let tags = tags.iter().map(|tag| TagPattern::new(tag)).collect();
-        let matching = (!matching.is_empty()).then(|| json!(matching));
-        Self { saved, tags, matching }
-    }
-
-    fn takes(&self, tag: &str) -> bool {
-        self.saved.disabled.is_none() && self.tags.iter().any(|pattern| pattern.matches(tag))
-    }
-}
-
-/// Rules a tag out for all webhooks in one pass. `None` where their globs are too many for one expression.
-fn prefilter<'a>(patterns: impl Iterator<Item = &'a TagPattern>) -> Option<Regex> {
-    let each = patterns.map(|own| format!("{}.*{}", regex::escape(&own.start), regex::escape(&own.end)));
-    Regex::new(&format!("(?s)^(?:{})$", Vec::from_iter(each).join("|"))).ok()
-}
-
-#[derive(Default)]
-struct Subscribers {
-    all: Arc<[Arc<Subscriber>]>,
-    prefilter: Option<Regex>,
-}
-
-impl Subscribers {
-    fn new(saved: Vec<Saved>) -> Self {
-        let all: Arc<[Arc<Subscriber>]> = saved.into_iter().map(|saved| Subscriber::new(saved).into()).collect();
-        Self { prefilter: prefilter(all.iter().flat_map(|own| &own.tags)), all }
-    }
-
-    fn take(&self, tag: &str) -> bool {
-        self.prefilter.as_ref().is_none_or(|any| any.is_match(tag)) && self.all.iter().any(|own| own.takes(tag))
-    }
-}
+static COMPUTING: Offload = Offload::new(2);
 
 pub struct Outbox {
-    pub(super) store: Store,
+    pub(super) db: Db,
     pub(super) console: Console,
-    subscribers: RwLock<Subscribers>,
-    /// So that an older reading of the webhooks cannot replace a newer one.
-    reading: tokio::sync::Mutex<()>,
-    pub(super) queued: Notify,
-    /// The webhooks whose backlog has grown since it was last measured.
-    pub(super) grown: Mutex<HashSet<i64>>,
+    subscribers: RwLock<Arc<Subscribers>>,
+    /// The notifications since `subscribers` were read. It is locked during a reading, so that none replaces a newer one.
+    changes: Mutex<watch::Receiver<()>>,
 }
 
 impl Outbox {
     /// `console` is the gateway's address, as people reach it.
-    pub async fn open(db: Db, console: url::Url) -> Result<Arc<Self>, DbError> {
-        let (subscribers, reading, queued, grown) = Default::default();
-        let outbox = Self { store: Store(db), console: Console(console), subscribers, reading, queued, grown };
+    pub async fn open(db: Db, console: Url) -> Result<Arc<Self>, DbError> {
+        let changes = Mutex::new(db.subscribe(Topic::Webhooks));
+        let outbox = Self { db, console: Console { url: console }, subscribers: RwLock::default(), changes };
         outbox.refresh().await?;
         Ok(Arc::new(outbox))
     }
 
-    pub(super) async fn refresh(&self) -> Result<(), DbError> {
-        let _turn = self.reading.lock().await;
-        let saved = self.store.all().await?;
-        let known = self.subscribers();
-        if !saved.iter().eq(known.iter().map(|subscriber| &subscriber.saved)) {
-            let subscribers = COMPILING.run(|| Subscribers::new(saved)).await;
-            *self.subscribers.write() = subscribers;
+    pub(super) fn follow_changes(self: &Arc<Self>, tasks: &Tasks) {
+        let periodic = Periodic::new("webhooks", POLL).woken_by(self.db.subscribe(Topic::Webhooks));
+        periodic.spawn(tasks, self.clone(), async |outbox| outbox.refresh().await);
+    }
+
+    async fn refresh(&self) -> Result<(), DbError> {
+        self.read_webhooks(&mut *self.changes.lock().await).await
+    }
+
+    /// Reads the webhooks again if this replica has been told of a change that it has not read yet.
+    pub(super) async fn catch_up(&self) -> Result<(), DbError> {
+        let mut changes = self.changes.lock().await;
+        if changes.has_changed().unwrap_or(false) { self.read_webhooks(&mut changes).await } else { Ok(()) }
+    }
+
+    async fn read_webhooks(&self, changes: &mut watch::Receiver<()>) -> Result<(), DbError> {
+        let from_now_on = self.db.subscribe(Topic::Webhooks);
+        let saved = Store::new(self.db.clone()).all().await?;
+        if !self.subscribers.read().are(&saved) {
+            let subscribers = COMPUTING.run(|| Subscribers::new(saved)).await;
+            *self.subscribers.write() = Arc::new(subscribers);
         }
+        *changes = from_now_on;
         Ok(())
     }
 
-    pub(super) fn subscribers(&self) -> Arc<[Arc<Subscriber>]> {
-        self.subscribers.read().all.clone()
+    async fn queue(&self, records: &[Record]) -> Result<(), DbError> {
+        let events = records.iter().filter_map(|record| match record {
+            Record::Event(event) => Some(event),
+            _ => None,
+        });
+        self.catch_up().await?;
+        let subscribers = self.subscribers.read().clone();
+        let events = Vec::from_iter(events.filter(|event| subscribers.of_tag(&event.tag).next().is_some()).cloned());
+        if events.is_empty() {
+            return Ok(());
+        }
+        let console = self.console.clone();
+        let batches = COMPUTING.run(move || batches(&console, &subscribers, &events)).await;
+        if batches.is_empty() { Ok(()) } else { batch::queue(&self.db, &batches).await }
     }
 }
 
-fn deliveries(console: &Console, subscribers: &[Arc<Subscriber>], events: &[Arc<Event>]) -> Vec<Queued> {
-    let mut queued = Vec::new();
-    let now = Timestamp::now();
+fn batches(console: &Console, subscribers: &Subscribers, events: &[Arc<Event>]) -> Vec<Batch> {
+    let mut by_webhooks = IndexMap::<Vec<i64>, Vec<MessageRow>>::new();
+    let mut full = Vec::new();
     for event in events {
         let data = LazyCell::new(|| event.data.parse());
         // A rollout's checks and test runs fail as a matter of course. The rollout's own end tells how it went.
-        let is_side_job = || event.tag.starts_with("saltgate/job/") && !data["purpose"].is_null();
-        for Subscriber { saved, matching, .. } in
-            subscribers.iter().map(Arc::as_ref).filter(|own| own.takes(&event.tag))
-        {
-            let is_wanted = matching.as_ref().is_none_or(|wanted| is_as_expected(&data, wanted));
-            if is_wanted && event.id.time.micros() >= saved.id && !is_side_job() {
-                let (message, bundle) = console.message(event, saved.selection.format, || data.clone());
-                let tag = json!(event.tag).to_string();
-                let message = json!(message).to_string();
-                queued.push(Queued { webhook: saved.id, event: event.id, tag, bundle, message, at: now });
+        if event.tag.starts_with("saltgate/job/") && !data["purpose"].is_null() {
+            continue;
+        }
+        let wants = |hook: &&Subscriber| event.id.time.micros() >= hook.saved.id && hook.takes_data(|| &*data);
+        let takers = Vec::from_iter(subscribers.of_tag(&event.tag).filter(wants).map(|hook| &hook.saved));
+        for format in [Format::Event, Format::Text] {
+            let webhooks = takers.iter().filter(|hook| hook.selection.format == format).map(|hook| hook.id);
+            let webhooks = Vec::from_iter(webhooks);
+            if webhooks.is_empty() {
+                continue;
+            }
+            let (message, bundle) = console.message(event, format, || data.clone());
+            let messages = by_webhooks.entry(webhooks.clone()).or_default();
+            messages.push(MessageRow::new(event.id, &event.tag, &message, bundle));
+            if messages.len() == ROWS_AT_ONCE {
+                full.push(Batch { webhooks, messages: std::mem::take(messages) });
             }
         }
     }
-    // Replicas that write the same rows then lock them in the same order.
-    queued.sort_unstable_by_key(|row| (row.webhook, row.event));
-    queued
+    let rest = by_webhooks.into_iter().map(|(webhooks, messages)| Batch { webhooks, messages });
+    full.into_iter().chain(rest.filter(|batch| !batch.messages.is_empty())).collect()
 }
 
 #[async_trait]
 impl Tap for Outbox {
     fn wants(&self, tag: &str) -> bool {
-        self.subscribers.read().take(tag)
+        self.subscribers.read().of_tag(tag).next().is_some()
     }
 
     async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
-        let subscribers = self.subscribers();
-        let console = self.console.clone();
-        let events =
-            records.iter().filter_map(|record| if let Record::Event(event) = record { Some(event) } else { None });
-        let events = Vec::from_iter(events.filter(|event| self.wants(&event.tag)).cloned());
-        if events.is_empty() {
-            return Ok(());
-        }
-        let unavailable =
-            |error: &dyn std::fmt::Display| StoreError::Unavailable(format!("the webhooks' outbox: {error}"));
-        let queued = tokio::task::spawn_blocking(move || deliveries(&console, &subscribers, &events)).await;
-        let queued = queued.map_err(|error| unavailable(&error))?;
-        self.store.queue(&queued).await.map_err(|error| unavailable(&error))?;
-        if !queued.is_empty() {
-            self.grown.lock().extend(queued.iter().map(|row| row.webhook));
-            self.queued.notify_one();
-        }
-        Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-        #[test]
-        fn the_quick_checks_rule_out_no_tag_that_the_glob_takes(glob in r"[a.*?\[\]!é]{0,5}", tag in r"[a.\[\]\né]{0,3}") {
-            let pattern = TagPattern::new(&glob);
-            let is_taken = pattern.glob.matches(&tag);
-            prop_assert_eq!(pattern.matches(&tag), is_taken);
-            prop_assert!(!is_taken || prefilter([&pattern].into_iter()).unwrap().is_match(&tag));
-        }
+        self.queue(records).await.map_err(|error| StoreError::Unavailable(format!("the webhooks' outbox: {error}")))
     }
 }

@@ -1,184 +1,271 @@
-//! Sends one webhook's due deliveries. Only the replica that holds the webhook's lease does.
+//! The worker for webhooks: it takes in a webhook's new messages, and sends the deliveries that are due.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
+use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
-use serde_json::json;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Webhooks,
-    client::{Attempt, Endpoint},
-    delivery_id,
-    message::{Content, Format, Message},
-    store::{Delivery, Saved, Status},
+    backlog::{Backlog, Intake, Pending},
+    bundle::Bundle,
+    client::{Attempt, Client, Endpoint},
+    delivery::{Delivery, Status, delivery_id},
+    message::{Console, Content, Format, Message},
+    store::{Saved, Store},
 };
 use crate::{
-    auth::{AuthError, Principal, Right, Support},
-    jobs::JobError,
+    auth::{Auth, AuthError, Keyring, Principal, Right, Support},
+    cluster::work::{Fence, FenceError, Lease, Next, WorkError, Worker},
+    db::Db,
+    jobs::{JobError, Jobs},
     metrics::METRICS,
-    model::{Jid, Timestamp},
-    returner::Returner,
+    model::{RawEvent, Timestamp},
 };
 
+/// How many deliveries are read, and then sent, together.
 const ROUND: usize = 256;
 const IN_FLIGHT: usize = 16;
-/// Each further wait is twice as long, up to the longest.
-const FIRST_WAIT: Duration = Duration::from_secs(5);
-const LONGEST_WAIT: Duration = Duration::from_secs(4 * 3600);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(3 * 24 * 3600);
-/// A bundle is sent once its job has ended and no row has come for this long, or else when it is as old as the longest.
-const QUIET_FOR: Duration = Duration::from_secs(2);
-const LONGEST_FOR_A_JOB: Duration = Duration::from_secs(3600);
-const LONGEST_WITHOUT_A_JOB: Duration = Duration::from_secs(60);
+/// Messages that keep coming must not keep the sender from sending.
+const MAX_INTAKES_IN_A_ROW: usize = 100;
+/// An attempt's outcome is stored within this time. Until then, a crash repeats the delivery.
+const STORE_WITHIN: Duration = Duration::from_millis(200);
+/// A receiver that took nothing of a round is left alone for this long.
+const PAUSE_WHEN_DOWN: Duration = Duration::from_secs(1);
+/// The event of an overflow may itself join the backlog that is full, so it comes no more often than this.
+const OVERFLOW_EVERY: Duration = Duration::from_secs(60);
 const GONE: u16 = 410;
-const MAX_ATTEMPTS_KEPT: usize = 50;
 
-impl Webhooks {
-    /// Sends some, and gives the time to wait before more. `None` if nothing is due.
-    pub(super) async fn send_round(&self, hook: &Saved) -> Result<Option<Duration>, JobError> {
-        let store = &self.outbox.store;
-        let due = store.due(hook.id, Timestamp::now(), ROUND).await?;
-        let (shares, whole): (Vec<_>, Vec<_>) = due.into_iter().partition(|delivery| delivery.bundle.is_some());
-        if shares.is_empty() && whole.is_empty() {
-            return Ok(None);
-        }
-        let sender = self.sender_of(hook).await?;
-        for bundle in BTreeSet::from_iter(shares.into_iter().filter_map(|share| share.bundle)) {
-            self.merge(hook, sender.as_ref().ok().map(|(_, maker)| maker), &bundle).await?;
-        }
-        // A chat shows messages in the order of their arrival.
-        let in_flight = if hook.selection.format == Format::Text { 1 } else { IN_FLIGHT };
-        let attempts = stream::iter(whole).map(|delivery| self.attempt(hook, &sender, delivery));
-        let mut attempts = attempts.buffer_unordered(in_flight).ready_chunks(ROUND);
-        let mut pause = Duration::ZERO;
-        let mut ended = Vec::new();
-        let mut stored_at = Timestamp::now();
-        let mut is_gone = false;
-        while pause.is_zero()
-            && !is_gone
-            && let Some(some) = attempts.next().await
-        {
-            for last in some.iter().filter_map(|delivery| delivery.attempts.last()).filter(|last| !last.delivered) {
-                pause = pause.max(last.retry_after.unwrap_or_default());
-                is_gone = is_gone || last.status == Some(GONE);
-            }
-            ended.extend(some);
-            if Timestamp::now().since(stored_at) > Duration::from_millis(200) {
-                store.update(hook.id, &std::mem::take(&mut ended)).await?;
-                stored_at = Timestamp::now();
-                if !self.is_current(hook) {
-                    break;
-                }
-            }
-        }
-        store.update(hook.id, &ended).await?;
-        if is_gone && store.disable(hook, "its receiver answered 410 Gone").await? {
-            self.announce(hook, "disabled", json!({"reason": "its receiver answered 410 Gone"}));
-            self.outbox.refresh().await?;
-        }
-        // A receiver that is down gets no more than a round a second.
-        let has_failed = !ended.is_empty() && ended.iter().all(|delivery| delivery.status == Status::Pending);
-        Ok(Some(pause.max(Duration::from_secs(has_failed.into()))))
-    }
+pub struct Sender {
+    pub db: Db,
+    pub store: Store,
+    pub jobs: Jobs,
+    pub auth: Auth,
+    pub keyring: Keyring,
+    pub client: Arc<Client>,
+    pub console: Console,
+    /// The most deliveries that may wait for one webhook.
+    pub max_backlog: i64,
+    pub stopping: CancellationToken,
+    /// When each webhook's overflow was last announced, by id.
+    pub overflows: Mutex<HashMap<i64, Instant>>,
+}
 
-    /// Where to send, and its maker with the rights that they saved it with; or why nothing can be sent.
-    async fn sender_of(&self, hook: &Saved) -> Result<Result<(Endpoint, Principal), String>, JobError> {
-        let maker =
-            match self.auth.resume_on(&hook.master, &hook.delegation, Support::Nobody).await.map_err(JobError::from) {
-                Err(error) if error.is_transient() && !matches!(error, JobError::Auth(AuthError::TokenExpired)) => {
-                    return Err(error);
-                }
-                Err(error) => Err(error.to_string()),
-                Ok(maker) if maker.has(Right::Admin) => Ok(maker),
-                Ok(maker) if maker.has_login_expired() => Err("their last login has expired".into()),
-                Ok(_) => Err("they no longer have the right admin".into()),
-            };
-        let maker =
-            maker.map_err(|why| format!("not sent: it goes by the rights of {}, and {why}", hook.delegation.user()));
-        Ok(maker.and_then(|maker| Ok((self.endpoint_of(hook)?, maker))))
-    }
+/// Where a webhook sends, and its saver with the rights that they saved it with.
+struct Destination {
+    endpoint: Endpoint,
+    saver: Principal,
+}
 
-    async fn attempt(
-        &self,
-        hook: &Saved,
-        sender: &Result<(Endpoint, Principal), String>,
-        mut delivery: Delivery,
-    ) -> Delivery {
-        let attempt = match (sender, &delivery.message) {
-            (Err(why), _) => Attempt::failed(why),
-            (Ok((endpoint, maker)), Some(message @ Message { content: Content::Body(body), .. }))
-                if sees(maker, message) =>
-            {
-                self.client.send(endpoint, &delivery_id(hook.id, delivery.event), body.clone()).await
-            }
-            (Ok((_, maker)), _) if maker.has_login_expired() => Attempt::failed(format!(
-                "not sent: the last login of {} has expired, so what they may see is not known",
-                maker.user()
-            )),
-            _ => {
-                delivery.end(Status::Withheld);
-                return delivery;
-            }
-        };
-        let now = Timestamp::now();
-        let doublings = delivery.attempts.len().min(16) as u32;
+/// What the answers of one round ask of the sender.
+#[derive(Default)]
+struct Answers {
+    any_failed: bool,
+    any_delivered: bool,
+    retry_after: Duration,
+    is_gone: bool,
+}
+
+impl Answers {
+    fn add(&mut self, delivery: &Delivery) {
+        let Some(attempt) = delivery.attempts.last().filter(|_| delivery.status != Status::Withheld) else { return };
         if attempt.delivered {
-            delivery.end(Status::Delivered);
-        } else if now.since(delivery.queued_at) > GIVE_UP_AFTER && !delivery.attempts.is_empty() {
-            tracing::warn!(webhook = hook.name, tag = delivery.tag, "giving a delivery up");
-            delivery.end(Status::Failed);
+            self.any_delivered = true;
         } else {
-            let wait = LONGEST_WAIT.min(FIRST_WAIT * 2_u32.pow(doublings)).mul_f64(1.0 + fastrand::f64() / 10.0);
-            delivery.due_at = Some(now + attempt.retry_after.map_or(wait, |asked| asked.max(wait)));
+            self.any_failed = true;
+            self.retry_after = self.retry_after.max(attempt.retry_after.unwrap_or_default());
+            self.is_gone |= attempt.status == Some(GONE);
         }
-        METRICS.webhook_attempts.get_or_create(&[("outcome", delivery.status.to_string())]).inc();
-        delivery.attempts.drain(..delivery.attempts.len().saturating_sub(MAX_ATTEMPTS_KEPT - 1));
-        delivery.attempts.push(attempt);
-        delivery
     }
 
-    /// Makes one delivery of a bundle's rows, once no more are likely to come.
-    async fn merge(&self, hook: &Saved, maker: Option<&Principal>, bundle: &str) -> Result<(), JobError> {
-        let store = &self.outbox.store;
-        let history = &self.jobs.history;
-        let now = Timestamp::now();
-        let Some((first, last)) = store.span_of(hook.id, bundle).await? else { return Ok(()) };
-        let jid = bundle.parse::<Jid>().ok();
-        let is_running = jid.is_some()
-            && history.store().await?.summaries(jid.as_slice()).await?.iter().any(|job| job.end.is_none());
-        let is_overdue = now.since(first) > if jid.is_some() { LONGEST_FOR_A_JOB } else { LONGEST_WITHOUT_A_JOB };
-        let is_ripe = is_overdue || (!is_running && now.since(last) >= QUIET_FOR);
-        let Some(maker) = maker.filter(|_| is_ripe) else {
-            let wait = (now.since(first) / 10).clamp(QUIET_FOR / 2, LONGEST_WITHOUT_A_JOB);
-            return Ok(store.postpone_bundle(hook.id, bundle, now + wait).await?);
-        };
-        let job = match &jid {
-            Some(jid) => history.outline(jid).await?,
-            None => None,
-        };
-        let is_side_job = job.as_ref().is_some_and(|job| job.load.purpose.is_some());
-        let job = job.filter(|job| maker.sees_job(&job.load));
-        let mut rows = store.bundle(hook.id, bundle).await?;
-        let is_told = |message: &&Message| {
-            sees(maker, message) && !(is_side_job && matches!(message.content, Content::Share { state: None, .. }))
-        };
-        let shares =
-            Vec::from_iter(rows.iter().filter_map(|row| row.message.as_ref().filter(is_told)).map(|own| &own.content));
-        let mut body = Some(self.outbox.console.summary(jid.as_ref(), job.as_ref(), &shares));
-        for row in &mut rows {
-            if row.message.as_ref().filter(is_told).is_none() {
-                row.end(Status::Withheld);
-            } else if let Some((body, message)) = body.take().zip(row.message.as_mut()) {
-                message.content = Content::Body(body);
-                row.due_at = Some(now);
-            } else {
-                row.end(Status::Merged);
-            }
-        }
-        Ok(store.update(hook.id, &rows).await?)
+    fn ask_to_stop(&self) -> bool {
+        self.is_gone || !self.retry_after.is_zero()
+    }
+
+    fn pause(&self) -> Duration {
+        self.retry_after.max(if self.any_failed && !self.any_delivered { PAUSE_WHEN_DOWN } else { Duration::ZERO })
     }
 }
 
-fn sees(maker: &Principal, message: &Message) -> bool {
-    maker.sees(maker.owns(message.owner.as_ref(), Timestamp::now()), message.master.as_ref())
+#[async_trait]
+impl Worker for Sender {
+    async fn run(self: Arc<Self>, mut lease: Lease) -> Result<Next, WorkError> {
+        let id = lease.id().parse()?;
+        let fence = lease.fence.clone();
+        while !self.stopping.is_cancelled() {
+            let Some(hook) = self.store.with_id(id).await? else { return Ok(Next::Done) };
+            let has_taken_all = self.take_in(&fence, &hook).await?;
+            match self.backlog(&hook).next_send_at().await?.filter(|_| hook.disabled.is_none()) {
+                Some(time) if time <= Timestamp::now() => self.round(&mut lease, &hook).await?,
+                later if has_taken_all => return Ok(later.map_or(Next::Done, Next::At)),
+                _ => {}
+            }
+        }
+        Ok(Next::At(Timestamp::ZERO))
+    }
+}
+
+impl Sender {
+    fn backlog(&self, hook: &Saved) -> Backlog<'_> {
+        Backlog::of(&self.db, hook.id)
+    }
+
+    /// Makes deliveries of the messages that wait, and tells whether that was all of them.
+    async fn take_in(&self, fence: &Fence, hook: &Saved) -> Result<bool, FenceError> {
+        for _ in 0..MAX_INTAKES_IN_A_ROW {
+            let Some(intake) = self.backlog(hook).take_in(fence, self.max_backlog).await? else { return Ok(true) };
+            if intake.dropped > 0 {
+                self.tell_of_overflow(hook, &intake);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A slow receiver makes a round long. Meanwhile new messages are taken in, and saving the webhook ends the round.
+    async fn round(&self, lease: &mut Lease, hook: &Saved) -> Result<(), WorkError> {
+        let fence = lease.fence.clone();
+        let over = self.stopping.child_token();
+        let send = async {
+            let _ends_the_round = over.drop_guard_ref();
+            self.send_due(&fence, hook, &over).await
+        };
+        let follow = async {
+            let _ends_the_round = over.drop_guard_ref();
+            while over.run_until_cancelled(lease.woken()).await.is_some()
+                && self.store.with_id(hook.id).await?.as_ref() == Some(hook)
+            {
+                self.take_in(&fence, hook).await?;
+            }
+            Ok(())
+        };
+        let (sent, followed) = tokio::join!(send, follow);
+        sent.and(followed)
+    }
+
+    async fn send_due(&self, fence: &Fence, hook: &Saved, over: &CancellationToken) -> Result<(), WorkError> {
+        let backlog = self.backlog(hook);
+        let destination = self.destination(hook).await?;
+        let due = backlog.due(Timestamp::now(), ROUND).await?;
+        let saver = destination.as_ref().ok().map(|destination| &destination.saver);
+        for name in BTreeSet::from_iter(due.iter().filter_map(|pending| pending.bundle.as_deref())) {
+            Bundle { name, backlog: &backlog, fence, jobs: &self.jobs }.merge_or_postpone(&self.console, saver).await?;
+        }
+        let single = Vec::from_iter(due.into_iter().filter(|pending| pending.bundle.is_none()));
+        let answers = self.send_all(fence, hook, &destination, single, over).await?;
+
+        let why = "its receiver answered 410 Gone";
+        if answers.is_gone && self.store.disable(fence, hook, why).await? {
+            self.announce(hook, "disabled", json!({"reason": why}));
+        } else if !answers.pause().is_zero() {
+            self.store.pause(fence, hook, Timestamp::now() + answers.pause()).await?;
+        }
+        Ok(())
+    }
+
+    /// Attempts that are under way when the round ends early are dropped, and their deliveries stay due.
+    async fn send_all(
+        &self,
+        fence: &Fence,
+        hook: &Saved,
+        destination: &Result<Destination, String>,
+        deliveries: Vec<Pending>,
+        over: &CancellationToken,
+    ) -> Result<Answers, FenceError> {
+        // A chat shows messages in the order of their arrival.
+        let in_flight = if hook.selection.format == Format::Text { 1 } else { IN_FLIGHT };
+        let attempts = stream::iter(deliveries).map(|pending| self.attempt(hook, destination, pending));
+        let mut attempts = attempts.buffer_unordered(in_flight);
+        let mut answers = Answers::default();
+        while !answers.ask_to_stop()
+            && let Some(Some(first)) = over.run_until_cancelled(attempts.next()).await
+        {
+            let store_at = Instant::now() + STORE_WITHIN;
+            let mut ended = Vec::new();
+            let mut next = Some(first);
+            while let Some(pending) = next.take() {
+                answers.add(&pending.delivery);
+                ended.push(pending);
+                if !answers.ask_to_stop() {
+                    next = timeout_at(store_at, attempts.next()).await.ok().flatten();
+                }
+            }
+            self.backlog(hook).update(fence, &ended).await?;
+        }
+        Ok(answers)
+    }
+
+    /// The inner error tells why nothing can be sent. The outer one may pass.
+    async fn destination(&self, hook: &Saved) -> Result<Result<Destination, String>, JobError> {
+        let saver = self.auth.resume_on(&hook.master, &hook.delegation, Support::Nobody).await;
+        let why = match saver.map_err(JobError::from) {
+            Ok(saver) if saver.has(Right::Admin) => {
+                let endpoint = Endpoint::decrypt(&hook.endpoint, &self.keyring);
+                return Ok(endpoint.map(|endpoint| Destination { endpoint, saver }));
+            }
+            Ok(saver) if saver.has_login_expired() => "their last login has expired".to_owned(),
+            Ok(_) => "they no longer have the right admin".to_owned(),
+            Err(error) if error.is_transient() && !matches!(error, JobError::Auth(AuthError::TokenExpired)) => {
+                return Err(error);
+            }
+            Err(error) => error.to_string(),
+        };
+        Ok(Err(format!("not sent: it goes by the rights of {}, and {why}", hook.delegation.user())))
+    }
+
+    async fn attempt(&self, hook: &Saved, destination: &Result<Destination, String>, mut pending: Pending) -> Pending {
+        let delivery = &mut pending.delivery;
+        let attempt = match (destination, &pending.message) {
+            (_, Err(why)) => {
+                tracing::warn!(webhook = hook.name, tag = delivery.tag, why, "giving a delivery up");
+                delivery.give_up_unsent(why);
+                return pending;
+            }
+            (Err(why), _) => Attempt::failed(why),
+            (Ok(Destination { endpoint, saver }), Ok(message @ Message { content: Content::Body(body), .. }))
+                if message.is_visible_to(saver) =>
+            {
+                self.client.send(endpoint, &delivery_id(hook.id, delivery.event), body.clone()).await
+            }
+            (Ok(Destination { saver, .. }), _) if saver.has_login_expired() => Attempt::failed(format!(
+                "not sent: the last login of {} has expired, so what they may see is not known",
+                saver.user()
+            )),
+            _ => {
+                delivery.end(Status::Withheld);
+                return pending;
+            }
+        };
+        delivery.add_attempt(attempt, Timestamp::now());
+        if delivery.status == Status::Failed {
+            tracing::warn!(webhook = hook.name, tag = delivery.tag, "giving a delivery up");
+        }
+        METRICS.webhook_attempts.get_or_create(&[("outcome", delivery.status.to_string())]).inc();
+        pending
+    }
+
+    fn tell_of_overflow(&self, hook: &Saved, intake: &Intake) {
+        METRICS.webhook_deliveries_dropped.inc_by(intake.dropped as u64);
+        let mut told = self.overflows.lock();
+        told.retain(|_, at| at.elapsed() < OVERFLOW_EVERY);
+        told.entry(hook.id).or_insert_with(|| {
+            let reason = "its backlog is full, so its oldest deliveries are dropped";
+            self.announce(hook, "overflow", json!({"reason": reason, "dropped": intake.totals.dropped}));
+            Instant::now()
+        });
+    }
+
+    fn announce(&self, hook: &Saved, what: &str, mut data: Value) {
+        tracing::warn!(webhook = hook.name, reason = data["reason"].as_str(), "a webhook needs attention");
+        data["webhook"] = hook.name.as_str().into();
+        let event = RawEvent::new(format!("saltgate/webhook/{}/{what}", hook.name), data);
+        let now = self.jobs.replica().clock().now();
+        self.jobs.events.announce(event, now, Some(hook.delegation.saver()), Some(hook.master.clone()));
+    }
 }

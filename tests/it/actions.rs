@@ -1,5 +1,7 @@
 //! Actions, and their schedules.
 
+mod recovery;
+
 use std::fs;
 
 use chrono::{TimeDelta, Utc};
@@ -27,9 +29,13 @@ async fn run_with(caller: &Client, name: &str, parameters: Value) -> Reply {
     caller.post(&format!("/v1/actions/{name}/run"), json!({"parameters": parameters})).await
 }
 
-/// Makes it as if no gateway had run since the schedule's last round.
+/// Makes it as if no gateway had run since the schedule's last round. `action` is a pattern for SQL's `LIKE`.
 pub fn set_back(database: &str, action: &str, hours: u64) {
-    let change = format!("UPDATE actions SET due_at = due_at - {} WHERE name = '{action}'", hours * 3_600_000_000);
+    let change = format!(
+        "UPDATE actions SET due_at = due_at - {} WHERE name LIKE '{action}';
+         UPDATE work SET due_at = 0, wakes = wakes + 1 WHERE kind = 'schedule' AND id LIKE '{action}'",
+        hours * 3_600_000_000
+    );
     Postgres::shared().sql(database, &change);
 }
 

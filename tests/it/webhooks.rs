@@ -1,5 +1,7 @@
 //! Webhooks, with receivers on loopback. Nothing is sent anywhere else.
 
+mod backlog;
+
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};

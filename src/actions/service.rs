@@ -1,0 +1,199 @@
+//! What callers do with actions: save, read, run and remove.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use super::{
+    definition::{Definition, READING},
+    error::ActionError,
+    run::Run,
+    runner::Runner,
+    scheduler::Scheduler,
+    store::{Saved, Store},
+    upgrade,
+};
+use crate::{
+    auth::{Auth, Delegation, Keyring, Principal, Right, audit},
+    db::{Db, DbError},
+    events::Hidden,
+    jobs::{IdempotencyKey, JobError, Jobs, Submission, Watch},
+    model::{MasterName, Timestamp, User, document::Faults},
+    tasks::{Periodic, Tasks},
+    template::{NAME_RULE, Occasion, is_name, refusals, shown},
+};
+
+const NEXT_RUNS: usize = 5;
+const SWEEP_EVERY: Duration = Duration::from_secs(60);
+
+/// An action as people may read it.
+pub struct Action {
+    pub name: String,
+    /// As it was saved, with its secrets masked. Null if it cannot be decrypted.
+    pub document: Value,
+    pub saved_by: User,
+    pub saved_at: Timestamp,
+    pub master: MasterName,
+    /// `None` without a schedule.
+    pub next_runs: Option<Vec<Timestamp>>,
+    pub last_run: Option<Run>,
+}
+
+pub struct Actions {
+    store: Store,
+    runner: Runner,
+}
+
+fn not_found(name: &str) -> ActionError {
+    JobError::NotFound(format!("action {name:.128?}")).into()
+}
+
+impl Actions {
+    /// `tasks` must stop before jobs are drained.
+    pub async fn start(
+        db: Db,
+        jobs: Jobs,
+        auth: Auth,
+        keyring: Keyring,
+        keep_runs: Option<Duration>,
+        tasks: &Tasks,
+    ) -> Result<Arc<Self>, DbError> {
+        upgrade::keep_savers_permissions(&db, &auth, jobs.replica().master()).await?;
+        let store = Store::new(db);
+        let runner = Runner { jobs, auth, keyring };
+        Scheduler::register(store.clone(), runner.clone(), tasks);
+        if let Some(keep) = keep_runs {
+            let forget = move |store: Store| async move { store.forget_runs(Timestamp::now() - keep).await };
+            Periodic::new("old_scheduled_runs", SWEEP_EVERY).spawn_sweep(tasks, store.clone(), forget);
+        }
+        Ok(Arc::new(Self { store, runner }))
+    }
+
+    /// Tells whether the action is new. `faults` are those that were found as the document was read.
+    pub async fn save(
+        &self,
+        saver: &Principal,
+        name: &str,
+        document: Value,
+        mut faults: Faults,
+    ) -> Result<bool, ActionError> {
+        self.runner.auth.check_right(saver, Right::Admin, "save an action")?;
+        if !is_name(name) {
+            faults.add("name", NAME_RULE);
+        }
+        let check = move || {
+            let mut definition = Definition::read(&document, &mut faults);
+            let calls = definition.check(&document, &mut faults);
+            (document.to_string(), definition.schedule, calls, faults)
+        };
+        let (text, schedule, calls, faults) = READING.run(check).await;
+        if !faults.0.is_empty() {
+            return Err(ActionError::Invalid(faults.0));
+        }
+        let refused =
+            refusals(&self.runner.auth, &self.runner.jobs, saver, &calls, &Hidden::default(), Occasion::Save).await?;
+        if let Some(first) = refused.0.first() {
+            return Err(JobError::Forbidden(format!("an action goes by its saver's rights: {first}")).into());
+        }
+        let now = Timestamp::now();
+        let schedule = schedule.filter(|schedule| !schedule.paused);
+        let action = Saved {
+            name: name.to_owned(),
+            document: self.runner.encrypt(&text),
+            delegation: Delegation::saved_by(saver),
+            master: saver.master().clone(),
+            saved_at: now,
+            due_at: schedule.as_ref().and_then(|schedule| schedule.next_after(now)),
+        };
+        let is_new = self.store.save(&action, schedule.map(|schedule| schedule.timing())).await?;
+        audit::act(saver, "save action", name);
+        Ok(is_new)
+    }
+
+    pub async fn remove(&self, admin: &Principal, name: &str) -> Result<(), ActionError> {
+        self.runner.auth.check_right(admin, Right::Admin, "remove an action")?;
+        if !(is_name(name) && self.store.remove(name).await?) {
+            return Err(not_found(name));
+        }
+        audit::act(admin, "remove action", name);
+        Ok(())
+    }
+
+    /// One that the viewer may neither run nor change is not found.
+    async fn find(&self, viewer: &Principal, name: &str) -> Result<Saved, ActionError> {
+        let found = if is_name(name) && is_visible(viewer, name) { self.store.named(name).await? } else { None };
+        found.ok_or_else(|| not_found(name))
+    }
+
+    pub async fn read(&self, viewer: &Principal, name: &str) -> Result<Action, ActionError> {
+        let saved = self.find(viewer, name).await?;
+        let runner = self.runner.clone();
+        let last_run = self.store.runs(name, None, 1).await?.pop();
+        let show = move || {
+            let document = runner.decrypt(&saved).unwrap_or_default();
+            let next_runs = Definition::read(&document, &mut Faults::default()).schedule.map(|schedule| {
+                schedule.times_after(Timestamp::now()).take(if schedule.paused { 0 } else { NEXT_RUNS }).collect()
+            });
+            let document = shown(&document, &[], runner.jobs.redactor());
+            let Saved { name, delegation, master, saved_at, .. } = saved;
+            Action { name, document, saved_by: delegation.user().clone(), saved_at, master, next_runs, last_run }
+        };
+        Ok(READING.run(show).await)
+    }
+
+    /// By name.
+    pub async fn list(&self, viewer: &Principal, after: &str, limit: usize) -> Result<Vec<Action>, ActionError> {
+        let mut after = after.replace('\0', "");
+        let mut found = Vec::new();
+        loop {
+            let mut names = self.store.names_after(&after, 1000).await?;
+            for name in names.iter().filter(|name| is_visible(viewer, name)) {
+                match self.read(viewer, name).await {
+                    Err(ActionError::Job(JobError::NotFound(_))) => {}
+                    Err(ActionError::Job(JobError::Db(error @ DbError::Undecodable(_)))) => {
+                        tracing::warn!(action = name, %error, "leaving an action out of the list; save it again");
+                    }
+                    read => found.push(read?),
+                }
+                if found.len() == limit {
+                    return Ok(found);
+                }
+            }
+            let Some(last) = names.pop() else { return Ok(found) };
+            after = last;
+        }
+    }
+
+    /// What became of its schedule's due times, newest first.
+    pub async fn runs(
+        &self,
+        viewer: &Principal,
+        name: &str,
+        before: Option<Timestamp>,
+        limit: usize,
+    ) -> Result<Vec<Run>, ActionError> {
+        Ok(self.store.runs(&self.find(viewer, name).await?.name, before, limit).await?)
+    }
+
+    /// The job is the caller's own.
+    pub async fn run(
+        &self,
+        caller: &Principal,
+        name: &str,
+        given: Value,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Watch, ActionError> {
+        caller.check_live()?;
+        if is_name(name) && !caller.may_run(name) {
+            let why = format!("that takes the permission {{'@saltgate': [run.{name}]}}");
+            return Err(JobError::denied(caller, &format!("run the action {name}"), &why).into());
+        }
+        let action = self.find(caller, name).await?;
+        let prepared = self.runner.prepare(&action, Some(caller), given).await?;
+        Ok(self.runner.submit(prepared, Submission { idempotency: key, ..Submission::default() }).await?)
+    }
+}
+
+fn is_visible(viewer: &Principal, name: &str) -> bool {
+    viewer.has(Right::Admin) || viewer.may_run(name)
+}
