@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -14,9 +15,9 @@ from functools import partial
 from pathlib import Path
 
 from bench.gateway import Gateway, lines
-from bench.measure import check, medians, wait_for_quiet
+from bench.measure import check, medians, timed, wait_for_quiet
 from bench.rig import Rig
-from bench.table import Row, ms, number
+from bench.table import Row, mib, ms, number
 from lab.host import LOOPBACK, free_port, wait_until
 
 ALLOW = [f"--webhook-allow={LOOPBACK}/32"]
@@ -33,7 +34,8 @@ def _cpu_seconds(gateway: Gateway) -> float:
 
 
 def schedules(rig: Rig) -> Iterator[Row]:
-    count, call = rig.size(10_000, 20), {"tgt": "minion1", "fun": "test.ping"}
+    count = rig.size(10_000, 20)
+    call = {"tgt": "minion1", "fun": "test.ping"}
     with rig.gateway() as gateway, rig.gateway() as empty:
 
         def save(name: object, cron: str) -> None:
@@ -82,7 +84,8 @@ class Counting(asyncio.Protocol):
     """Answers 204 to each request, and notes its `webhook-id`."""
 
     def __init__(self, ids: set[bytes]) -> None:
-        self.ids, self.unread = ids, b""
+        self.ids = ids
+        self.unread = b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
@@ -100,7 +103,8 @@ class Counting(asyncio.Protocol):
 
 @contextlib.contextmanager
 def _receiver(ids: set[bytes]) -> Iterator[str]:
-    loop, port = asyncio.new_event_loop(), free_port()
+    loop = asyncio.new_event_loop()
+    port = free_port()
     server = loop.run_until_complete(loop.create_server(lambda: Counting(ids), LOOPBACK, port))
     threading.Thread(target=loop.run_forever, daemon=True).start()
     yield f"http://{LOOPBACK}:{port}/"
@@ -118,8 +122,10 @@ def _store_burst(gateway: Gateway, burst: bytes) -> None:
     gateway.api.another().post("/v1/local", {"tgt": "minion1", "fun": "test.ping"})
 
 
-def webhooks(rig: Rig) -> Iterator[Row]:
-    count, hooks, ids = rig.size(20_000, 200), 100, set[bytes]()
+def _throughput(rig: Rig) -> Iterator[Row]:
+    count = rig.size(20_000, 200)
+    hooks = 100
+    ids = set[bytes]()
     burst = lines((f"deploy/{own}", {"number": own, "host": "web1"}) for own in range(count))
     with _receiver(ids) as url, contextlib.ExitStack() as stack:
         gateways = {
@@ -157,3 +163,99 @@ def webhooks(rig: Rig) -> Iterator[Row]:
         "under 5% more",
         more < 0.05,
     )
+
+
+class OnSqlite(Gateway):
+    def prepare(self) -> None:
+        super().prepare()
+        self.part.argv = [word for word in self.part.argv if word != "--database="]
+
+
+def _bytes_read(gateway: Gateway) -> int:
+    texts = [Path(f"/proc/{pid}/io").read_text() for pid in gateway.part.pids()]
+    return sum(int(re.findall(r"rchar: (\d+)", text)[0]) for text in texts)
+
+
+def _queue(gateway: Gateway, events: list[tuple[str, object]]) -> None:
+    def is_queued() -> bool:
+        newest = gateway.api.another().get("/v1/webhooks/all/deliveries?limit=1")["items"]
+        return bool(newest) and newest[0]["tag"] == events[-1][0]
+
+    gateway.push(lines(events))
+    wait_until("the deliveries to be queued", is_queued)
+
+
+def _read_for_a_small_event(rig: Rig, waiting: int) -> float:
+    """On SQLite, where the gateway does all the reading itself. The receiver never answers."""
+    small = rig.size(20, 3)
+    with socket.create_server((LOOPBACK, 0)) as silent, OnSqlite(rig.binary, "", None, 1, ALLOW) as gateway:
+        url = f"http://{LOOPBACK}:{silent.getsockname()[1]}/"
+        _put(gateway, "/v1/webhooks/all", {"url": url, "tags": ["deploy/*"]})
+        large: list[tuple[str, object]] = [(f"deploy/{own}", {"log": "x" * 20_000}) for own in range(waiting)]
+        _queue(gateway, [*large, ("deploy/last", {})])
+        before = _bytes_read(gateway)
+        for own in range(small):
+            _queue(gateway, [(f"deploy/small{own}", {})])
+        return (_bytes_read(gateway) - before) / small
+
+
+def _backlog(rig: Rig) -> Iterator[Row]:
+    waiting = rig.size(3000, 300)
+    behind_many = _read_for_a_small_event(rig, waiting)
+    behind_none = _read_for_a_small_event(rig, 0)
+    yield Row(
+        f"read for each small event, while {waiting:,} deliveries of 20 kB wait",
+        mib(behind_many),
+        f"with none waiting {mib(behind_none)}",
+        "under 1 MiB more",
+        behind_many - behind_none < 2**20,
+    )
+
+
+def _slowest_ping_during_a_job(gateway: Gateway, hooks: int) -> float:
+    """Until all of the job's returns have been delivered."""
+    ids = set[bytes]()
+    with _receiver(ids) as url, ThreadPoolExecutor(1) as threads:
+        for own in range(hooks):
+            hook = {"url": url, "tags": ["salt/job/*/ret/*"], "match": {"fun": "test.echo"}}
+            _put(gateway, f"/v1/webhooks/w{own}", hook)
+
+        def run_job() -> None:
+            job = gateway.api.another().post(
+                "/v1/local", {"tgt": "*", "fun": "test.echo", "arg": ["x" * 1000]}
+            )
+            check(job["counts"]["succeeded"] == gateway.minions, job["counts"])
+            wait_until("all deliveries", lambda: len(ids) == hooks * gateway.minions)
+
+        ping = partial(gateway.api.another().post, "/v1/local", {"tgt": "minion1", "fun": "test.ping"})
+        burst = threads.submit(run_job)
+        slowest = timed(ping)
+        while not burst.done():
+            time.sleep(0.02)
+            slowest = max(slowest, timed(ping))
+        burst.result()
+    return slowest
+
+
+def _burst(rig: Rig) -> Iterator[Row]:
+    minions = rig.size(5000, 50)
+    hooks = 20
+    for store, kind in (("SQLite", OnSqlite), ("Postgres", Gateway)):
+        slowest = {}
+        for count in (0, hooks):
+            database = "" if kind is OnSqlite else rig.postgres.fresh_database()
+            with kind(rig.binary, database, None, minions, ALLOW) as gateway:
+                slowest[count] = _slowest_ping_during_a_job(gateway, count)
+        yield Row(
+            f"the slowest other call while {hooks} webhooks carry {minions:,} returns, on {store}",
+            ms(slowest[hooks]),
+            f"without webhooks {ms(slowest[0])}",
+            "1 s",
+            slowest[hooks] <= 1,
+        )
+
+
+def webhooks(rig: Rig) -> Iterator[Row]:
+    yield from _throughput(rig)
+    yield from _backlog(rig)
+    yield from _burst(rig)

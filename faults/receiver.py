@@ -2,8 +2,8 @@
 
 import json
 import threading
-from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
 
 from lab.host import LOOPBACK
 
@@ -13,22 +13,25 @@ class Receiver(ThreadingHTTPServer):
 
     def __init__(self) -> None:
         super().__init__((LOOPBACK, 0), Handler)
-        self.url, self.is_down = f"http://{LOOPBACK}:{self.server_port}/", False
+        self.url = f"http://{LOOPBACK}:{self.server_port}/"
+        self.is_down = False
         self.taken: list[tuple[dict[str, str], str]] = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def handle_error(self, *_: object) -> None:
         """A replica that is killed hangs up."""
 
-    def tags(self) -> Counter[str]:
-        return Counter(json.loads(body)["tag"] for _, body in list(self.taken))
+    def events(self) -> list[Any]:
+        return [json.loads(body) for _, body in list(self.taken)]
 
 
 class Handler(BaseHTTPRequestHandler):
     server: Receiver
 
     def do_POST(self) -> None:
-        body, is_down = self.rfile.read(length := int(self.headers["Content-Length"])), self.server.is_down
+        length = int(self.headers["Content-Length"])
+        body = self.rfile.read(length)
+        is_down = self.server.is_down
         if not is_down and len(body) == length:
             self.server.taken.append((dict(self.headers), body.decode()))
         self.send_response(503 if is_down else 204)

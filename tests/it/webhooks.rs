@@ -31,7 +31,7 @@ async fn fire(sender: &Client, tag: &str, data: Value) {
 
 pub async fn newest_once(admin: &Client, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
     let path = format!("/v1/webhooks/{name}/deliveries");
-    eventually("the delivery", || async { Some(admin.get(&path).await.expect(200)["items"][0].take()).filter(&holds) })
+    eventually("the delivery", || async { Some(admin.get(&path).await.expect(200)["items"][0].clone()).filter(&holds) })
         .await
 }
 

@@ -23,7 +23,8 @@ fn ping() -> Value {
 
 async fn last_run_once(admin: &Client, action: &str, holds: impl Fn(&Value) -> bool) -> Value {
     let path = format!("/v1/actions/{action}/runs");
-    eventually("the run", || async { Some(admin.get(&path).await.expect(200)["items"][0].take()).filter(&holds) }).await
+    eventually("the run", || async { Some(admin.get(&path).await.expect(200)["items"][0].clone()).filter(&holds) })
+        .await
 }
 
 fn has_ended(run: &Value) -> bool {
