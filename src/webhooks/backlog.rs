@@ -284,12 +284,16 @@ impl<'a> Backlog<'a> {
 
     /// Afterwards none of them is a part of a bundle.
     async fn write(&self, change: &mut Change, deliveries: &[Pending]) -> Result<(), DbError> {
+        // Without the range of ids, Postgres reads all of the webhook's rows when its statistics lag behind a burst.
+        let collation = self.db.dialect(r#" COLLATE "C""#, "");
         for chunk in deliveries.chunks(ROWS_AT_ONCE) {
             let mut update = sql(AssertSqlSafe(format!(
                 "WITH news (of_event, new_status, new_due_at, new_attempts, new_batch) AS (VALUES {})
                  UPDATE deliveries SET status = new_status, due_at = new_due_at, attempts = new_attempts,
                      batch = new_batch, bundle = NULL
-                 FROM news WHERE webhook = {} AND event = of_event RETURNING size, due_at",
+                 FROM news WHERE webhook = {} AND event = of_event
+                     AND event BETWEEN (SELECT MIN(of_event{collation}) FROM news) AND (SELECT MAX(of_event{collation}) FROM news)
+                 RETURNING size, due_at",
                 placeholders(chunk.len(), 5),
                 self.webhook
             )));
