@@ -8,6 +8,7 @@
 mod actions;
 mod api;
 mod app;
+mod audit;
 mod auth;
 mod cli;
 mod cluster;
@@ -19,9 +20,11 @@ mod fleet;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod http;
+mod identity;
 mod jobs;
 mod metrics;
 mod model;
+mod policy;
 mod returner;
 mod salt;
 mod stacks;

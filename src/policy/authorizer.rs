@@ -1,0 +1,235 @@
+//! Holds each call to the caller's permissions and then to the rules.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::{
+    authorized::{Authorized, Wave},
+    error::PolicyError,
+    minions::{Minions, Narrowing},
+    reach::Reach,
+    rule_book::RuleBook,
+    rules::{Denied, Rules, Subject, Survey},
+};
+use crate::{
+    audit,
+    engine::{Credential, EngineError},
+    identity::{Principal, StandIns, acl::unchecked_by_master},
+    model::{Call, Client, MasterChoice, Target, Timestamp},
+    salt::{arguments, plan::Pin, reboot},
+};
+
+pub struct Authorizer {
+    pub(super) reach: Arc<Reach>,
+    pub(super) minions: Arc<Minions>,
+    pub(super) rules: Arc<RuleBook>,
+    pub(super) stand_ins: StandIns,
+}
+
+/// When a call is to be sent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sending {
+    Now,
+    /// It will be authorized again then.
+    Later,
+}
+
+impl Authorizer {
+    pub async fn authorize(&self, principal: &Principal, call: Call) -> Result<Authorized, PolicyError> {
+        self.admit_call(principal, call, Sending::Now, None).await
+    }
+
+    /// For a caller who cannot wait for an approval.
+    pub async fn authorize_at_once(&self, principal: &Principal, call: Call) -> Result<Authorized, PolicyError> {
+        let allowed = self.authorize(principal, call).await?;
+        let Some(approvals) = &allowed.call.options.rollout.approvals else { return Ok(allowed) };
+        Err(PolicyError::Denied(Denied::without_approval(approvals, &allowed.call)))
+            .inspect_err(audit_denial(principal, &allowed.call))
+    }
+
+    /// For some of a rollout's minions. The rules count all of its `total`.
+    pub async fn authorize_wave(&self, owner: &Principal, call: Call, total: usize) -> Result<Wave, PolicyError> {
+        let mut call = self.admit_call(owner, call, Sending::Now, Some(total)).await?;
+        let approvals = std::mem::take(&mut call.call.options.rollout).approvals;
+        Ok(Wave { most: call.call.options.batch.take().map(|batch| batch.size(total)), approvals, call })
+    }
+
+    /// For one try of a rollout's check. The rules have allowed it with its wave, and a freeze that begins meanwhile
+    /// must not fail the minions that are at work.
+    pub async fn authorize_check(&self, owner: &Principal, check: Call) -> Result<Authorized, PolicyError> {
+        let audit = audit_denial(owner, &check);
+        self.check_everywhere(owner, check, Sending::Now).await.inspect_err(audit)
+    }
+
+    /// saltgate's own job that pins what the test run of a call has shown, on some of its minions.
+    pub fn pinning(&self, allowed: &Authorized, minions: Target) -> Authorized {
+        let call = Call { target: Some(minions), ..Pin::call(&allowed.call) };
+        Authorized::new(self.stand_ins.unlimited(&allowed.principal), call)
+    }
+
+    /// The ACL and then the rules, for a call and for its check.
+    async fn admit_call(
+        &self,
+        principal: &Principal,
+        call: Call,
+        sending: Sending,
+        total: Option<usize>,
+    ) -> Result<Authorized, PolicyError> {
+        let admit = async |call: Call| {
+            let audit = audit_denial(principal, &call);
+            let allowed = self.check_everywhere(principal, call, sending).await.inspect_err(&audit)?;
+            self.enforce(allowed, total).await.inspect_err(audit)
+        };
+        let mut allowed = admit(call).await?;
+        if let Some(mut check) = allowed.call.of_check() {
+            check.options.batch = allowed.call.options.batch;
+            let options = Box::pin(admit(check)).await?.call.options;
+            allowed.restrict(options.batch, options.rollout.approvals);
+        }
+        allowed.call.options.rollout.reboot_within = reboot::wait_of(&allowed.call);
+        Ok(allowed)
+    }
+
+    /// For an act that needs the permission for a call, but does not make that call. No rule binds it.
+    pub async fn check_permission(&self, principal: &Principal, call: Call) -> Result<(), PolicyError> {
+        let audit = audit_denial(principal, &call);
+        self.has_permission(principal, call).await.inspect_err(audit)
+    }
+
+    /// As [`Self::check_permission`], where a refusal only keeps something out of sight, and so is not audited.
+    pub async fn has_permission(&self, principal: &Principal, call: Call) -> Result<(), PolicyError> {
+        for call in [call.of_check(), Some(call)].into_iter().flatten() {
+            let allowed = self.check_everywhere(principal, call, Sending::Now).await?;
+            // A master that could not be asked has allowed nothing.
+            allowed.parts.into_iter().try_for_each(|(_, part)| part.map(drop))?;
+        }
+        Ok(())
+    }
+
+    /// For a call that will be authorized later, when the minions that it names may exist.
+    pub async fn check_ahead(&self, principal: &Principal, call: &Call) -> Result<(), PolicyError> {
+        self.admit_call(principal, call.clone(), Sending::Later, None).await.map(drop)
+    }
+
+    /// A refusal on one master refuses the whole call. A master that cannot be asked fails only its own part.
+    pub(super) async fn check_everywhere(
+        &self,
+        principal: &Principal,
+        call: Call,
+        sending: Sending,
+    ) -> Result<Authorized, PolicyError> {
+        let mut callers = self.reach.on_masters(principal, call.master.as_ref())?;
+        if !call.master.as_ref().is_some_and(MasterChoice::is_fan_out) {
+            return self.check(&callers.swap_remove(0), call, sending).await;
+        }
+        let checks = callers.iter().map(|there| Box::pin(self.check(there, call.clone(), sending)));
+        let mut parts = Vec::new();
+        for (there, outcome) in callers.iter().zip(join_all(checks).await) {
+            let part = match outcome {
+                Ok(part) => Ok(part),
+                Err(PolicyError::Engine(error)) if !matches!(error, EngineError::BadTarget(_)) => Err(error),
+                Err(PolicyError::Forbidden(why)) => {
+                    return Err(PolicyError::Forbidden(format!("on {}, {why}", there.master())));
+                }
+                Err(other) => return Err(other),
+            };
+            parts.push((there.master().clone(), part));
+        }
+        Ok(Authorized { parts, ..Authorized::new(principal.clone(), call) })
+    }
+
+    async fn check(&self, principal: &Principal, call: Call, sending: Sending) -> Result<Authorized, PolicyError> {
+        principal.check_token()?;
+        let narrowing = match (sending, principal.credential()) {
+            (Sending::Later, _) => Narrowing::Never,
+            (Sending::Now, Credential::MasterKey { .. }) => Narrowing::Always,
+            (Sending::Now, _) => Narrowing::WhereNeeded,
+        };
+        match (self.minions.check(principal, &call, narrowing).await, sending) {
+            (Err(PolicyError::Forbidden(_)), Sending::Now) if principal.is_judged_by_master() => {
+                leave_to_master(principal, call)
+            }
+            (Err(PolicyError::Forbidden(why)), Sending::Now) if principal.has_login_expired() => {
+                Err(PolicyError::Forbidden(format!(
+                    "the last login of {} has expired, so their present groups and permissions are not known; they \
+                     can log in and retry. Without them, {why}",
+                    principal.user()
+                )))
+            }
+            (narrowed, _) => Ok(Authorized { narrowed: narrowed?, ..Authorized::new(principal.clone(), call) }),
+        }
+    }
+
+    /// Refuses a call that the ACL has allowed, or gives it the minions that the rules have seen and the terms that they set.
+    pub(super) async fn enforce(&self, allowed: Authorized, total: Option<usize>) -> Result<Authorized, PolicyError> {
+        let rules = self.rules.current();
+        if rules.is_empty() { Ok(allowed) } else { Box::pin(self.judge(&rules, allowed, total)).await }
+    }
+
+    async fn judge(
+        &self,
+        rules: &Rules,
+        mut allowed: Authorized,
+        total: Option<usize>,
+    ) -> Result<Authorized, PolicyError> {
+        let user = allowed.principal().requester().clone();
+        let call = allowed.call().clone();
+        let sent = allowed.sent();
+        let masters = Vec::from_iter(sent.iter().map(|part| part.principal().master().clone()));
+        let principal = allowed.principal().clone();
+        let subject = Subject {
+            user: &user,
+            call: &call,
+            action: principal.action(),
+            masters: masters.iter().map(Some).collect(),
+            now: Timestamp::now(),
+        };
+        let candidates = rules.candidates(&subject);
+        let outcomes = match candidates.targets() {
+            Some(targets) => join_all(sent.iter().map(|part| self.minions.survey(part, targets.clone()))).await,
+            None => sent.iter().map(|_| Ok(None)).collect(),
+        };
+        let mut surveys = Vec::new();
+        for (master, outcome) in masters.iter().zip(outcomes) {
+            surveys.push(match outcome {
+                Ok(survey) => survey,
+                Err(error) => allowed.fail_on(master, error).map(|()| Some(Survey::of_nobody()))?,
+            });
+        }
+        let verdict = candidates.judge(&surveys, total).map_err(PolicyError::Denied)?;
+        for (master, survey) in masters.iter().zip(surveys) {
+            survey.into_iter().for_each(|survey| allowed.set_target(master, survey.target));
+        }
+        allowed.restrict(verdict.batch.map(|(batch, _)| batch), verdict.approvals);
+        Ok(allowed)
+    }
+}
+
+fn audit_denial<'a>(principal: &'a Principal, call: &Call) -> impl Fn(&PolicyError) + use<'a> {
+    let what = format!("{} {}", call.client, call.fun);
+    move |error| {
+        if !matches!(error, PolicyError::Engine(_)) {
+            audit::denial(principal, &what, &error.to_string());
+        }
+    }
+}
+
+/// For a caller whose permissions only the master knows. What the master would not check is refused.
+fn leave_to_master(principal: &Principal, mut call: Call) -> Result<Authorized, PolicyError> {
+    if let Some(unchecked) = unchecked_by_master(&call) {
+        return Err(PolicyError::Forbidden(format!(
+            "{} may not run {} with a password: only the master knows their permissions, and it does not check {unchecked}",
+            principal.user(),
+            call.fun
+        )));
+    }
+    if call.client == Client::Local {
+        // The master would check a keyword in `arg` as a positional argument.
+        let (positional, mut keywords) = arguments::parse_as_minion(&call.arg);
+        keywords.extend(call.kwarg);
+        call.arg = positional;
+        call.kwarg = keywords;
+    }
+    Ok(Authorized { left_to_master: true, ..Authorized::new(principal.clone(), call) })
+}

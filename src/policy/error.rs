@@ -1,0 +1,34 @@
+use super::rules::Denied;
+use crate::{db::DbError, engine::EngineError, identity::Lapse};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    #[error("the user has no permissions")]
+    NoPermissions,
+    #[error("the token has expired")]
+    TokenExpired,
+    #[error("the token has been revoked")]
+    TokenRevoked,
+    /// By the caller's permissions.
+    #[error("{0}")]
+    Forbidden(String),
+    /// By a rule.
+    #[error("{0}")]
+    Denied(Denied),
+    #[error("{0}")]
+    BadCall(String),
+    #[error(transparent)]
+    Engine(#[from] EngineError),
+    #[error(transparent)]
+    Db(#[from] DbError),
+}
+
+impl From<Lapse> for PolicyError {
+    fn from(lapse: Lapse) -> Self {
+        match lapse {
+            Lapse::Expired => Self::TokenExpired,
+            Lapse::Revoked => Self::TokenRevoked,
+            Lapse::Forgotten => EngineError::TokenUnknown.into(),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Which calls may run: first by the caller's permissions, and then by the rules. Nothing outside this module can make
+//! an [`Authorized`] call.
+
+mod authorized;
+mod authorizer;
+mod decision;
+#[cfg(test)]
+mod differential;
+mod enabled_clients;
+mod error;
+mod explain;
+mod minions;
+mod narrow;
+mod reach;
+mod rights;
+mod rule_book;
+mod rules;
+mod start;
+mod survey;
+mod upgrade;
+
+pub use self::{
+    authorized::{Authorized, Wave},
+    decision::decide,
+    enabled_clients::EnabledClients,
+    error::PolicyError,
+    explain::reasons,
+    narrow::narrow,
+    rights::check_right,
+    rule_book::read_rules,
+    rules::{Denied, Rules, Subject},
+    start::Policy,
+    survey::survey,
+};

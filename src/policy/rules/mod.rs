@@ -1,0 +1,15 @@
+//! Rules: limits that hold for every caller, after the ACL has allowed a call.
+
+mod compiled;
+mod document;
+mod period;
+mod rule;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+pub use self::{
+    compiled::Rules,
+    document::has_eauth,
+    verdict::{Denied, Subject, Survey},
+};
