@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     config::AuthSettings,
-    db::{Db, sql},
+    db::{Db, Topic, sql},
     engine::{
         Credential,
         salt::{MasterConfig, SaltEngine},
@@ -123,4 +123,27 @@ async fn a_stored_login_is_all_that_another_replica_reads() {
     names.sort_unstable();
     assert_eq!(names, ["kim", "lee"]);
     assert!(snapshot.accounts.contains_key(&key.user));
+}
+
+#[tokio::test]
+async fn each_write_that_a_replica_must_read_notifies() {
+    let folder = tempfile::tempdir().unwrap();
+    let db = Db::open(None, folder.path()).await.unwrap();
+    let store = Store::new(db.clone());
+    let mut access = db.subscribe(Topic::Access);
+    let mut was_notified = || {
+        let has_changed = access.has_changed().unwrap();
+        access.mark_unchanged();
+        has_changed
+    };
+    let now = Timestamp::now();
+    let (key, _) = Admin::new(db.clone()).add_key("ci", vec![json!("test.*")], None).await.unwrap();
+    assert!(was_notified(), "an edit");
+    let login = LastLogin { issued_at: now, expires_at: now, basis: StoredBasis::Groups(Vec::new()) };
+    store.save_last_login(&User::new("pam", "kim"), &login).await.unwrap();
+    assert!(was_notified(), "a login");
+    store.log_out("session", now, Timestamp::ZERO).await.unwrap();
+    assert!(was_notified(), "a logout");
+    store.note_use(&key.id, now).await.unwrap();
+    assert!(!was_notified(), "a use");
 }
