@@ -1,4 +1,5 @@
-//! Keeps refusals of callers who are not logged in from filling the audit trail. Past an allowance they are only counted.
+//! Keeps refusals of callers who are not logged in from filling the audit trail. Past an allowance they are only
+//! counted.
 
 use std::time::{Duration, Instant};
 

@@ -28,7 +28,8 @@ pub enum Support {
     Nobody,
     /// The owner's last login counts even after it has expired.
     Approver,
-    /// Someone who may make the call themselves has asked for it. It also goes on after the owner's sessions were ended.
+    /// Someone who may make the call themselves has asked for it. It also goes on after the owner's sessions were
+    /// ended.
     Sponsor,
 }
 

@@ -104,8 +104,8 @@ impl Delegations {
         }
     }
 
-    /// For the conversion of an action or a webhook that was stored without its saver's permissions: the delegation that
-    /// has them. `None` if the saver is gone or is no admin any more, so that it stays stopped.
+    /// For the conversion of an action or a webhook that was stored without its saver's permissions: the delegation
+    /// that has them. `None` if the saver is gone or is no admin any more, so that it stays stopped.
     pub async fn adopt(&self, master: &MasterName, delegation: &Delegation) -> Option<Delegation> {
         let is_known_here = self.master_of(&delegation.user).is_none_or(|own| own == master);
         if matches!(delegation.basis, StoredBasis::Saved { .. }) || !is_known_here {

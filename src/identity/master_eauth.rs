@@ -87,6 +87,10 @@ impl MasterEauth {
         self.ask(master, LookUpToken { token }).await
     }
 
+    pub async fn look_up_here(&self, token: &Secret) -> Result<Option<SaltToken>, EngineError> {
+        self.engine.look_up(token).await
+    }
+
     /// Deletes the grant's Salt token from its master, if it has one.
     pub async fn forget(self: &Arc<Self>, grant: &Grant) {
         if let (Credential::Token(token), Some(master)) = (&grant.credential, &grant.master) {
@@ -178,7 +182,7 @@ impl Request for LookUpToken {
     type Reply = Option<SaltToken>;
 
     async fn answer(self, here: Arc<MasterEauth>, _: Option<u8>) -> Result<Self::Reply, EngineError> {
-        here.engine.look_up(&self.token).await
+        here.look_up_here(&self.token).await
     }
 
     fn patience(&self) -> Duration {

@@ -190,7 +190,8 @@ impl Store {
         let mut transaction = self.begin("UPDATE auth_state SET logins = logins + 1").await?;
         sql("INSERT INTO last_logins (eauth, name, issued_at, expires_at, basis, serial)
              VALUES ($1, $2, $3, $4, $5, (SELECT logins FROM auth_state))
-             ON CONFLICT (eauth, name) DO UPDATE SET issued_at = $3, expires_at = $4, basis = $5, serial = excluded.serial
+             ON CONFLICT (eauth, name) DO UPDATE
+             SET issued_at = $3, expires_at = $4, basis = $5, serial = excluded.serial
              WHERE last_logins.issued_at <= $3")
         .bind(&user.eauth)
         .bind(&user.name)

@@ -98,13 +98,11 @@ impl Tokens {
     }
 
     async fn verify(&self, token: &str, fingerprint: &str) -> Result<Arc<Grant>, IdentityError> {
-        let attempt = || async { Ok(self.cache.keep(fingerprint.to_owned(), self.read(token, fingerprint).await?)) };
-        // A change to the account during the first attempt looks like a revocation, so try once more.
-        let first: Result<_, IdentityError> = attempt().await;
-        match first? {
-            Ok(grant) => Ok(grant),
-            Err(_) => Ok(attempt().await??),
+        if let Ok(grant) = self.cache.keep(fingerprint.to_owned(), self.read(token, fingerprint).await?) {
+            return Ok(grant);
         }
+        // A change to the account during the first attempt looks like a revocation, so try once more.
+        Ok(self.cache.keep(fingerprint.to_owned(), self.read(token, fingerprint).await?)?)
     }
 
     async fn read(&self, token: &str, fingerprint: &str) -> Result<Grant, IdentityError> {
@@ -235,7 +233,7 @@ impl Tokens {
             return Ok(grant);
         }
         let own = self.masters.own_address();
-        match self.eauth.look_up(&own, token.into()).await? {
+        match self.eauth.look_up_here(&token.into()).await? {
             Some(salt) => Ok(cache.keep(fingerprint, self.eauth.grant(&own, &salt).await?)?),
             None => {
                 attempt.failed();

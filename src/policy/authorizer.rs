@@ -161,7 +161,8 @@ impl Authorizer {
         }
     }
 
-    /// Refuses a call that the ACL has allowed, or gives it the minions that the rules have seen and the terms that they set.
+    /// Refuses a call that the ACL has allowed, or gives it the minions that the rules have seen and the terms that
+    /// they set.
     pub(super) async fn enforce(&self, allowed: Authorized, total: Option<usize>) -> Result<Authorized, PolicyError> {
         let rules = self.rules.current();
         if rules.is_empty() { Ok(allowed) } else { Box::pin(self.judge(&rules, allowed, total)).await }

@@ -245,7 +245,8 @@ impl Acl {
 }
 
 impl<'a> Pending<'a> {
-    /// The targets that [`Pending::check_minions`] has to know. With none, the call's own target does not matter either.
+    /// The targets that [`Pending::check_minions`] has to know. With none, the call's own target does not matter
+    /// either.
     pub fn targets(&self) -> Vec<&'a Target> {
         self.targets_by_function().flatten().collect()
     }

@@ -1,6 +1,7 @@
 //! Single sign-on: the authorization-code flow with PKCE, and the device flow.
 //!
-//! What must last from the start of a flow to its end is in a ticket, which the caller keeps, so any replica can finish it.
+//! What must last from the start of a flow to its end is in a ticket, which the caller keeps, so any replica can finish
+//! it.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
