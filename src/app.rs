@@ -4,6 +4,7 @@ mod plan;
 
 use std::{fs::File, io::Write, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc, time::Duration};
 
+use backon::Retryable;
 use tokio::time::{Instant, sleep};
 
 pub use self::plan::Plan;
@@ -21,7 +22,7 @@ use crate::{
     model::{MasterName, Secret},
     returner::{self, Spooled},
     stacks::Stacks,
-    tasks::Tasks,
+    tasks::{Tasks, backoff},
     webhooks::{Outbox, Webhooks},
 };
 
@@ -75,7 +76,9 @@ impl App {
             ConfigError(format!("cannot listen on {}: {error}; choose another address with --listen", plan.listen))
         })?;
         let socket = bind_ipc(&places.ipc(), &data_dir).await?;
-        let (connections, sources, core) = <(Tasks, Tasks, Tasks)>::default();
+        let connections = Tasks::default();
+        let sources = Tasks::default();
+        let core = Tasks::default();
 
         let db = open_database(places.database.as_deref(), &data_dir).await?;
         let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs()).await?;
@@ -93,7 +96,7 @@ impl App {
         .await;
         let store = store.map_err(|error| AppError::Io("cannot open the spool", error))?;
         if let Some(keep) = places.keep_jobs() {
-            core.spawn(returner::retain(store.clone(), keep));
+            returner::retain(store.clone(), keep, &core);
         }
 
         let joined = Replica::join(db.clone(), &data_dir, settings.master_name.clone(), default_name(plan)).await;
@@ -101,7 +104,7 @@ impl App {
             JoinError::Full => AppError::Config(ConfigError(error.to_string())),
             JoinError::Db(error) => error.into(),
         })?);
-        core.spawn(replica.clone().keep_beating());
+        replica.keep_beating(&core);
         let (sender, engine_events) = EventSender::new();
         let engine: Arc<dyn Engine> = match &plan.master {
             Some(master) => SaltEngine::start(master.clone(), sender, &core),
@@ -232,17 +235,19 @@ fn lock(data_dir: &Path) -> Result<File, ConfigError> {
 
 async fn open_database(url: Option<&str>, data_dir: &Path) -> Result<Db, AppError> {
     let began = Instant::now();
-    let mut told = false;
-    loop {
-        match Db::open(url, data_dir).await {
-            Ok(db) => return Ok(db),
-            Err(error) if !error.may_pass() => return Err(ConfigError(format!("--database: {error}")).into()),
-            Err(error) if began.elapsed() > DATABASE_PATIENCE => return Err(error.into()),
-            Err(error) if !std::mem::replace(&mut told, true) => tracing::warn!(%error, "waiting for the database"),
-            Err(_) => {}
-        }
-        sleep(Duration::from_millis(250)).await;
-    }
+    let mut has_warned = false;
+    let opened = (|| Db::open(url, data_dir))
+        .retry(backoff())
+        .when(|error| error.may_pass() && began.elapsed() < DATABASE_PATIENCE)
+        .notify(|error, _| {
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!(%error, "waiting for the database");
+            }
+        });
+    opened.await.map_err(|error| match error.may_pass() {
+        true => error.into(),
+        false => ConfigError(format!("--database: {error}")).into(),
+    })
 }
 
 async fn bind_ipc(address: &IpcAddress, data_dir: &Path) -> Result<ipc::Listener, ConfigError> {

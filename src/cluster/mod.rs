@@ -6,6 +6,7 @@ mod profile;
 mod relay;
 mod replica;
 mod rpc;
+mod slots;
 pub mod work;
 
 pub use self::{

@@ -13,13 +13,17 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::profile::Profile;
+use super::{
+    profile::Profile,
+    slots::{self, Slot},
+};
 use crate::{
-    db::{Db, DbError, Topic, execute, select},
+    db::{Db, DbError, Topic},
     model::{JidClock, MasterName, Span, Timestamp},
+    tasks::{Periodic, Tasks},
 };
 
 const BEAT: Duration = Duration::from_secs(1);
@@ -34,6 +38,9 @@ const FLOOR_AHEAD: Duration = Duration::from_millis(1500);
 const FLOOR_MARGIN: Duration = Duration::from_millis(900);
 /// A smaller step of the clock is not worth a warning.
 const CLOCK_JUMP: Duration = Duration::from_secs(5);
+
+/// The beat of a replica that has stopped.
+const STOPPED: Timestamp = Timestamp::ZERO;
 
 const FILE: &str = "replica.json";
 
@@ -62,8 +69,22 @@ pub(super) struct Member {
 }
 
 struct Peer {
-    beat: i64,
+    /// `None` if only a message of its has been seen.
+    beat: Option<Timestamp>,
     changed: Option<Instant>,
+}
+
+impl Peer {
+    fn is_alive(&self) -> bool {
+        self.beat != Some(STOPPED) && self.changed.is_some_and(|at| at.elapsed() < DEAD_AFTER)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct ClockReading {
+    wall: Timestamp,
+    steady: Instant,
+    is_behind_jids: bool,
 }
 
 pub struct Replica {
@@ -85,6 +106,8 @@ pub struct Replica {
     beating: tokio::sync::Mutex<()>,
     looking: tokio::sync::Mutex<()>,
     displaced: CancellationToken,
+    missed: watch::Sender<()>,
+    last_reading: Mutex<ClockReading>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -94,8 +117,6 @@ pub enum JoinError {
     #[error(transparent)]
     Db(#[from] DbError),
 }
-
-type Row = (i32, String, i64, i64, Option<String>, Option<String>);
 
 impl Replica {
     /// Without a `master` it keeps the name that this data folder had, and at first takes `default`.
@@ -111,19 +132,19 @@ impl Replica {
         let id = format!("{:032x}", fastrand::u128(..));
         let master = master.or(earlier.master.clone()).unwrap_or(default);
         let (slot, used) = loop {
-            let rows = all(&db).await?;
-            let own = rows.iter().find(|(_, id, ..)| *id == earlier.id);
-            let unused = (0..i32::from(JidClock::SLOTS)).find(|slot| rows.iter().all(|row| row.0 != *slot));
-            let stale = rows.iter().filter(|row| row.2 < (now - FREE_AFTER).micros()).min_by_key(|row| (row.2, row.3));
-            let (slot, holder, floor) = match (own.or(stale.filter(|_| unused.is_none())), unused) {
-                (Some((slot, holder, _, floor, ..)), _) => (*slot, holder.as_str(), Timestamp::from_micros(*floor)),
-                (None, Some(slot)) => (slot, "", Timestamp::default()),
-                (None, None) => return Err(JoinError::Full),
-            };
-            if hold(&db, (&master, None), slot, holder, &id, now.micros(), floor).await? {
-                let floor = floor.max(earlier.jid_floor);
+            let rows = slots::all((&db).into()).await?;
+            let own = rows.iter().find(|row| row.id == earlier.id);
+            let unused = (0..JidClock::SLOTS).find(|slot| rows.iter().all(|row| row.slot != *slot));
+            let stale =
+                rows.iter().filter(|row| row.beat < now - FREE_AFTER).min_by_key(|row| (row.beat, row.jid_floor));
+            let taken = own.or(stale.filter(|_| unused.is_none()));
+            let slot = taken.map(|row| row.slot).or(unused).ok_or(JoinError::Full)?;
+            let jid_floor = taken.map(|row| row.jid_floor).unwrap_or_default();
+            let row = Slot { slot, id: id.clone(), beat: now, jid_floor, master: Some(master.clone()), profile: None };
+            if row.store_over(taken.map_or("", |row| &row.id), (&db).into()).await? {
+                let floor = jid_floor.max(earlier.jid_floor);
                 let is_whole = own.is_some() && earlier.used.last().is_some_and(|(_, last)| *last == floor);
-                break (slot as u8, if is_whole { earlier.used.clone() } else { vec![(Timestamp::default(), floor)] });
+                break (slot, if is_whole { earlier.used.clone() } else { vec![(Timestamp::ZERO, floor)] });
             }
         };
         let heard_until = earlier.heard_until.filter(|time| *time <= now);
@@ -145,6 +166,8 @@ impl Replica {
             beating: Default::default(),
             looking: Default::default(),
             displaced: CancellationToken::new(),
+            missed: watch::Sender::default(),
+            last_reading: Mutex::new(ClockReading { wall: now, steady: Instant::now(), is_behind_jids: false }),
         };
         replica.beat().await?;
         Ok(replica)
@@ -153,39 +176,48 @@ impl Replica {
     /// For a command on the host: the master of the replica with this data folder, or else the only one in the database.
     pub async fn master_of(db: &Db, data_dir: &Path) -> Result<Option<MasterName>, DbError> {
         let own = read(&data_dir.join(FILE)).await.and_then(|saved| saved.master);
-        let mut names = std::collections::BTreeSet::from_iter(all(db).await?.into_iter().filter_map(|row| row.4));
-        Ok(own.or(names.pop_first().filter(|_| names.is_empty()).map(Into::into)))
+        let mut names = std::collections::BTreeSet::from_iter(
+            slots::all(db.into()).await?.into_iter().filter_map(|row| row.master),
+        );
+        Ok(own.or(names.pop_first().filter(|_| names.is_empty())))
     }
 
-    pub async fn keep_beating(self: Arc<Self>) {
-        let mut wall = Timestamp::now();
-        let mut steady = Instant::now();
-        let mut was_ahead = false;
-        loop {
-            tokio::time::sleep(BEAT).await;
-            let expected = wall + steady.elapsed();
-            let now = Timestamp::now();
-            wall = now;
-            steady = Instant::now();
-            if now.since(expected).max(expected.since(now)) > CLOCK_JUMP {
-                tracing::warn!(from = %expected, to = %now, "the clock has jumped");
-            }
-            let lead = self.clock.tick(now).since(now);
-            if !std::mem::replace(&mut was_ahead, lead > CLOCK_JUMP) && was_ahead {
-                tracing::warn!(
-                    seconds = lead.as_secs(),
-                    "the clock is at a time that jids were drawn from before, so new jids are ahead of it"
-                );
-            }
-            let beaten = self.beat().await;
-            self.reaches_database.store(beaten.is_ok(), Ordering::Relaxed);
-            if let Err(error) = beaten {
-                tracing::debug!(%error, "cannot tell the other replicas that this one is alive");
-                // They could not beat either, and must not look dead for that when the database is back.
-                let mut peers = self.peers.lock();
-                let alive = peers.iter_mut().filter(|(slot, _)| self.is_peer(**slot));
+    pub fn keep_beating(self: &Arc<Self>, tasks: &Tasks) {
+        Periodic::new("heartbeat", BEAT).spawn(tasks, self.clone(), async |replica| {
+            replica.watch_clock();
+            let beaten = replica.beat().await;
+            let reached_before = replica.reaches_database.swap(beaten.is_ok(), Ordering::Relaxed);
+            if beaten.is_err() {
+                // The others could not beat either, and must not look dead for that when the database is back.
+                let mut peers = replica.peers.lock();
+                let alive = peers.iter_mut().filter(|(slot, _)| replica.is_peer(**slot));
                 alive.for_each(|(_, peer)| peer.changed = Some(Instant::now()));
+            } else if !reached_before {
+                replica.look_for_missed();
             }
+            beaten
+        });
+    }
+
+    fn watch_clock(&self) {
+        let now = Timestamp::now();
+        let lead = self.clock.tick(now).since(now);
+        let reading = ClockReading { wall: now, steady: Instant::now(), is_behind_jids: lead > CLOCK_JUMP };
+        let last = std::mem::replace(&mut *self.last_reading.lock(), reading);
+        let expected = last.wall + last.steady.elapsed();
+        let step = now.since(expected).max(expected.since(now));
+        if step > BEAT {
+            // Work is due by the wall clock.
+            self.db.wake(Topic::Work);
+        }
+        if step > CLOCK_JUMP {
+            tracing::warn!(from = %expected, to = %now, "the clock has jumped");
+        }
+        if reading.is_behind_jids && !last.is_behind_jids {
+            tracing::warn!(
+                seconds = lead.as_secs(),
+                "the clock is at a time that jids were drawn from before, so new jids are ahead of it"
+            );
         }
     }
 
@@ -199,45 +231,50 @@ impl Replica {
             let covered = if (*first..=*last).contains(&latest) { now + FLOOR_AHEAD } else { *last };
             *last = covered.max(*last + FLOOR_MARGIN);
         }
-        self.record(now.micros(), used).await?;
-        self.look_around().await
-    }
-
-    /// Reads the other replicas' rows.
-    pub(super) async fn look_around(&self) -> Result<(), DbError> {
-        // An earlier read must not overwrite a later one.
-        let _turn = self.looking.lock().await;
-        let now = Timestamp::now();
-        let rows = all(&self.db).await?;
-        let mut peers = self.peers.lock();
-        let mut members = Vec::new();
-        for (slot, _, beat, _, master, profile) in rows.into_iter().filter(|row| row.0 != i32::from(self.slot)) {
-            if let Some((master, profile)) = master.zip(profile.and_then(|json| serde_json::from_str(&json).ok())) {
-                members.push(Member {
-                    slot: slot as u8,
-                    beat: Timestamp::from_micros(beat),
-                    master: master.into(),
-                    profile,
-                });
-            }
-            let is_recent = now.since(Timestamp::from_micros(beat)) < DEAD_AFTER;
-            let peer = peers.entry(slot as u8).or_insert(Peer { beat, changed: is_recent.then(Instant::now) });
-            if peer.beat != beat {
-                *peer = Peer { beat, changed: Some(Instant::now()) };
-            }
+        let row = self.save_file(now, used).await;
+        let _looking = self.looking.lock().await;
+        let mut transaction = self.db.begin().await?;
+        if !row.store_over(&row.id, (&mut transaction).into()).await? {
+            self.displaced.cancel();
         }
-        let alive =
-            peers.iter().filter(|(_, peer)| peer.beat != 0 && peer.changed.is_some_and(|at| at.elapsed() < DEAD_AFTER));
-        *self.members.lock() = members.into();
-        self.set_alive(alive.fold(0, |bits, (slot, _)| bits | bit(*slot)));
+        let rows = slots::all((&mut transaction).into()).await?;
+        transaction.commit().await?;
+        self.take_rows(rows);
         Ok(())
     }
 
-    async fn record(&self, beat: i64, used: Vec<Span>) -> Result<(), DbError> {
-        let floor = used.iter().map(|(_, last)| *last).max().unwrap_or_default();
+    /// Reads the other replicas' rows.
+    pub async fn look_around(&self) -> Result<(), DbError> {
+        // An earlier read must not overwrite a later one.
+        let _looking = self.looking.lock().await;
+        self.take_rows(slots::all((&self.db).into()).await?);
+        Ok(())
+    }
+
+    fn take_rows(&self, rows: Vec<Slot>) {
+        let now = Timestamp::now();
+        let mut peers = self.peers.lock();
+        let mut members = Vec::new();
+        for Slot { slot, beat, master, profile, .. } in rows.into_iter().filter(|row| row.slot != self.slot) {
+            if let Some((master, profile)) = master.zip(profile.and_then(|json| serde_json::from_str(&json).ok())) {
+                members.push(Member { slot, beat, master, profile });
+            }
+            let is_recent = now.since(beat) < DEAD_AFTER;
+            let peer = peers.entry(slot).or_insert(Peer { beat: Some(beat), changed: is_recent.then(Instant::now) });
+            if peer.beat != Some(beat) {
+                *peer = Peer { beat: Some(beat), changed: Some(Instant::now()) };
+            }
+        }
+        *self.members.lock() = members.into();
+        self.set_alive(peers.iter().filter(|(_, peer)| peer.is_alive()).fold(0, |bits, (slot, _)| bits | bit(*slot)));
+    }
+
+    /// Writes `replica.json`, and gives the row that goes with it.
+    async fn save_file(&self, beat: Timestamp, used: Vec<Span>) -> Slot {
+        let jid_floor = used.iter().map(|(_, last)| *last).max().unwrap_or_default();
         let saved = {
             let mut saved = self.saved.lock();
-            saved.jid_floor = floor;
+            saved.jid_floor = jid_floor;
             saved.used = used;
             saved.clone()
         };
@@ -247,17 +284,25 @@ impl Replica {
             tracing::debug!(%error, "cannot write replica.json");
         }
         let profile = self.profile.lock().clone();
-        if !hold(&self.db, (&self.master, profile), i32::from(self.slot), &id, &id, beat, floor).await? {
-            self.displaced.cancel();
-        }
-        Ok(())
+        Slot { slot: self.slot, id, beat, jid_floor, master: Some(self.master.clone()), profile }
     }
 
     /// Tells the others that this replica is gone, so that they take up its work at once.
     pub async fn leave(&self) {
-        if let Err(error) = self.record(0, self.clock.used()).await {
+        let row = self.save_file(STOPPED, self.clock.used()).await;
+        if let Err(error) = row.store_over(&row.id, (&self.db).into()).await {
             tracing::debug!(%error, "cannot tell the other replicas that this one has stopped");
         }
+    }
+
+    /// It changes when this replica may have missed something: a peer has gone, or its records were lost.
+    pub fn missed(&self) -> &watch::Sender<()> {
+        &self.missed
+    }
+
+    fn look_for_missed(&self) {
+        self.db.wake(Topic::Work);
+        self.missed.send_replace(());
     }
 
     /// Ends if another process has taken this one's slot. To go on then could repeat a jid.
@@ -268,15 +313,14 @@ impl Replica {
     /// A message from a replica shows that it is alive, sooner than its next beat.
     pub(super) fn heard_from(&self, slot: u8) {
         if slot != self.slot && !self.is_peer(slot) {
-            self.peers.lock().insert(slot, Peer { beat: -1, changed: Some(Instant::now()) });
+            self.peers.lock().insert(slot, Peer { beat: None, changed: Some(Instant::now()) });
             self.set_alive(self.alive.load(Ordering::Relaxed) | bit(slot));
         }
     }
 
     fn set_alive(&self, bits: u32) {
         if self.alive.swap(bits, Ordering::Relaxed) & !bits != 0 {
-            // The work of those that are gone is free.
-            self.db.wake(Topic::Work);
+            self.look_for_missed();
         }
         self.had_peers.fetch_or(bits != 0, Ordering::Relaxed);
     }
@@ -352,26 +396,6 @@ impl Replica {
 
 fn bit(slot: u8) -> u32 {
     1 << (slot % JidClock::SLOTS)
-}
-
-async fn all(db: &Db) -> Result<Vec<Row>, DbError> {
-    select!(db, "SELECT slot, id, seen_at, jid_floor, master, profile FROM replicas")
-}
-
-/// Writes the slot's row if it is free or `holder`'s, and tells whether it was.
-async fn hold(
-    db: &Db,
-    (master, profile): (&str, Option<String>),
-    slot: i32,
-    holder: &str,
-    id: &str,
-    beat: i64,
-    floor: Timestamp,
-) -> Result<bool, DbError> {
-    let upsert = "INSERT INTO replicas (slot, id, seen_at, jid_floor, master, profile) VALUES ($1, $2, $3, $4, $6, $7)
-                  ON CONFLICT (slot) DO UPDATE SET id = $2, seen_at = $3, jid_floor = $4, master = $6, profile = $7
-                  WHERE replicas.id = $5";
-    execute!(db, upsert, slot, id, beat, floor.micros(), holder, master, &profile)
 }
 
 async fn read(file: &Path) -> Option<Saved> {

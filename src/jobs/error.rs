@@ -17,8 +17,8 @@ pub enum JobError {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
-    #[error("you have {0} calls running, which is the most for one user")]
-    TooManyCalls(usize),
+    #[error("{0}")]
+    TooManyCalls(Limit),
     #[error("this Idempotency-Key was first used with another request")]
     KeyReused,
     #[error("the first request with this Idempotency-Key has not told how it went; its call may have run")]
@@ -38,6 +38,14 @@ pub enum JobError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Db(#[from] DbError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Limit {
+    #[error("you have {0} calls running, which is the most for one user")]
+    Running(usize),
+    #[error("you have {0} rollouts that wait for an approval, a time or a resume, which is the most for one user")]
+    Waiting(usize),
 }
 
 impl JobError {

@@ -13,6 +13,7 @@ mod masters;
 mod netapi;
 mod open;
 mod recorder;
+mod review;
 mod rollout;
 mod search;
 mod secret_returns;
@@ -31,7 +32,9 @@ use self::{
     events::Events,
     history::History,
     journal::Journal,
+    review::Review,
     secret_returns::SecretReturns,
+    takeover::Takeover,
     tracker::{PING, Tracker, requests},
 };
 pub use self::{
@@ -50,7 +53,7 @@ pub use self::{
 };
 use crate::{
     auth::{Auth, Keyring, audit},
-    cluster::{Masters, Replica},
+    cluster::{Masters, Replica, work::Kind},
     config::Settings,
     engine::{Engine, EngineError},
     events::{Bus, Redactor, ipc},
@@ -85,7 +88,7 @@ impl Jobs {
         let Parts { engine, engine_events, store, bus, auth, keyring, masters } = parts;
         let keep_jobs = settings.places.keep_jobs();
         let most_calls = settings.edge.max_calls_per_user;
-        let idempotency = Idempotency::start(masters.clone(), keyring.clone(), tasks);
+        let idempotency = Idempotency::start(masters.replica.clone(), keyring.clone(), tasks);
         let masking = Masking::new(Redactor::new(&settings.places.redact), keyring.clone());
         let relay = masters.relay.clone();
         let replica = masters.replica.clone();
@@ -97,8 +100,9 @@ impl Jobs {
         let tracker = Tracker::start(engine, engine_events, journal, masters, masking, keep_jobs, tasks).await;
         let history = Arc::new(History::new(tracker.clone(), auth.clone()));
         let secrets = SecretReturns { tracker: tracker.clone(), auth: auth.clone() };
-        let rollouts = Rollouts::start(tracker.clone(), auth.clone(), keyring.clone(), keep_jobs);
-        tasks.spawn(takeover::run(tracker.clone(), rollouts.clone()));
+        let rollouts = Rollouts::start(tracker.clone(), auth.clone(), keyring.clone(), keep_jobs, most_calls);
+        tracker.masters.work.register(Kind::Job, Arc::new(Takeover { tracker: tracker.clone() }), usize::MAX, tasks);
+        Review::start(tracker.clone(), tasks);
         let calls = Arc::new(Calls::new(history.clone(), rollouts.clone(), idempotency, most_calls));
         Self { calls, history, rollouts, events: Arc::new(Events::new(secrets, keyring, keep_jobs)), tracker }
     }

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::BackoffBuilder;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -13,6 +14,7 @@ use crate::{
     metrics::METRICS,
     model::Authority,
     returner::{Record, Returner, StoreError},
+    tasks::backoff,
 };
 
 const BATCH_RECORDS: usize = 5_000;
@@ -24,7 +26,6 @@ const QUEUE_BYTES: usize = 64 << 20;
 /// Events and audit records that nobody waits for gather this long, or until they are this many, so that a burst takes few commits.
 const LINGER: Duration = Duration::from_millis(50);
 const LINGERING_RECORDS: usize = 1_000;
-const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// A place in the line of records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -165,12 +166,13 @@ impl Recorder {
             let _ = tokio::time::timeout(LINGER, self.until(|queue| queue.urgent > stored)).await;
             let batch = self.next_batch();
             let began = Instant::now();
+            let mut pauses = backoff().build();
             while let Err(error) = store.write(&batch).await {
                 if self.check().is_ok() {
                     tracing::error!(%error, "cannot store job records; refusing new calls until that works again");
                 }
                 self.progress.send_modify(|progress| progress.failure = Some(error));
-                tokio::time::sleep(RETRY_AFTER).await;
+                tokio::time::sleep(pauses.next().unwrap_or_default()).await;
             }
             METRICS.store_write_seconds.observe(began.elapsed().as_secs_f64());
             self.progress.send_modify(|progress| {

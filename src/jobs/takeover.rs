@@ -1,108 +1,97 @@
-//! Takes over the running jobs whose driver is gone, and keeps those that others drive fresh for their watchers.
+//! Drives a job whose first driver is gone.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
 
 use super::{
-    JobError, Rollouts,
-    state::{Input, Role},
-    tracker::{Supervisor, Tracker},
+    state::{Input, JobState, Role, Timing},
+    tracker::{LiveJob, Supervisor, Tracker},
 };
 use crate::{
-    cluster::{Lease, Leases},
-    model::{JobStatus, JobSummary, Load, MasterName, Timestamp},
-    returner::{JobFilter, Returner},
+    cluster::work::{Lease, Next, WorkError, Worker},
+    engine::EngineError,
+    model::{Jid, Load, Timestamp},
+    tasks::retry,
 };
 
-const EVERY: Duration = Duration::from_secs(1);
-const PAGE: usize = 500;
-/// How long a job waits for a replica beside its own master.
-const ORPHAN_PATIENCE: Duration = Duration::from_secs(60);
-/// How long a job that was opened by a post waits for its return.
-const POSTED_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+pub struct Takeover {
+    pub tracker: Arc<Tracker>,
+}
 
-pub(super) async fn run(tracker: Arc<Tracker>, rollouts: Arc<Rollouts>) {
-    let mut leases = Leases::new("job", tracker.journal.replica.clone());
-    loop {
-        if tracker.journal.check_current().is_ok()
-            && let Err(error) = review(&tracker, &rollouts, &mut leases).await
-        {
-            tracing::debug!(%error, "cannot review the running jobs");
+#[async_trait]
+impl Worker for Takeover {
+    async fn run(self: Arc<Self>, lease: Lease) -> Result<Next, WorkError> {
+        match stored_job(&self.tracker, &lease.id().parse()?).await {
+            Some(live) => drive_to_end(&self.tracker, &live).await,
+            None => Ok(Next::Done),
         }
-        tokio::time::sleep(EVERY).await;
     }
 }
 
-async fn review(tracker: &Arc<Tracker>, rollouts: &Arc<Rollouts>, leases: &mut Leases) -> Result<(), JobError> {
-    let mut ended_unheard: HashSet<_> = tracker.table.followed().into_iter().collect();
-    let mut filter = JobFilter { status: Some(JobStatus::Running), ..JobFilter::default() };
-    let mut running = Vec::new();
-    loop {
-        let page = tracker.journal.store.jobs(&filter, PAGE).await?;
-        filter.before = page.get(PAGE - 1).map(|last| last.load.jid.clone());
-        running.extend(page.iter().map(|job| (first_lease(job), job.load.clone())));
-        if filter.before.is_none() {
-            break;
-        }
-    }
-    for (_, load) in &running {
-        ended_unheard.remove(&load.jid);
-        if load.is_pinned() {
-            tracker.find(&load.jid).await?;
-        }
-    }
-    for jid in ended_unheard {
-        tracker.refresh(&jid).await?;
-    }
-    let offers = leases.review(running).await?;
-    for (lease, load) in offers {
-        if tracker.table.get(&load.jid).is_none_or(|live| live.lock().state.role() == Role::Follower) {
-            take_over(tracker, rollouts, leases, lease, &load).await?;
-        }
-    }
-    Ok(())
+/// While it lives this replica may drive the job. Afterwards it only follows it, and gives no verdict.
+pub struct Driving {
+    tracker: Arc<Tracker>,
+    live: Arc<LiveJob>,
 }
 
-/// A job's load records its first lease, so a call costs no write for it.
-fn first_lease(JobSummary { load, counts, .. }: &JobSummary) -> Lease {
-    let due = if load.posted && counts.silent() > 0 { load.started_at + POSTED_PATIENCE } else { Timestamp::default() };
-    Lease { id: load.jid.to_string(), master: load.master.clone(), holder: load.replica, epoch: 0, due }
+impl Driving {
+    pub fn new(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Self {
+        Self { tracker: tracker.clone(), live: live.clone() }
+    }
 }
 
-async fn take_over(
-    tracker: &Arc<Tracker>,
-    rollouts: &Arc<Rollouts>,
-    leases: &mut Leases,
-    lease: Lease,
-    load: &Load,
-) -> Result<(), JobError> {
-    let replica = tracker.replica();
-    let masters = &tracker.masters;
-    let master = tracker.address_of(load).name;
-    // A job stays with the replicas of its master. Any other steps in only so that it ends, once they are all gone.
-    let is_own = load.is_on(masters.own()) && (load.is_fan_out() || master == *masters.own());
-    let is_abandoned = || {
-        let has_replica = |name: &MasterName| !masters.routes(&name.clone().into()).is_empty();
-        !(has_replica(&master) || load.masters.iter().any(has_replica))
-            && lease.holder.is_none_or(|slot| replica.absence(slot) > ORPHAN_PATIENCE)
+impl Drop for Driving {
+    fn drop(&mut self) {
+        self.tracker.apply(&self.live, Input::Deposed);
+    }
+}
+
+/// The job with all that the store has of it. It waits for a store that is down, or behind the spool.
+pub async fn stored_job(tracker: &Arc<Tracker>, jid: &Jid) -> Option<Arc<LiveJob>> {
+    let read = || async {
+        tracker.journal.check_current()?;
+        tracker.refresh(jid).await
     };
-    if !(is_own || lease.holder == Some(replica.slot()) || is_abandoned()) {
-        return Ok(());
-    }
-    let Some(live) = tracker.refresh(&load.jid).await? else { return Ok(()) };
+    retry("read a job to go on with", read).await
+}
+
+pub fn timing(tracker: &Tracker, load: &Load, timeout: Option<Duration>) -> Timing {
+    let of_master = || tracker.masters.capabilities(&tracker.address_of(load).name).timeout;
+    Supervisor::timing(load, timeout.unwrap_or_else(of_master))
+}
+
+/// Takes in the returns that nobody may have heard, and gives the input that makes this replica the job's driver.
+pub async fn catch_up(tracker: &Arc<Tracker>, live: &LiveJob, timing: Timing) -> Result<Input, EngineError> {
+    let load = live.load();
+    let masters = &tracker.masters;
+    let master = tracker.address_of(&load).name;
+    let capabilities = masters.capabilities(&master);
     // Embedded minions stop with the replica that they run in.
-    let ran_in_holder =
-        !load.is_fan_out() && lease.holder.and_then(|slot| masters.master_at(slot)).is_none_or(|name| name == master);
-    let survived = !load.posted && (masters.capabilities(&master).outlives_gateway || !ran_in_holder);
-    if survived && is_own {
+    let ran_in_driver =
+        !load.is_fan_out() && load.replica.and_then(|slot| masters.master_at(slot)).is_none_or(|name| name == master);
+    let survived = !load.posted && (capabilities.outlives_gateway || !ran_in_driver);
+    if survived && tracker.is_beside(&load) {
         tracker.recall(&load.jid).await?;
     }
-    if !live.lock().state.has_ended()
-        && let Some(lease) = leases.acquire(lease).await?
-        && (!load.is_rollout || rollouts.resume(&live, lease.epoch).await?)
-    {
-        tracing::info!(jid = %load.jid, "taking over a job that was left running");
-        let lost_returns = survived && !load.is_fan_out() && !load.ssh && !masters.capabilities(&master).keeps_returns;
-        Supervisor::spawn_foreign(tracker, &live, |timing| Input::TakenOver { timing, survived, lost_returns });
-    }
-    Ok(())
+    tracing::info!(jid = %load.jid, "taking over a job that was left running");
+    let lost_returns = survived && !load.is_fan_out() && !load.ssh && !capabilities.keeps_returns;
+    Ok(Input::TakenOver { timing, survived, lost_returns })
+}
+
+/// Gives `Done` once the job's end is stored.
+pub async fn drive_to_end(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<Next, WorkError> {
+    let drive = async {
+        let is_unattended =
+            Some(live.lock()).is_some_and(|entry| entry.state.role() == Role::Follower && !entry.state.has_ended());
+        if is_unattended {
+            let begin = catch_up(tracker, live, timing(tracker, &live.load(), None)).await?;
+            let _driving = Driving::new(tracker, live);
+            Supervisor::begin_foreign(tracker, live, begin).run().await;
+        }
+        live.until(JobState::has_ended).await;
+        tracker.stored(live).await?;
+        Ok(Next::Done)
+    };
+    tracker.tasks.stopping().run_until_cancelled(Box::pin(drive)).await.unwrap_or(Ok(Next::At(Timestamp::ZERO)))
 }

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 use utoipa::ToSchema;
 
-use super::{Jid, Json, Load, Map, MasterName, Notes, Reason, Timestamp, rollout::Phase};
+use super::{
+    Jid, Json, Load, Map, MasterName, Notes, Reason, Timestamp,
+    rollout::{Phase, StepKind},
+};
 
 /// The name that a runner's or a wheel's result stands under.
 pub const MASTER: &str = "master";
@@ -273,8 +276,14 @@ pub struct Job {
 
 impl Job {
     pub fn new(load: Arc<Load>) -> Self {
-        let (notes, progress, returns, silent) = Default::default();
-        Self { load, notes, progress, end: None, returns, silent }
+        Self {
+            load,
+            notes: Notes::default(),
+            progress: HashMap::new(),
+            end: None,
+            returns: IndexMap::new(),
+            silent: IndexSet::new(),
+        }
     }
 
     pub fn jid(&self) -> &Jid {
@@ -396,6 +405,11 @@ impl Job {
             checking: self.returns.values().filter(|answer| answer.is_unchecked()).count(),
             withheld: withheld.count(),
         }
+    }
+
+    /// False for a rollout that still waits for its approval or its time.
+    pub fn may_have_been_sent(&self) -> bool {
+        !self.load.is_rollout || self.load.gates().is_open() || self.notes.steps.find(StepKind::Started).is_some()
     }
 
     pub fn phase(&self) -> Option<Phase> {

@@ -45,6 +45,7 @@ pub enum Reason {
     CommandNotRun,
     StatesDisabled,
     NoKeyChanged,
+    ReturnNotStored,
 }
 
 impl Reason {
@@ -86,6 +87,9 @@ impl Reason {
                 "No return came, and the minion was not seen to restart within the check's timeout. It may or may not have run the job."
             }
             Self::ReturnLost => "The job's own return never came. The minion has restarted, and has passed its check.",
+            Self::ReturnNotStored => {
+                "The job ran here, with this status. saltgate stopped before it had stored the return."
+            }
             Self::PreviewFailed => "The job never started here: the minion's test run gave this error, and no plan.",
             Self::StayedBusy => "The job never started here: the minion was busy with another state run for too long.",
             Self::CommandTimedOut => "The command was killed at its timeout.",

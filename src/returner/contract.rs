@@ -45,6 +45,9 @@ pub trait Returner: Send + Sync {
     /// Up to `limit` jobs that pass the filter, highest jid first.
     async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>, StoreError>;
 
+    /// The jobs that have not ended, in any order. It reads no load.
+    async fn running(&self) -> Result<Vec<Jid>, StoreError>;
+
     /// Up to `limit` minions that have a stored return and whose id is above `after`, in the byte order of their ids.
     /// The `master` of a runner or wheel job is no minion.
     async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError>;

@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 pub use self::{
     contract::*,
     paging::{PageSize, loaded},
-    retention::retain,
+    retention::{retain, sweep_period},
     spool::Spooled,
 };
 use crate::{config::ConfigError, db::Db};

@@ -2,25 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep};
-
 use super::Returner;
-use crate::model::Timestamp;
+use crate::{
+    model::Timestamp,
+    tasks::{Periodic, Tasks},
+};
 
-/// Removes what is older than `keep`, in small steps, and never returns. Several replicas may run it at once.
-pub async fn retain(store: Arc<dyn Returner>, keep: Duration) {
-    let period = (keep / 10).clamp(Duration::from_millis(200), Duration::from_secs(60));
-    loop {
-        let started = Instant::now();
-        let pause = match store.clean_old_jobs(Timestamp::now() - keep).await {
-            // Writers get at least as much of the store's time as the clean-up takes.
-            Ok(true) => started.elapsed(),
-            Ok(false) => period,
-            Err(error) => {
-                tracing::warn!(%error, "old jobs could not be removed");
-                period.max(Duration::from_secs(2))
-            }
-        };
-        sleep(pause).await;
-    }
+/// Removes what is older than `keep`, in small steps. Several replicas may do so at once.
+pub fn retain(store: Arc<dyn Returner>, keep: Duration, tasks: &Tasks) {
+    let step = move |store: Arc<dyn Returner>| async move { store.clean_old_jobs(Timestamp::now() - keep).await };
+    Periodic::new("old jobs", sweep_period(keep)).spawn_sweep(tasks, store, step);
+}
+
+/// How often to look for what is older than `keep`.
+pub fn sweep_period(keep: Duration) -> Duration {
+    (keep / 10).clamp(Duration::from_millis(200), Duration::from_secs(60))
 }

@@ -1,11 +1,6 @@
 //! Claims the work that is due or whose holder is gone, and gives each item a task of its own.
 
-use std::{
-    collections::{HashMap, HashSet},
-    panic::AssertUnwindSafe,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use backon::BackoffBuilder;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -27,8 +22,8 @@ use crate::{
     tasks::{Periodic, Tasks, backoff},
 };
 
-/// The poll behind the notifications. It also bounds the harm of a step of the wall clock.
-const POLL: Duration = Duration::from_secs(2);
+/// The poll behind the notifications.
+const POLL: Duration = Duration::from_secs(5);
 /// How long a stop waits for a worker to reach a point from which the next holder can go on.
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(4);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -93,22 +88,16 @@ impl Supervisor {
         }
     }
 
-    /// Makes work that is due now, unless it has a row.
-    pub async fn add(&self, item: &Item, master: Option<&MasterName>) -> Result<(), DbError> {
-        self.table.insert(item, master).await
-    }
-
-    /// Of the items of that kind that have a row.
-    pub async fn ids(&self, kind: Kind) -> Result<HashSet<String>, DbError> {
-        self.table.ids(kind).await
-    }
-
-    /// Lets any replica take that master's work of that kind, except for what waits to be woken.
-    pub async fn open_to_all(&self, kind: Kind, master: &MasterName) -> Result<(), DbError> {
-        if self.table.open_to_all(kind, master).await? {
-            self.table.db.wake(Topic::Work);
-        }
+    /// Gives work to the replicas beside this one's master. Without a row it gets one, which is due now.
+    pub async fn adopt(&self, item: &Item) -> Result<(), DbError> {
+        self.table.adopt(item).await?;
+        self.table.db.wake(Topic::Work);
         Ok(())
+    }
+
+    /// The items of those kinds that have a row, each with the master that it is for.
+    pub async fn masters_of(&self, kinds: &[Kind]) -> Result<HashMap<Item, Option<MasterName>>, DbError> {
+        Ok(self.table.of_kinds(kinds).await?.into_iter().map(|row| (row.item, row.master)).collect())
     }
 
     /// Gives the time until the next scan.

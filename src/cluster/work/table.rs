@@ -1,7 +1,5 @@
 //! The supervisor's statements on the table `work`.
 
-use std::collections::HashSet;
-
 use sqlx::AssertSqlSafe;
 
 use super::{
@@ -62,8 +60,8 @@ impl Table {
     /// The rows that no live peer holds: all that have a holder, a page of those that are due, and the next to be due.
     /// Rows without a holder are only of these `kinds`, and for this replica's master.
     pub async fn scan(&self, peers: u32, kinds: &[Kind], now: Timestamp) -> Result<Vec<WorkRow>, DbError> {
-        let kinds: String = kinds.iter().map(|kind| format!("'{}', ", kind.name())).collect();
-        let free = format!("holder IS NULL AND kind IN ({kinds}'') AND (master IS NULL OR master = $2)");
+        let kinds = list_of(kinds);
+        let free = format!("holder IS NULL AND kind IN ({kinds}) AND (master IS NULL OR master = $2)");
         let select = format!(
             "SELECT * FROM work WHERE holder IS NOT NULL AND ($1 >> holder) & 1 = 0
              UNION ALL SELECT * FROM (SELECT * FROM work WHERE {free} AND due_at <= $3 ORDER BY due_at LIMIT {PAGE}) AS due
@@ -124,23 +122,19 @@ impl Table {
         Ok(update.bind(due_at).bind(failures).execute(&self.db).await? == 1)
     }
 
-    pub async fn ids(&self, kind: Kind) -> Result<HashSet<String>, DbError> {
-        Ok(HashSet::from_iter(sql("SELECT id FROM work WHERE kind = $1").bind(kind.name()).all(&self.db).await?))
+    pub async fn of_kinds(&self, kinds: &[Kind]) -> Result<Vec<WorkRow>, DbError> {
+        sql(AssertSqlSafe(format!("SELECT * FROM work WHERE kind IN ({})", list_of(kinds)))).all(&self.db).await
     }
 
-    /// Adds a row that is due now, unless the item has one.
-    pub async fn insert(&self, item: &Item, master: Option<&MasterName>) -> Result<(), DbError> {
-        let insert =
-            "INSERT INTO work (kind, id, master, epoch, due_at) VALUES ($1, $2, $3, $4, 0) ON CONFLICT DO NOTHING";
-        let mut transaction = self.db.begin().await?;
-        transaction.notify(crate::db::Topic::Work);
-        let insert = sql(insert).bind(item.kind.name()).bind(&item.id).bind(master).bind(first_epoch());
-        insert.execute(&mut transaction).await?;
-        transaction.commit().await
+    pub async fn adopt(&self, item: &Item) -> Result<(), DbError> {
+        let upsert = sql("INSERT INTO work (kind, id, master, epoch, due_at) VALUES ($1, $2, $3, $4, 0)
+                          ON CONFLICT (kind, id) DO UPDATE SET master = $3");
+        let upsert = upsert.bind(item.kind.name()).bind(&item.id).bind(&self.master).bind(first_epoch());
+        upsert.execute(&self.db).await.map(drop)
     }
+}
 
-    pub async fn open_to_all(&self, kind: Kind, master: &MasterName) -> Result<bool, DbError> {
-        let update = sql("UPDATE work SET master = NULL WHERE kind = $1 AND master = $2 AND due_at IS NOT NULL");
-        Ok(update.bind(kind.name()).bind(master).execute(&self.db).await? > 0)
-    }
+/// As SQL. It is never empty.
+fn list_of(kinds: &[Kind]) -> String {
+    kinds.iter().map(|kind| format!("'{}', ", kind.name())).collect::<String>() + "''"
 }

@@ -4,7 +4,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use crate::{jobs::JobError, model::User};
+use crate::{
+    jobs::error::{JobError, Limit},
+    model::User,
+};
 
 pub struct CallLimit {
     most: usize,
@@ -21,7 +24,7 @@ impl CallLimit {
         let mut running = self.running.lock();
         let count = running.entry(user.clone()).or_default();
         if *count >= self.most {
-            return Err(JobError::TooManyCalls(self.most));
+            return Err(JobError::TooManyCalls(Limit::Running(self.most)));
         }
         *count += 1;
         Ok(scopeguard::guard((self.running.clone(), user.clone()), |(running, user)| {

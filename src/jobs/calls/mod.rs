@@ -9,7 +9,10 @@ use std::{sync::Arc, time::Duration};
 
 use tokio_util::task::TaskTracker;
 
-use self::{idempotency::Claim, limit::CallLimit};
+use self::{
+    idempotency::{Claim, Settled},
+    limit::CallLimit,
+};
 pub use self::{
     idempotency::{Idempotency, IdempotencyKey},
     posted::PostedLoad,
@@ -19,13 +22,14 @@ use super::{
     events::refuse_forgery,
     history::History,
     open::{self, Opened},
+    rollout::Accepted,
     tracker::{self, KILL_JOB, Tracker},
 };
 use crate::{
     auth::{Auth, Authorized, Principal, Right, audit},
     engine::EngineError,
     events::Hidden,
-    model::{Call, Client, Jid, Job, MasterChoice, MasterName, Target, Timestamp},
+    model::{Call, Client, Job, MasterChoice, MasterName, Target},
     salt::{matcher, secrets::is_credential_made_by},
 };
 
@@ -87,13 +91,13 @@ impl Calls {
         self.detached(|calls| async move {
             let Some(key) = submission.idempotency.take() else { return calls.open(&call, &submission).await };
             match Box::pin(calls.idempotency.claim(call.principal(), &key)).await? {
-                Claim::Repeat(jid) => calls.history.watch(call.principal(), &jid).await,
+                Claim::Repeat(first) => calls.history.watch(call.principal(), &first.jid()?).await,
                 Claim::First(claim) => {
                     let mut opened = calls.open(&call, &submission).await;
                     if let Ok(watch) = &opened {
                         opened = watch.stored().await.and(opened);
                     }
-                    claim.settle(opened.as_ref().map(Watch::jid)).await;
+                    claim.settle(opened.as_ref().map(|watch| Settled::Job(watch.jid().clone()))).await;
                     opened
                 }
             }
@@ -108,14 +112,12 @@ impl Calls {
         key: Option<IdempotencyKey>,
         work: impl Future<Output = Result<(), JobError>> + Send + 'static,
     ) -> Result<(), JobError> {
-        let (Some(key), caller) = (key, caller.clone()) else { return work.await };
+        let Some(key) = key else { return work.await };
+        let caller = caller.clone();
         self.detached(|calls| async move {
             let Claim::First(claim) = calls.idempotency.claim(&caller, &key).await? else { return Ok(()) };
             let outcome = work.await;
-            // A key is settled by a jid, and any will do.
-            claim
-                .settle(outcome.as_ref().map(|()| Jid::at(Timestamp::default())).as_ref().map_err(|error| *error))
-                .await;
+            claim.settle(outcome.as_ref().map(|()| Settled::Done)).await;
             outcome
         })
         .await
@@ -126,16 +128,27 @@ impl Calls {
         tracker.journal.recorder.check()?;
         let permit = self.limit.acquire(call.principal().requester())?;
         tracker.journal.recorder.room().await;
-        let Opened { live, supervisor, unanswered, up } = open::open(tracker, call, submission).await?;
+        let is_rollout = call.call().is_rollout();
+        if is_rollout {
+            Box::pin(self.rollouts.check_room(call)).await?;
+        }
+        let Opened { live, mut supervisor, unanswered, up } = open::open(tracker, call, submission).await?;
         let watch = Watch::new(tracker, &self.auth, call.principal(), live.clone()).of_caller();
         let has_run = supervisor.as_ref().is_some_and(|own| own.outcome.is_some());
+        if let Some((up, supervisor)) = up.zip(supervisor.take_if(|_| is_rollout)) {
+            if call.call().options.batch_events {
+                Box::pin(tracker.tell_of_batch(&live, "start")).await;
+            }
+            let accepted = Accepted { live, supervisor, up, permit: Box::new(permit) };
+            Box::pin(self.rollouts.begin(accepted, call, submission)).await?;
+            return Ok(watch);
+        }
         // No other replica and no later run could go on with these.
-        let dies_with_process = up.is_none()
-            && (!call.parts().is_empty() || !tracker.masters.capabilities(call.principal().master()).outlives_gateway);
+        let dies_with_process =
+            !call.parts().is_empty() || !tracker.masters.capabilities(call.principal().master()).outlives_gateway;
         // A logout leaves the caller's Salt token on the master while their principal is held, and a slow part needs it.
-        let caller = (up.is_none() && !call.parts().is_empty()).then(|| call.principal().clone());
+        let caller = (!call.parts().is_empty()).then(|| call.principal().clone());
         let held = (permit, caller, dies_with_process.then(|| self.unfinished.token()));
-        let begun = up.map(|up| (live.clone(), up));
         tracker.tasks.spawn(async move {
             match supervisor {
                 Some(supervisor) => supervisor.run().await,
@@ -143,12 +156,6 @@ impl Calls {
             }
             drop(held);
         });
-        if let Some((live, up)) = begun {
-            if call.call().options.batch_events {
-                Box::pin(tracker.tell_of_batch(&live, "start")).await;
-            }
-            Box::pin(self.rollouts.begin(&live, call, up, submission)).await?;
-        }
         if has_run {
             watch.ended().await;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Calls, Claim, IdempotencyKey};
+use super::{Calls, Claim, IdempotencyKey, Settled};
 use crate::{
     auth::{Principal, audit},
     events::Hidden,
@@ -80,14 +80,14 @@ impl Calls {
         self.detached(|calls| async move {
             let claim = match &key {
                 Some(key) => match calls.idempotency.claim(&poster, key).await? {
-                    Claim::Repeat(jid) => return Ok(jid),
+                    Claim::Repeat(first) => return first.jid(),
                     Claim::First(claim) => Some(claim),
                 },
                 None => None,
             };
             let posted = calls.take_posted(&poster, load, passed).await;
             if let Some(claim) = claim {
-                claim.settle(posted.as_ref()).await;
+                claim.settle(posted.as_ref().map(|jid| Settled::Job(jid.clone()))).await;
             }
             posted
         })

@@ -3,12 +3,14 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    Definition, REQUEST, Rollouts,
+    REQUEST, Rollouts,
+    definition::Definition,
     state::APPROVAL_WITHIN,
-    store::{Handover, Row},
+    store::{Handover, Head, Stepper},
 };
 use crate::{
     auth::{AuthError, Principal, Right, Support, audit},
+    cluster::work::{Fence, FenceError},
     engine::EngineError,
     jobs::{
         JobError, Watch,
@@ -27,7 +29,7 @@ const MAX_COMMENT_BYTES: usize = 1000;
 const END_WITHIN: Duration = Duration::from_secs(60);
 
 /// What goes with a step.
-pub(super) enum Detail {
+enum Detail {
     None,
     Comment(String),
     Handover(Handover),
@@ -107,7 +109,7 @@ impl Rollouts {
     /// The step keeps any driver from sending more. The driver then kills what runs.
     pub(in crate::jobs) async fn cancel(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
         let is_driven_here = live.lock().state.role() == Role::Driver;
-        match self.add_step(live, StepKind::Cancelled, Some(caller), Detail::None).await {
+        match self.add_step(live, StepKind::Cancelled, caller, Detail::None).await {
             // It is still being accepted, or never was.
             Err(JobError::NotFound(_)) => return Ok(tracker::stop(&self.tracker, live).await?),
             Err(JobError::Db(_)) if is_driven_here => self.tracker.apply(live, Input::CancelBegan),
@@ -137,9 +139,8 @@ impl Rollouts {
         limit: usize,
     ) -> Result<Vec<Watch>, JobError> {
         let mut found = Vec::new();
-        for (jid, phase, _) in self.store.open().await? {
-            if phase == Phase::AwaitingApproval
-                && found.len() < limit
+        for jid in self.store.in_phase(Phase::AwaitingApproval).await? {
+            if found.len() < limit
                 && before.is_none_or(|before| jid < *before)
                 && let Some(live) = self.tracker.find(&jid).await?
                 && self.may_approve(viewer, &live).await?
@@ -163,8 +164,8 @@ impl Rollouts {
 
     /// By the row, since the job's copy of the steps may not have reached this replica yet. Without a row, anyone may have.
     async fn has_requested(&self, caller: &Principal, jid: &Jid) -> Result<bool, JobError> {
-        let row = self.store.row(jid).await?.unwrap_or_default();
-        Ok(row.steps.find(StepKind::Requested).is_none_or(|step| self.has_taken(caller, step)))
+        let head = self.store.head(jid).await?.unwrap_or_default();
+        Ok(head.steps.find(StepKind::Requested).is_none_or(|step| self.has_taken(caller, step)))
     }
 
     fn has_taken(&self, caller: &Principal, step: &Step) -> bool {
@@ -229,63 +230,84 @@ impl Rollouts {
             return Err(JobError::Conflict(format!("job {} is no rollout, so it cannot be {kind}", job.jid())));
         }
         let comment = detail.comment();
-        self.add_step(job.live(), kind, Some(caller), detail).await?;
+        self.add_step(job.live(), kind, caller, detail).await?;
         audit::act_on_job(caller, &kind.to_string(), job.jid(), comment.as_deref());
         // The step is taken, whatever becomes of its record.
         let _ = self.tracker.journal.recorder.settled().await;
         Ok(())
     }
 
-    /// Stores a step, and then tells the job and its driver.
-    pub(super) async fn add_step(
+    /// Stores a person's step, which wakes the driver.
+    async fn add_step(
         &self,
         live: &Arc<LiveJob>,
         kind: StepKind,
-        by: Option<&Principal>,
+        by: &Principal,
         detail: Detail,
     ) -> Result<(), JobError> {
+        let none = || JobError::NotFound(format!("rollout of job {}", live.jid));
+        let mut locked = self.store.lock(&live.jid).await?.ok_or_else(none)?;
+        let appended = self.append_step(live, &mut locked.head, kind, Some(by), detail.comment());
+        appended.map_err(|why| JobError::Conflict(format!("job {} {why}", live.jid)))?;
+        let handover = if let Detail::Handover(handover) = &detail { Some(handover) } else { None };
+        let head = locked.save(live.load().gates(), handover, Stepper::Person).await.map_err(|error| match error {
+            FenceError::Db(error) => error.into(),
+            FenceError::Lost => none(),
+        })?;
+        self.tracker.apply(live, Input::Stepped(head.steps));
+        Ok(())
+    }
+
+    /// Stores a step of the driver's, unless another step has overtaken it.
+    pub(super) async fn add_own_step(&self, live: &LiveJob, kind: StepKind, fence: &Fence) -> Result<(), FenceError> {
+        let mut locked = self.store.lock(&live.jid).await?.ok_or(FenceError::Lost)?;
+        if self.append_step(live, &mut locked.head, kind, None, None).is_ok() {
+            locked.save(live.load().gates(), None, Stepper::Driver(fence)).await?;
+        }
+        Ok(())
+    }
+
+    fn append_step(
+        &self,
+        live: &LiveJob,
+        head: &mut Head,
+        kind: StepKind,
+        by: Option<&Principal>,
+        comment: Option<String>,
+    ) -> Result<(), String> {
         let load = live.load();
-        let has_ended = live.lock().state.has_ended();
-        let add = |row: &mut Row| {
-            row.is_open &= !has_ended;
-            let is_news = self.judge_step(&load, row, kind, by).map_err(|why| format!("job {} {why}", live.jid))?;
-            let after = row.steps.0.last().map_or(load.started_at, |last| last.at) + Duration::from_micros(1);
-            let step = Step {
+        head.is_open &= !live.lock().state.has_ended();
+        if self.judge_step(&load, head, kind, by)? {
+            let after = head.steps.0.last().map_or(load.started_at, |last| last.at) + Duration::from_micros(1);
+            head.steps.0.insert(Step {
                 at: Timestamp::now().max(after),
                 step: kind,
                 by: by.map(|by| by.user().clone()),
                 holders: by.filter(|_| kind == StepKind::Approved).map(|by| by.holders().to_vec()).unwrap_or_default(),
-                comment: detail.comment(),
-            };
-            row.steps.0.extend(is_news.then_some(step));
-            Ok(())
-        };
-        let handover = if let Detail::Handover(handover) = &detail { Some(handover) } else { None };
-        let row = self.store.change_steps(&live.jid, load.gates(), handover, add).await?;
-        let row = row
-            .ok_or_else(|| JobError::NotFound(format!("rollout of job {}", live.jid)))?
-            .map_err(JobError::Conflict)?;
-        self.tracker.apply(live, Input::Stepped(row.steps));
-        self.drivers.lock().get(&live.jid).inspect(|driver| driver.send_modify(|_| ()));
+                comment,
+            });
+        }
         Ok(())
     }
 
     /// Whether a step changes anything, or why it cannot be taken now.
-    fn judge_step(&self, load: &Load, row: &Row, kind: StepKind, by: Option<&Principal>) -> Result<bool, String> {
+    fn judge_step(&self, load: &Load, head: &Head, kind: StepKind, by: Option<&Principal>) -> Result<bool, String> {
         use {Phase::*, StepKind::*};
-        if !row.is_open || row.steps.abort().is_some() {
+        if !head.is_open || head.steps.abort().is_some() {
             return Err("has ended".into());
         }
-        match (kind, load.gates().phase(&row.steps)) {
-            (Approved, AwaitingApproval) if by.is_some_and(|by| self.has_approved(by, &row.steps)) => {
+        match (kind, load.gates().phase(&head.steps)) {
+            (Approved, AwaitingApproval) if by.is_some_and(|by| self.has_approved(by, &head.steps)) => {
                 Err("has your approval already".into())
             }
             (Approved, AwaitingApproval) if Timestamp::now() > load.started_at + APPROVAL_WITHIN => {
                 Err("has expired".into())
             }
-            (StepKind::Paused | TakenOver, _) if row.steps.0.len() >= MAX_STEPS => Err("has had too many steps".into()),
+            (StepKind::Paused | TakenOver, _) if head.steps.0.len() >= MAX_STEPS => {
+                Err("has had too many steps".into())
+            }
             (StepKind::Paused, Phase::Paused) | (Resumed, Scheduled | Active) => Ok(false),
-            (Started, Scheduled | Active) => Ok(row.steps.find(Started).is_none()),
+            (Started, Scheduled | Active) => Ok(head.steps.find(Started).is_none()),
             (Cancelled | TakenOver, _)
             | (Previewed, Previewing)
             | (Rejected, Previewing | AwaitingApproval)

@@ -6,97 +6,111 @@ use futures_util::TryStreamExt;
 use indexmap::IndexSet;
 use serde_json::Value;
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, oneshot},
     task::JoinSet,
 };
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
-    Definition, Rollouts,
-    control::Detail,
-    state::{Action, Answer, Entry, Input, Rollout, Stage},
-    store::{Row, Stamp},
-    work::{Context, FirstWave},
+    Rollouts,
+    definition::Definition,
+    state::{Action, Answer, Entry, Input, Rollout, Stage, Write},
+    store::Head,
+    work::{Context, FirstWave, Report},
 };
 use crate::{
     auth::Principal,
+    cluster::work::{Fence, FenceError, Lease, WorkError},
     jobs::{
         state::{self as job, News},
         tracker::LiveJob,
     },
     model::{Jid, Json, Reason, Return, Timestamp, Verdict, rollout::StepKind},
-    returner,
+    returner::{self, StoreError},
     salt::{RENDERER, plan::Pin},
+    tasks::retry,
 };
 
-const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// The wall clock decides, and it may be stepped during a sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 
-/// What a task of the driver's has come to.
-pub enum Report {
-    Input(Input),
-    /// A write on this version has gone through.
-    Written(i64),
-    Row(Row),
+/// A rollout as it is stored.
+pub struct Start {
+    pub definition: Definition,
+    pub ledger: Vec<(String, Entry)>,
+    pub head: Head,
+    /// Who made the call, if that was on this replica and in this turn.
+    pub caller: Option<Principal>,
+}
+
+/// Why a driver has stopped before its job's end.
+pub enum Interruption {
+    /// There is nothing to do until someone takes a step, or until this time.
+    Waits(Option<Timestamp>),
+    Failed(WorkError),
+}
+
+impl<E: std::error::Error + Send + Sync + 'static> From<E> for Interruption {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
 }
 
 pub struct Driver {
     context: Arc<Context>,
+    lease: Lease,
     state: Rollout,
     places: HashMap<String, usize>,
-    row: Row,
+    /// Of the rollout's row, as this driver knows it.
+    version: i64,
     reports: mpsc::Receiver<Report>,
-    stamps: watch::Receiver<Stamp>,
     tasks: JoinSet<()>,
-    delicate: Option<TaskTrackerToken>,
+    blocks_stop: Option<TaskTrackerToken>,
 }
 
 impl Driver {
-    /// From here on the job does not end before the rollout does. `caller` made the call, on this replica.
-    pub fn new(
-        rollouts: &Arc<Rollouts>,
-        live: &Arc<LiveJob>,
-        definition: Definition,
-        ledger: Vec<(String, Entry)>,
-        row: Row,
-        caller: Option<Principal>,
-    ) -> Self {
+    /// From here on the job does not end before the rollout does.
+    pub fn new(rollouts: &Arc<Rollouts>, live: &Arc<LiveJob>, lease: Lease, start: Start) -> Self {
+        let Start { definition, ledger, head, caller } = start;
         let tracker = &rollouts.tracker;
         let job = live.job();
         let own = tracker.address_of(&job.load).name;
         let mut masters = IndexSet::new();
         let mut minions = Vec::new();
         let mut entries = Vec::new();
-        let mut unsent = Vec::new();
+        let mut not_awaited = Vec::new();
         let is_indivisible = definition.call.is_indivisible();
         for (name, entry) in ledger {
             let (master, id) = job.place_of(&name).unwrap_or((&own, &name));
             let lane = masters.insert_full(master.clone()).0;
             let id = id.to_owned();
-            unsent.extend((!entry.stage.is_at_work()).then(|| (name.clone(), Some(Reason::NotStarted))));
+            not_awaited.extend((!entry.stage.is_at_work()).then(|| (name.clone(), Some(Reason::NotStarted))));
             entries.push((lane, entry));
             minions.push((name, id));
         }
         if is_indivisible {
-            unsent = job.silent().iter().map(|name| (name.clone(), Some(Reason::NotStarted))).collect();
+            not_awaited = job.silent().iter().map(|name| (name.clone(), Some(Reason::NotStarted))).collect();
         }
         let load = job.load.clone();
         drop(job);
-        tracker.apply(live, job::Input::Found(unsent));
+        tracker.apply(live, job::Input::Found(not_awaited));
         tracker.apply(live, job::Input::RolloutBegan);
 
-        let state = Rollout::new(definition.terms(&load), entries, row.halted.clone(), Timestamp::now());
+        let state = Rollout::new(definition.terms(&load), entries, head.halted.clone(), Timestamp::now());
         let places = minions.iter().enumerate().map(|(place, (name, _))| (name.clone(), place)).collect();
         let (sender, reports) = mpsc::channel(256);
-        let (seen, stamps) = watch::channel(Stamp::default());
-        rollouts.drivers.lock().insert(live.jid.clone(), seen);
         let context = Context::new(rollouts, live, definition, Vec::from_iter(masters), minions, caller, sender);
-        let tasks = JoinSet::new();
-        let delicate = Some(rollouts.delicate.token());
-        let mut driver =
-            Self { context: context.into(), state, places, row: row.clone(), reports, stamps, tasks, delicate };
-        driver.take_row(row);
+        let mut driver = Self {
+            context: context.into(),
+            lease,
+            state,
+            places,
+            version: head.version,
+            reports,
+            tasks: JoinSet::new(),
+            blocks_stop: Some(rollouts.blocking_stop.token()),
+        };
+        driver.take_head(head);
 
         let returned = Vec::from_iter(live.job().returns().keys().cloned());
         driver.take_news(returned.into_iter().map(News::Returned).collect());
@@ -107,72 +121,98 @@ impl Driver {
         driver
     }
 
-    pub async fn run(mut self, first_wave: Option<oneshot::Sender<FirstWave>>) {
+    pub fn tell_of_first_wave(&self, caller: Option<oneshot::Sender<FirstWave>>) {
+        *self.context.first_wave.lock() = caller;
+    }
+
+    /// Ends when the job's end and the last of its ledger are stored.
+    pub async fn run(mut self) -> Result<(), Interruption> {
         let live = self.context.live.clone();
         let rollouts = self.context.rollouts.clone();
-        *self.context.first_wave.lock() = first_wave;
         let mut changes = live.changes();
         let mut is_draining = false;
         let mut reports = Vec::new();
         let dies_here =
             self.context.masters.iter().any(|name| !rollouts.tracker.masters.capabilities(name).outlives_gateway);
-        'driving: while !live.lock().state.has_ended() {
-            let (news, is_cancelled) = {
-                let state = &mut live.lock().state;
-                (state.take_news(), state.is_cancelled())
-            };
-            self.take_news(news);
-            if is_cancelled {
+        while !live.lock().state.has_ended() {
+            self.take_job_news();
+            if live.lock().state.is_cancelled() {
                 self.state.apply(Input::Cancel, Timestamp::now());
             }
-            let (actions, due) = self.state.advance(Timestamp::now());
+            let now = Timestamp::now();
+            let (actions, due) = self.state.advance(now);
             for action in actions {
                 self.act(action).await;
             }
-            if is_draining && !self.state.is_delicate(dies_here) {
-                self.delicate = None;
+            if self.state.only_waits(due, now) && self.tasks.is_empty() && self.reports.is_empty() {
+                rollouts.tracker.stored(&live).await?;
+                return Err(Interruption::Waits(due));
+            }
+            if is_draining && !self.state.blocks_stop(dies_here) {
+                self.blocks_stop = None;
             }
             let pause = due.map_or(LONGEST_SLEEP, |due| due.since(Timestamp::now()).min(LONGEST_SLEEP));
             tokio::select! {
                 _ = self.reports.recv_many(&mut reports, 1024) => {}
                 _ = changes.changed() => {}
-                Ok(()) = self.stamps.changed() => drop(self.tasks.spawn(read_row(self.context.clone()))),
+                () = self.lease.woken() => drop(self.tasks.spawn(read_head(self.context.clone()))),
                 () = rollouts.draining.cancelled(), if !is_draining => {
                     is_draining = true;
                     self.state.apply(Input::Drain, Timestamp::now());
                 }
-                Some(ended) = self.tasks.join_next() => ended.expect("a task of a rollout has panicked"),
+                Some(ended) = self.tasks.join_next() => ended?,
                 () = tokio::time::sleep(pause) => {}
             }
             // Before the reports, so that a wave which is about to go out knows of each failure.
-            let news = live.lock().state.take_news();
-            self.take_news(news);
+            self.take_job_news();
             for report in reports.drain(..) {
-                match report {
-                    Report::Input(input) => self.state.apply(input, Timestamp::now()),
-                    Report::Written(version) => {
-                        self.row.version = self.row.version.max(version + 1);
-                        self.state.apply(Input::Stored, Timestamp::now());
-                    }
-                    Report::Row(row) if row.epoch != self.row.epoch => {
-                        tracing::info!(jid = %live.jid, "another replica has taken a rollout over");
-                        rollouts.drivers.lock().remove(&live.jid);
-                        rollouts.tracker.apply(&live, job::Input::Deposed);
-                        break 'driving;
-                    }
-                    Report::Row(row) => self.take_row(row),
-                }
+                self.take_report(report)?;
             }
         }
-        if live.lock().state.has_ended() {
-            rollouts.drivers.lock().remove(&live.jid);
-        }
+        self.finish().await
     }
 
-    fn take_row(&mut self, row: Row) {
-        self.row.version = self.row.version.max(row.version);
-        self.context.rollouts.tracker.apply(&self.context.live, job::Input::Stepped(row.steps.clone()));
-        self.state.apply(Input::Steps(row.steps), Timestamp::now());
+    /// A job may end while the database is away, and its ledger must still come to agree with it.
+    async fn finish(mut self) -> Result<(), Interruption> {
+        self.tasks.shutdown().await;
+        self.take_job_news();
+        let Context { rollouts, live, .. } = &*self.context;
+        retry("store a rollout's end", || rollouts.tracker.stored(live)).await;
+        self.blocks_stop = None;
+        if let Some(write) = self.state.last_write() {
+            let store = || async {
+                match rollouts.store.write(&self.lease.fence, None, &write).await {
+                    Err(FenceError::Db(error)) => Err(error),
+                    outcome => Ok(outcome),
+                }
+            };
+            retry("store a rollout's ledger", store).await?;
+        }
+        Ok(())
+    }
+
+    fn take_report(&mut self, report: Report) -> Result<(), FenceError> {
+        match report {
+            Report::Input(input) => self.state.apply(input, Timestamp::now()),
+            Report::Written(version) => {
+                self.version = self.version.max(version + 1);
+                self.state.apply(Input::Stored, Timestamp::now());
+            }
+            Report::Head(head) => self.take_head(head),
+            Report::LeaseLost => return Err(FenceError::Lost),
+        }
+        Ok(())
+    }
+
+    fn take_head(&mut self, head: Head) {
+        self.version = self.version.max(head.version);
+        self.context.rollouts.tracker.apply(&self.context.live, job::Input::Stepped(head.steps.clone()));
+        self.state.apply(Input::Steps(head.steps), Timestamp::now());
+    }
+
+    fn take_job_news(&mut self) {
+        let news = self.context.live.lock().state.take_news();
+        self.take_news(news);
     }
 
     fn take_news(&mut self, news: Vec<News>) {
@@ -205,20 +245,8 @@ impl Driver {
                 self.tasks.spawn(context.check(lane, each.collect()));
             }
             Action::Kill => _ = self.tasks.spawn(context.kill()),
-            Action::AddStep(kind) => _ = self.tasks.spawn(add_step(context, kind)),
-            Action::Store(write) => {
-                let version = self.row.version;
-                self.tasks.spawn(async move {
-                    match context.rollouts.store.write(&context.live.jid, version, &write).await {
-                        Ok(true) => return context.send(Report::Written(version)).await,
-                        Ok(false) => read_row(context.clone()).await,
-                        Err(error) => {
-                            tracing::debug!(jid = %context.live.jid, %error, "a rollout waits for the database")
-                        }
-                    }
-                    context.report(Input::NotStored).await;
-                });
-            }
+            Action::AddStep(kind) => _ = self.tasks.spawn(add_step(context, self.lease.fence.clone(), kind)),
+            Action::Store(write) => _ = self.tasks.spawn(store(context, self.lease.fence.clone(), self.version, write)),
             Action::Settle(places) => self.settle(places).await,
             Action::End { cancelled, reason } => {
                 let tracker = &context.rollouts.tracker;
@@ -241,7 +269,10 @@ impl Driver {
             let name = &self.context.minions[place].0;
             if self.context.definition.call.is_indivisible() {
                 let all = live.job();
-                silent.extend(reason.iter().flat_map(|why| all.silent().iter().map(|name| (name.clone(), *why))));
+                // Without a reason the call has run, so a result that is missing must not say that it never started.
+                let why = reason.unwrap_or(Reason::NoAnswer);
+                let is_unexplained = |name: &&String| reason.is_some() || live.lock().state.is_said_unsent(name);
+                silent.extend(all.silent().iter().filter(is_unexplained).map(|name| (name.clone(), why)));
                 continue;
             }
             let own = live.lock().state.job().returns().get(name).cloned();
@@ -251,6 +282,8 @@ impl Driver {
                     self.stand_in(name, *why)
                 }
                 (None, Some(Reason::PreviewFailed)) => self.failed_preview(place, job.as_ref()).await,
+                // The return is in the spool of a replica that is gone, and replaces this if it ever comes.
+                (None, None) => self.stand_in(name, Reason::ReturnNotStored),
                 (None, Some(why)) => {
                     silent.push((name.clone(), *why));
                     continue;
@@ -259,6 +292,7 @@ impl Driver {
             };
             let reason = match reason {
                 Some(Reason::ReturnLost) if !answer.provisional => None,
+                None if answer.provisional => Some(Reason::ReturnNotStored),
                 None if *stage != Stage::Succeeded => Some(Reason::Unchecked),
                 other => *other,
             };
@@ -274,12 +308,11 @@ impl Driver {
     /// A return that came before a takeover may be in the store alone.
     async fn loaded(&self, answer: Arc<Return>) -> Return {
         let store = &*self.context.rollouts.tracker.journal.store;
-        loop {
-            match returner::loaded(store, vec![answer.clone()]).try_collect::<Vec<_>>().await.map(|mut all| all.pop()) {
-                Ok(Some(whole)) => return Return::clone(&whole),
-                _ => tokio::time::sleep(RETRY_AFTER).await,
-            }
-        }
+        let read = || async {
+            let whole = std::pin::pin!(returner::loaded(store, vec![answer.clone()])).try_next().await?;
+            whole.ok_or_else(|| StoreError::Unavailable("it lacks the return".into()))
+        };
+        Return::clone(&*retry("read a rollout's return", read).await)
     }
 
     /// With the error that the minion gave in that job.
@@ -316,19 +349,37 @@ impl Driver {
     }
 }
 
-async fn read_row(context: Arc<Context>) {
-    if let Ok(row) = context.rollouts.store.row(&context.live.jid).await {
-        // A row that is gone is no longer this driver's either.
-        context.send(Report::Row(row.unwrap_or(Row { epoch: -1, ..Row::default() }))).await;
+/// The job's returns are stored first. Otherwise a crash could leave a ledger that says more than the job's results.
+async fn store(context: Arc<Context>, fence: Fence, version: i64, write: Write) {
+    let Context { rollouts, live, .. } = &*context;
+    let has_verdicts = write.entries.iter().any(|(_, entry)| entry.stage.is_final());
+    if has_verdicts && rollouts.tracker.stored(live).await.is_err() {
+        return context.report(Input::NotStored).await;
     }
+    match rollouts.store.write(&fence, Some(version), &write).await {
+        Ok(true) => return context.send(Report::Written(version)).await,
+        Err(FenceError::Lost) => return context.send(Report::LeaseLost).await,
+        Ok(false) => read_head(context.clone()).await,
+        Err(FenceError::Db(error)) => tracing::debug!(jid = %live.jid, %error, "a rollout waits for the database"),
+    }
+    context.report(Input::NotStored).await;
 }
 
-/// A step that is refused was overtaken by another, which the row then shows.
-async fn add_step(context: Arc<Context>, kind: StepKind) {
-    while let Err(crate::jobs::JobError::Db(_)) =
-        context.rollouts.add_step(&context.live, kind, None, Detail::None).await
-    {
-        tokio::time::sleep(RETRY_AFTER).await;
+async fn read_head(context: Arc<Context>) {
+    let head = retry("read a rollout's steps", || context.rollouts.store.head(&context.live.jid)).await;
+    context.send(head.map_or(Report::LeaseLost, Report::Head)).await;
+}
+
+/// A step that is refused was overtaken by another, which the head then shows.
+async fn add_step(context: Arc<Context>, fence: Fence, kind: StepKind) {
+    let add = || async {
+        match context.rollouts.add_own_step(&context.live, kind, &fence).await {
+            Err(FenceError::Db(error)) => Err(error),
+            outcome => Ok(outcome),
+        }
+    };
+    match retry("store a rollout's step", add).await {
+        Ok(()) => read_head(context).await,
+        Err(_) => context.send(Report::LeaseLost).await,
     }
-    read_row(context).await;
 }

@@ -1,29 +1,48 @@
-//! Rollouts and their ledgers in the SQL database. Each write of a rollout raises its version.
+//! Rollouts and their ledgers in the SQL database.
+//!
+//! Each write raises the rollout's version. The driver writes only over the version that it knows, so no wave gets past
+//! a pause or a cancel that it has not seen.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::state::{Entry, Write};
+use super::{
+    offload::LARGE_WORK,
+    state::{Entry, Write},
+};
 use crate::{
-    db::{Db, DbError, execute, in_time, select, write_to},
+    cluster::work::{Fence, FenceError, Item, Kind, Reservation, Supervisor},
+    db::{Db, DbError, Executor, FromRow, Row, Transaction, from_json, sql, to_json},
     model::{
-        Jid, Map, Owner, RolloutCounts,
+        Jid, Map, MasterName, Owner, RolloutCounts,
         rollout::{Gates, Phase, Steps},
     },
 };
 
-pub struct Store(pub Db);
+pub struct Store {
+    pub db: Db,
+    pub work: Arc<Supervisor>,
+}
 
-/// What others than its driver may change of a rollout.
+/// The part of a rollout's row that people change too.
 #[derive(Clone, Debug, Default)]
-pub struct Row {
+pub struct Head {
     pub steps: Steps,
     pub halted: Option<String>,
     pub is_open: bool,
-    pub epoch: i64,
     pub version: i64,
+}
+
+impl FromRow for Head {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        Ok(Self {
+            steps: row.json("steps")?,
+            halted: row.get("halted")?,
+            is_open: row.get("is_open")?,
+            version: row.get("version")?,
+        })
+    }
 }
 
 /// Whose rights a rollout goes by.
@@ -33,175 +52,223 @@ pub struct Handover {
     pub owner: Owner,
 }
 
-/// Changes whenever a rollout gets a step or a new driver.
-pub type Stamp = (i64, i64);
-
-type Columns = (String, Option<String>, bool, i64, i64);
-
-fn row((steps, halted, is_open, epoch, version): Columns) -> Result<Row, DbError> {
-    Ok(Row { steps: decode(&steps)?, halted, is_open, epoch, version })
+pub struct NewRollout<'a> {
+    pub jid: &'a Jid,
+    pub handover: Handover,
+    /// Its first ledger, as JSON.
+    pub minions: String,
+    pub steps: &'a Steps,
+    pub phase: Phase,
+    /// The master of the replica that takes it.
+    pub master: &'a MasterName,
+    /// It is refused if it would wait, and its owner has this many that do.
+    pub max_waiting: usize,
 }
 
-/// To pass over what cannot be read could run a job twice.
-fn decode<T: DeserializeOwned>(json: &str) -> Result<T, DbError> {
-    serde_json::from_str(json).map_err(|error| sqlx::Error::Decode(error.into()).into())
+pub enum Inserted {
+    Held(Reservation),
+    /// Another replica took this one for dead, and has the job.
+    TakenOver,
+    TooManyWaiting,
+}
+
+/// Who takes a step.
+#[derive(Clone, Copy)]
+pub enum Stepper<'a> {
+    Driver(&'a Fence),
+    /// The step wakes the driver.
+    Person,
+}
+
+struct LedgerRow {
+    position: usize,
+    entry: String,
+}
+
+impl FromRow for LedgerRow {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        Ok(Self { position: row.get("minion_index")?, entry: row.get("entry")? })
+    }
+}
+
+struct CountsRow {
+    jid: Jid,
+    counts: RolloutCounts,
+}
+
+impl FromRow for CountsRow {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        let phase = row.get::<Option<String>>("phase")?.and_then(|name| serde_json::from_value(name.into()).ok());
+        let counts = RolloutCounts { phase, checking: row.get("checking")?, withheld: row.get("withheld")? };
+        Ok(Self { jid: row.get("jid")?, counts })
+    }
 }
 
 impl Store {
-    pub async fn insert(
-        &self,
-        jid: &Jid,
-        Handover { request, owner }: &Handover,
-        minions: &str,
-        steps: &Steps,
-        phase: Phase,
-    ) -> Result<(), DbError> {
-        const SQL: &str =
-            "INSERT INTO rollouts (jid, request, minions, steps, phase, owner) VALUES ($1, $2, $3, $4, $5, $6)";
-        let steps = json!(steps).to_string();
-        let owner = json!(owner).to_string();
-        execute!(self.0, SQL, jid.as_str(), request, minions, &steps, phase.to_string(), &owner).map(drop)
+    pub async fn insert(&self, new: NewRollout<'_>) -> Result<Inserted, DbError> {
+        let Handover { request, owner } = &new.handover;
+        let mut transaction = self.db.begin().await?;
+        if new.phase != Phase::Active {
+            // One owner's inserts take turns, as all writes do on SQLite.
+            if self.db.dialect(true, false) {
+                let lock = sql("SELECT pg_advisory_xact_lock(hashtext($1))");
+                lock.bind(to_json(owner)?).execute(&mut transaction).await?;
+            }
+            if count_waiting(owner, (&mut transaction).into()).await? >= new.max_waiting {
+                return Ok(Inserted::TooManyWaiting);
+            }
+        }
+        sql("INSERT INTO rollouts (jid, request, minions, steps, phase, owner) VALUES ($1, $2, $3, $4, $5, $6)")
+            .bind(new.jid)
+            .bind(request)
+            .bind(new.minions)
+            .bind(to_json(new.steps)?)
+            .bind(new.phase.to_string())
+            .bind(to_json(owner)?)
+            .execute(&mut transaction)
+            .await?;
+        let held = self.work.reserve(&mut transaction, Item::new(Kind::Rollout, new.jid), Some(new.master)).await?;
+        transaction.commit().await?;
+        Ok(held.map_or(Inserted::TakenOver, Inserted::Held))
     }
 
-    pub async fn row(&self, jid: &Jid) -> Result<Option<Row>, DbError> {
-        const SQL: &str = "SELECT steps, halted, phase IS NOT NULL, epoch, version FROM rollouts WHERE jid = $1";
-        select!(self.0, SQL, jid.as_str())?.pop().map(row).transpose()
+    pub async fn waiting(&self, owner: &Owner) -> Result<usize, DbError> {
+        count_waiting(owner, (&self.db).into()).await
+    }
+
+    pub async fn head(&self, jid: &Jid) -> Result<Option<Head>, DbError> {
+        let select = sql("SELECT steps, halted, phase IS NOT NULL AS is_open, version FROM rollouts WHERE jid = $1");
+        select.bind(jid).optional(&self.db).await
     }
 
     pub async fn request(&self, jid: &Jid) -> Result<Option<String>, DbError> {
-        Ok(select!(self.0, "SELECT request FROM rollouts WHERE jid = $1", jid.as_str())?.pop().map(|(text,)| text))
+        sql("SELECT request FROM rollouts WHERE jid = $1").bind(jid).optional(&self.db).await
     }
 
-    /// Each minion's name and latest entry, by its place.
+    /// Each minion's name and latest entry, by its index. To pass over an entry that cannot be read could run a job twice.
     pub async fn ledger(&self, jid: &Jid) -> Result<Vec<(String, Entry)>, DbError> {
-        let first: Vec<(String,)> = select!(self.0, "SELECT minions FROM rollouts WHERE jid = $1", jid.as_str())?;
-        let later: Vec<(i64, String)> =
-            select!(self.0, "SELECT place, entry FROM rollout_ledger WHERE jid = $1", jid.as_str())?;
-        let read = move || {
-            let mut ledger: Vec<(String, Entry)> = first.first().map_or(Ok(Vec::new()), |(json,)| decode(json))?;
-            for (place, entry) in later {
-                if let Some((_, own)) = ledger.get_mut(place as usize) {
-                    *own = decode(&entry)?;
+        let first: Option<String> =
+            sql("SELECT minions FROM rollouts WHERE jid = $1").bind(jid).optional(&self.db).await?;
+        let later: Vec<LedgerRow> =
+            sql("SELECT minion_index, entry FROM rollout_ledger WHERE jid = $1").bind(jid).all(&self.db).await?;
+        let merge = move || {
+            let mut ledger: Vec<(String, Entry)> = first.map_or(Ok(Vec::new()), |json| from_json(&json))?;
+            for LedgerRow { position, entry } in later {
+                if let Some((_, own)) = ledger.get_mut(position) {
+                    *own = from_json(&entry)?;
                 }
             }
             Ok(ledger)
         };
-        super::LARGE_WORK.run(read).await
+        LARGE_WORK.run(merge).await
     }
 
-    /// Stops each earlier driver from writing. Tells whether no later one has come.
-    pub async fn fence(&self, jid: &Jid, epoch: i64) -> Result<bool, DbError> {
-        const SQL: &str = "UPDATE rollouts SET epoch = $2, version = version + 1 WHERE jid = $1 AND epoch <= $2";
-        execute!(self.0, SQL, jid.as_str(), epoch)
+    /// With a `version`, it is false if someone has written since.
+    pub async fn write(&self, fence: &Fence, version: Option<i64>, write: &Write) -> Result<bool, FenceError> {
+        let jid = &fence.item().id;
+        let update = sql("UPDATE rollouts SET version = version + 1, halted = $3, checking = $4, withheld = $5,
+                              phase = CASE WHEN $6 THEN NULL ELSE phase END
+                          WHERE jid = $1 AND version = COALESCE($2, version)")
+        .bind(jid)
+        .bind(version)
+        .bind(write.halted.as_ref().map(|words| words.replace('\0', "")))
+        .bind(write.checking)
+        .bind(write.withheld)
+        .bind(write.is_last);
+        let upsert = self.db.dialect(
+            "INSERT INTO rollout_ledger SELECT $1, key::BIGINT, value FROM json_each_text($2::JSON)
+             ON CONFLICT (jid, minion_index) DO UPDATE SET entry = excluded.entry",
+            "INSERT OR REPLACE INTO rollout_ledger SELECT $1, CAST(key AS INTEGER), value FROM json_each($2)",
+        );
+        let entries = Map::from_iter(write.entries.iter().map(|(index, entry)| (index.to_string(), json!(entry))));
+        let upsert = sql(upsert).bind(jid).bind(to_json(&entries)?);
+
+        let mut transaction = self.db.begin().await?;
+        if update.execute(&mut transaction).await? == 0 {
+            return Ok(false);
+        }
+        upsert.execute(&mut transaction).await?;
+        fence.commit(transaction).await.map(|()| true)
     }
 
-    /// False if someone has written since `version`.
-    pub async fn write(&self, jid: &Jid, version: i64, write: &Write) -> Result<bool, DbError> {
-        const HEAD: &str = "UPDATE rollouts SET version = version + 1, halted = $3, checking = $4, withheld = $5,
-                            phase = CASE WHEN $6 THEN NULL ELSE phase END WHERE jid = $1 AND version = $2";
-        let entries_sql = match self.0.pools() {
-            crate::db::Pools::Postgres(_) => {
-                "INSERT INTO rollout_ledger SELECT $1, key::BIGINT, value FROM json_each_text($2::JSON)
-                 ON CONFLICT (jid, place) DO UPDATE SET entry = excluded.entry"
-            }
-            crate::db::Pools::Sqlite { .. } => {
-                "INSERT OR REPLACE INTO rollout_ledger SELECT $1, CAST(key AS INTEGER), value FROM json_each($2)"
-            }
-        };
-        let entries = Map::from_iter(write.entries.iter().map(|(place, entry)| (place.to_string(), json!(entry))));
-        let entries = json!(entries).to_string();
-        let halted = write.halted.as_ref().map(|words| words.replace('\0', ""));
-        in_time(async {
-            write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
-                let head = sqlx::query(HEAD).bind(jid.as_str()).bind(version).bind(&halted);
-                let head = head.bind(write.checking as i64).bind(write.withheld as i64).bind(write.is_last);
-                if head.execute(&mut *transaction).await?.rows_affected() == 0 {
-                    return Ok(false);
-                }
-                sqlx::query(entries_sql).bind(jid.as_str()).bind(&entries).execute(&mut *transaction).await?;
-                transaction.commit().await.map(|()| true)
-            })
-        })
-        .await
+    /// Locks a rollout's head against all other writers. `None` if there is no such rollout.
+    pub async fn lock(&self, jid: &Jid) -> Result<Option<LockedHead>, DbError> {
+        let lock = sql("UPDATE rollouts SET version = version + 1 WHERE jid = $1
+                        RETURNING steps, halted, phase IS NOT NULL AS is_open, version");
+        let mut transaction = self.db.begin().await?;
+        let head = lock.bind(jid).optional(&mut transaction).await?;
+        Ok(head.map(|head| LockedHead { head, jid: jid.clone(), transaction }))
     }
 
-    /// Lets `change` add a step while nobody else can write. A `handover` holds only with its step. `None` if there is no such rollout.
-    pub async fn change_steps<E>(
-        &self,
-        jid: &Jid,
-        gates: Gates,
-        handover: Option<&Handover>,
-        change: impl FnOnce(&mut Row) -> Result<(), E>,
-    ) -> Result<Option<Result<Row, E>>, DbError> {
-        const LOCK: &str = "UPDATE rollouts SET version = version + 1 WHERE jid = $1
-                            RETURNING steps, halted, phase IS NOT NULL, epoch, version";
-        const SAVE: &str = "UPDATE rollouts SET steps = $2, phase = $3, request = COALESCE($4, request),
-                            owner = COALESCE($5, owner) WHERE jid = $1";
-        in_time(async {
-            write_to!(self.0, |pool| {
-                let mut transaction = pool.begin_with(self.0.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
-                let found = sqlx::query_as(LOCK).bind(jid.as_str()).fetch_optional(&mut *transaction).await?;
-                let Some(found) = found else { return Ok(None) };
-                let mut row = row(found).map_err(|error| sqlx::Error::Decode(error.into()))?;
-                if let Err(refusal) = change(&mut row) {
-                    return Ok(Some(Err(refusal)));
-                }
-                let phase = row.is_open.then(|| gates.phase(&row.steps).to_string());
-                let save = sqlx::query(SAVE).bind(jid.as_str()).bind(json!(row.steps).to_string()).bind(phase);
-                let save =
-                    save.bind(handover.map(|new| &new.request)).bind(handover.map(|new| json!(new.owner).to_string()));
-                save.execute(&mut *transaction).await?;
-                transaction.commit().await.map(|()| Some(Ok(row)))
-            })
-        })
-        .await
-    }
-
-    /// The rollouts that are not over, newest first.
-    pub async fn open(&self) -> Result<Vec<(Jid, Phase, Stamp)>, DbError> {
-        const SQL: &str =
-            "SELECT jid, phase, epoch, CAST(length(steps) AS BIGINT) FROM rollouts WHERE phase IS NOT NULL
-                           ORDER BY jid DESC";
-        let rows: Vec<(String, String, i64, i64)> = select!(self.0, SQL)?;
-        let read =
-            |(jid, phase, epoch, steps): (String, _, _, _)| Some((jid.parse().ok()?, phase_of(phase)?, (epoch, steps)));
-        Ok(rows.into_iter().filter_map(read).collect())
+    /// The jids of those in that phase, newest first.
+    pub async fn in_phase(&self, phase: Phase) -> Result<Vec<Jid>, DbError> {
+        sql("SELECT jid FROM rollouts WHERE phase = $1 ORDER BY jid DESC").bind(phase.to_string()).all(&self.db).await
     }
 
     /// Of the rollouts from one jid to another.
-    pub async fn counts(&self, first: &Jid, last: &Jid) -> Result<HashMap<String, RolloutCounts>, DbError> {
-        const SQL: &str = "SELECT jid, phase, checking, withheld FROM rollouts WHERE jid BETWEEN $1 AND $2
-                           AND (phase IS NOT NULL OR withheld > 0)";
-        let rows: Vec<(String, Option<String>, i64, i64)> = select!(self.0, SQL, first.as_str(), last.as_str())?;
-        let counts = |(jid, phase, checking, withheld): (_, Option<String>, i64, i64)| {
-            (
-                jid,
-                RolloutCounts {
-                    phase: phase.and_then(phase_of),
-                    checking: checking as usize,
-                    withheld: withheld as usize,
-                },
-            )
-        };
-        Ok(rows.into_iter().map(counts).collect())
+    pub async fn counts(&self, first: &Jid, last: &Jid) -> Result<HashMap<Jid, RolloutCounts>, DbError> {
+        let select = sql("SELECT jid, phase, checking, withheld FROM rollouts
+                          WHERE jid BETWEEN $1 AND $2 AND (phase IS NOT NULL OR withheld > 0)");
+        let rows: Vec<CountsRow> = select.bind(first).bind(last).all(&self.db).await?;
+        Ok(rows.into_iter().map(|row| (row.jid, row.counts)).collect())
     }
 
-    /// For a rollout whose job has ended while the database was away.
-    pub async fn close(&self, jid: &Jid, withheld: usize) -> Result<(), DbError> {
-        const SQL: &str = "UPDATE rollouts SET phase = NULL, withheld = $2, version = version + 1 WHERE jid = $1";
-        execute!(self.0, SQL, jid.as_str(), withheld as i64).map(drop)
+    /// For a rollout whose job has ended without a last write of its driver's.
+    pub async fn close(&self, fence: &Fence, withheld: usize) -> Result<(), FenceError> {
+        let update = sql("UPDATE rollouts SET phase = NULL, checking = 0, withheld = $2, version = version + 1
+                          WHERE jid = $1 AND phase IS NOT NULL");
+        let mut transaction = self.db.begin().await?;
+        update.bind(&fence.item().id).bind(withheld).execute(&mut transaction).await?;
+        fence.commit(transaction).await
     }
 
-    /// Removes one rollout that is over and older than `before`. Tells whether there was one.
-    pub async fn remove_one(&self, before: &Jid) -> Result<bool, DbError> {
-        const OLDEST: &str = "SELECT jid FROM rollouts WHERE jid < $1 AND phase IS NULL ORDER BY jid LIMIT 1";
-        let Some((jid,)): Option<(String,)> = select!(self.0, OLDEST, before.as_str())?.pop() else { return Ok(false) };
-        execute!(self.0, "DELETE FROM rollout_ledger WHERE jid = $1", &jid)?;
-        execute!(self.0, "DELETE FROM rollouts WHERE jid = $1", &jid)
+    /// Those that are over and lie between two jids, oldest first.
+    pub async fn closed_between(&self, after: &Jid, before: &Jid, limit: usize) -> Result<Vec<Jid>, DbError> {
+        let select =
+            sql("SELECT jid FROM rollouts WHERE jid > $1 AND jid < $2 AND phase IS NULL ORDER BY jid LIMIT $3");
+        select.bind(after).bind(before).bind(limit).all(&self.db).await
+    }
+
+    pub async fn remove(&self, jid: &Jid) -> Result<(), DbError> {
+        let mut transaction = self.db.begin().await?;
+        sql("DELETE FROM rollouts WHERE jid = $1").bind(jid).execute(&mut transaction).await?;
+        sql("DELETE FROM rollout_ledger WHERE jid = $1").bind(jid).execute(&mut transaction).await?;
+        transaction.commit().await
     }
 }
 
-fn phase_of(text: String) -> Option<Phase> {
-    serde_json::from_value(text.into()).ok()
+/// Dropping it changes nothing.
+pub struct LockedHead {
+    pub head: Head,
+    jid: Jid,
+    transaction: Transaction,
+}
+
+impl LockedHead {
+    /// Stores the head's steps, and the `handover` with them.
+    pub async fn save(self, gates: Gates, handover: Option<&Handover>, by: Stepper<'_>) -> Result<Head, FenceError> {
+        let Self { head, jid, mut transaction } = self;
+        sql("UPDATE rollouts SET steps = $2, phase = $3, request = COALESCE($4, request), owner = COALESCE($5, owner)
+             WHERE jid = $1")
+        .bind(&jid)
+        .bind(to_json(&head.steps)?)
+        .bind(head.is_open.then(|| gates.phase(&head.steps).to_string()))
+        .bind(handover.map(|new| &new.request))
+        .bind(handover.map(|new| to_json(&new.owner)).transpose()?)
+        .execute(&mut transaction)
+        .await?;
+        match by {
+            Stepper::Driver(fence) => fence.commit(transaction).await?,
+            Stepper::Person => {
+                Item::new(Kind::Rollout, &jid).wake(&mut transaction).await?;
+                transaction.commit().await?;
+            }
+        }
+        Ok(head)
+    }
+}
+
+async fn count_waiting(owner: &Owner, on: Executor<'_>) -> Result<usize, DbError> {
+    let select = sql("SELECT count(*) FROM rollouts WHERE phase IS NOT NULL AND phase <> 'active' AND owner = $1");
+    select.bind(to_json(owner)?).one(on).await
 }

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Definition, Rollouts,
+    Rollouts,
+    definition::Definition,
+    offload::LARGE_WORK,
     state::{Entry, Plan, Stage},
 };
 use crate::{
@@ -132,7 +134,7 @@ impl Rollouts {
             }
             Vec::from_iter(groups.into_iter().map(|((_, wave, stage), minions)| WaveGroup { wave, stage, minions }))
         };
-        let groups = super::LARGE_WORK.run(group).await;
+        let groups = LARGE_WORK.run(group).await;
         let failed = groups.iter().filter(|group| group.stage == ShownStage::Failed);
         Ok(Progress {
             total,
@@ -174,7 +176,7 @@ impl Rollouts {
             };
             let run = self.return_in(&jid, id).await?;
             let show = move || plan::shown(run?.value.parse(), pin.and_then(|pin| Pin::read(&pin.value.parse())));
-            let states = super::LARGE_WORK.run(show).await;
+            let states = LARGE_WORK.run(show).await;
             page.push(PlanGroup { minions, jid, states });
         }
         Ok(page)
@@ -192,7 +194,7 @@ impl Rollouts {
             Some((first, last)) => self.store.counts(first, last).await.unwrap_or_default(),
             None => HashMap::new(),
         };
-        jobs.iter().map(|job| known.get(job.load.jid.as_str()).copied().unwrap_or_default()).collect()
+        jobs.iter().map(|job| known.get(&job.load.jid).copied().unwrap_or_default()).collect()
     }
 
     /// The call as it was accepted, with its hidden values.

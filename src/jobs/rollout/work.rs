@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
-    time::Duration,
 };
 
 use futures_util::{Stream, StreamExt, TryStreamExt, future::join_all};
@@ -12,10 +11,11 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Definition, Rollouts,
-    driver::Report,
+    Rollouts,
+    definition::Definition,
     preview::Tested,
     state::{Answer, Entry, Group, Input, NoPlan, Plan, Readiness, Setback, Trial},
+    store::Head,
 };
 use crate::{
     auth::{AuthError, Authorized, Principal, Support},
@@ -31,16 +31,28 @@ use crate::{
     },
     returner,
     salt::{outcome, queue},
+    tasks::retry,
 };
 
 /// Whether the master took the first wave, or will be asked again.
 pub type FirstWave = Result<(), EngineError>;
+
+/// What a task tells its rollout's driver.
+pub enum Report {
+    Input(Input),
+    /// A write on this version has gone through.
+    Written(i64),
+    Head(Head),
+    LeaseLost,
+}
 
 /// What the tasks of one rollout share.
 pub struct Context {
     pub rollouts: Arc<Rollouts>,
     pub live: Arc<LiveJob>,
     pub definition: Definition,
+    /// Its call without the target, which may list a whole fleet, and which no wave needs.
+    untargeted: Call,
     /// By lane.
     pub masters: Vec<MasterName>,
     /// By place: the name of its result, and its id.
@@ -86,22 +98,22 @@ impl Context {
     ) -> Self {
         let rollouts = rollouts.clone();
         let live = live.clone();
-        let (first_wave, allowed, children) = Default::default();
         let caller = caller.into();
         let cap = usize::MAX.into();
         let waits_for_other_runs = !definition.call.is_indivisible() && queue::should_wait(&definition.call);
         Self {
             rollouts,
             live,
+            untargeted: Call { target: None, ..definition.call.clone() },
             definition,
             masters,
             minions,
             waits_for_other_runs,
-            first_wave,
+            first_wave: Mutex::default(),
             caller,
-            allowed,
+            allowed: Mutex::default(),
             cap,
-            children,
+            children: Mutex::default(),
             reports,
         }
     }
@@ -129,8 +141,8 @@ impl Context {
     /// The owner, with their present rights. An approver has vouched for the call, so the owner's last login counts
     /// even after it has expired.
     async fn owner(&self, lane: usize) -> Result<Principal, AuthError> {
-        let job = self.live.job();
-        let is_taken_over = job.notes.steps.find(StepKind::TakenOver).is_some();
+        let load = self.live.load();
+        let is_taken_over = self.live.lock().state.job().notes.steps.find(StepKind::TakenOver).is_some();
         let caller = {
             let mut caller = self.caller.lock();
             // Nothing ends an action's rights, so whether its asker is still there must be looked up.
@@ -143,12 +155,12 @@ impl Context {
             return Ok(caller);
         }
         let is_vouched = self.definition.call.options.rollout.approvals.is_some() && self.approvals() > 0;
-        let stored = if is_taken_over { self.rollouts.definition(job.jid()).await? } else { None };
-        let delegation = stored.as_ref().unwrap_or(&self.definition).delegation.clone().or_since(job.load.started_at);
+        let stored = if is_taken_over { self.rollouts.definition(&load.jid).await? } else { None };
+        let delegation = stored.as_ref().unwrap_or(&self.definition).delegation.clone().or_since(load.started_at);
         let support = if is_vouched { Support::Approver } else { Support::Nobody };
         let rights = self.rollouts.auth.resume_on(&self.masters[lane], &delegation, support).await?;
-        let owner = job.load.owner().unwrap_or_else(|| rights.owner().clone());
-        Ok(rights.on_behalf_of(owner).in_action(job.load.action.as_deref()))
+        let owner = load.owner().unwrap_or_else(|| rights.owner().clone());
+        Ok(rights.on_behalf_of(owner).in_action(load.action.as_deref()))
     }
 
     fn approvals(&self) -> usize {
@@ -159,14 +171,14 @@ impl Context {
 
     /// The rollout's call, for these minions alone and with only its check left of what makes it a rollout.
     fn call_on(&self, lane: usize, places: &[usize]) -> Call {
-        let mut call = self.definition.call.clone();
+        let mut call = self.untargeted.clone();
         let rollout = RolloutOptions { check: call.options.rollout.check.take(), ..RolloutOptions::default() };
         call.options = LocalOptions { batch: None, subset: None, batch_events: false, rollout, ..call.options };
-        if !call.is_indivisible() {
+        if !self.definition.call.is_indivisible() {
             call.master = Some(MasterChoice::One(self.masters[lane].clone()));
             call.target = Some(self.list(places));
-        } else if let Some(hosts) = call.target.as_mut() {
-            *hosts = Target::list(self.live.job().results().into_iter().map(|(host, _)| host.to_owned()));
+        } else if self.definition.call.target.is_some() {
+            call.target = Some(Target::list(self.live.job().results().into_iter().map(|(host, _)| host.to_owned())));
         }
         if call.master.is_none() {
             call.master = Some(MasterChoice::One(self.masters[lane].clone()));
@@ -404,11 +416,9 @@ impl Context {
     pub async fn follow_approved(self: Arc<Self>, jid: Option<Jid>) {
         let tracker = self.tracker();
         let live = &self.live;
-        let child = loop {
-            match futures_util::future::OptionFuture::from(jid.as_ref().map(|jid| tracker.find(jid))).await {
-                Some(Err(_)) => tokio::time::sleep(Duration::from_millis(500)).await,
-                found => break found.and_then(Result::ok).flatten(),
-            }
+        let child = match &jid {
+            Some(jid) => retry("read a rollout's job", || tracker.find(jid)).await,
+            None => None,
         };
         let Some(child) = child else { return self.report(Input::Gone(0, Reason::MasterUnanswered)).await };
         self.children.lock().push(child.clone());
@@ -518,6 +528,8 @@ fn is_ready(after: After, entry: &Entry, asked_at: Timestamp, answers: [Option<&
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::json;
 
     use super::*;

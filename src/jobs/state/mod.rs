@@ -1,6 +1,7 @@
 //! A job's life, with no I/O. [`JobState::apply`] takes what happened and gives what to store. [`JobState::next`] says
 //! what the job's supervisor does now. Live runs, takeovers and backfills all come through here.
 
+mod follower;
 mod parts;
 mod rollout;
 mod supervision;
@@ -24,8 +25,8 @@ pub use self::{
 };
 use crate::{
     model::{
-        Authority, End, Event, Jid, Job, Load, MasterName, Note, Part, Progress, RawEvent, Reason, Return, Timestamp,
-        rollout::Steps,
+        Authority, Counts, End, Event, Jid, Job, Load, MasterName, Note, Part, Progress, RawEvent, Reason, Return,
+        Timestamp, rollout::Steps,
     },
     returner::Record,
     salt::BatchProgress,
@@ -103,7 +104,9 @@ pub enum Input {
     Loaded(Arc<Job>),
     /// Another replica stores this.
     Relayed(Record),
-    /// This replica drives a job that began elsewhere.
+    /// The store may have more of the job than this replica has heard.
+    Missed,
+    /// This replica drives a job that began elsewhere, or a rollout that has waited.
     Followed(Timing),
     /// The job's driver is gone. An embedded job has not `survived` that. A master without a job cache has `lost_returns`.
     TakenOver {
@@ -129,7 +132,7 @@ pub enum Input {
         reason: Option<String>,
         at: Timestamp,
     },
-    /// Another replica has taken the job over.
+    /// This replica no longer drives the job: another has taken it over, or its rollout only waits.
     Deposed,
     /// Nobody is left to wait for.
     TimedOut(Timestamp),
@@ -157,6 +160,8 @@ pub struct Effects {
     pub end: Vec<Record>,
     /// Start to fetch [`JobState::trimmed`] returns, until there are none.
     pub fetch: bool,
+    /// Read the job from the store.
+    pub fell_behind: bool,
     /// Results that the job did not have before, for the audit trail. A follower leaves them to the job's driver.
     pub new_results: Vec<String>,
 }
@@ -180,13 +185,15 @@ pub struct JobState {
     reason: Option<String>,
     /// For the rollout that drives the job, while there is one.
     news: Option<Vec<News>>,
+    /// What the driver's end event has said.
+    told_counts: Option<Counts>,
+    is_behind: bool,
     /// Gathered for [`Effects::new_results`] during one input.
     new_results: Vec<String>,
 }
 
 impl JobState {
     pub fn new(job: Job, role: Role) -> Self {
-        let (trimmed, supervision, reasons) = Default::default();
         Self {
             job: Arc::new(job),
             role,
@@ -194,11 +201,13 @@ impl JobState {
             cancels: 0,
             holds: 0,
             lost_returns: false,
-            trimmed,
-            supervision,
-            reasons,
+            trimmed: IndexMap::new(),
+            supervision: Supervision::default(),
+            reasons: HashMap::new(),
             reason: None,
             news: None,
+            told_counts: None,
+            is_behind: false,
             new_results: Vec::new(),
         }
     }
@@ -206,6 +215,7 @@ impl JobState {
     pub fn apply(&mut self, input: Input, now: Instant) -> Effects {
         let mut effects = Effects::default();
         let mut end = None;
+        let was_behind = self.is_behind;
         match input {
             Input::Published { minions, timing } => {
                 let is_news = self.absorb(&self.minions(minions));
@@ -273,8 +283,11 @@ impl JobState {
             Input::Loaded(stored) => {
                 records_of(&stored).for_each(|record| _ = self.absorb(&record));
                 Arc::make_mut(&mut self.job).notes.merge(&stored.notes);
+                // An end that was relayed may not be stored yet.
+                self.is_behind = !self.has_ended() && self.told_counts.is_some();
             }
-            Input::Relayed(record) => _ = self.absorb(&record),
+            Input::Relayed(record) => self.take_relayed(&record),
+            Input::Missed => self.is_behind = !self.has_ended(),
             Input::Followed(timing) => self.drive(timing, now),
             Input::TakenOver { timing, survived, lost_returns } if self.role == Role::Follower => {
                 self.announced = true;
@@ -289,7 +302,10 @@ impl JobState {
             Input::TakenOver { .. } => {}
             Input::Probed { gone, idle } => self.probed(Some((gone, idle)), now),
             Input::ProbeFailed => self.probed(None, now),
-            Input::RolloutBegan => (self.holds, self.news) = (self.holds + 1, Some(Vec::new())),
+            Input::RolloutBegan => {
+                self.holds += 1;
+                self.news = Some(Vec::new());
+            }
             Input::Stepped(steps) => effects.records = self.note_steps(steps),
             Input::Settled(minions) => self.settle(minions),
             Input::RolloutEnded { cancelled, reason, at } => {
@@ -298,7 +314,7 @@ impl JobState {
                 self.reason = reason.or(self.reason.take());
                 end = cancelled.then_some(End { at, cancelled });
             }
-            Input::Deposed => (self.role, self.holds, self.news) = (Role::Follower, 0, None),
+            Input::Deposed => self.depose(),
             Input::TimedOut(at) => end = Some(End { at, cancelled: false }),
             Input::CancelBegan => self.cancels += 1,
             Input::KillAnswered { killed, idle } => {
@@ -316,6 +332,7 @@ impl JobState {
         if let Some(end) = end.or_else(|| self.natural_end()).filter(|_| !self.has_ended()) {
             effects.end = self.end(end);
         }
+        effects.fell_behind = self.is_behind && !was_behind;
         effects.new_results = std::mem::take(&mut self.new_results);
         effects
     }

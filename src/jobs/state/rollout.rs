@@ -45,6 +45,10 @@ impl JobState {
         })
     }
 
+    pub fn is_said_unsent(&self, name: &str) -> bool {
+        self.reasons.get(name) == Some(&Reason::NotStarted)
+    }
+
     /// What the minion itself has said, as to a kill, tells more than the rollout knows.
     pub(super) fn settle(&mut self, minions: Vec<(String, Reason)>) {
         self.excuse(minions.iter().map(|(name, _)| name.clone()));

@@ -106,7 +106,7 @@ pub(super) async fn run(tracker: Arc<Tracker>, mut events: mpsc::Receiver<RawEve
                 _ if index < released => None,
                 Some(tag) if held.contains_key(&tag.jid) => held.get_mut(&tag.jid),
                 Some(tag) => Held::if_claimable(&tracker, tag).map(|new| held.entry(tag.jid.clone()).or_insert(new)),
-                // The return that it repeats may be among those held, and tells what to hide in it.
+                // A failed state's event repeats part of a return. That return may be held, and only its job knows what to mask.
                 None => held.values_mut().next_back().filter(|_| is_failed_state(&incoming.event.data)),
             };
             match waiting {

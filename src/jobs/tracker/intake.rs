@@ -291,7 +291,12 @@ impl Tracker {
                 if load.ssh || load.client != Client::Local {
                     load.peer = peer.or(self.masters.own_address().peer);
                 }
-                (self.open_foreign(load, parent.as_deref()), tag)
+                // The store may have it as another replica's job, or as one from before a restart.
+                let replica = self.replica();
+                let may_have_driver =
+                    unverified && !(replica.has_been_alone() && tag.jid.time() > replica.started_at());
+                let role = if may_have_driver { Role::Follower } else { Role::Driver };
+                (self.open_foreign(load, parent.as_deref(), role), tag)
             }
             (_, tag) => {
                 let event = self.journal.event(event, time, tag.map(|tag| tag.jid), None);
@@ -414,7 +419,7 @@ impl Tracker {
     }
 
     /// Starts to follow a job that did not come through saltgate.
-    fn open_foreign(self: &Arc<Self>, load: Load, parent: Option<&LiveJob>) -> Arc<LiveJob> {
+    fn open_foreign(self: &Arc<Self>, load: Load, parent: Option<&LiveJob>, role: Role) -> Arc<LiveJob> {
         let batch = self.batches.take(&load.jid);
         let mut load = self.own(load);
         if let Some(BatchProgress { target: Some(target), size, .. }) = &batch {
@@ -429,14 +434,16 @@ impl Tracker {
             load.parent = Some(parent.jid.clone());
         }
         let load = Arc::new(load);
-        let fresh = LiveJob::new(Job::new(load.clone()), self.masking.hidden_of(&load), Role::Driver);
+        let fresh = LiveJob::new(Job::new(load.clone()), self.masking.hidden_of(&load), role);
         let live = self.table.insert(fresh.clone());
         if Arc::ptr_eq(&live, &fresh) {
             self.journal.commit(vec![Record::Load(load.clone())], true);
             batch.into_iter().for_each(|progress| self.apply(&live, Input::BatchProgress(progress)));
+            if role == Role::Follower {
+                self.apply(&live, Input::Missed);
             // A job known only by its return has ended by the time that a supervisor could look.
-            if load.authority == Authority::Announced {
-                Supervisor::spawn_foreign(self, &live, Input::Followed);
+            } else if load.authority == Authority::Announced {
+                Supervisor::spawn_foreign(self, &live);
             }
         }
         live

@@ -14,7 +14,7 @@ use super::LiveJob;
 use crate::{
     auth::Keyring,
     events::{Hidden, MASK, Reach, Redactor},
-    model::{Client, Encrypted, Jid, Job, Json, Load, RawEvent, Return, rollout::StepKind},
+    model::{Client, Encrypted, Jid, Job, Json, Load, RawEvent, Return},
     salt::{is_failed_state, secrets},
 };
 
@@ -143,8 +143,7 @@ impl LiveJob {
     pub(super) fn sent_secrets(&self) -> (Hidden, Arc<Job>) {
         let entry = self.lock();
         let job = entry.state.job().clone();
-        let has_begun = || job.load.gates().is_open() || job.notes.steps.find(StepKind::Started).is_some();
-        (if !job.load.is_rollout || has_begun() { entry.hidden.clone() } else { Hidden::default() }, job)
+        (if job.may_have_been_sent() { entry.hidden.clone() } else { Hidden::default() }, job)
     }
 }
 

@@ -12,6 +12,7 @@ mod kill;
 pub mod masking;
 mod parts;
 mod probe;
+mod relayed;
 pub mod requests;
 mod routing;
 mod start;
@@ -23,7 +24,11 @@ mod table;
 mod tests;
 mod unload;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use tokio::{
     sync::{Notify, mpsc},
@@ -51,13 +56,13 @@ use super::{
 use crate::{
     cluster::{Masters, Relayed, Replica},
     engine::JobEngine,
-    events::Via,
     metrics::METRICS,
     model::{Jid, Job, RawEvent},
     returner::{Record, StoreError},
-    salt::{JobTag, Stage, progress_in},
-    tasks::Tasks,
+    tasks::{Periodic, Tasks},
 };
+
+const TIDY_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Tracker {
     pub engine: Arc<dyn JobEngine>,
@@ -72,6 +77,7 @@ pub struct Tracker {
     grew: Notify,
     steps: Steps,
     batches: Batches,
+    has_missed_records: AtomicBool,
     pub tasks: Tasks,
 }
 
@@ -87,19 +93,19 @@ impl Tracker {
     ) -> Arc<Self> {
         let sightings = Arc::new(Sightings::new(masters.own().clone()));
         let probes = Probes::new(engine.clone(), journal.replica.clock().clone(), sightings.clone());
-        let (table, claims, steps, batches) = Default::default();
         let tracker = Arc::new(Self {
             engine,
             journal,
             masters,
-            table,
+            table: Table::default(),
             masking,
             probes,
-            claims,
+            claims: Claims::default(),
             sightings,
             grew: Notify::new(),
-            steps,
-            batches,
+            steps: Steps::default(),
+            batches: Batches::default(),
+            has_missed_records: AtomicBool::default(),
             tasks: tasks.clone(),
         });
         tracker.serve_other_replicas();
@@ -115,7 +121,10 @@ impl Tracker {
         tasks.spawn(backfill::run(tracker.clone(), keep_jobs));
 
         tasks.spawn(unload::run(tracker.clone()));
-        tasks.spawn(tracker.clone().tidy(keep_jobs));
+        Periodic::new("jobs in memory", TIDY_EVERY).spawn(tasks, tracker.clone(), move |tracker| async move {
+            tracker.tidy(keep_jobs);
+            Ok::<_, Infallible>(())
+        });
         tracker
     }
 
@@ -158,6 +167,9 @@ impl Tracker {
         if unload::is_large(entry.weight) {
             self.grew.notify_one();
         }
+        if effects.fell_behind {
+            self.replica().missed().send_replace(());
+        }
         if effects.fetch {
             self.tasks.spawn(supervisor::fetch_trimmed(self.clone(), live.clone()));
         }
@@ -166,6 +178,10 @@ impl Tracker {
     /// A job from memory, or else from the store.
     pub async fn find(self: &Arc<Self>, jid: &Jid) -> Result<Option<Arc<LiveJob>>, StoreError> {
         if let Some(live) = self.table.get(jid) {
+            // What is in memory is true as far as it goes, so a store that is away changes nothing.
+            if live.lock().state.is_behind() && self.journal.check_current().is_ok() {
+                let _ = Box::pin(self.refresh(jid)).await;
+            }
             return Ok(Some(live));
         }
         let is_current = self.journal.check_current();
@@ -192,8 +208,8 @@ impl Tracker {
     pub fn insert(self: &Arc<Self>, fresh: &Arc<LiveJob>) -> Arc<LiveJob> {
         let live = self.table.insert(fresh.clone());
         if !Arc::ptr_eq(&live, fresh) {
-            let (hidden, weight) =
-                Some(fresh.lock()).map(|fresh| (fresh.hidden.clone(), fresh.weight)).unwrap_or_default();
+            let hidden = fresh.lock().hidden.clone();
+            let weight = fresh.lock().weight;
             live.update(|entry| {
                 entry.weight = entry.weight.max(weight);
                 if !hidden.is_empty() {
@@ -205,81 +221,11 @@ impl Tracker {
         live
     }
 
-    /// The replica that sent the record stores it.
-    fn take_relayed(self: &Arc<Self>, record: Record) {
-        let jid = match &record {
-            Record::Event(event) => {
-                self.journal.bus.publish(event.clone(), Via::AnotherReplica);
-                let tag = &event.tag;
-                event
-                    .jid
-                    .as_ref()
-                    .filter(|_| tag.starts_with("saltgate/") || tag.ends_with("/new") || tag.contains("/prog/"))
-            }
-            Record::Load(load) => {
-                self.follow(Job::new(load.clone()));
-                return self.claims.changed.notify_one();
-            }
-            Record::Return(answer) => Some(&answer.jid),
-            Record::Audit(_) => None,
-            Record::Minions { jid, .. } | Record::End { jid, .. } => Some(jid),
-        };
-        let Some(live) = jid.and_then(|jid| self.table.get(jid)) else { return };
-        live.update(|entry| {
-            entry.weight += record.weight();
-            let job = entry.state.job().clone();
-            let is_callers = entry.stores_relayed;
-            let input = match record {
-                Record::Event(event) if event.tag.contains("/prog/") => {
-                    let data = event.data.parse();
-                    let master = event.master.as_ref().unwrap_or(self.masters.own());
-                    let Some((id, progress)) = progress_in(&event.tag, &data) else { return };
-                    Input::Progressed(job.name_of(id, master), progress)
-                }
-                Record::Event(event) if !event.tag.starts_with("saltgate/") => {
-                    let is_new = JobTag::parse(&event.tag).is_some_and(|tag| tag.stage == Stage::New);
-                    if !is_callers || !is_new || job.load.is_fan_out() {
-                        return;
-                    }
-                    let missing = serde_json::from_value(event.data.parse()["missing"].take()).unwrap_or_default();
-                    Input::Announced { load: None, minions: Vec::new(), missing }
-                }
-                Record::Return(answer) if is_callers => {
-                    let keeps_returns = |(master, _)| self.masters.capabilities(master).keeps_returns;
-
-                    Input::Returned {
-                        has_more: answer.is_trimmed() && job.place_of(&answer.minion).is_some_and(keeps_returns),
-                        answer,
-                    }
-                }
-                record => {
-                    if let Record::Return(answer) = &record
-                        && job.returns().get(&answer.minion).is_none_or(|known| answer.replaces(known))
-                    {
-                        self.sightings.note_return(&job, answer);
-                    }
-                    if is_callers {
-                        entry.ticket = self.journal.recorder.push([record.clone()]);
-                    } else if matches!(record, Record::End { .. }) {
-                        entry.relayed_end.get_or_insert_default();
-                    }
-                    Input::Relayed(record)
-                }
-            };
-            // A snapshot that is still held would have the whole job copied.
-            drop(job);
-            let effects = entry.state.apply(input, Instant::now());
-            self.carry_out(&live, entry, effects, false);
-        });
-    }
-
-    async fn tidy(self: Arc<Self>, keep_jobs: Option<Duration>) {
-        loop {
-            tokio::time::sleep(Duration::from_millis(500)).await;
-            self.journal.bus.expire();
-            // While the store is behind, memory is the only place where a job can be read.
-            let linger = Duration::from_secs(if self.journal.check_current().is_ok() { 5 } else { 3600 });
-            self.table.sweep(linger.min(keep_jobs.unwrap_or(Duration::MAX)), self.journal.recorder.handled());
-        }
+    /// Forgets what is no longer needed in memory.
+    fn tidy(&self, keep_jobs: Option<Duration>) {
+        self.journal.bus.expire();
+        // While the store is behind, memory is the only place where a job can be read.
+        let linger = Duration::from_secs(if self.journal.check_current().is_ok() { 5 } else { 3600 });
+        self.table.sweep(linger.min(keep_jobs.unwrap_or(Duration::MAX)), self.journal.recorder.handled());
     }
 }

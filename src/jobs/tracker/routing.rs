@@ -20,6 +20,12 @@ impl Tracker {
         MasterAddress { name: name.unwrap_or_else(|| self.masters.own().clone()), peer: load.peer.clone() }
     }
 
+    /// Whether this replica stands beside the job's master, or beside one of its masters.
+    pub fn is_beside(&self, load: &Load) -> bool {
+        let own = self.masters.own();
+        load.masters.contains(own) || self.address_of(load).name == *own
+    }
+
     /// Sorts results' names by master, each with its minion's id.
     pub fn by_master(&self, live: &LiveJob, names: Vec<String>) -> BTreeMap<MasterName, BTreeMap<String, String>> {
         let job = live.job();

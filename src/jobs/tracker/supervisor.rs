@@ -48,18 +48,23 @@ impl Supervisor {
         }
     }
 
-    /// For a job that began elsewhere, or before a restart.
-    pub fn spawn_foreign(tracker: &Arc<Tracker>, live: &Arc<LiveJob>, begin: impl FnOnce(Timing) -> Input) {
-        // Where several replicas drive one job, one is first to end it.
+    /// For a job that began on the master or on a minion.
+    pub fn spawn_foreign(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) {
+        // Each replica beside the master drives such a job. Different timeouts let one of them be first to end it.
         let load = live.load();
-        let timeout = tracker.masters.capabilities(&tracker.address_of(&load).name).timeout
-            + 2 * IN_TRANSIT * tracker.masters.rank();
+        let timeout = tracker.engine.capabilities().timeout + 2 * IN_TRANSIT * tracker.masters.rank();
+        tracker.tasks.spawn(Self::begin_foreign(tracker, live, Input::Followed(Self::timing(&load, timeout))).run());
+    }
+
+    /// For a job that this process has not sent. `begin` makes this replica its driver.
+    pub fn begin_foreign(tracker: &Arc<Tracker>, live: &Arc<LiveJob>, begin: Input) -> Self {
+        let load = live.load();
         // A batch has found its minions by a ping, and a call to several masters by each part.
         if let Some(target) = load.target.as_ref().filter(|_| !load.is_fan_out() && !load.was_pinged()) {
             tracker.hold_for_discovery(live, target, load.started_at);
         }
-        tracker.apply(live, begin(Self::timing(&load, timeout)));
-        tracker.tasks.spawn(Self::new(tracker, live).run());
+        tracker.apply(live, begin);
+        Self::new(tracker, live)
     }
 
     pub async fn run(mut self) {

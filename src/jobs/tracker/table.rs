@@ -170,19 +170,27 @@ impl Table {
         held.map(|live| live.jid.clone()).collect()
     }
 
+    /// The jobs that must be read from the store again.
+    pub fn behind(&self) -> Vec<Jid> {
+        self.jobs.read().values().filter(|live| live.lock().state.is_behind()).map(|live| live.jid.clone()).collect()
+    }
+
     /// Forgets the stored jobs that nothing holds on to: those untouched for `linger`, and the oldest beyond the budget.
     pub fn sweep(&self, linger: Duration, stored: Ticket) {
-        self.pinned.lock().retain(|_, live| {
+        let mut table = self.jobs.write();
+        let mut pinned = self.pinned.lock();
+        pinned.retain(|_, live| {
             let entry = live.lock();
             !entry.state.has_ended() || entry.touched.elapsed() < PINNED_AFTER_END
         });
-        let mut table = self.jobs.write();
         let mut idle = Vec::new();
         let mut running = 0;
         for live in table.values() {
             let entry = live.lock();
             running += i64::from(entry.state.role() == Role::Driver && !entry.state.has_ended());
-            if Arc::strong_count(live) == 1 && entry.ticket <= stored {
+            // Nothing can repeat the hidden values of a rollout that has sent nothing, so its pin does not keep it.
+            let is_loosely_pinned = pinned.contains_key(&live.jid) && !entry.state.job().may_have_been_sent();
+            if Arc::strong_count(live) == 1 + usize::from(is_loosely_pinned) && entry.ticket <= stored {
                 let weight = entry.weight + entry.reply.as_ref().map_or(0, Bytes::len);
                 idle.push((entry.touched.elapsed(), weight, live.jid.clone()));
             }
@@ -193,14 +201,17 @@ impl Table {
         let mut gone = Vec::new();
         for (age, weight, jid) in idle {
             bytes += weight;
-            gone.extend((age > linger || bytes > IDLE_BYTES).then(|| table.remove(&jid)));
+            if age > linger || bytes > IDLE_BYTES {
+                pinned.remove(&jid);
+                gone.push(table.remove(&jid));
+            }
         }
         let room = 4 * table.len() + 64;
         if table.capacity() > 2 * room {
             table.shrink_to(room);
         }
         // Freeing large jobs need not keep others from the table.
-        drop(table);
+        drop((table, pinned));
         drop(gone);
     }
 }

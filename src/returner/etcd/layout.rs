@@ -125,6 +125,10 @@ pub fn indexes_for(filter: &JobFilter) -> Vec<String> {
     indexes.into_iter().flatten().collect()
 }
 
+pub fn running_index() -> String {
+    index("status", JobStatus::Running)
+}
+
 pub fn minion_index(minion: &str) -> String {
     index("minion", minion)
 }

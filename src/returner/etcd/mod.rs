@@ -78,6 +78,10 @@ impl Returner for EtcdStore {
         self.read_jobs(filter, limit).await
     }
 
+    async fn running(&self) -> Result<Vec<Jid>, StoreError> {
+        self.read_running().await
+    }
+
     async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError> {
         let prefix = self.layout.last_jobs();
         let all = Range::under(&prefix);

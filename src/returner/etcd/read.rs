@@ -7,7 +7,9 @@ use serde::de::DeserializeOwned;
 use super::{
     EtcdStore,
     client::FIRST_PAGE,
-    layout::{Head, MinionStatus, descending, indexes_for, jid_at_end_of, minion_index, rest_of, statuses_in},
+    layout::{
+        Head, MinionStatus, descending, indexes_for, jid_at_end_of, minion_index, rest_of, running_index, statuses_in,
+    },
     pieces::IN_PARTS,
     wire::{Op, Range, Txn},
 };
@@ -155,6 +157,11 @@ impl EtcdStore {
             );
         }
         Ok(summaries)
+    }
+
+    pub(super) async fn read_running(&self) -> Result<Vec<Jid>, StoreError> {
+        let index = Range::under(&self.layout.index(&running_index()));
+        self.client.all(index, &Budget::unlimited()).await?.iter().map(|entry| jid_at_end_of(&entry.key)).collect()
     }
 
     pub(super) async fn read_jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>, StoreError> {

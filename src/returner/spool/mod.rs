@@ -10,8 +10,8 @@ use std::{io, path::PathBuf, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Notify, watch},
-    time::{Instant, sleep, timeout_at},
+    sync::watch,
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use self::segments::{Segments, lines_of};
@@ -22,11 +22,15 @@ use crate::{
     db::PATIENCE,
     metrics::METRICS,
     model::{Event, Jid, Job, JobSummary, Json, Load, Timestamp},
-    tasks::Tasks,
+    tasks::{Periodic, Tasks},
 };
 
 /// How long after a replay has begun reads still wait for its end.
 const CATCH_UP: Duration = Duration::from_secs(3);
+/// A write waits this long for the replay of a backlog up to this size.
+const SHORT_REPLAY: Duration = Duration::from_secs(2);
+const SHORT_BACKLOG_BYTES: u64 = 8 << 20;
+const PING_INTERVAL: Duration = Duration::from_secs(2);
 const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Spooled {
@@ -40,7 +44,7 @@ struct Shared {
     segments: Mutex<Segments>,
     state: watch::Sender<State>,
     /// Asks the replay task to ping the store now.
-    check_now: Notify,
+    check_now: watch::Sender<()>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,10 +72,15 @@ impl Spooled {
     ) -> io::Result<Arc<Self>> {
         let segments = tokio::task::spawn_blocking(move || Segments::open(dir, max_bytes)).await??;
         let state = watch::Sender::new(State { health: SpoolHealth::default(), up_since: Instant::now() });
-        let shared = Arc::new(Shared { segments: Mutex::new(segments), state, check_now: Notify::new() });
+        let shared = Arc::new(Shared { segments: Mutex::new(segments), state, check_now: watch::Sender::default() });
         let spooled = Arc::new(Self { store, taps, shared });
         spooled.with_files(|_| Ok(())).await?;
-        tasks.spawn(spooled.clone().watch_and_replay());
+        let waker = spooled.shared.check_now.subscribe();
+        Periodic::new("spool", PING_INTERVAL).woken_by(waker).spawn_paced(
+            tasks,
+            spooled.clone(),
+            Self::check_and_replay,
+        );
         Ok(spooled)
     }
 
@@ -132,8 +141,15 @@ impl Spooled {
         let outcome = self.with_files(move |segments| segments.append(&lines_of(&records)?)).await;
         let full = outcome.err().map(|error| error.to_string());
         self.set_full(full.clone());
-        self.shared.check_now.notify_one();
+        self.check_soon();
         full.map_or(Ok(()), |reason| Err(StoreError::SpoolFull(reason)))
+    }
+
+    /// A store that is known to be down is tried at its own pace.
+    fn check_soon(&self) {
+        if self.check_up().is_ok() {
+            self.shared.check_now.send_replace(());
+        }
     }
 
     fn check_up(&self) -> Result<(), StoreError> {
@@ -147,6 +163,21 @@ impl Spooled {
         let settled = state.wait_for(|state| state.health.backlog_bytes == 0 || state.health.store_down.is_some());
         let in_time = timeout_at(deadline, settled).await.is_ok();
         self.check_up().map(|()| in_time)
+    }
+
+    /// A job's end must not overtake its returns in the spool: another replica would read that the job has failed.
+    async fn may_go_to_store(&self, records: &[Record]) -> bool {
+        let has_end = || records.iter().any(|record| matches!(record, Record::End { .. }));
+        if self.health().backlog_bytes == 0 || !has_end() {
+            return self.check_up().is_ok();
+        }
+        // Without this wait, steady writes could keep the spool from ever running empty.
+        let mut state = self.shared.state.subscribe();
+        let is_decided = |State { health, .. }: &State| {
+            health.store_down.is_some() || health.backlog_bytes == 0 || health.backlog_bytes > SHORT_BACKLOG_BYTES
+        };
+        drop(timeout(SHORT_REPLAY, state.wait_for(is_decided)).await);
+        self.health().backlog_bytes == 0 && self.check_up().is_ok()
     }
 
     async fn read<T>(&self, read: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
@@ -167,7 +198,7 @@ impl Spooled {
         tokio::select! {
             biased;
             // One failed read does not show that the store is down: the replayer's ping decides that.
-            outcome = read => outcome.inspect_err(|_| self.shared.check_now.notify_one()),
+            outcome = read => outcome.inspect_err(|_| self.check_soon()),
             error = outage => error,
         }
     }
@@ -191,10 +222,13 @@ impl Returner for Spooled {
     }
 
     async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
-        if self.check_up().is_ok() {
+        if self.may_go_to_store(records).await {
             match self.deliver(records, 1).await {
                 Ok(()) => return Ok(()),
-                Err(error) => self.set_down(Some(error.reason())),
+                Err(error) => {
+                    self.check_soon();
+                    self.set_down(Some(error.reason()));
+                }
             }
         }
         self.spool(records).await
@@ -222,6 +256,10 @@ impl Returner for Spooled {
 
     async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>, StoreError> {
         self.read(self.store.jobs(filter, limit)).await
+    }
+
+    async fn running(&self) -> Result<Vec<Jid>, StoreError> {
+        self.read(self.store.running()).await
     }
 
     async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError> {

@@ -1,8 +1,6 @@
 //! Watches the store, and moves the spool's backlog into it.
 
-use std::{io, sync::Arc, time::Duration};
-
-use tokio::time::{sleep, timeout};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use super::{
     Spooled,
@@ -16,30 +14,20 @@ use crate::{
 };
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
-const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// Nobody waits for a replay, so a store that is merely slow gets this many times as long for it.
 const REPLAY_TIMEOUT_FACTOR: u32 = 5;
 
 impl Spooled {
-    pub(super) async fn watch_and_replay(self: Arc<Self>) {
-        loop {
-            match self.replay().await {
-                Ok(()) => {
-                    self.set_down(None);
-                    if self.health().full.is_some() {
-                        // An empty spool may still be on a full disk. Only a write tells.
-                        let probe = self.with_files(Segments::probe_write).await;
-                        self.set_full(probe.err().map(|error| error.to_string()));
-                    }
-                    // A timeout and a request to check both lead to the next ping.
-                    let _ = timeout(PING_INTERVAL, self.shared.check_now.notified()).await;
-                }
-                Err(error) => {
-                    self.set_down(Some(error.reason()));
-                    sleep(RETRY_INTERVAL).await;
-                }
-            }
+    /// Gives the pause before the next try, if the store is down.
+    pub(super) async fn check_and_replay(self: Arc<Self>) -> Result<Option<Duration>, Infallible> {
+        let outcome = self.replay().await;
+        self.set_down(outcome.clone().err().map(StoreError::reason));
+        if outcome.is_ok() && self.health().full.is_some() {
+            // An empty spool may still be on a full disk. Only a write tells.
+            let probe = self.with_files(Segments::probe_write).await;
+            self.set_full(probe.err().map(|error| error.to_string()));
         }
+        Ok(outcome.is_err().then_some(RETRY_INTERVAL))
     }
 
     async fn replay(&self) -> Result<(), StoreError> {

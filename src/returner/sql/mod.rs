@@ -250,6 +250,14 @@ impl Returner for SqlStore {
         self.fetch_summaries(Select::jobs(filter, limit)).await
     }
 
+    async fn running(&self) -> Result<Vec<Jid>, StoreError> {
+        Ok(crate::db::sql("SELECT jid FROM jobs WHERE status = 'running'")
+            .untimed()
+            .all(&self.db)
+            .await
+            .map_err(|error| StoreError::Unavailable(error.to_string()))?)
+    }
+
     async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError> {
         Ok(minions_of(&self.fetch_last_jobs(Select::last_jobs_after(after, limit)).await?, limit))
     }

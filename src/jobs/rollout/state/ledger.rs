@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Jid, Reason, Timestamp};
 
-/// Its JSON form is stored, so a new field needs a default.
+/// It is stored as JSON, without its empty fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Entry {
@@ -24,6 +24,12 @@ pub struct Entry {
     pub job: Option<Jid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
+}
+
+impl Entry {
+    pub fn may_have_run(&self) -> bool {
+        self.sent_at.is_some() && self.stage != Stage::Skipped
+    }
 }
 
 fn is_zero(number: &usize) -> bool {

@@ -33,6 +33,8 @@ const INTENT_VALID_FOR: Duration = Duration::from_secs(4);
 /// How long a write that holds up no wave waits for one that does.
 const LINGER: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// A shorter wait is not worth reading the rollout again.
+const SHORT_WAIT: Duration = Duration::from_secs(5);
 const ENTRIES_IN_A_WRITE: usize = 5_000;
 
 /// What was fixed when the call was accepted.
@@ -197,6 +199,8 @@ pub struct Rollout {
     store_at: Option<Timestamp>,
     writing: Option<(Write, Timestamp)>,
     has_ended: bool,
+    /// Its last write is stored.
+    is_closed: bool,
     actions: Vec<Action>,
 }
 
@@ -233,6 +237,7 @@ impl Rollout {
             store_at: None,
             writing: None,
             has_ended: false,
+            is_closed: false,
             actions: Vec::new(),
         };
         let all = 0..rollout.minions.len();
@@ -251,8 +256,25 @@ impl Rollout {
     }
 
     /// Whether a stop of this process would leave a minion in doubt, or with `at_work`, cut its job short.
-    pub fn is_delicate(&self, at_work: bool) -> bool {
+    pub fn blocks_stop(&self, at_work: bool) -> bool {
         self.publishes > 0 || self.writing.is_some() || !self.dirty.is_empty() || (at_work && !self.busy.is_empty())
+    }
+
+    /// Whether nothing is under way, and only a person's step or the time `due` can change that.
+    pub fn only_waits(&self, due: Option<Timestamp>, now: Timestamp) -> bool {
+        matches!(self.phase(), Phase::AwaitingApproval | Phase::Scheduled | Phase::Paused)
+            && !(self.has_ended || self.is_stepping || self.blocks_stop(true))
+            && self.open > 0
+            && self.cancel.is_none()
+            && self.lanes.iter().all(|lane| lane.away.is_empty() || self.started_at().is_none())
+            && due.is_none_or(|due| due > now + SHORT_WAIT)
+    }
+
+    /// What is left to store once the job has ended. `None` if the last write has gone through.
+    pub fn last_write(&mut self) -> Option<Write> {
+        self.dirty.extend(self.writing.take().into_iter().flat_map(|(write, _)| write.entries).map(|(place, _)| place));
+        let places = std::mem::take(&mut self.dirty);
+        (!self.is_closed).then(|| self.write_of(places, true))
     }
 
     pub fn apply(&mut self, input: Input, now: Timestamp) {
@@ -381,7 +403,7 @@ impl Rollout {
         let is_planned = self.busy.is_empty() && self.lanes.iter().all(|lane| lane.unplanned.is_empty());
         let (step, due) = match self.phase() {
             // The plans are stored before anyone can approve them.
-            Phase::Previewing if is_planned && !self.is_delicate(false) => (StepKind::Previewed, now),
+            Phase::Previewing if is_planned && !self.blocks_stop(false) => (StepKind::Previewed, now),
             Phase::AwaitingApproval => (StepKind::Expired, self.terms.accepted_at + APPROVAL_WITHIN),
             Phase::Scheduled | Phase::Active if self.started_at().is_none() => {
                 (StepKind::Started, self.terms.gates.not_before.unwrap_or(now))
@@ -490,17 +512,21 @@ impl Rollout {
             return Some(due);
         }
         let places = Vec::from_iter(std::iter::from_fn(|| self.dirty.pop_first()).take(ENTRIES_IN_A_WRITE));
-        let write = Write {
-            entries: places.into_iter().map(|place| (place, self.entry(place).clone())).collect(),
-            halted: self.halted.as_ref().map(|(_, words)| words.clone()),
-            checking: self.checks.with_return(),
-            withheld: self.withheld,
-            is_last: is_over && self.dirty.is_empty(),
-        };
+        let write = self.write_of(places, is_over && self.dirty.is_empty());
         self.store_at = (!self.dirty.is_empty()).then_some(now);
         self.writing = Some((write.clone(), now));
         self.actions.push(Action::Store(write));
         None
+    }
+
+    fn write_of(&self, places: impl IntoIterator<Item = usize>, is_last: bool) -> Write {
+        Write {
+            entries: places.into_iter().map(|place| (place, self.entry(place).clone())).collect(),
+            halted: self.halted.as_ref().map(|(_, words)| words.clone()),
+            checking: self.checks.with_return(),
+            withheld: self.withheld,
+            is_last,
+        }
     }
 
     fn stored(&mut self, now: Timestamp) {
@@ -516,6 +542,7 @@ impl Rollout {
             unpublished.into_iter().for_each(|place| self.put_back(place, now));
         }
         if write.is_last && self.dirty.is_empty() {
+            self.is_closed = true;
             self.end();
         }
     }

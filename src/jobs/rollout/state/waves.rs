@@ -95,13 +95,13 @@ impl Rollout {
                 *work = Work::Previewing;
             } else {
                 if self.waves.filled >= self.waves.size(&self.terms) {
-                    self.waves.number = self.waves.number + 1;
+                    self.waves.number += 1;
                     self.waves.filled = 0;
                 }
                 self.lanes[*lane].waiting.remove(&place);
                 *work = Work::Preparing;
                 entry.wave = self.waves.number;
-                self.waves.filled = self.waves.filled + 1;
+                self.waves.filled += 1;
             }
             self.busy.insert(place);
             picked.push(place);
@@ -120,7 +120,7 @@ impl Rollout {
             return in_window;
         }
         if waves.filled >= waves.size(terms) && self.busy.is_empty() {
-            waves.number = waves.number + 1;
+            waves.number += 1;
             waves.filled = 0;
             waves.rest_until(now + terms.batch_wait);
         }

@@ -1,0 +1,40 @@
+use serde::{Deserialize, Serialize};
+
+use super::state::Terms;
+use crate::{
+    auth::Delegation,
+    model::{Call, Load, Reason, rollout::After},
+    salt::reboot,
+};
+
+/// What a rollout runs, and on whose rights. It is stored as JSON, encrypted.
+#[derive(Serialize, Deserialize)]
+pub struct Definition {
+    pub call: Call,
+    pub delegation: Delegation,
+    pub hidden: Vec<String>,
+    /// How many minions could get the job.
+    pub total: usize,
+}
+
+impl Definition {
+    pub fn terms(&self, load: &Load) -> Terms {
+        let options = &self.call.options;
+        let rollout = &self.call.options.rollout;
+        let by_default = if reboot::is_in(&self.call) { After::Reboot } else { After::Job };
+        let budget = rollout.max_failures.map(|budget| (budget.of(self.total), Reason::OverBudget));
+        let check = rollout.check.as_ref().map(|check| (check.after.unwrap_or(by_default), check.timeout.0));
+        Terms {
+            accepted_at: load.started_at,
+            gates: load.gates(),
+            total: self.total,
+            window: options.batch,
+            waves: rollout.waves.clone(),
+            batch_wait: options.batch_wait,
+            budget: budget.or(options.failhard.then_some((0, Reason::NotStarted))),
+            check: check.or(rollout.reboot_within.map(|period| (After::Reboot, period.0))),
+            deliver_within: rollout.deliver_within.map(|period| period.0),
+            not_after: rollout.not_after,
+        }
+    }
+}
