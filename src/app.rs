@@ -49,6 +49,15 @@ pub enum AppError {
     RecordsLost(returner::StoreError),
 }
 
+impl From<returner::OpenError> for AppError {
+    fn from(error: returner::OpenError) -> Self {
+        match error {
+            returner::OpenError::Config(error) => error.into(),
+            returner::OpenError::Db(error) => error.into(),
+        }
+    }
+}
+
 /// A gateway that has started.
 pub struct App {
     pub url: String,
@@ -81,7 +90,14 @@ impl App {
         let core = Tasks::default();
 
         let db = open_database(places.database.as_deref(), &data_dir).await?;
-        let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs()).await?;
+        let joined = Replica::join(db.clone(), &data_dir, settings.master_name.clone(), default_name(plan)).await;
+        let replica = Arc::new(joined.map_err(|error| match error {
+            JoinError::Full => AppError::Config(ConfigError(error.to_string())),
+            JoinError::Db(error) => error.into(),
+        })?);
+        replica.keep_beating(&core);
+        let unnamed = Replica::only_master(&db).await?.unwrap_or_else(MasterName::unknown);
+        let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs(), &unnamed).await?;
         let url = server.url().map_err(|error| AppError::Io("cannot listen", error))?;
         let own_url = || url.parse().map_err(|error| ConfigError(format!("{url}: {error}; give --public-url")));
         let outbox = Outbox::open(db.clone(), settings.webhooks.public_url.clone().map_or_else(own_url, Ok)?).await?;
@@ -91,6 +107,7 @@ impl App {
             vec![outbox.clone(), audit.clone()],
             data_dir.join("spool"),
             settings.spool_size,
+            unnamed,
             &core,
         )
         .await;
@@ -99,12 +116,6 @@ impl App {
             returner::retain(store.clone(), keep, &core);
         }
 
-        let joined = Replica::join(db.clone(), &data_dir, settings.master_name.clone(), default_name(plan)).await;
-        let replica = Arc::new(joined.map_err(|error| match error {
-            JoinError::Full => AppError::Config(ConfigError(error.to_string())),
-            JoinError::Db(error) => error.into(),
-        })?);
-        replica.keep_beating(&core);
         let (sender, engine_events) = EventSender::new();
         let engine: Arc<dyn Engine> = match &plan.master {
             Some(master) => SaltEngine::start(master.clone(), sender, &core),

@@ -103,7 +103,7 @@ impl SummaryDocument {
         Self {
             jid: load.jid.clone(),
             client: load.client,
-            ssh: load.ssh,
+            ssh: load.kind.uses_ssh(),
             origin: load.origin,
             master: if load.is_fan_out() {
                 Some(MasterChoice::List(load.masters.clone()))
@@ -119,11 +119,11 @@ impl SummaryDocument {
             tgt_type: load.target.as_ref().map(|target| target.tgt_type),
             metadata: load.metadata.clone(),
             options: load.options.clone(),
-            parent: load.parent.clone(),
-            purpose: load.purpose,
-            retry_of: load.retry_of.clone(),
-            action: load.action.clone(),
-            rollout: load.is_rollout,
+            parent: load.cause.parent.clone(),
+            purpose: load.cause.purpose,
+            retry_of: load.cause.retry_of.clone(),
+            action: load.cause.action.clone(),
+            rollout: load.kind.is_rollout(),
             status: job.status(),
             phase: rollout.phase.filter(|_| job.end.is_none()),
             started_at: load.started_at,

@@ -45,7 +45,7 @@ pub async fn run(settings: Settings) -> Result<(), Failure> {
     let db = db.flatten();
     report.add("secret file", state::secret_file(&places.secret_file(), db.as_ref()).await);
     if let Some(url) = &places.returner {
-        report.add("returner", state::returner(url, places.keep_jobs()).await);
+        report.add("returner", state::returner(url).await);
     }
     state::close(db).await;
     report.add("bus socket", state::bus_socket(&places.ipc(), is_running).await);

@@ -207,7 +207,7 @@ async fn hear_all(replica: Arc<Replica>, pool: PgPool, mut listener: Option<PgLi
                     Event::GAP,
                     json!({"reason": "events of another replica were lost on their way here"}),
                 );
-                let gap = Event::from_raw(gap.stamped(now), now, None, None, None);
+                let gap = Event::from_raw(gap.stamped(now), now, None, None, replica.master().clone());
                 take(Relayed::Record(Record::Event(Arc::new(gap))));
             }
             records.into_iter().flatten().map(Relayed::Record).for_each(&take);

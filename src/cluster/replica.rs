@@ -1,7 +1,7 @@
 //! This process among those that share the database: its slot, its jids, and who else is alive.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     io::Write,
     path::{Path, PathBuf},
     sync::{
@@ -175,11 +175,16 @@ impl Replica {
 
     /// For a command on the host: the master of the replica with this data folder, or else the only one in the database.
     pub async fn master_of(db: &Db, data_dir: &Path) -> Result<Option<MasterName>, DbError> {
-        let own = read(&data_dir.join(FILE)).await.and_then(|saved| saved.master);
-        let mut names = std::collections::BTreeSet::from_iter(
-            slots::all(db.into()).await?.into_iter().filter_map(|row| row.master),
-        );
-        Ok(own.or(names.pop_first().filter(|_| names.is_empty())))
+        match read(&data_dir.join(FILE)).await.and_then(|saved| saved.master) {
+            Some(own) => Ok(Some(own)),
+            None => Self::only_master(db).await,
+        }
+    }
+
+    /// The master of all replicas, unless there are several or none.
+    pub async fn only_master(db: &Db) -> Result<Option<MasterName>, DbError> {
+        let mut names = BTreeSet::from_iter(slots::all(db.into()).await?.into_iter().filter_map(|row| row.master));
+        Ok(names.pop_first().filter(|_| names.is_empty()))
     }
 
     pub fn keep_beating(self: &Arc<Self>, tasks: &Tasks) {

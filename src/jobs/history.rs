@@ -96,8 +96,7 @@ impl History {
         (filter.scope, filter.owner) = match self.scope(viewer) {
             // The same name on another master is another user.
             _ if viewer.is_masters_user() || filter.scope.is_some() => {
-                let unnamed = viewer.sees(!viewer.sees_everyone(), None).then_some(None);
-                let masters = [Some(viewer.master().clone())].into_iter().chain(unnamed).collect();
+                let masters = vec![viewer.master().clone()];
                 (Some(Scope { masters, or_owner: None }), (!viewer.sees_everyone()).then_some(own))
             }
             Some(scope) if scope.masters.is_empty() => (None, Some(own)),

@@ -6,11 +6,9 @@ use super::recorder::{Recorder, Ticket};
 use crate::{
     cluster::{Relay, Replica},
     events::{Bus, Via},
-    model::{Client, Event, Jid, Job, MasterName, Note, Owner, RawEvent, Timestamp},
-    returner::{EventFilter, Record, Returner, Spooled, StoreError},
+    model::{Client, Event, Jid, Job, MasterName, Owner, RawEvent, Timestamp},
+    returner::{Record, Returner, Spooled, StoreError},
 };
-
-const MAX_NOTES: usize = 10_000;
 
 pub struct Journal {
     pub bus: Bus,
@@ -36,7 +34,7 @@ impl Journal {
 
     /// Serialises an event that has been redacted, and that is of no known job.
     pub fn event(&self, event: RawEvent, time: Timestamp, jid: Option<Jid>, owner: Option<Owner>) -> Arc<Event> {
-        Arc::new(Event::from_raw(event, time, jid, owner, Some(self.replica.master().clone())))
+        Arc::new(Event::from_raw(event, time, jid, owner, self.replica.master().clone()))
     }
 
     /// Sends an event that is not to be stored.
@@ -48,7 +46,7 @@ impl Journal {
 
     /// Fires an event of saltgate's own, such as a stack's, for `owner` and for those who see everyone's.
     /// With the same `time` it has the same id, and is stored once.
-    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<Owner>, master: Option<MasterName>) {
+    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<Owner>, master: MasterName) {
         self.commit(
             vec![Record::Event(Arc::new(Event::from_raw(event.stamped(time), time, None, owner, master)))],
             true,
@@ -68,22 +66,11 @@ impl Journal {
         self.check_current().map(|()| &*self.store)
     }
 
-    /// A stored job with its notes. Most jobs can have none, and cost no second read. Minions' returns may be unloaded.
+    /// A stored job. Minions' returns may be unloaded.
     pub async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
-        let stored = match self.store.outline(jid).await? {
-            Some(job) if job.load.client != Client::Local && !job.unloaded().is_empty() => self.store.job(jid).await?,
-            outline => outline,
-        };
-        let Some(mut job) = stored else { return Ok(None) };
-        let lacks_returns = !job.silent().is_empty() || job.returns().is_empty();
-        let end = job.end().filter(|end| end.cancelled || lacks_returns || job.load.is_rollout).map(|_| Note::END);
-        let children = job.load.orchestration.as_ref().map(|_| Note::CHILD);
-        let parts = job.load.is_fan_out().then_some(Note::MASTER);
-        for kind in [end, children, parts, job.load.is_rollout.then_some(Note::PHASE)].into_iter().flatten() {
-            let filter = EventFilter { after: None, jid: Some(jid.clone()), tag: Some(Note::tag(jid, kind)) };
-            let events = self.store.events(&filter, MAX_NOTES).await?;
-            events.iter().filter_map(|event| Note::of(event)).for_each(|note| job.notes.add(note));
+        match self.store.outline(jid).await? {
+            Some(job) if job.load.client != Client::Local && !job.unloaded().is_empty() => self.store.job(jid).await,
+            outline => Ok(outline),
         }
-        Ok(Some(job))
     }
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::{JobError, state::Role, tracker::Tracker};
 use crate::{
     cluster::work::{Item, Kind},
-    model::{Jid, JobSummary, MasterName, Timestamp},
+    model::{JobKind, Jid, JobSummary, MasterName, Timestamp},
     returner::Returner,
     tasks::{Periodic, Tasks},
 };
@@ -124,10 +124,10 @@ impl Review {
 
     fn describe(&self, JobSummary { load, counts, .. }: &JobSummary) -> Running {
         Running {
-            kind: if load.is_rollout { Kind::Rollout } else { Kind::Job },
+            kind: if load.kind.is_rollout() { Kind::Rollout } else { Kind::Job },
             first_driver: load.replica,
-            masters: if load.is_fan_out() { load.masters.clone() } else { vec![self.tracker.address_of(load).name] },
-            due_at: if load.posted && counts.silent() > 0 {
+            masters: load.all_masters().to_vec(),
+            due_at: if load.kind == JobKind::Posted && counts.silent() > 0 {
                 load.started_at + POSTED_PATIENCE
             } else {
                 Timestamp::ZERO

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::{
-    model::{Client, Jid, Job, MasterName, Owner, Return, Timestamp},
+    model::{JobKind, Client, Jid, Job, MasterName, Owner, Return, Timestamp},
     salt::{
         Sign,
         state_run::{Faults, Highstate, Verdict},
@@ -39,7 +39,7 @@ pub enum Channel {
     Ssh,
 }
 
-/// A highstate on one minion. Its JSON form is stored, so a new field needs a default.
+/// A highstate on one minion. It is stored as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StateRun {
     pub jid: Jid,
@@ -61,7 +61,7 @@ impl Sighting {
             let run = StateRun { jid: load.jid.clone(), owner: load.owner(), ended_at: answer.ended_at, verdict };
             Box::new((run, faults))
         });
-        let channel = match (load.ssh, load.posted) {
+        let channel = match (load.kind.uses_ssh(), load.kind == JobKind::Posted) {
             (true, _) => Channel::Ssh,
             (_, true) => Channel::Posted,
             _ => Channel::Master,

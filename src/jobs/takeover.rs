@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cluster::work::{Lease, Next, WorkError, Worker},
     engine::EngineError,
-    model::{Jid, Load, Timestamp},
+    model::{JobKind, Jid, Load, Timestamp},
     tasks::retry,
 };
 
@@ -57,7 +57,7 @@ pub async fn stored_job(tracker: &Arc<Tracker>, jid: &Jid) -> Option<Arc<LiveJob
 }
 
 pub fn timing(tracker: &Tracker, load: &Load, timeout: Option<Duration>) -> Timing {
-    let of_master = || tracker.masters.capabilities(&tracker.address_of(load).name).timeout;
+    let of_master = || tracker.masters.capabilities(&load.master).timeout;
     Supervisor::timing(load, timeout.unwrap_or_else(of_master))
 }
 
@@ -65,17 +65,17 @@ pub fn timing(tracker: &Tracker, load: &Load, timeout: Option<Duration>) -> Timi
 pub async fn catch_up(tracker: &Arc<Tracker>, live: &LiveJob, timing: Timing) -> Result<Input, EngineError> {
     let load = live.load();
     let masters = &tracker.masters;
-    let master = tracker.address_of(&load).name;
+    let master = load.master.clone();
     let capabilities = masters.capabilities(&master);
     // Embedded minions stop with the replica that they run in.
     let ran_in_driver =
         !load.is_fan_out() && load.replica.and_then(|slot| masters.master_at(slot)).is_none_or(|name| name == master);
-    let survived = !load.posted && (capabilities.outlives_gateway || !ran_in_driver);
-    if survived && tracker.is_beside(&load) {
+    let survived = load.kind != JobKind::Posted && (capabilities.outlives_gateway || !ran_in_driver);
+    if survived && load.is_on(masters.own()) {
         tracker.recall(&load.jid).await?;
     }
     tracing::info!(jid = %load.jid, "taking over a job that was left running");
-    let lost_returns = survived && !load.is_fan_out() && !load.ssh && !capabilities.keeps_returns;
+    let lost_returns = survived && !load.is_fan_out() && !load.kind.uses_ssh() && !capabilities.keeps_returns;
     Ok(Input::TakenOver { timing, survived, lost_returns })
 }
 

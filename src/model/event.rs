@@ -82,7 +82,7 @@ impl<'de> Deserialize<'de> for EventId {
     }
 }
 
-/// A redacted event, as subscribers and stores get it. Its JSON form is stored, so a new field needs a default.
+/// A redacted event, as subscribers and stores get it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub id: EventId,
@@ -94,19 +94,18 @@ pub struct Event {
     /// Who may see it, beside those who see everyone's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
-    /// Where it happened, if that is known.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub master: Option<MasterName>,
+    /// Where it happened: `*` if it is of a call to several masters.
+    pub master: MasterName,
 }
 
 impl Event {
     /// Tells a subscriber that events may be missing here.
     pub const GAP: &str = "saltgate/stream/gap";
 
-    pub fn new(time: Timestamp, tag: String, data: Json, jid: Option<Jid>, owner: Option<Owner>) -> Self {
+    pub fn new(time: Timestamp, tag: String, data: Json, jid: Option<Jid>, owner: Option<Owner>, master: MasterName) -> Self {
         use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
         let digest = xxh3_64_with_seed(data.text().as_bytes(), xxh3_64(tag.as_bytes()));
-        Self { id: EventId { time, digest }, tag, data, jid, owner, master: None }
+        Self { id: EventId { time, digest }, tag, data, jid, owner, master }
     }
 
     /// Serialises an event that has been redacted.
@@ -115,9 +114,9 @@ impl Event {
         time: Timestamp,
         jid: Option<Jid>,
         owner: Option<Owner>,
-        master: Option<MasterName>,
+        master: MasterName,
     ) -> Self {
-        Self { master, ..Self::new(time, raw.tag, Json::from(&raw.data), jid, owner) }
+        Self::new(time, raw.tag, Json::from(&raw.data), jid, owner, master)
     }
 
     pub fn of_job(raw: RawEvent, time: Timestamp, load: &Load) -> Self {

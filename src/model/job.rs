@@ -19,7 +19,7 @@ pub const MASK: &str = "[redacted]";
 /// What Salt puts in the place of a value that is above `max_event_size`.
 pub const TRIMMED: &str = "VALUE_TRIMMED";
 
-/// What one minion, or the master, answered. Its JSON form is stored, so a new field needs a default.
+/// What one minion, or the master, answered. It is stored as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Return {
     pub jid: Jid,
@@ -264,7 +264,6 @@ impl JobSummary {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub load: Arc<Load>,
-    /// No store gives these with the job: they come from its events.
     pub notes: Notes,
     /// Of the minions that have not answered. It is not stored.
     pub progress: HashMap<String, Progress>,
@@ -375,7 +374,7 @@ impl Job {
     /// The master and the minion's id behind a result's name, if the master is known.
     pub fn place_of<'a>(&'a self, name: &'a str) -> Option<(&'a MasterName, &'a str)> {
         if !self.load.is_fan_out() {
-            return self.load.master.as_ref().map(|master| (master, name));
+            return Some((&self.load.master, name));
         }
         let id_at = |master: &MasterName| name.strip_suffix(&**master)?.strip_suffix('@');
         let listing = self.notes.parts.iter().find(|(_, part)| part.results.contains(name)).map(|(master, _)| master);
@@ -396,7 +395,7 @@ impl Job {
     }
 
     pub fn rollout_counts(&self) -> RolloutCounts {
-        if !self.load.is_rollout {
+        if !self.load.kind.is_rollout() {
             return RolloutCounts::default();
         }
         let withheld = self.notes.reasons.iter().filter(|(name, why)| why.is_withheld() && self.silent.contains(*name));
@@ -409,11 +408,11 @@ impl Job {
 
     /// False for a rollout that still waits for its approval or its time.
     pub fn may_have_been_sent(&self) -> bool {
-        !self.load.is_rollout || self.load.gates().is_open() || self.notes.steps.find(StepKind::Started).is_some()
+        !self.load.kind.is_rollout() || self.load.gates().is_open() || self.notes.steps.find(StepKind::Started).is_some()
     }
 
     pub fn phase(&self) -> Option<Phase> {
-        (self.load.is_rollout && self.end.is_none()).then(|| self.load.gates().phase(&self.notes.steps))
+        (self.load.kind.is_rollout() && self.end.is_none()).then(|| self.load.gates().phase(&self.notes.steps))
     }
 
     /// Why a minion has no return, once the job has ended.
@@ -446,7 +445,9 @@ impl Job {
         let end = self.end?;
         let unconfirmed =
             self.silent.iter().filter(|minion| self.why_silent(minion).is_some_and(Reason::is_unconfirmed));
-        self.notes.reason.clone().or_else(|| match (unconfirmed.count(), self.silent.len(), self.returns.len()) {
+        // What was said of missing returns no longer holds once they have all come.
+        let still_holds = end.cancelled || self.load.kind.is_rollout() || !self.silent.is_empty() || self.returns.is_empty();
+        self.notes.reason.clone().filter(|_| still_holds).or_else(|| match (unconfirmed.count(), self.silent.len(), self.returns.len()) {
             (_, 0, 0) => Some("No minion is known to have got the job.".into()),
             (_, 0, _) if end.cancelled => Some("The job was cancelled, but it ran to its end on every minion.".into()),
             (0, ..) => None,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Call, Client, Functions, Jid, LocalOptions, Map, MasterName, Owner, Target, Timestamp, User,
+    Call, Client, Functions, Jid, JobKind, LocalOptions, Map, MasterAddress, MasterName, Owner, Target, Timestamp, User,
     rollout::{Gates, RolloutOptions},
 };
 
@@ -38,7 +38,7 @@ pub enum Authority {
     Submitted = 2,
 }
 
-/// What a job was asked to do, by whom. Its JSON form is stored, so a new field needs a default.
+/// What a job was asked to do, by whom. It is stored as JSON, without its empty fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     pub jid: Jid,
@@ -57,24 +57,18 @@ pub struct Load {
     pub target: Option<Target>,
     pub metadata: Map,
     pub started_at: Timestamp,
-    /// The stack that the job is a part of.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stack: Option<String>,
-    /// The action that it is a run of.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub action: Option<String>,
-    /// Not known of a job that the first release stored, or that was imported. `*` where there are `masters`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub master: Option<MasterName>,
+    #[serde(flatten)]
+    pub kind: JobKind,
+    #[serde(flatten)]
+    pub cause: Cause,
+    /// `*` where there are `masters`.
+    pub master: MasterName,
     /// Of a call to several masters.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub masters: Vec<MasterName>,
     /// The peer of a Salt cluster that has the job's process.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<String>,
-    /// `salt-ssh` runs it, on the hosts of a roster.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub ssh: bool,
     /// Its driver fires `salt/batch/JID/done`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub batch_events: bool,
@@ -84,35 +78,33 @@ pub struct Load {
     /// Values to keep out of the job's events and returns, encrypted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hidden: Option<String>,
-    /// Opened by a posted load with no `return`: no engine can be asked about it, and a later post ends it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub posted: bool,
     #[serde(default, skip_serializing_if = "LoadOptions::is_empty")]
     pub options: LoadOptions,
-    /// Of an orchestration: the jid under which Salt announces its steps.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub orchestration: Option<Jid>,
-    /// The orchestration, the rollout or the call to several masters that started the job.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub parent: Option<Jid>,
-    /// What the job is to its parent, where that is a rollout.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub purpose: Option<Purpose>,
-    /// It has a ledger. A batch of the first release had none.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_rollout: bool,
-    /// The job whose minions this one tries again.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub retry_of: Option<Jid>,
-    /// Of a wheel function that changes keys: how many were already as it would have them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub keys_before: Option<usize>,
     /// As in [`LocalOptions`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub literal_arguments: bool,
     /// The call had options that change how it runs and are not kept here, such as `module_executors`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_other_options: bool,
+}
+
+/// What a job is a part of, or follows from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<String>,
+    /// The action that it is a run of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
+    /// The orchestration, the rollout or the call to several masters that started the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Jid>,
+    /// What the job is to its parent, where that is a rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<Purpose>,
+    /// The job whose minions this one tries again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<Jid>,
 }
 
 /// Why a rollout has started a job.
@@ -175,7 +167,7 @@ impl From<&LocalOptions> for LoadOptions {
 
 impl Load {
     /// A load that says nothing but what every job has.
-    pub fn new(jid: Jid, authority: Authority, client: Client, origin: Origin, fun: Functions) -> Self {
+    pub fn new(jid: Jid, authority: Authority, client: Client, origin: Origin, fun: Functions, master: MasterName) -> Self {
         Self {
             started_at: jid.time(),
             jid,
@@ -190,23 +182,15 @@ impl Load {
             kwarg: Map::new(),
             target: None,
             metadata: Map::new(),
-            stack: None,
-            action: None,
-            master: None,
+            kind: JobKind::Plain,
+            cause: Cause::default(),
+            master,
             masters: Vec::new(),
             peer: None,
-            ssh: false,
             batch_events: false,
             replica: None,
             hidden: None,
-            posted: false,
             options: LoadOptions::default(),
-            orchestration: None,
-            parent: None,
-            purpose: None,
-            is_rollout: false,
-            retry_of: None,
-            keys_before: None,
             literal_arguments: false,
             has_other_options: false,
         }
@@ -218,16 +202,25 @@ impl Load {
 
     /// Whether its minions were found by a ping, and not by its publish.
     pub fn was_pinged(&self) -> bool {
-        self.is_rollout || self.options.batch.is_some() || self.options.subset.is_some()
+        self.kind.is_rollout() || self.options.batch.is_some() || self.options.subset.is_some()
     }
 
     pub fn gates(&self) -> Gates {
         Gates::of(&self.options.rollout, self.started_at)
     }
 
-    /// Whether the job is of that master, or may be.
+    /// Its one master, or each of several.
+    pub fn all_masters(&self) -> &[MasterName] {
+        if self.is_fan_out() { &self.masters } else { std::slice::from_ref(&self.master) }
+    }
+
     pub fn is_on(&self, master: &MasterName) -> bool {
-        self.master.as_ref().is_none_or(|own| own == master) || self.masters.contains(master)
+        self.all_masters().contains(master)
+    }
+
+    /// Where its process or its minions are. Of a call to several masters, ask the job about each result.
+    pub fn address(&self) -> MasterAddress {
+        MasterAddress { name: self.master.clone(), peer: self.peer.clone() }
     }
 
     /// The user whose own job this is.
@@ -249,7 +242,7 @@ impl Load {
     /// Whether each replica must have the job in memory while it runs, also with the store away: other events may repeat
     /// its hidden values or tell of a job that it started, or its returns are no success before their check.
     pub fn is_pinned(&self) -> bool {
-        self.hidden.is_some() || self.orchestration.is_some() || self.options.rollout.has_check()
+        self.hidden.is_some() || self.kind.orchestration().is_some() || self.options.rollout.has_check()
     }
 
     /// Its function and arguments as a call, with what is redacted in them, and without Salt's own keywords.

@@ -20,6 +20,11 @@ impl MasterName {
         Self(Self::ALL.into())
     }
 
+    /// Stands for a master that was not stored, where it could be any of several.
+    pub fn unknown() -> Self {
+        Self("unknown".into())
+    }
+
     pub fn is_several(&self) -> bool {
         *self.0 == *Self::ALL
     }

@@ -8,6 +8,7 @@ pub mod document;
 mod event;
 mod jid;
 mod job;
+mod job_kind;
 mod json;
 mod load;
 mod master;
@@ -27,8 +28,9 @@ pub use job::{
     Counts, Encrypted, End, Failure, Job, JobStatus, JobSummary, MASK, MASTER, Progress, ResultStatus, Return,
     RolloutCounts, TRIMMED, UNKNOWN_MINIONS, Verdict,
 };
+pub use job_kind::JobKind;
 pub use json::{Json, MAX_DEPTH, Map, depth, has_text, present};
-pub use load::{Authority, Load, LoadOptions, Origin, Purpose};
+pub use load::{Authority, Cause, Load, LoadOptions, Origin, Purpose};
 pub use master::{MasterAddress, MasterChoice, MasterName, Part, PartStatus};
 pub use reason::{Note, Notes, Reason};
 pub use target::{Expression, Target, TargetType};

@@ -120,7 +120,7 @@ impl Reason {
     }
 }
 
-/// What saltgate's own events tell of a job, beside its records. They are stored as those events.
+/// What is known of a job beside its results.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Notes {
     /// Of the job as a whole.
@@ -135,7 +135,7 @@ pub struct Notes {
     pub steps: Steps,
 }
 
-/// The part of such an event's data that goes into [`Notes`].
+/// One addition to a job's [`Notes`]. An event of saltgate's own tells of it, and a store keeps it with the job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Note {
@@ -162,8 +162,10 @@ impl Note {
         format!("saltgate/job/{jid}/{kind}")
     }
 
+    /// Most jobs' end events have none.
     pub fn of(event: &Event) -> Option<Self> {
-        serde_json::from_str(Some(event.data.text()).filter(|_| event.tag.starts_with("saltgate/job/"))?).ok()
+        let data = event.tag.starts_with("saltgate/job/").then(|| event.data.text())?;
+        serde_json::from_str(data).ok().filter(|note| *note != Self::default())
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Batch, Map, Timestamp, User, present};
 const MAX_WAVES: usize = 100;
 const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// Its JSON form is stored and shown, so a new field needs a default.
+/// It is stored and shown as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct RolloutOptions {
@@ -216,7 +216,7 @@ impl fmt::Display for Phase {
     }
 }
 
-/// Something that a person or the clock did to a rollout. Its JSON form is stored, so a new field needs a default.
+/// Something that a person or the clock did to a rollout.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[schema(as = RolloutStep)]
 pub struct Step {

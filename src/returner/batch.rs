@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Record;
 use crate::{
-    model::{Client, Counts, End, Event, EventId, Jid, Load, MASTER, Return},
+    model::{Client, Counts, End, Event, EventId, Jid, Load, MASTER, Note, Return},
     salt::JobTag,
 };
 
@@ -25,6 +25,8 @@ pub struct Change<'a> {
     pub end: Option<End>,
     /// Each minion's return, or `None` for one that is only expected.
     pub results: BTreeMap<&'a str, Option<&'a Return>>,
+    /// By the event that told of each.
+    pub notes: BTreeMap<EventId, Note>,
 }
 
 impl<'a> Batch<'a> {
@@ -56,6 +58,9 @@ impl<'a> Batch<'a> {
                 }
                 Record::Audit(_) => {}
                 Record::Event(event) => {
+                    if let Some((jid, note)) = event.jid.as_ref().zip(Note::of(event)) {
+                        batch.jobs.entry(jid).or_default().notes.insert(event.id, note);
+                    }
                     batch.events.entry(event.id).or_insert(event);
                 }
             }

@@ -21,7 +21,7 @@ pub trait Returner: Send + Sync {
     /// Stores the records durably. After an error some may be stored: write them all again.
     async fn write(&self, records: &[Record]) -> Result<(), StoreError>;
 
-    /// A job with every result. Where their values are large together, the returns are [unloaded](Return::unloaded).
+    /// A job with its notes and every result. Where their values are large together, the returns are [unloaded](Return::unloaded).
     /// The store sets its own time limits here.
     async fn outline(&self, jid: &Jid) -> Result<Option<Job>, StoreError>;
 
@@ -98,7 +98,7 @@ pub enum Record {
         jid: Jid,
         end: End,
     },
-    /// An id is stored once.
+    /// An id is stored once. The [note](crate::model::Note::of) that it tells of is stored with its job.
     Event(Arc<Event>),
     /// For a [`Tap`]. A store leaves it out.
     Audit(Arc<AuditRecord>),
@@ -145,7 +145,7 @@ pub struct JobFilter {
 /// The jobs whose load has one of these as its `master`, and those of `or_owner`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scope {
-    pub masters: Vec<Option<MasterName>>,
+    pub masters: Vec<MasterName>,
     pub or_owner: Option<User>,
 }
 
@@ -155,7 +155,7 @@ impl JobFilter {
         let is_within = |scope: &Scope| {
             scope.masters.contains(&load.master) || (scope.or_owner.is_some() && scope.or_owner == load.requester())
         };
-        self.master.as_ref().is_none_or(|master| load.master.is_some() && load.is_on(master))
+        self.master.as_ref().is_none_or(|master| load.is_on(master))
             && self.scope.as_ref().is_none_or(is_within)
     }
 }

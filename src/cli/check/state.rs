@@ -1,6 +1,6 @@
 //! Checks of the places where a gateway keeps its state.
 
-use std::{fs::File, path::Path, time::Duration};
+use std::{fs::File, path::Path};
 
 use rustix::fs::{Access, access};
 
@@ -89,9 +89,9 @@ pub async fn secret_file(path: &Path, db: Option<&Db>) -> Finding {
     }
 }
 
-pub async fn returner(url: &str, keep_jobs: Option<Duration>) -> Finding {
-    let store = returner::open_url(url, keep_jobs).await.map_err(|error| error.to_string())?;
-    store.ping().await.map_err(|error| format!("{error}; see to the server, or to --returner"))?;
+pub async fn returner(url: &str) -> Finding {
+    let probed = returner::probe(url).await.map_err(|error| error.to_string())?;
+    probed.map_err(|error| format!("{error}; see to the server, or to --returner"))?;
     Ok("it answers".into())
 }
 

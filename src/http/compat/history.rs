@@ -66,7 +66,7 @@ impl Api {
         match self.jobs.history.watch(viewer, &jid).await {
             Ok(watch) => {
                 Ok(Some(watch)
-                    .filter(|watch| watch.peek().load.master.as_ref().is_none_or(|own| own == viewer.master())))
+                    .filter(|watch| watch.peek().load.master == *viewer.master()))
             }
             Err(JobError::NotFound(_)) => Ok(None),
             Err(JobError::Store(_)) if viewer.sees_everyone() && self.options.salt_api.has_master => Ok(None),

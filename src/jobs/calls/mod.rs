@@ -175,7 +175,7 @@ impl Calls {
         let caller = caller.clone();
         let live = watch.live().clone();
         self.detached(|calls| async move {
-            match live.load().is_rollout {
+            match live.load().kind.is_rollout() {
                 true => calls.rollouts.cancel(&caller, &live).await,
                 false => Ok(tracker::stop(&calls.tracker, &live).await?),
             }
@@ -192,19 +192,14 @@ impl Calls {
     async fn check_may_stop(&self, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
         let live = watch.live().clone();
         let job = watch.peek();
-        if !(caller.owns_job(&job.load) || (job.load.is_rollout && caller.has(Right::Admin))) {
+        if !(caller.owns_job(&job.load) || (job.load.kind.is_rollout() && caller.has(Right::Admin))) {
             for (master, ids) in self.tracker.by_master(&live, job.silent().iter().cloned().collect()) {
                 self.auth.check_permission(caller, call_that_would_stop(&job, master, ids.into_keys())).await?;
             }
             // A job whose minions are not known yet may have any.
             if job.silent().is_empty() {
-                let masters = if job.load.is_fan_out() {
-                    job.load.masters.clone()
-                } else {
-                    vec![self.tracker.address_of(&job.load).name]
-                };
-                for master in masters {
-                    let call = call_that_would_stop(&job, master, []);
+                for master in job.load.all_masters() {
+                    let call = call_that_would_stop(&job, master.clone(), []);
                     self.auth.check_permission(caller, Call { target: job.load.target.clone(), ..call }).await?;
                 }
             }

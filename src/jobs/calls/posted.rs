@@ -14,7 +14,7 @@ use crate::{
         state::{Input, Role, Timing},
         tracker::{LiveJob, Redacted, Source, masking},
     },
-    model::{Authority, Client, Event, Functions, Jid, Job, Load, Origin, RawEvent, Timestamp, present},
+    model::{JobKind, Authority, Client, Event, Functions, Jid, Job, Load, Origin, RawEvent, Timestamp, present},
     returner::{Record, Returner},
     salt::{JobTag, Stage, outcome, secrets},
 };
@@ -121,15 +121,15 @@ impl Calls {
             None if nocache => {
                 let time = journal.replica.clock().now();
                 let owner = Some(poster.owner().clone());
-                let master = Some(poster.master().clone());
+                let master = poster.master().clone();
                 let mut event = event.stamped(time);
-                if secrets::are_returned_by(&tag.load(&event.data)) {
+                if secrets::are_returned_by(&tag.load(&event.data, poster.master())) {
                     masking::withhold_return(&mut event.data);
                 }
                 journal.broadcast(Arc::new(Event::from_raw(event, time, Some(jid.clone()), owner, master)));
                 return Ok(jid);
             }
-            None => self.open_posted(poster, tag.load(&event.data), minion, passed.is_some()).await?,
+            None => self.open_posted(poster, tag.load(&event.data, poster.master()), minion, passed.is_some()).await?,
         };
         audit::act_on_job(poster, "return", &jid, None);
 
@@ -162,8 +162,7 @@ impl Calls {
             user: Some(poster.user().name.clone()),
             eauth: Some(poster.user().eauth.clone()),
             account: poster.owner().account,
-            posted: true,
-            master: Some(poster.master().clone()),
+            kind: JobKind::Posted,
             ..load
         }));
         let jid = load.jid.clone();
@@ -187,7 +186,7 @@ fn may_end(poster: &Principal, live: &LiveJob, tag: &JobTag, minion: &str) -> Re
     let job = live.job();
     let jid = &tag.jid;
     let is_visible = poster.sees_job(&job.load);
-    if !job.load.posted || !poster.owns_job(&job.load) || !is_visible {
+    if job.load.kind != JobKind::Posted || !poster.owns_job(&job.load) || !is_visible {
         let refusal =
             JobError::denied(poster, &format!("post into job {jid}"), "it is not a job that you opened by a post");
         return Err(if is_visible { refusal } else { JobError::NotFound(format!("job {jid}")) });

@@ -15,7 +15,7 @@ use crate::{
         JobError, Submission, Watch,
         tracker::{Unfinished, requests},
     },
-    model::{
+    model::{JobKind, 
         Call, Client, Load, LocalOptions, MasterChoice, Origin, Reason, ResultStatus, Target, Timestamp,
         UNKNOWN_MINIONS,
     },
@@ -40,7 +40,7 @@ impl Calls {
         } else if job.load.client != Client::Local {
             return Err(refuse("it has no minions"));
         }
-        let stored = if job.load.is_rollout { self.rollouts.call_of(job.jid()).await? } else { None };
+        let stored = if job.load.kind.is_rollout() { self.rollouts.call_of(job.jid()).await? } else { None };
         let (mut call, hidden) = match stored {
             Some(stored) => stored,
             None => (call_in(&job.load).ok_or_else(|| refuse("saltgate does not have its whole call"))?, Vec::new()),
@@ -115,11 +115,9 @@ fn is_minion(result: &str) -> bool {
 
 /// Only a rollout's call is kept. Another's is in its load, unless a part of it was redacted or left out.
 fn call_in(load: &Load) -> Option<Call> {
-    let is_masked = serde_json::json!([load.arg, load.kwarg]).to_string().contains(MASK) || load.stack.is_some();
-    // The first release, which named no master, did not note other options either.
-    let is_whole = !is_masked && !load.has_other_options && load.master.is_some();
-    let is_plain =
-        load.origin == Origin::Api && !(load.ssh || load.posted || load.is_rollout) && load.options.batch.is_none();
+    let is_masked = serde_json::json!([load.arg, load.kwarg]).to_string().contains(MASK) || load.cause.stack.is_some();
+    let is_whole = !is_masked && !load.has_other_options;
+    let is_plain = load.origin == Origin::Api && load.kind == JobKind::Plain && load.options.batch.is_none();
     let timeout = load.options.timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     (is_whole && is_plain).then(|| Call {
         fun: load.fun.clone(),

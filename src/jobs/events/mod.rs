@@ -73,7 +73,7 @@ impl Filter {
             Some(jid) => event.jid.as_ref() == Some(jid),
             None => {
                 (self.tags.is_empty() || self.tags.iter().any(|tag| tag.matches(&event.tag)))
-                    && (self.master.is_none() || event.master.is_none() || self.master == event.master)
+                    && self.master.as_ref().is_none_or(|master| *master == event.master)
                     && self.viewer.sees_event(event)
             }
         };
@@ -98,7 +98,7 @@ impl Events {
     }
 
     /// Fires an event of saltgate's own: see [`Journal::announce`].
-    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<Owner>, master: Option<MasterName>) {
+    pub fn announce(&self, event: RawEvent, time: Timestamp, owner: Option<Owner>, master: MasterName) {
         self.journal.announce(event, time, owner, master);
     }
 
@@ -128,7 +128,7 @@ impl Events {
             has: None,
         };
         let load = watch.peek().load.clone();
-        let began_here = load.master.as_ref() == Some(self.journal.replica.master())
+        let began_here = load.master == *self.journal.replica.master()
             && load.replica == Some(self.journal.replica.slot())
             && load.started_at > self.journal.replica.started_at();
         // A master's clock may be behind the one in the jid, so the start of a job from elsewhere has no safe bound.

@@ -20,7 +20,7 @@ use crate::{
         state::{Input, JobState},
         tracker::{self, LiveJob, Ping, Pinged, Supervisor, Survey, Tracker, requests},
     },
-    model::{Call, Load, MASTER, MasterName, Part, PartStatus, Reason, Target, Timestamp},
+    model::{Call, JobKind, Load, MASTER, MasterName, Part, PartStatus, Reason, Target, Timestamp},
     returner::Record,
     salt::listed_minions,
 };
@@ -224,8 +224,8 @@ impl FanOut {
         let tracker = &self.tracker;
         let live = &self.live;
         let address = part.master();
-        let (master, has_syndics) =
-            (&address.name, |master: &MasterName| tracker.masters.capabilities(master).syndic_wait.is_some());
+        let master = &address.name;
+        let has_syndics = |master: &MasterName| tracker.masters.capabilities(master).syndic_wait.is_some();
         let finds_more = !was_pinged && has_syndics(master);
         if names.is_empty() && !finds_more {
             return Err(EngineError::NoMinions);
@@ -253,14 +253,9 @@ impl FanOut {
         let name = address.name.qualify(MASTER);
         self.plan(&master, Part { results: Arc::new([name.clone()].into()), ..Part::default() }).await?;
         let mut call = part.call().clone();
-        let orchestration = super::name_orchestration(tracker, &mut call);
-        let load = Load {
-            master: Some(master.clone()),
-            masters: Vec::new(),
-            parent: Some(live.jid.clone()),
-            orchestration,
-            ..Load::clone(&live.load())
-        };
+        let kind = super::name_orchestration(tracker, &mut call).map_or(JobKind::Plain, JobKind::Orchestration);
+        let mut load = Load { kind, master: master.clone(), masters: Vec::new(), ..Load::clone(&live.load()) };
+        load.cause.parent = Some(live.jid.clone());
         let (child, supervisor) = tracker::start(tracker, &address, load, &call, part.credential()).await?;
         supervisor.into_iter().for_each(|supervisor| tracker.tasks.spawn(supervisor.run()));
         tracker.apply(

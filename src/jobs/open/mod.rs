@@ -15,7 +15,7 @@ use crate::{
     engine::EngineError,
     events::Hidden,
     model::{
-        Authority, Call, Jid, Job, Load, MASTER, MasterAddress, MasterName, Origin, Purpose, Reason, Target, Timestamp,
+        Authority, Call, Cause, Jid, Job, JobKind, Load, MASTER, MasterAddress, MasterName, Origin, Purpose, Reason, Target, Timestamp,
     },
     returner::Record,
     salt::{arguments, listed_minions, orchestration},
@@ -198,10 +198,10 @@ async fn ping(tracker: &Arc<Tracker>, call: &Authorized, target: Target) -> Resu
 
 async fn on_master(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission) -> Result<Opened, JobError> {
     let mut sent = call.call().clone();
-    let orchestration = name_orchestration(tracker, &mut sent);
+    let kind = name_orchestration(tracker, &mut sent).map_or(JobKind::Plain, JobKind::Orchestration);
     let (load, _) = load_of(tracker, Jid::at(Timestamp::default()), call, submission);
     let started =
-        tracker::start(tracker, &call.master(), Load { orchestration, ..load }, &sent, call.credential()).await;
+        tracker::start(tracker, &call.master(), Load { kind, ..load }, &sent, call.credential()).await;
     let (live, supervisor) = started.map_err(|error| refused(call, error))?;
     record_call(tracker, &live, call);
     Ok(Opened { live, supervisor, unanswered: None, up: None })
@@ -224,29 +224,34 @@ fn load_of(tracker: &Tracker, jid: Jid, call: &Authorized, submission: &Submissi
     let masters = Vec::from_iter(call.parts().iter().map(|(name, _)| name.clone()));
     let address = call.master();
     let (parent, purpose) = submission.parent.clone().unzip();
+    let master = if masters.is_empty() { address.name.clone() } else { MasterName::several() };
     let mut load = tracker.own(Load {
-        parent: parent.map(|parent| parent.jid.clone()),
-        purpose,
-        is_rollout: call.call().is_rollout(),
-        retry_of: submission.retry_of.clone(),
+        kind: match (call.call().is_rollout(), options.ssh.is_some()) {
+            (true, over_ssh) => JobKind::Rollout { over_ssh },
+            (false, true) => JobKind::Ssh,
+            (false, false) => JobKind::Plain,
+        },
+        cause: Cause {
+            stack: submission.stack.clone(),
+            action: submission.action.clone(),
+            parent: parent.map(|parent| parent.jid.clone()),
+            purpose,
+            retry_of: submission.retry_of.clone(),
+        },
         literal_arguments: options.literal_arguments,
         has_other_options: !options.extras.is_empty() || !options.ret.is_empty(),
         arg,
         kwarg,
         target,
         metadata,
-        stack: submission.stack.clone(),
-        action: submission.action.clone(),
         options: (&options).into(),
-        ssh: options.ssh.is_some(),
         peer: options
             .ssh
             .as_ref()
             .and_then(|_| address.peer.clone().or(tracker.masters.best_address(&address.name).peer)),
         batch_events: options.batch_events,
-        master: Some(if masters.is_empty() { address.name } else { MasterName::several() }),
         masters,
-        ..Load::new(jid, Authority::Submitted, client, Origin::Api, fun)
+        ..Load::new(jid, Authority::Submitted, client, Origin::Api, fun, master)
     });
     load.set_owner(call.principal().owner().clone());
     let hidden = tracker.masking.mask_load(&mut load, &submission.hidden);

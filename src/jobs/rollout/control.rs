@@ -86,7 +86,7 @@ impl Rollouts {
         let load = live.load();
         let has_ended = live.lock().state.has_ended();
         let Some(definition) = self.definition(&live.jid).await?.filter(|_| !has_ended) else { return Ok(()) };
-        let master = self.tracker.address_of(&load).name;
+        let master = load.master.clone();
         let delegation = definition.delegation.or_since(load.started_at);
         match self.auth.resume_on(&master, &delegation, Support::Approver).await {
             Err(AuthError::Forbidden(why)) => Err(JobError::Conflict(format!(
@@ -226,7 +226,7 @@ impl Rollouts {
     }
 
     async fn take_step(&self, caller: &Principal, job: &Watch, kind: StepKind, detail: Detail) -> Result<(), JobError> {
-        if !job.peek().load.is_rollout {
+        if !job.peek().load.kind.is_rollout() {
             return Err(JobError::Conflict(format!("job {} is no rollout, so it cannot be {kind}", job.jid())));
         }
         let comment = detail.comment();

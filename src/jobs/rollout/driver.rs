@@ -74,7 +74,7 @@ impl Driver {
         let Start { definition, ledger, head, caller } = start;
         let tracker = &rollouts.tracker;
         let job = live.job();
-        let own = tracker.address_of(&job.load).name;
+        let own = job.load.master.clone();
         let mut masters = IndexSet::new();
         let mut minions = Vec::new();
         let mut entries = Vec::new();

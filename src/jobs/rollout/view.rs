@@ -189,7 +189,7 @@ impl Rollouts {
 
     /// For a list of jobs, in its order. The list is worth more than these, so a database that is away gives none.
     pub async fn counts(&self, jobs: &[JobSummary]) -> Vec<RolloutCounts> {
-        let jids = || jobs.iter().filter(|job| job.load.is_rollout).map(|job| &job.load.jid);
+        let jids = || jobs.iter().filter(|job| job.load.kind.is_rollout()).map(|job| &job.load.jid);
         let known = match jids().min().zip(jids().max()) {
             Some((first, last)) => self.store.counts(first, last).await.unwrap_or_default(),
             None => HashMap::new(),

@@ -160,7 +160,7 @@ impl Context {
         let support = if is_vouched { Support::Approver } else { Support::Nobody };
         let rights = self.rollouts.auth.resume_on(&self.masters[lane], &delegation, support).await?;
         let owner = load.owner().unwrap_or_else(|| rights.owner().clone());
-        Ok(rights.on_behalf_of(owner).in_action(load.action.as_deref()))
+        Ok(rights.on_behalf_of(owner).in_action(load.cause.action.as_deref()))
     }
 
     fn approvals(&self) -> usize {

@@ -474,7 +474,7 @@ impl JobState {
         let status = summary.status();
         let counts = summary.counts;
         let mut data = json!({"status": status, "succeeded": counts.succeeded, "failed": counts.failed, "silent": counts.silent()});
-        if let Some(purpose) = self.job.load.purpose {
+        if let Some(purpose) = self.job.load.cause.purpose {
             data["purpose"] = json!(purpose);
         }
         self.note(Note::END, data, note, at)

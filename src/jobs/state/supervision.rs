@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{JobState, News, Role};
 use crate::{
-    model::{Origin, Reason},
+    model::{JobKind, Origin, Reason},
     returner::Record,
     salt::BatchProgress,
 };
@@ -153,11 +153,11 @@ impl JobState {
         self.lost_returns = lost_returns;
         let load = self.job.load.clone();
         let unexplained = Vec::from_iter(self.unanswered().into_iter().filter(|name| !self.reasons.contains_key(name)));
-        if !survived && !load.posted {
+        if !survived && load.kind != JobKind::Posted {
             self.explain(Reason::GatewayStopped, unexplained);
         } else if load.options.batch.is_some() && load.origin != Origin::Api {
             self.supervision.next_wave_by = Some(now + BATCH_PATIENCE);
-        } else if load.options.batch.is_some() || load.is_rollout {
+        } else if load.options.batch.is_some() || load.kind.is_rollout() {
             self.explain(Reason::BatchInterrupted, unexplained);
         }
         if !survived {

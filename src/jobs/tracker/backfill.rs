@@ -45,7 +45,7 @@ pub(super) async fn run(tracker: Arc<Tracker>, keep_jobs: Option<Duration>) {
                     RawEvent::new(Event::GAP, json!({"reason": reason})),
                     replica.clock().now(),
                     None,
-                    Some(replica.master().clone()),
+                    replica.master().clone(),
                 );
             }
             if has_hole && journal.check_current().and(recorder.check()).is_ok() {

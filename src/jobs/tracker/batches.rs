@@ -51,7 +51,7 @@ impl Tracker {
         }
         let event =
             RawEvent::new(format!("salt/batch/{}/{stage}", live.jid), data).stamped(self.replica().clock().now());
-        if let Err(error) = self.ask(&self.address_of(&job.load), Fire(event)).await {
+        if let Err(error) = self.ask(&job.load.address(), Fire(event)).await {
             tracing::warn!(jid = %live.jid, %error, stage, "cannot fire a batch's event");
         }
     }

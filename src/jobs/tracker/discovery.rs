@@ -10,7 +10,7 @@ use crate::{
     cluster::{REQUEST_PATIENCE, Request},
     engine::EngineError,
     jobs::state::Input,
-    model::{Call, Jid, MasterName, Reason, Target, TargetType, Timestamp, UNKNOWN_MINIONS},
+    model::{JobKind, Call, Jid, MasterName, Reason, Target, TargetType, Timestamp, UNKNOWN_MINIONS},
 };
 
 /// Whether a syndic is down now says nothing of an older job.
@@ -146,10 +146,10 @@ impl Tracker {
     pub fn hold_for_discovery(self: &Arc<Self>, live: &Arc<LiveJob>, target: &Target, sent: Timestamp) {
         let load = live.load();
         let ago = Timestamp::now().since(sent);
-        let master = self.address_of(&load).name;
+        let master = load.master.clone();
         let capabilities = self.masters.capabilities(&master);
         let is_too_late = ago > RECENT && !capabilities.guesses(target.tgt_type);
-        if load.ssh || load.posted || is_too_late || capabilities.names_all(target) {
+        if load.kind.uses_ssh() || load.kind == JobKind::Posted || is_too_late || capabilities.names_all(target) {
             return;
         }
         self.apply(live, Input::Held);

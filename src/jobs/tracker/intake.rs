@@ -179,7 +179,7 @@ impl Tracker {
     /// Of the jobs that a return looks up, those that may have secret returns.
     async fn quoted_secrets(self: &Arc<Self>, Incoming { event, tag, .. }: &Incoming) -> Vec<Jid> {
         let (Some(tag), Some(answer)) = (tag, event.data.get("return")) else { return Vec::new() };
-        let load = self.table.get(&tag.jid).map_or_else(|| tag.load(&event.data).into(), |live| live.load());
+        let load = self.table.get(&tag.jid).map_or_else(|| tag.load(&event.data, self.masters.own()).into(), |live| live.load());
         let mut jids = Vec::new();
         let deadline = Instant::now() + LOOK_UP_WITHIN;
         for jid in masking::looked_up_jids(&load, answer) {
@@ -198,7 +198,7 @@ impl Tracker {
             return Some(secrets::are_in(&job));
         }
         let events = self.engine.recall(jid, Some(Vec::new())).await.ok()?;
-        let load = events.iter().find_map(|event| Some(JobTag::parse(&event.tag)?.load(&event.data)));
+        let load = events.iter().find_map(|event| Some(JobTag::parse(&event.tag)?.load(&event.data, self.masters.own())));
         // A master that keeps its jobs elsewhere may know one that is not in its files.
         let unknown = || {
             (self.engine.capabilities().keeps_returns || !self.engine.capabilities().outlives_gateway).then_some(false)
@@ -244,7 +244,7 @@ impl Tracker {
         {
             return tracing::debug!(
                 tag = event.tag,
-                master = load.master.as_deref(),
+                master = %load.master,
                 "dropping an event of another master's job"
             );
         }
@@ -259,17 +259,17 @@ impl Tracker {
         let is_submitted = known.as_ref().is_some_and(|live| live.load().authority == Authority::Submitted);
         let pinned = if is_submitted { Vec::new() } else { self.table.pinned() };
         let announces = tag.as_ref().filter(|tag| known.is_none() && tag.stage == Stage::New && !pinned.is_empty());
-        let parent = announces.and_then(|tag| self.steps.parent_of(&tag.load(&event.data), &pinned));
+        let parent = announces.and_then(|tag| self.steps.parent_of(&tag.load(&event.data, self.masters.own()), &pinned));
         quoted.extend(parent.iter().map(|parent| parent.lock().hidden.clone()));
 
         if let Some(tag) = &tag {
-            outcome::note_failure(tag, &mut event.data, known.as_ref().and_then(|live| live.load().keys_before));
+            outcome::note_failure(tag, &mut event.data, known.as_ref().and_then(|live| live.load().kind.keys_before()));
         }
         let private = self.masking.redactor.event(&mut event);
         quoted.iter().for_each(|hidden| hidden.mask_event(&mut event.data, Reach::Copy));
         masking::mask_repeated(&mut event, &pinned);
 
-        let is_secret = |tag: &JobTag| !quoted_secrets.is_empty() || secrets::are_returned_by(&tag.load(&event.data));
+        let is_secret = |tag: &JobTag| !quoted_secrets.is_empty() || secrets::are_returned_by(&tag.load(&event.data, self.masters.own()));
         let has_no_job =
             |tag: &&JobTag| known.is_none() && (tag.stage == Stage::Other || event.data["nocache"] == true);
         if event.data.get("return").is_some() && tag.as_ref().filter(has_no_job).is_some_and(is_secret) {
@@ -287,8 +287,8 @@ impl Tracker {
                     self.masking.note_dropped();
                     return tracing::warn!(jid = %tag.jid, "leaving a stack's return in the master's job cache: its hidden values are out of reach");
                 }
-                let mut load = tag.load(&event.data);
-                if load.ssh || load.client != Client::Local {
+                let mut load = tag.load(&event.data, self.masters.own());
+                if load.kind.uses_ssh() || load.client != Client::Local {
                     load.peer = peer.or(self.masters.own_address().peer);
                 }
                 // The store may have it as another replica's job, or as one from before a restart.
@@ -361,7 +361,7 @@ impl Tracker {
             // A master below a syndic lacks the other masters' minions, and says nothing of them by that.
             missing.retain(|_| !state.is_announced() || capabilities.syndic_wait.is_none());
             minions.extend(missing.iter().cloned());
-            let load = (!state.has_load()).then(|| Arc::new(self.own(tag.load(&event.data))));
+            let load = (!state.has_load()).then(|| Arc::new(self.own(tag.load(&event.data, self.masters.own()))));
             let input = Input::Announced { load, minions, missing };
             (input, state.is_announced() || state.job().load.authority == Authority::Submitted)
         } else if let Some(Forwarded { minions, .. }) = forwarded {
@@ -404,7 +404,7 @@ impl Tracker {
     fn event_of(&self, event: RawEvent, time: Timestamp, load: &Load) -> Record {
         let mut event = Event::of_job(event, time, load);
         if load.is_fan_out() {
-            event.master = Some(self.masters.own().clone());
+            event.master = self.masters.own().clone();
         }
         Record::Event(Arc::new(event))
     }
@@ -414,8 +414,7 @@ impl Tracker {
         let replica = self.replica();
         let is_own_jid = load.jid.slot() == replica.slot();
         let started_at = if is_own_jid { JidClock::or_now(load.started_at) } else { load.started_at };
-        let master = load.master.clone().or_else(|| Some(replica.master().clone()));
-        Load { replica: Some(replica.slot()), master, started_at, ..load }
+        Load { replica: Some(replica.slot()), started_at, ..load }
     }
 
     /// Starts to follow a job that did not come through saltgate.
@@ -431,7 +430,7 @@ impl Tracker {
             load.eauth = parent.eauth.clone();
             load.hidden = parent.hidden.clone();
             load.account = parent.account;
-            load.parent = Some(parent.jid.clone());
+            load.cause.parent = Some(parent.jid.clone());
         }
         let load = Arc::new(load);
         let fresh = LiveJob::new(Job::new(load.clone()), self.masking.hidden_of(&load), role);

@@ -18,7 +18,7 @@ use crate::{
     cluster::{Request, Route},
     engine::EngineError,
     jobs::state::{Input, Role},
-    model::{Client, Jid, Load, MASTER, MasterName, Reason, Target},
+    model::{JobKind, Client, Jid, Load, MASTER, MasterName, Reason, Target},
     salt::{orchestration::is_orchestration, queue},
 };
 
@@ -62,13 +62,13 @@ async fn stop_from_here(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<(
     }
     tracker.apply(live, Input::CancelBegan);
     let load = live.load();
-    let killed = match load.client {
-        _ if load.posted => Ok(None),
+    let killed = match (&load.kind, load.client) {
+        (JobKind::Posted, _) => Ok(None),
         // What runs on a host may outlive its connection, so no host counts as stopped.
-        _ if load.ssh => kill_process(tracker, &load).await.map(|()| None),
-        Client::Local => on_minions(tracker, live).await.map(|()| None),
-        Client::Runner | Client::Wheel if load.is_fan_out() => Ok(Box::pin(on_each_master(tracker, live)).await),
-        Client::Runner | Client::Wheel => Box::pin(on_master(tracker, live)).await,
+        (JobKind::Ssh | JobKind::Rollout { over_ssh: true }, _) => kill_process(tracker, &load).await.map(|()| None),
+        (_, Client::Local) => on_minions(tracker, live).await.map(|()| None),
+        _ if load.is_fan_out() => Ok(Box::pin(on_each_master(tracker, live)).await),
+        _ => Box::pin(on_master(tracker, live)).await,
     };
     let at = tracker.replica().clock().now();
     tracker.apply(live, killed.clone().map_or(Input::CancelFailed, |reason| Input::Cancelled { reason, at }));
@@ -134,7 +134,7 @@ async fn through(
 
 /// Only on its own peer: any other would find no process, and take that for success.
 async fn kill_process(tracker: &Arc<Tracker>, load: &Load) -> Result<(), EngineError> {
-    let address = tracker.address_of(load);
+    let address = load.address();
     let none = || {
         EngineError::Unavailable(format!(
             "no saltgate runs beside {}, which has the job's process",

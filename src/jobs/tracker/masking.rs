@@ -21,6 +21,8 @@ use crate::{
 /// The keyring's purposes: for a job's hidden values with the returns that held them, and for a secret return.
 const HIDDEN: &str = "job-hidden";
 const SECRET: &str = "secret return";
+/// The field of a return's `extra` that has its value with the hidden values in it, encrypted.
+const UNMASKED: &str = "unmasked";
 /// The last field of an event whose `return` is secret, and has been taken out.
 pub const WITHHELD: &str = "_withheld";
 /// How long after a return the copies of its failed states may still come.
@@ -65,7 +67,7 @@ impl Masking {
     }
 
     pub(super) fn keep_unmasked(&self, answer: &mut Return, unmasked: &Value) {
-        answer.set_extra("sealed", Some(self.encrypt(unmasked).into()));
+        answer.set_extra(UNMASKED, Some(self.encrypt(unmasked).into()));
     }
 
     /// Encrypts a secret return. It `quotes` the secret returns of those jobs.
@@ -91,8 +93,8 @@ impl Masking {
     /// A return with its job's hidden values back in it, for a stack to pass on. Never for a reply.
     pub fn unmasked(&self, answer: &Arc<Return>) -> Value {
         let extra = answer.extra.as_ref().map(Json::parse).unwrap_or_default();
-        let sealed = extra["sealed"].as_str().and_then(|text| self.decrypt(text));
-        sealed.unwrap_or_else(|| self.decrypted(answer.clone()).value.parse())
+        let unmasked = extra[UNMASKED].as_str().and_then(|text| self.decrypt(text));
+        unmasked.unwrap_or_else(|| self.decrypted(answer.clone()).value.parse())
     }
 
     pub(super) fn note_dropped(&self) {

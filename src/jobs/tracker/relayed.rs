@@ -82,7 +82,7 @@ impl Tracker {
             Record::Event(event) if event.tag.contains("/prog/") => {
                 let data = event.data.parse();
                 let (id, progress) = progress_in(&event.tag, &data)?;
-                Some(Input::Progressed(job.name_of(id, event.master.as_ref().unwrap_or(self.masters.own())), progress))
+                Some(Input::Progressed(job.name_of(id, &event.master), progress))
             }
             Record::Event(event) if !event.tag.starts_with("saltgate/") => {
                 let is_new = JobTag::parse(&event.tag).is_some_and(|tag| tag.stage == Stage::New);

@@ -8,29 +8,16 @@ use super::{LiveJob, Tracker, discovery, kill, requests, start};
 use crate::{
     cluster::{Request, Route},
     engine::{Credential, EngineError},
-    model::{Call, Load, MasterAddress, MasterName},
+    model::{Call, MasterAddress, MasterName},
     returner::Record,
 };
 
 impl Tracker {
-    /// Where a job's process or its minions are. Of a call to several masters, ask the job about each result.
-    pub fn address_of(&self, load: &Load) -> MasterAddress {
-        // The first release noted only the replica.
-        let name = load.master.clone().or_else(|| self.masters.master_at(load.replica?));
-        MasterAddress { name: name.unwrap_or_else(|| self.masters.own().clone()), peer: load.peer.clone() }
-    }
-
-    /// Whether this replica stands beside the job's master, or beside one of its masters.
-    pub fn is_beside(&self, load: &Load) -> bool {
-        let own = self.masters.own();
-        load.masters.contains(own) || self.address_of(load).name == *own
-    }
-
     /// Sorts results' names by master, each with its minion's id.
     pub fn by_master(&self, live: &LiveJob, names: Vec<String>) -> BTreeMap<MasterName, BTreeMap<String, String>> {
         let job = live.job();
         let mut sorted = BTreeMap::<_, BTreeMap<_, _>>::new();
-        let own = self.address_of(&job.load).name;
+        let own = job.load.master.clone();
         for name in names {
             let (master, id) = job.place_of(&name).unwrap_or((&own, &name));
             sorted.entry(master.clone()).or_default().insert(id.to_owned(), name.clone());

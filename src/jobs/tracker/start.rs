@@ -12,7 +12,7 @@ use crate::{
     cluster::{Request, Route},
     engine::{Credential, EngineError},
     jobs::state::{Input, JobState, Role, records_of},
-    model::{Call, Jid, Job, Load, MASTER, MasterAddress},
+    model::{Call, Jid, Job, JobKind, Load, MASTER, MasterAddress},
     salt::outcome::KeyChange,
 };
 
@@ -71,10 +71,10 @@ async fn here(
     credential: &Credential,
     caller: Option<u8>,
 ) -> Result<(Arc<LiveJob>, Supervisor), EngineError> {
-    let keys_before = count_keys(tracker, call).await;
+    let kind = count_keys(tracker, call).await.map_or(load.kind.clone(), |keys_before| JobKind::KeyChange { keys_before });
     let _request = tracker.claims.open_request();
     let started = tracker.engine.start(call, credential).await?;
-    let load = tracker.own(Load { started_at: started.jid.time(), jid: started.jid, keys_before, ..load });
+    let load = tracker.own(Load { started_at: started.jid.time(), jid: started.jid, kind, ..load });
     let load = Arc::new(Load { peer: tracker.masters.own_address().peer, ..load });
     let fresh = LiveJob::new(Job::new(load.clone()), tracker.masking.hidden_of(&load), Role::Opening);
     // The job is in the table already if its events could not be held for as long as the reply took.

@@ -43,7 +43,7 @@ impl Steps {
                 let job = live.job();
                 let is_open =
                     job.end().is_none_or(|end| end.cancelled && Timestamp::now().since(end.at) < AFTER_CANCEL);
-                is_open && job.load.orchestration.as_ref() == Some(&step.orchestration)
+                is_open && job.load.kind.orchestration() == Some(&step.orchestration)
             };
             jobs.iter().filter(is_its).min_by_key(|live| &live.jid).cloned()
         };

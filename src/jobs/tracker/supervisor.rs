@@ -14,7 +14,7 @@ use super::{
 use crate::{
     engine::EngineError,
     jobs::state::{Action, Input, JobState, Timing},
-    model::{Client, Load, MASTER, MasterName, RawEvent, Return, Timestamp},
+    model::{JobKind, Client, Load, MASTER, MasterName, RawEvent, Return, Timestamp},
     salt::{JobTag, Stage},
 };
 
@@ -91,12 +91,12 @@ impl Supervisor {
     /// Gives what came of it.
     async fn act(&mut self, action: Action) -> Input {
         let load = self.live.load();
-        let probed = match action {
-            Action::Probe(hosts) if load.ssh => self.probe_ssh(&load, hosts).await,
-            Action::Probe(minions) if load.client == Client::Local => self.probe_minions(minions).await,
-            Action::Probe(names) if load.is_fan_out() => self.probe_children(names).await,
-            Action::Probe(_) => self.probe_master(&load).await,
-            Action::GiveUp | Action::Wait(_) => return Input::TimedOut(self.tracker.replica().clock().now()),
+        let Action::Probe(names) = action else { return Input::TimedOut(self.tracker.replica().clock().now()) };
+        let probed = match (&load.kind, load.client) {
+            (JobKind::Ssh | JobKind::Rollout { over_ssh: true }, _) => self.probe_ssh(&load, names).await,
+            (_, Client::Local) => self.probe_minions(names).await,
+            _ if load.is_fan_out() => self.probe_children(names).await,
+            _ => self.probe_master(&load).await,
         };
         probed.unwrap_or_else(|error| {
             tracing::debug!(jid = %load.jid, %error, "cannot ask whether a job still runs");
@@ -192,7 +192,7 @@ impl Supervisor {
     /// If so, the job has all the returns that the process left.
     async fn has_lost_process(&self, load: &Load) -> Result<bool, EngineError> {
         let tracker = &self.tracker;
-        let address = self.tracker.address_of(load);
+        let address = load.address();
         let Some(route) = tracker.masters.routes(&address).first().copied() else {
             // A peer without a replica passes its events on, so the return will show. Nobody can see the process.
             let is_heard = address.name == *tracker.masters.own() && self.began.elapsed() < UNSEEN_PATIENCE;

@@ -16,7 +16,7 @@ use crate::{
         state::{JobState, Role, records_of},
     },
     metrics::METRICS,
-    model::{AuditRecord, Authority, Client, Jid, Job, Json, Load},
+    model::{JobKind, AuditRecord, Authority, Client, Jid, Job, Json, Load},
 };
 
 /// How much memory the jobs that nothing holds on to may take.
@@ -62,7 +62,7 @@ impl Entry {
             return Some(*call);
         }
         let is_call =
-            job.load.authority == Authority::Submitted && job.load.client == Client::Local && !job.load.posted;
+            job.load.authority == Authority::Submitted && job.load.client == Client::Local && job.load.kind != JobKind::Posted;
         (is_call && !new_results.is_empty())
             .then(|| AuditRecord::more_minions(job.jid(), new_results.iter().map(|name| id_of(name)).collect()))
     }

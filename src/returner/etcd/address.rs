@@ -77,10 +77,8 @@ impl Address {
     }
 }
 
-/// Undoes percent-encoding, in which `+`, `&` and `=` mean nothing, though they do in a form.
 fn decoded(text: &str) -> String {
-    let field = format!("={}", text.replace('+', "%2B").replace('&', "%26"));
-    form_urlencoded::parse(field.as_bytes()).map(|(_, value)| value).collect()
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 #[cfg(test)]

@@ -51,7 +51,6 @@ pub struct LoadSummary {
 /// Whether and how a minion answered, without the value that it returned.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MinionStatus {
-    #[serde(rename = "standing")]
     pub state: ResultState,
     /// The function that it answered for, and when.
     pub answered: Option<(String, Timestamp)>,
@@ -158,6 +157,14 @@ impl Layout {
         JobDir(jid.map_or_else(|| format!("{}loose/", self.0), |jid| format!("{}jobs/{jid}/", self.0)))
     }
 
+    pub fn jobs(&self) -> String {
+        format!("{}jobs/", self.0)
+    }
+
+    pub fn format(&self) -> String {
+        format!("{}format", self.0)
+    }
+
     pub fn index(&self, index: &str) -> String {
         format!("{}index/{index}", self.0)
     }
@@ -221,6 +228,10 @@ impl JobDir {
 
     pub fn event(&self, id: &str) -> String {
         format!("{}events/{id}", self.0)
+    }
+
+    pub fn note(&self, event: &str) -> String {
+        format!("{}notes/{event}", self.0)
     }
 
     /// Holds the whole of a name whose key is cut.

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::layout::{JobDir, Layout, LoadSummary, MinionStatus};
 use crate::{
-    model::{End, Event},
+    model::{End, Event, Note},
     returner::{
         StoreError,
         batch::{Change, ResultState, needs_tag_index},
@@ -52,8 +52,12 @@ pub struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
+    pub fn new(layout: &'a Layout, dir: &'a JobDir) -> Self {
+        Self { layout, dir, items: Vec::new() }
+    }
+
     pub fn of(layout: &'a Layout, dir: &'a JobDir, change: &Change<'_>, events: &[&Event]) -> Result<Self, StoreError> {
-        let mut this = Self { layout, dir, items: Vec::new() };
+        let mut this = Self::new(layout, dir);
         if let Some(load) = change.load {
             let document = this.document(load, "")?;
             this.items.push(Item::Load { summary: LoadSummary::of(load), document });
@@ -64,6 +68,9 @@ impl<'a> Items<'a> {
             let minion = this.name(minion)?;
             let status = MinionStatus { state: ResultState::of(*answer), answered };
             this.items.push(Item::Result { minion, status, document });
+        }
+        for (event, note) in &change.notes {
+            this.add_note(&event.to_string(), note)?;
         }
         for event in events {
             let id = event.id.to_string();
@@ -79,7 +86,14 @@ impl<'a> Items<'a> {
         Ok(this)
     }
 
-    fn document(&mut self, value: &impl Serialize, label: &str) -> Result<String, StoreError> {
+    pub fn add_note(&mut self, event: &str, note: &Note) -> Result<(), StoreError> {
+        let value = self.document(note, "")?;
+        self.items.push(Item::Immutable { key: self.dir.note(event), value });
+        Ok(())
+    }
+
+    /// Gives the value for a document's key. The parts of a long one become items.
+    pub fn document(&mut self, value: &impl Serialize, label: &str) -> Result<String, StoreError> {
         let json = to_stored(value)?;
         if json.len() <= PART_BYTES {
             return Ok(json);

@@ -28,7 +28,7 @@ const PAGE: usize = 500;
 
 impl EtcdStore {
     /// Parses a key's value, or the parts that it points to.
-    async fn document<T>(&self, value: Option<String>, budget: &Budget) -> Result<Option<T>, StoreError>
+    pub(super) async fn document<T>(&self, value: Option<String>, budget: &Budget) -> Result<Option<T>, StoreError>
     where
         T: DeserializeOwned + Send + 'static,
     {
@@ -75,10 +75,10 @@ impl EtcdStore {
         let dir = self.layout.dir(Some(jid));
         let statuses = Range::under(&dir.status(""));
         let all_answers = Range::under(&dir.answer(""));
-        let ranges = [Range::key(dir.head()), Range::key(dir.load()), statuses, all_answers.clone().limit(FIRST_PAGE)];
+        let ranges = [Range::key(dir.head()), Range::key(dir.load()), statuses, Range::under(&dir.note("")), all_answers.clone().limit(FIRST_PAGE)];
         let outcome = self.client.txn(Txn::of(ranges.map(Op::Get).into())).await?;
         let revision = outcome.revision();
-        let Ok([head, mut load, statuses, mut answers]) = <[_; 4]>::try_from(outcome.found()) else {
+        let Ok([head, mut load, statuses, notes, mut answers]) = <[_; 5]>::try_from(outcome.found()) else {
             return Err(StoreError::Unavailable("etcd answered only a part of a transaction".into()));
         };
         let Some(load) = self.document(load.pop().map(|entry| entry.value), &budget).await? else { return Ok(None) };
@@ -107,7 +107,8 @@ impl EtcdStore {
                 silent.push(self.name(jid, &minion).await?);
             }
         }
-        Ok(Some(job_of(load, Head::read(head.first())?.end, returns, silent)))
+        let notes = self.documents(notes.into_iter().map(|entry| Some(entry.value)).collect(), &budget).await?;
+        Ok(Some(job_of(load, Head::read(head.first())?.end, returns, silent, notes)))
     }
 
     pub(super) async fn read_values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError> {

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     db::PATIENCE,
     metrics::METRICS,
-    model::{Event, Jid, Job, JobSummary, Json, Load, Timestamp},
+    model::{Event, Jid, Job, JobSummary, Json, Load, MasterName, Timestamp},
     tasks::{Periodic, Tasks},
 };
 
@@ -62,15 +62,17 @@ struct State {
 }
 
 impl Spooled {
-    /// Replays what an earlier run left in `dir`. At most `max_bytes` wait there.
+    /// Replays what an earlier run left in `dir`. At most `max_bytes` wait there. What an earlier
+    /// release spooled without a master becomes `unnamed`'s.
     pub async fn open(
         store: Arc<dyn Returner>,
         taps: Vec<Arc<dyn Tap>>,
         dir: PathBuf,
         max_bytes: u64,
+        unnamed: MasterName,
         tasks: &Tasks,
     ) -> io::Result<Arc<Self>> {
-        let segments = tokio::task::spawn_blocking(move || Segments::open(dir, max_bytes)).await??;
+        let segments = tokio::task::spawn_blocking(move || Segments::open(dir, max_bytes, &unnamed)).await??;
         let state = watch::Sender::new(State { health: SpoolHealth::default(), up_since: Instant::now() });
         let shared = Arc::new(Shared { segments: Mutex::new(segments), state, check_now: watch::Sender::default() });
         let spooled = Arc::new(Self { store, taps, shared });

@@ -6,14 +6,15 @@
 use std::{
     collections::VecDeque,
     fs::{self, DirBuilder, File, OpenOptions},
-    io::{self, BufRead, BufReader, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use crate::returner::Record;
+use crate::{model::MasterName, returner::{Record, upgrade}};
 
-const HEADER: &[u8] = b"saltgate spool 1\n";
+const HEADER: &[u8] = b"saltgate spool 2\n";
+const EARLIER_HEADER: &[u8] = b"saltgate spool 1\n";
 const EXTENSION: &str = "spool";
 /// Lines that were damaged, or that the store will never take.
 const SET_ASIDE: &str = "set-aside.log";
@@ -33,7 +34,7 @@ pub struct Segments {
 }
 
 impl Segments {
-    pub fn open(dir: PathBuf, max_bytes: u64) -> io::Result<Self> {
+    pub fn open(dir: PathBuf, max_bytes: u64, unnamed: &MasterName) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
         File::open(dir.join(".."))?.sync_all()?;
         let folder = File::open(&dir)?;
@@ -46,10 +47,12 @@ impl Segments {
             let path = entry?.path();
             let stem = path.file_stem().filter(|_| path.extension().is_some_and(|found| found == EXTENSION));
             if let Some(number) = stem.and_then(|stem| stem.to_str()?.parse::<u64>().ok()) {
+                upgrade_segment(&path, unnamed)?;
                 Reader::open(&path)?;
                 sizes.push((number, path.metadata()?.len()));
             }
         }
+        folder.sync_all()?;
         sizes.sort_unstable();
         Ok(Self { dir, max_bytes, sizes: sizes.into(), open: None, folder })
     }
@@ -154,20 +157,52 @@ impl Segments {
 pub fn lines_of(records: &[Record]) -> io::Result<Vec<u8>> {
     let mut lines = Vec::new();
     for record in records {
-        let mut json = serde_json::to_vec(record)?;
-        // A value that is kept as text may have line breaks between its tokens.
-        json.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b' ');
-        write!(lines, "{:08x} ", crc32fast::hash(&json))?;
-        lines.extend(json);
-        lines.push(b'\n');
+        push_line(&mut lines, serde_json::to_vec(record)?)?;
     }
     Ok(lines)
 }
 
-fn record_of(line: &[u8]) -> Option<Record> {
+fn push_line(lines: &mut Vec<u8>, mut json: Vec<u8>) -> io::Result<()> {
+    // A value that is kept as text may have line breaks between its tokens.
+    json.iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b' ');
+    write!(lines, "{:08x} ", crc32fast::hash(&json))?;
+    lines.extend(json);
+    lines.push(b'\n');
+    Ok(())
+}
+
+/// `None` if the line is damaged.
+fn json_in(line: &[u8]) -> Option<&[u8]> {
     let (checksum, json) = line.strip_suffix(b"\n")?.split_at_checked(9)?;
-    let intact = checksum == format!("{:08x} ", crc32fast::hash(json)).as_bytes();
-    intact.then(|| serde_json::from_slice(json).ok()).flatten()
+    (checksum == format!("{:08x} ", crc32fast::hash(json)).as_bytes()).then_some(json)
+}
+
+fn record_of(line: &[u8]) -> Option<Record> {
+    serde_json::from_slice(json_in(line)?).ok()
+}
+
+/// Rewrites a segment of an earlier release. A damaged line stays as it is.
+fn upgrade_segment(path: &Path, unnamed: &MasterName) -> io::Result<()> {
+    let mut header = Vec::new();
+    let mut file = BufReader::new(File::open(path)?);
+    file.read_until(b'\n', &mut header)?;
+    if header != EARLIER_HEADER {
+        return Ok(());
+    }
+    let mut earlier = Vec::new();
+    file.read_to_end(&mut earlier)?;
+    let mut lines = HEADER.to_vec();
+    for line in earlier.split_inclusive(|byte| *byte == b'\n') {
+        match json_in(line).and_then(|json| upgrade::record(json, unnamed).ok()) {
+            Some(json) => push_line(&mut lines, json)?,
+            None => lines.extend(line),
+        }
+    }
+    let draft = path.with_extension("new");
+    let mut out = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    out.write_all(&lines)?;
+    out.sync_data()?;
+    fs::rename(draft, path)
 }
 
 pub struct Reader(BufReader<File>);

@@ -2,34 +2,35 @@
 //! batch is written.
 
 mod postgres;
+mod read_rows;
 mod rows;
 mod select;
 mod sqlite;
 #[cfg(test)]
 pub(super) mod tests;
+mod upgrade;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use chrono::{DateTime, Utc};
-use sqlx::{AssertSqlSafe, FromRow, postgres::PgRow, sqlite::SqliteRow};
+use sqlx::AssertSqlSafe;
 use tokio::sync::Semaphore;
 
+pub use self::upgrade::name_masters;
 use self::{
-    rows::{counts_of, end_of},
-    select::{Param, Select},
+    read_rows::{EventRow, JobPart, OldJob, SummaryRow, ValueRow, job_from},
+    select::Select,
 };
 use super::{
     EventFilter, JobFilter, LastJob, Minion, Record, Returner, StoreError,
-    assemble::{job_of, minions_of},
+    assemble::minions_of,
     batch::Batch,
     large_reads::{Budget, LargeReads, parse},
-    text::{from_stored, json_from_stored, parsed, unescape},
+    text::{json_from_stored, unescape},
 };
 use crate::{
-    db::{Db, Pools, read, write_to},
-    model::Owner,
-    model::{Event, EventId, Jid, Job, JobSummary, Json, Load, Return, Timestamp, User},
+    db::{DateTime, Db, DbError, FromRow, Pools, sql, to_json},
+    model::{Event, EventId, Jid, Job, JobSummary, Json, Load, Timestamp},
 };
 
 /// One step of the clean-up takes at most this many jobs, and about this many returns or loose events.
@@ -48,52 +49,40 @@ pub struct SqlStore {
     large_reads: LargeReads,
 }
 
-type Time = DateTime<Utc>;
-type Text = Option<String>;
-/// A return, a silent minion or the job itself, as [`Select::job`] gives them.
-type JobPart = (Text, Text, Text, Text, i64, Option<Time>, bool, bool);
-
 impl SqlStore {
     pub fn new(db: Db) -> Self {
-        let (in_list, skip_locked) = match db.pools() {
-            Pools::Postgres(_) => {
-                ("= ANY (ARRAY(SELECT json_array_elements_text($1::json)))", "FOR UPDATE SKIP LOCKED")
-            }
-            Pools::Sqlite { .. } => ("IN (SELECT value FROM json_each($1))", ""),
-        };
-        // Postgres knows only the size after compression.
-        let size_of = if db.dialect(true, false) { "4.0 * pg_column_size" } else { "octet_length" };
-        let connections = Semaphore::new(db.connections_for_history());
-        Self { db, in_list, skip_locked, size_of, connections, large_reads: LargeReads::new() }
+        Self {
+            in_list: db.dialect(
+                "= ANY (ARRAY(SELECT json_array_elements_text($1::json)))",
+                "IN (SELECT value FROM json_each($1))",
+            ),
+            skip_locked: db.dialect("FOR UPDATE SKIP LOCKED", ""),
+            // Postgres knows only the size after compression.
+            size_of: db.dialect("4.0 * pg_column_size", "octet_length"),
+            connections: Semaphore::new(db.connections_for_history()),
+            large_reads: LargeReads::new(),
+            db,
+        }
     }
 
     async fn save(&self, batch: &Batch<'_>) -> Result<bool, StoreError> {
         match self.db.pools() {
             Pools::Postgres(pool) => postgres::save(pool, batch).await,
-            Pools::Sqlite { writer, .. } => sqlite::save(writer, batch).await,
+            Pools::Sqlite { .. } => sqlite::save(&self.db, batch).await,
         }
     }
 
-    async fn fetch<T>(&self, select: Select<'_>) -> Result<Vec<T>, StoreError>
-    where
-        T: for<'r> FromRow<'r, PgRow> + for<'r> FromRow<'r, SqliteRow> + Send + Unpin,
-    {
+    /// The spool sets the time limits.
+    async fn fetch<T: FromRow>(&self, select: Select<'_>) -> Result<Vec<T>, StoreError> {
         let _connection = self.connections.acquire().await;
-        Ok(read!(self.db, |pool| {
-            let query = sqlx::query_as(AssertSqlSafe(select.sql)).persistent(select.keep_plan);
-            let query = select.params.iter().fold(query, |query, param| match param {
-                Param::Text(text) => query.bind(&**text),
-                Param::Integer(number) => query.bind(*number),
-            });
-            query.fetch_all(pool).await
-        })?)
+        let query = sql(AssertSqlSafe(select.sql)).bind_all(select.params).keep_plan(select.keep_plan);
+        Ok(query.untimed().all(&self.db).await?)
     }
 
     async fn fetch_job(&self, jid: &Jid, budget: Budget) -> Result<Option<Job>, StoreError> {
-        let rows: Vec<JobPart> = self.fetch(Select::job(jid, self.size_of, &budget)).await?;
-        let bytes = rows.iter().map(|row| 64 + row.2.as_ref().map_or(0, String::len)).sum();
+        let parts: Vec<JobPart> = self.fetch(Select::job(jid, self.size_of, &budget)).await?;
         let jid = jid.clone();
-        parse(bytes, move || job_from_rows(&jid, rows)).await
+        parse(parts.iter().map(JobPart::bytes).sum(), move || job_from(&jid, parts)).await
     }
 
     async fn fetch_events(
@@ -102,118 +91,52 @@ impl SqlStore {
         limit: usize,
         budget: Budget,
     ) -> Result<Vec<Arc<Event>>, StoreError> {
-        type EventRow = (String, String, String, Text, Text, Text, Option<i64>, Text);
         let rows: Vec<EventRow> = self.fetch(Select::events(filter, limit, self.size_of, &budget)).await?;
-        let bytes = json_bytes(rows.iter().map(|row| &row.2), &budget)?;
-        let events = rows.into_iter().map(|(id, tag, data, jid, eauth, name, account, master)| {
-            let user = eauth.zip(name).map(|(eauth, name)| User::new(unescape(eauth), unescape(name)));
-            Ok(Arc::new(Event {
-                id: parsed(&id)?,
-                tag: unescape(tag),
-                data: json_from_stored(data)?,
-                jid: jid.as_deref().map(parsed).transpose()?,
-                owner: user.map(|user| Owner { user, account: account.map(Timestamp::from_micros) }),
-                master: master.map(|name| unescape(name).into()),
-            }))
-        });
-        parse(bytes, || events.collect()).await
+        if rows.iter().any(|row| row.data.is_empty()) {
+            return Err(budget.exceeded());
+        }
+        parse(rows.iter().map(|row| row.data.len()).sum(), || rows.into_iter().map(EventRow::into_event).collect()).await
     }
 
     async fn fetch_summaries(&self, select: Select<'_>) -> Result<Vec<JobSummary>, StoreError> {
-        let rows: Vec<(String, Option<Time>, bool, i64, i64, i64)> = self.fetch(select).await?;
-        let summaries = rows.into_iter().map(|(load, ended_at, cancelled, total, succeeded, failed)| {
-            let end = end_of(ended_at, cancelled);
-            let counts = counts_of([total, succeeded, failed]);
-            Ok(JobSummary { load: from_stored(&load)?, end, counts })
-        });
-        summaries.collect()
+        self.fetch(select).await?.into_iter().map(SummaryRow::into_summary).collect()
     }
 
-    async fn fetch_last_jobs(&self, select: Select<'_>) -> Result<Vec<LastJob>, StoreError> {
-        let rows: Vec<(String, String, String, bool, Time)> = self.fetch(select).await?;
-        let last_jobs = rows.into_iter().map(|(minion, fun, jid, success, ended_at)| {
-            let minion = unescape(minion);
-            let fun = unescape(fun);
-            Ok(LastJob { minion, fun, jid: parsed(&jid)?, success, ended_at: ended_at.into() })
-        });
-        last_jobs.collect()
-    }
-
-    async fn clean_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
+    async fn clean_jobs(&self, before: Timestamp) -> Result<bool, DbError> {
         let pick = format!(
             "SELECT jid, total FROM jobs WHERE jid < $1 AND (authority IS NULL OR ended_at < $2)
              ORDER BY jid LIMIT {JOBS_PER_STEP} {}",
             self.skip_locked
         );
-        write_to!(self.db, |pool| {
-            let mut transaction = pool.begin_with(self.db.dialect("BEGIN", "BEGIN IMMEDIATE")).await?;
-            let pick = sqlx::query_as(AssertSqlSafe(pick)).bind(Jid::at(before).to_string()).bind(before.utc());
-            let old: Vec<(String, i64)> = pick.persistent(false).fetch_all(&mut *transaction).await?;
-            let mut rows_left = ROWS_PER_STEP as i64;
-            let step = old.iter().take_while(|(_, results)| {
-                rows_left -= results;
-                rows_left + results > 0
-            });
-            let jids: Vec<_> = step.map(|(jid, _)| jid).collect();
-            for table in ["events", "returns", "silent_minions", "jobs"].into_iter().filter(|_| !jids.is_empty()) {
-                let delete = sqlx::query(AssertSqlSafe(format!("DELETE FROM {table} WHERE jid {}", self.in_list)));
-                delete.persistent(false).bind(serde_json::to_string(&jids)?).execute(&mut *transaction).await?;
+        let pick = sql(AssertSqlSafe(pick)).bind(Jid::at(before).to_string()).bind(DateTime(before));
+        let mut transaction = self.db.begin().await?;
+        let old: Vec<OldJob> = pick.keep_plan(false).untimed().all(&mut transaction).await?;
+        let mut jids = Vec::new();
+        let mut rows = 0;
+        for job in &old {
+            if rows < ROWS_PER_STEP {
+                jids.push(&job.jid);
+                rows += job.results;
             }
-            transaction.commit().await?;
-            Ok(jids.len() < old.len() || old.len() == JOBS_PER_STEP)
-        })
+        }
+        for table in ["events", "job_notes", "returns", "silent_minions", "jobs"].into_iter().filter(|_| !jids.is_empty()) {
+            let delete = sql(AssertSqlSafe(format!("DELETE FROM {table} WHERE jid {}", self.in_list)));
+            delete.bind(to_json(&jids)?).keep_plan(false).untimed().execute(&mut transaction).await?;
+        }
+        transaction.commit().await?;
+        Ok(jids.len() < old.len() || old.len() == JOBS_PER_STEP)
     }
 
-    async fn clean_loose_events(&self, before: Timestamp) -> Result<bool, StoreError> {
+    async fn clean_loose_events(&self, before: Timestamp) -> Result<bool, DbError> {
         let delete = format!(
             "DELETE FROM events WHERE id IN (
                  SELECT id FROM events WHERE id < $1 AND (SELECT authority FROM jobs WHERE jid = events.jid) IS NULL
                  ORDER BY id LIMIT {ROWS_PER_STEP} {})",
             self.skip_locked
         );
-        let removed = write_to!(self.db, |pool| {
-            let delete = sqlx::query(AssertSqlSafe(delete)).persistent(false);
-            delete.bind(EventId::before(before).to_string()).execute(pool).await?.rows_affected()
-        });
-        Ok(removed == ROWS_PER_STEP as u64)
+        let delete = sql(AssertSqlSafe(delete)).bind(EventId::before(before).to_string());
+        Ok(delete.keep_plan(false).untimed().execute(&self.db).await? == ROWS_PER_STEP as u64)
     }
-}
-
-/// The size of the JSON that a query gave. A query that is over its budget gives empty strings instead.
-fn json_bytes<'a>(documents: impl Iterator<Item = &'a String>, budget: &Budget) -> Result<usize, StoreError> {
-    documents.map(|json| if json.is_empty() { Err(budget.exceeded()) } else { Ok(json.len()) }).sum()
-}
-
-fn job_from_rows(jid: &Jid, rows: Vec<JobPart>) -> Result<Option<Job>, StoreError> {
-    let mut head = None;
-    let mut returns = Vec::new();
-    let mut silent = Vec::new();
-    for row in rows {
-        match row {
-            (Some(minion), Some(fun), Some(value), extra, retcode, Some(ended_at), success, provisional) => {
-                // A query that is over its budget gives empty strings.
-                let unloaded = value.is_empty();
-                returns.push(Return {
-                    jid: jid.clone(),
-                    minion: unescape(minion),
-                    fun: unescape(fun),
-                    value: json_from_stored(if unloaded { "null".into() } else { value })?,
-                    unloaded,
-                    retcode,
-                    success,
-                    ended_at: ended_at.into(),
-                    extra: extra.map(json_from_stored).transpose()?,
-                    provisional,
-                });
-            }
-            (Some(minion), ..) => silent.push(unescape(minion)),
-            (None, _, Some(load), _, _, ended_at, cancelled, _) => {
-                head = Some((from_stored(&load)?, end_of(ended_at, cancelled)));
-            }
-            (None, _, None, ..) => return Ok(None),
-        }
-    }
-    Ok(head.map(|(load, end)| job_of(load, end, returns, silent)))
 }
 
 #[async_trait]
@@ -231,15 +154,13 @@ impl Returner for SqlStore {
     }
 
     async fn values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError> {
-        let rows: Vec<(String, String)> = self.fetch(Select::returns(jid, minions, "CAST(value AS TEXT)")).await?;
-        let bytes = rows.iter().map(|(_, value)| value.len()).sum();
-        let values = rows.into_iter().map(|(minion, value)| Ok((unescape(minion), json_from_stored(value)?)));
-        parse(bytes, || values.collect()).await
+        let rows: Vec<ValueRow> = self.fetch(Select::values(jid, minions)).await?;
+        let bytes = rows.iter().map(|row| row.value.len()).sum();
+        parse(bytes, || rows.into_iter().map(|row| Ok((row.minion, json_from_stored(row.value)?))).collect()).await
     }
 
     async fn answered(&self, jid: &Jid, minions: &[String]) -> Result<Vec<String>, StoreError> {
-        let rows: Vec<(String, bool)> = self.fetch(Select::returns(jid, minions, "provisional")).await?;
-        Ok(rows.into_iter().filter(|(_, provisional)| !provisional).map(|(minion, _)| unescape(minion)).collect())
+        Ok(self.fetch(Select::answered(jid, minions)).await?.into_iter().map(unescape).collect())
     }
 
     async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError> {
@@ -251,19 +172,15 @@ impl Returner for SqlStore {
     }
 
     async fn running(&self) -> Result<Vec<Jid>, StoreError> {
-        Ok(crate::db::sql("SELECT jid FROM jobs WHERE status = 'running'")
-            .untimed()
-            .all(&self.db)
-            .await
-            .map_err(|error| StoreError::Unavailable(error.to_string()))?)
+        self.fetch(Select::running()).await
     }
 
     async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError> {
-        Ok(minions_of(&self.fetch_last_jobs(Select::last_jobs_after(after, limit)).await?, limit))
+        Ok(minions_of(&self.fetch(Select::last_jobs_after(after, limit)).await?, limit))
     }
 
     async fn last_jobs(&self, minion: &str) -> Result<Vec<LastJob>, StoreError> {
-        self.fetch_last_jobs(Select::last_jobs_of(minion)).await
+        self.fetch(Select::last_jobs_of(minion)).await
     }
 
     async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {
@@ -276,15 +193,22 @@ impl Returner for SqlStore {
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
-        let read_only = match self.db.pools() {
-            Pools::Postgres(pool) => {
-                sqlx::query_scalar("SELECT current_setting('transaction_read_only') = 'on'").fetch_one(pool).await?
-            }
-            Pools::Sqlite { reader, .. } => {
-                sqlx::query_scalar("SELECT false FROM sqlite_schema").fetch_one(reader).await?
-            }
-        };
+        let select = self.db.dialect(
+            "SELECT current_setting('transaction_read_only') = 'on'",
+            "SELECT false FROM sqlite_schema LIMIT 1",
+        );
+        let read_only = sql(select).untimed().one(&self.db).await?;
         if read_only { Err(StoreError::Unavailable("the database is read-only".into())) } else { Ok(()) }
+    }
+}
+
+impl From<DbError> for StoreError {
+    fn from(error: DbError) -> Self {
+        match error {
+            DbError::Sql(error) => error.into(),
+            DbError::Undecodable(why) => Self::Refused(why),
+            other => Self::Unavailable(other.to_string()),
+        }
     }
 }
 

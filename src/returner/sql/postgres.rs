@@ -1,4 +1,4 @@
-//! Writes to Postgres: a batch is a call of `save_records`, which the migration defines.
+//! Writes to Postgres: a batch is a call of `save_records`, which a migration defines.
 
 use std::{borrow::Cow, sync::LazyLock};
 
@@ -7,6 +7,7 @@ use sqlx::{PgPool, Postgres, QueryBuilder};
 
 use super::rows::{Column, Row, Rows};
 use crate::{
+    db::DateTime,
     model::Counts,
     returner::{
         StoreError,
@@ -27,6 +28,7 @@ pub async fn save(pool: &PgPool, batch: &Batch<'_>) -> Result<bool, StoreError> 
             rows.add_result(jid, minion, *answer, change.load.map(|load| load.client));
         }
         rows.add_job(jid, change.load, change.end, counts)?;
+        rows.add_notes(jid, change)?;
     }
     rows.events.extend(batch.events.values());
     rows.returns.iter_mut().for_each(|row| keep_floats(&mut row.value));
@@ -45,6 +47,7 @@ async fn save_rows(pool: &PgPool, rows: &Rows<'_>, claim: bool) -> Result<bool, 
     push_arrays(&mut call, "j", &rows.jobs);
     push_arrays(&mut call, "s", &rows.silent);
     push_arrays(&mut call, "r", &rows.returns);
+    push_arrays(&mut call, "n", &rows.notes);
     push_arrays(&mut call, "e", &rows.events);
     Ok(call.push(")").build_query_scalar().fetch_one(pool).await?)
 }
@@ -57,7 +60,7 @@ fn push_arrays<R: Row>(call: &mut QueryBuilder<Postgres>, prefix: &str, rows: &[
             Column::Text(get) => call.push_bind(Vec::from_iter(rows.iter().map(get))),
             Column::Integer(get) => call.push_bind(Vec::from_iter(rows.iter().map(get))),
             Column::Flag(get) => call.push_bind(Vec::from_iter(rows.iter().map(get))),
-            Column::Time(get) => call.push_bind(Vec::from_iter(rows.iter().map(get))),
+            Column::Time(get) => call.push_bind(Vec::from_iter(rows.iter().map(|row| get(row).map(DateTime)))),
         };
     }
 }

@@ -2,14 +2,12 @@
 
 use std::borrow::Cow;
 
-use chrono::{DateTime, Utc};
-
 use self::Column::{Flag, Integer, Text, Time};
 use crate::{
-    model::{Client, Counts, End, Event, Jid, Load, Return},
+    model::{Client, Counts, End, Event, EventId, Jid, Load, Return, Timestamp},
     returner::{
         StoreError,
-        batch::{is_minion, needs_tag_index},
+        batch::{Change, is_minion, needs_tag_index},
         text::{escape, escape_json, full_name, key, to_stored},
     },
 };
@@ -19,7 +17,7 @@ pub enum Column<R> {
     Text(fn(&R) -> Option<Cow<'_, str>>),
     Integer(fn(&R) -> Option<i64>),
     Flag(fn(&R) -> bool),
-    Time(fn(&R) -> Option<DateTime<Utc>>),
+    Time(fn(&R) -> Option<Timestamp>),
 }
 
 pub trait Row: Sized {
@@ -34,6 +32,7 @@ pub struct Rows<'a> {
     pub jobs: Vec<JobRow<'a>>,
     pub silent: Vec<SilentRow<'a>>,
     pub returns: Vec<ReturnRow<'a>>,
+    pub notes: Vec<NoteRow<'a>>,
     pub events: Vec<&'a Event>,
 }
 
@@ -46,6 +45,13 @@ impl<'a> Rows<'a> {
         counts: Counts,
     ) -> Result<(), StoreError> {
         self.jobs.push(JobRow { jid, load, load_json: load.map(to_stored).transpose()?, end, counts });
+        Ok(())
+    }
+
+    pub fn add_notes(&mut self, jid: &'a Jid, change: &Change<'_>) -> Result<(), StoreError> {
+        for (event, note) in &change.notes {
+            self.notes.push(NoteRow { jid, event: *event, note: to_stored(note)? });
+        }
         Ok(())
     }
 
@@ -73,12 +79,13 @@ impl Row for JobRow<'_> {
             ("jid", Text(|row| Some(row.jid.as_str().into()))),
             ("authority", Integer(|row| Some(row.load?.authority as i64))),
             ("client", Text(|row| Some(row.load?.client.to_string().into()))),
+            ("master", Text(|row| Some(key(&row.load?.master)))),
             ("origin", Text(|row| Some(row.load?.origin.to_string().into()))),
             ("username", Text(|row| row.load?.user.as_deref().map(key))),
             ("eauth", Text(|row| row.load?.eauth.as_deref().map(key))),
             ("fun", Text(|row| Some(key(&row.load?.fun.to_string()).into_owned().into()))),
             ("load", Text(|row| row.load_json.as_deref().map(Cow::from))),
-            ("ended_at", Time(|row| Some(row.end?.at.utc()))),
+            ("ended_at", Time(|row| Some(row.end?.at))),
             ("cancelled", Flag(|row| row.end.is_some_and(|end| end.cancelled))),
             ("total", Integer(|row| row.counts.total.try_into().ok())),
             ("succeeded", Integer(|row| row.counts.succeeded.try_into().ok())),
@@ -124,7 +131,7 @@ impl Row for ReturnRow<'_> {
             ("value", Text(|row| Some(Cow::Borrowed(&row.value)))),
             ("retcode", Integer(|row| Some(row.answer.retcode))),
             ("success", Flag(|row| row.answer.success)),
-            ("ended_at", Time(|row| Some(row.answer.ended_at.utc()))),
+            ("ended_at", Time(|row| Some(row.answer.ended_at))),
             ("extra", Text(|row| row.answer.extra.as_ref().map(|extra| escape_json(extra.text())))),
             ("provisional", Flag(|row| row.answer.provisional)),
         ]
@@ -137,7 +144,7 @@ impl Row for &Event {
     fn columns() -> Vec<(&'static str, Column<Self>)> {
         vec![
             ("id", Text(|event| Some(event.id.to_string().into()))),
-            ("fired_at", Time(|event| Some(event.id.time.utc()))),
+            ("fired_at", Time(|event| Some(event.id.time))),
             ("jid", Text(|event| event.jid.as_ref().map(|jid| jid.as_str().into()))),
             ("tag", Text(|event| Some(key(&event.tag)))),
             ("full_tag", Text(|event| full_name(&event.tag))),
@@ -145,19 +152,26 @@ impl Row for &Event {
             ("eauth", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.user.eauth)))),
             ("username", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.user.name)))),
             ("account", Integer(|event| Some(event.owner.as_ref()?.account?.micros()))),
-            ("master", Text(|event| event.master.as_deref().map(escape))),
+            ("master", Text(|event| Some(escape(&event.master)))),
             ("data", Text(|event| Some(escape_json(event.data.text())))),
         ]
     }
 }
 
-/// A job's `ended_at` and `cancelled`, read back.
-pub fn end_of(ended_at: Option<DateTime<Utc>>, cancelled: bool) -> Option<End> {
-    ended_at.map(|at| End { at: at.into(), cancelled })
+pub struct NoteRow<'a> {
+    jid: &'a Jid,
+    event: EventId,
+    note: String,
 }
 
-/// A job's `total`, `succeeded` and `failed`, read back.
-pub fn counts_of(counts: [i64; 3]) -> Counts {
-    let [total, succeeded, failed] = counts.map(|count| usize::try_from(count).unwrap_or(0));
-    Counts { total, succeeded, failed }
+impl Row for NoteRow<'_> {
+    const TABLE: &'static str = "job_notes";
+
+    fn columns() -> Vec<(&'static str, Column<Self>)> {
+        vec![
+            ("jid", Text(|row| Some(row.jid.as_str().into()))),
+            ("event", Text(|row| Some(row.event.to_string().into()))),
+            ("note", Text(|row| Some(row.note.as_str().into()))),
+        ]
+    }
 }

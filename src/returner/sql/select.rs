@@ -3,24 +3,17 @@
 use std::borrow::Cow;
 
 use crate::{
+    db::{Param, ToParam},
     model::Jid,
     returner::{EventFilter, JobFilter, batch::job_in_tag, large_reads::Budget, text::key},
 };
 
-/// A value to bind.
-pub enum Param<'a> {
-    Text(Cow<'a, str>),
-    Integer(i64),
+fn text<'a>(text: impl Into<Cow<'a, str>>) -> Param<'a> {
+    Param::Text(Some(text.into()))
 }
 
-impl<'a> Param<'a> {
-    fn text(text: impl Into<Cow<'a, str>>) -> Self {
-        Self::Text(text.into())
-    }
-
-    fn count(count: usize) -> Self {
-        Self::Integer(i64::try_from(count).unwrap_or(i64::MAX))
-    }
+fn count(count: usize) -> Param<'static> {
+    ToParam::param(Some(count))
 }
 
 /// A statement whose text is all saltgate's own: whatever a user gave is in `params`.
@@ -32,9 +25,7 @@ pub struct Select<'a> {
     pub keep_plan: bool,
 }
 
-/// As the index `jobs_by_master` has it.
-const MASTER: &str = "coalesce(load ->> 'master', '')";
-const SUMMARY: &str = "CAST(load AS TEXT), jobs.ended_at, cancelled, total, succeeded, failed";
+const SUMMARY: &str = "CAST(load AS TEXT) AS load, jobs.ended_at, cancelled, total, succeeded, failed";
 
 impl<'a> Select<'a> {
     /// The placeholder that stands for `param`.
@@ -55,53 +46,69 @@ impl<'a> Select<'a> {
 
     /// A column of JSON as text; or an empty string in every row, if the `size` of all `rows` is over the budget.
     fn json_within(&mut self, budget: &Budget, column: &str, rows: &str) -> String {
-        let most = self.bind(Param::Integer(budget.left()));
+        let most = self.bind(Param::Integer(Some(budget.left())));
         format!("CASE WHEN (SELECT sum(size) FROM ({rows}) AS sizes) <= {most} THEN CAST({column} AS TEXT) ELSE '' END")
     }
 
-    /// The job's row, its returns and its silent minions, from one snapshot.
+    /// The job's row, its returns, its silent minions and its notes, from one snapshot.
     pub fn job(jid: &'a Jid, size_of: &str, budget: &Budget) -> Self {
-        let mut select = Self { params: vec![Param::text(jid.as_str())], keep_plan: true, ..Self::default() };
+        let mut select = Self { params: vec![text(jid.as_str())], keep_plan: true, ..Self::default() };
         let value = select.json_within(
             budget,
             "value",
             &format!("SELECT {size_of}(value) AS size FROM returns WHERE jid = $1"),
         );
         select.with(format!(
-            "SELECT coalesce(full_minion, minion), coalesce(full_fun, fun), {value}, CAST(extra AS TEXT),
-                   retcode, ended_at, success, provisional
-            FROM returns WHERE jid = $1
-            UNION ALL SELECT coalesce(full_minion, minion), NULL, NULL, NULL, 0, NULL, false, false
-            FROM silent_minions WHERE jid = $1
-            UNION ALL SELECT NULL, NULL, CAST(load AS TEXT), NULL, 0, ended_at, cancelled, false
-            FROM jobs WHERE jid = $1"
+            "SELECT 'return' AS part, coalesce(full_minion, minion) AS name, coalesce(full_fun, fun) AS fun,
+                    {value} AS json, CAST(extra AS TEXT) AS extra, retcode, ended_at, success, provisional,
+                    false AS cancelled
+             FROM returns WHERE jid = $1
+             UNION ALL SELECT 'silent', coalesce(full_minion, minion), NULL, NULL, NULL, 0, NULL, false, false, false
+             FROM silent_minions WHERE jid = $1
+             UNION ALL SELECT 'note', NULL, NULL, CAST(note AS TEXT), NULL, 0, NULL, false, false, false
+             FROM job_notes WHERE jid = $1
+             UNION ALL SELECT 'head', NULL, NULL, CAST(load AS TEXT), NULL, 0, ended_at, false, false, cancelled
+             FROM jobs WHERE jid = $1"
         ))
     }
 
-    /// The minion and `column` of those minions' returns.
-    pub fn returns(jid: &'a Jid, minions: &'a [String], column: &str) -> Self {
-        let mut select = Self { params: vec![Param::text(jid.as_str())], ..Self::default() };
-        let names: String = minions.iter().map(|minion| select.bind(Param::text(key(minion))) + ", ").collect();
+    pub fn values(jid: &'a Jid, minions: &'a [String]) -> Self {
+        Self::returns(jid, minions, ", CAST(value AS TEXT) AS json", "")
+    }
+
+    pub fn answered(jid: &'a Jid, minions: &'a [String]) -> Self {
+        Self::returns(jid, minions, "", "AND NOT provisional")
+    }
+
+    /// The minion's name and further `columns`, of those minions' returns.
+    fn returns(jid: &'a Jid, minions: &'a [String], columns: &str, condition: &str) -> Self {
+        let mut select = Self { params: vec![text(jid.as_str())], ..Self::default() };
+        let names: String = minions.iter().map(|minion| select.bind(text(key(minion))) + ", ").collect();
         select.with(format!(
-            "SELECT coalesce(full_minion, minion), {column} FROM returns WHERE jid = $1 AND minion IN ({names}NULL)"
+            "SELECT coalesce(full_minion, minion) AS name{columns} FROM returns
+             WHERE jid = $1 AND minion IN ({names}NULL) {condition}"
         ))
+    }
+
+    pub fn running() -> Self {
+        Self { keep_plan: true, ..Self::default() }.with("SELECT jid FROM jobs WHERE status = 'running'".into())
     }
 
     pub fn summaries(in_list: &str, jids: String) -> Self {
         let sql = format!("SELECT {SUMMARY} FROM jobs WHERE jid {in_list} AND authority IS NOT NULL");
-        Self { sql, params: vec![Param::text(jids)], keep_plan: false }
+        Self { sql, params: vec![text(jids)], keep_plan: false }
     }
 
     pub fn jobs(filter: &'a JobFilter, limit: usize) -> Self {
         let mut select = Self::default();
-        let name = |name: Option<&'a String>| name.map(|name| Param::text(key(name)));
-        let bound = |jid: Option<Jid>| jid.map(|jid| Param::text(jid.to_string()));
+        let name = |name: Option<&'a String>| name.map(|name| text(key(name)));
+        let bound = |jid: Option<Jid>| jid.map(|jid| text(jid.to_string()));
         let mut conditions = select.conditions([
             ("jid <", bound(filter.before.iter().cloned().chain(filter.until.map(Jid::at)).min())),
             ("jid >=", bound(filter.since.map(Jid::at))),
-            ("status =", filter.status.map(|status| Param::text(status.to_string()))),
-            ("client =", filter.client.map(|client| Param::text(client.to_string()))),
-            ("origin =", filter.origin.map(|origin| Param::text(origin.to_string()))),
+            ("status =", filter.status.map(|status| text(status.to_string()))),
+            ("client =", filter.client.map(|client| text(client.to_string()))),
+            ("origin =", filter.origin.map(|origin| text(origin.to_string()))),
             ("jobs.fun =", name(filter.fun.as_ref())),
             ("username =", name(filter.user.as_ref())),
             ("username =", name(filter.owner.as_ref().map(|owner| &owner.name))),
@@ -109,7 +116,7 @@ impl<'a> Select<'a> {
             ("minion =", name(filter.minion.as_ref())),
         ]);
         conditions += &select.of_masters(filter);
-        let newest = format!("ORDER BY jid DESC LIMIT {}", select.bind(Param::count(limit)));
+        let newest = format!("ORDER BY jid DESC LIMIT {}", select.bind(count(limit)));
         let page =
             |tables| format!("SELECT {SUMMARY}, jid FROM {tables} WHERE authority IS NOT NULL{conditions} {newest}");
         select.with(if filter.minion.is_some() {
@@ -124,22 +131,22 @@ impl<'a> Select<'a> {
     fn of_masters(&mut self, filter: &'a JobFilter) -> String {
         let mut conditions = String::new();
         if let Some(master) = &filter.master {
-            let name = self.bind(Param::text(key(master)));
-            let quoted = self.bind(Param::text(format!("\"{}\"", key(master))));
+            let name = self.bind(text(key(master)));
+            let quoted = self.bind(text(format!("\"{}\"", key(master))));
             let list = "CAST(load -> 'masters' AS TEXT)";
             conditions += &format!(
-                " AND {MASTER} IN ({name}, '*') AND ({MASTER} <> '*' OR replace({list}, {quoted}, '') <> {list})"
+                " AND master IN ({name}, '*') AND (master <> '*' OR replace({list}, {quoted}, '') <> {list})"
             );
         }
         if let Some(scope) = &filter.scope {
             let names =
-                scope.masters.iter().map(|name| self.bind(Param::text(key(name.as_deref().unwrap_or_default()))));
+                scope.masters.iter().map(|name| self.bind(text(key(name))));
             let names: String = names.map(|name| name + ", ").collect();
             let owner = scope.or_owner.as_ref().map(|owner| {
-                let [eauth, name] = [&owner.eauth, &owner.name].map(|text| self.bind(Param::text(key(text))));
+                let [eauth, name] = [&owner.eauth, &owner.name].map(|name| self.bind(text(key(name))));
                 format!(" OR (eauth = {eauth} AND username = {name})")
             });
-            conditions += &format!(" AND ({MASTER} IN ({names}NULL){})", owner.unwrap_or_default());
+            conditions += &format!(" AND (master IN ({names}NULL){})", owner.unwrap_or_default());
         }
         conditions
     }
@@ -148,8 +155,8 @@ impl<'a> Select<'a> {
     pub fn last_jobs_after(after: Option<&str>, limit: usize) -> Self {
         let mut select = Self::default();
         // No stored text has NUL, so this is the first that sorts after the id.
-        let first = select.bind(Param::text(after.map(|id| format!("{}\u{1}", key(id))).unwrap_or_default()));
-        let limit = select.bind(Param::count(limit));
+        let first = select.bind(text(after.map(|id| format!("{}\u{1}", key(id))).unwrap_or_default()));
+        let limit = select.bind(count(limit));
         // A skip scan: it takes one index entry for each minion, however long that minion's history is.
         select.with(last_jobs(&format!(
             "SELECT (SELECT min(minion) FROM returns WHERE from_minion AND minion >= {first}), 1
@@ -161,19 +168,19 @@ impl<'a> Select<'a> {
 
     pub fn last_jobs_of(minion: &'a str) -> Self {
         let sql = last_jobs("SELECT (SELECT minion FROM returns WHERE minion = $1 LIMIT 1), 1");
-        Self { sql, params: vec![Param::text(key(minion))], keep_plan: false }
+        Self { sql, params: vec![text(key(minion))], keep_plan: false }
     }
 
     pub fn events(filter: &'a EventFilter, limit: usize, size_of: &str, budget: &Budget) -> Self {
         let mut select = Self::default();
         let conditions = select.conditions([
-            ("id >", filter.after.map(|id| Param::text(id.to_string()))),
-            ("jid =", filter.jid.as_ref().map(|jid| Param::text(jid.as_str()))),
-            ("tag =", filter.tag.as_ref().map(|tag| Param::text(key(tag)))),
+            ("id >", filter.after.map(|id| text(id.to_string()))),
+            ("jid =", filter.jid.as_ref().map(|jid| text(jid.as_str()))),
+            ("tag =", filter.tag.as_ref().map(|tag| text(key(tag)))),
         ]);
-        let first = format!("ORDER BY id LIMIT {}", select.bind(Param::count(limit)));
+        let first = format!("ORDER BY id LIMIT {}", select.bind(count(limit)));
         let tag_alone = filter.tag.as_deref().filter(|_| filter.jid.is_none());
-        let named_job = tag_alone.and_then(job_in_tag).map(|jid| select.bind(Param::text(jid.to_string())));
+        let named_job = tag_alone.and_then(job_in_tag).map(|jid| select.bind(text(jid.to_string())));
         let page = |columns: &str| {
             let part = |more: &str| format!("SELECT id, {columns} FROM events WHERE true{conditions} {more} {first}");
             match &named_job {
@@ -210,7 +217,8 @@ fn last_jobs(minions: &str) -> String {
                                   WHERE from_minion AND minion = pairs.minion AND fun >= pairs.fun AND fun <= pairs.fun
                                   ORDER BY fun DESC, jid DESC LIMIT 1)
              FROM pairs)
-         SELECT {minion}, {fun}, jid, {success}, {ended_at} FROM latest WHERE jid IS NOT NULL
+         SELECT {minion} AS whole_minion, {fun} AS whole_fun, jid, {success} AS success, {ended_at} AS ended_at
+         FROM latest WHERE jid IS NOT NULL
          ORDER BY latest.minion, latest.fun"
     )
 }

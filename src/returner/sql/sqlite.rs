@@ -2,24 +2,24 @@
 
 use std::collections::HashMap;
 
-use chrono::{DateTime, Utc};
-use sqlx::{AssertSqlSafe, SqliteConnection, SqlitePool};
+use sqlx::AssertSqlSafe;
 
-use super::rows::{Column, Row, Rows, counts_of, end_of};
+use super::{read_rows::{counts_in, end_in}, rows::{Column, Row, Rows}};
 use crate::{
+    db::{self, DateTime, Db, DbError, FromRow, Transaction, sql, to_json},
     model::{Counts, End, Jid},
     returner::{
         StoreError,
         batch::{Batch, ResultState, merge_ends},
-        text::{key, parsed},
+        text::key,
     },
 };
 
 const MERGE_JOB: &str = "
     ON CONFLICT (jid) DO UPDATE SET
-        (authority, client, origin, username, eauth, fun, load) =
+        (authority, client, origin, username, eauth, fun, load, master) =
         (excluded.authority, excluded.client, excluded.origin, excluded.username, excluded.eauth, excluded.fun,
-         excluded.load),
+         excluded.load, excluded.master),
         (ended_at, cancelled, total, succeeded, failed) =
         (excluded.ended_at, excluded.cancelled, excluded.total, excluded.succeeded, excluded.failed)";
 const MERGE_PROGRESS: &str = "
@@ -36,8 +36,8 @@ struct Stored {
 }
 
 /// Tells whether a load was stored.
-pub async fn save(pool: &SqlitePool, batch: &Batch<'_>) -> Result<bool, StoreError> {
-    let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
+pub async fn save(db: &Db, batch: &Batch<'_>) -> Result<bool, StoreError> {
+    let mut transaction = db.begin().await?;
     let mut known = stored(&mut transaction, batch).await?;
     let known_jids = serde_json::to_string(&known.keys().collect::<Vec<_>>())?;
     let mut rows = Rows::default();
@@ -52,6 +52,7 @@ pub async fn save(pool: &SqlitePool, batch: &Batch<'_>) -> Result<bool, StoreErr
                 answered.extend((before == Some(ResultState::Silent)).then(|| (*jid, key(minion))));
             }
         }
+        rows.add_notes(jid, change)?;
         let load = change
             .load
             .filter(|load| job.authority.is_none_or(|stored| !batch.claim && load.authority as i64 > stored));
@@ -64,44 +65,64 @@ pub async fn save(pool: &SqlitePool, batch: &Batch<'_>) -> Result<bool, StoreErr
     insert(&mut transaction, "INSERT", &rows.jobs, MERGE_PROGRESS).await?;
     insert(&mut transaction, "INSERT", &rows.silent, "").await?;
     insert(&mut transaction, "REPLACE", &rows.returns, "").await?;
+    insert(&mut transaction, "INSERT", &rows.notes, "ON CONFLICT DO NOTHING").await?;
     insert(&mut transaction, "INSERT", &rows.events, "ON CONFLICT DO NOTHING").await?;
     if !answered.is_empty() {
-        sqlx::query(
+        sql(
             "DELETE FROM silent_minions WHERE (jid, minion) IN (SELECT value ->> 0, value ->> 1 FROM json_each($1))",
         )
         .bind(serde_json::to_string(&answered)?)
-        .execute(&mut *transaction)
+        .execute(&mut transaction)
         .await?;
     }
     if known_jids != "[]" {
         // Only a job's load tells whether its `master` is a minion of that name.
-        sqlx::query(
+        sql(
             "UPDATE returns SET from_minion = (SELECT client IS 'local' FROM jobs WHERE jid = returns.jid)
              WHERE jid IN (SELECT value FROM json_each($1)) AND minion = 'master'",
         )
         .bind(known_jids)
-        .execute(&mut *transaction)
+        .execute(&mut transaction)
         .await?;
     }
     transaction.commit().await?;
     Ok(!with_load.jobs.is_empty())
 }
 
-async fn stored(connection: &mut SqliteConnection, batch: &Batch<'_>) -> Result<HashMap<Jid, Stored>, StoreError> {
-    type JobRow = (String, Option<i64>, Option<DateTime<Utc>>, bool, i64, i64, i64);
-    let jobs: Vec<JobRow> = sqlx::query_as(
-        "SELECT jid, authority, ended_at, cancelled, total, succeeded, failed FROM jobs
-         WHERE jid IN (SELECT value FROM json_each($1))",
-    )
-    .bind(serde_json::to_string(&batch.jobs.keys().collect::<Vec<_>>())?)
-    .fetch_all(&mut *connection)
-    .await?;
-    let mut known = HashMap::new();
-    for (jid, authority, ended_at, cancelled, total, succeeded, failed) in jobs {
-        let end = end_of(ended_at, cancelled);
-        let counts = counts_of([total, succeeded, failed]);
-        known.insert(parsed(&jid)?, Stored { authority, end, counts, states: HashMap::new() });
+struct StoredRow {
+    jid: Jid,
+    job: Stored,
+}
+
+impl FromRow for StoredRow {
+    fn from_row(row: &db::Row) -> Result<Self, DbError> {
+        let job =
+            Stored { authority: row.get("authority")?, end: end_in(row)?, counts: counts_in(row)?, states: HashMap::new() };
+        Ok(Self { jid: row.get("jid")?, job })
     }
+}
+
+struct StateRow {
+    jid: Jid,
+    minion: String,
+    state: ResultState,
+}
+
+impl FromRow for StateRow {
+    fn from_row(row: &db::Row) -> Result<Self, DbError> {
+        let state = match row.get("success")? {
+            Some(success) => ResultState::Answered { success, provisional: row.get("provisional")? },
+            None => ResultState::Silent,
+        };
+        Ok(Self { jid: row.get("jid")?, minion: row.get("minion")?, state })
+    }
+}
+
+async fn stored(transaction: &mut Transaction, batch: &Batch<'_>) -> Result<HashMap<Jid, Stored>, StoreError> {
+    let select = sql("SELECT jid, authority, ended_at, cancelled, total, succeeded, failed FROM jobs
+                      WHERE jid IN (SELECT value FROM json_each($1))");
+    let jobs: Vec<StoredRow> = select.bind(to_json(&Vec::from_iter(batch.jobs.keys()))?).all(&mut *transaction).await?;
+    let mut known = HashMap::from_iter(jobs.into_iter().map(|row| (row.jid, row.job)));
 
     let changes = batch.jobs.iter().filter(|(jid, _)| known.contains_key(**jid));
     let named: Vec<_> =
@@ -109,23 +130,17 @@ async fn stored(connection: &mut SqliteConnection, batch: &Batch<'_>) -> Result<
     if named.is_empty() {
         return Ok(known);
     }
-    let states: Vec<(String, String, Option<bool>, bool)> = sqlx::query_as(
-        "WITH named (jid, minion) AS (SELECT value ->> 0, value ->> 1 FROM json_each($1))
-         SELECT jid, minion, success, provisional FROM named CROSS JOIN returns USING (jid, minion)
-         UNION ALL SELECT jid, minion, NULL, false FROM named CROSS JOIN silent_minions USING (jid, minion)",
-    )
-    .bind(serde_json::to_string(&named)?)
-    .fetch_all(connection)
-    .await?;
-    for (jid, minion, success, provisional) in states {
-        let state = success.map_or(ResultState::Silent, |success| ResultState::Answered { success, provisional });
-        known.entry(parsed(&jid)?).or_default().states.insert(minion, state);
+    let select = sql("WITH named (jid, minion) AS (SELECT value ->> 0, value ->> 1 FROM json_each($1))
+                      SELECT jid, minion, success, provisional FROM named CROSS JOIN returns USING (jid, minion)
+                      UNION ALL SELECT jid, minion, NULL, false FROM named CROSS JOIN silent_minions USING (jid, minion)");
+    for StateRow { jid, minion, state } in select.bind(to_json(&named)?).all(transaction).await? {
+        known.entry(jid).or_default().states.insert(minion, state);
     }
     Ok(known)
 }
 
 async fn insert<R: Row>(
-    connection: &mut SqliteConnection,
+    transaction: &mut Transaction,
     verb: &str,
     mut rows: &[R],
     on_conflict: &str,
@@ -135,17 +150,17 @@ async fn insert<R: Row>(
     for size in [256, 32, 4, 1] {
         while let Some((some, rest)) = rows.split_at_checked(size) {
             let values = vec![format!("({})", vec!["?"; names.len()].join(",")); size].join(",");
-            let sql = format!("{verb} INTO {} ({}) VALUES {values} {on_conflict}", R::TABLE, names.join(", "));
-            let mut statement = sqlx::query(AssertSqlSafe(sql));
+            let text = format!("{verb} INTO {} ({}) VALUES {values} {on_conflict}", R::TABLE, names.join(", "));
+            let mut statement = sql(AssertSqlSafe(text)).untimed();
             for row in some {
                 statement = columns.iter().fold(statement, |statement, column| match column {
                     Column::Text(get) => statement.bind(get(row)),
                     Column::Integer(get) => statement.bind(get(row)),
                     Column::Flag(get) => statement.bind(get(row)),
-                    Column::Time(get) => statement.bind(get(row)),
+                    Column::Time(get) => statement.bind(get(row).map(DateTime)),
                 });
             }
-            statement.execute(&mut *connection).await?;
+            statement.execute(&mut *transaction).await?;
             rows = rest;
         }
     }
