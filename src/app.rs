@@ -14,13 +14,18 @@ use crate::{
     cluster::{JoinError, Masters, Profile, Replica},
     config::{ConfigError, IpcAddress, Settings},
     db::{Db, DbError},
-    engine::{Engine, Link, embedded::EmbeddedEngine, salt::SaltEngine},
+    engine::{
+        Engine, Link,
+        embedded::EmbeddedEngine,
+        salt::{MasterConfig, SaltEngine},
+    },
     events::{Bus, EventSender, ipc},
     fleet::Fleet,
     http::{self, Server, Services, Shutdown},
     jobs::{Jobs, Parts},
     model::{MasterName, Secret},
     returner::{self, Spooled},
+    rollouts::Rollouts,
     stacks::Stacks,
     tasks::{Tasks, backoff},
     webhooks::{Outbox, Webhooks},
@@ -90,7 +95,13 @@ impl App {
         let core = Tasks::default();
 
         let db = open_database(places.database.as_deref(), &data_dir).await?;
-        let joined = Replica::join(db.clone(), &data_dir, settings.master_name.clone(), default_name(plan)).await;
+        let joined = Replica::join(
+            db.clone(),
+            &data_dir,
+            settings.master_name.clone(),
+            default_master_name(plan.master.as_deref()),
+        )
+        .await;
         let replica = Arc::new(joined.map_err(|error| match error {
             JoinError::Full => AppError::Config(ConfigError(error.to_string())),
             JoinError::Db(error) => error.into(),
@@ -149,6 +160,13 @@ impl App {
             masters,
         };
         let jobs = Jobs::start(parts, &settings, &core).await;
+        let rollouts = Rollouts::start(
+            &jobs,
+            auth.clone(),
+            keyring.clone(),
+            places.keep_jobs(),
+            settings.edge.max_waiting_per_user,
+        );
         sources.spawn(socket.serve(bus, jobs.sink(), sources.clone()));
         // A master that is up is heard in a moment, and the first call should not come before that.
         let untried = Link::untried();
@@ -167,6 +185,7 @@ impl App {
         let services = Services {
             jobs: jobs.clone(),
             fleet: fleet.clone(),
+            rollouts,
             stacks,
             actions,
             webhooks,
@@ -225,9 +244,9 @@ impl App {
 }
 
 /// A cluster's peers serve the same minions. A character that a name cannot have becomes `-`.
-fn default_name(plan: &Plan) -> MasterName {
+pub fn default_master_name(master: Option<&MasterConfig>) -> MasterName {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let name = plan.master.as_ref().and_then(|master| master.cluster_id()).unwrap_or(&host);
+    let name = master.and_then(MasterConfig::cluster_id).unwrap_or(&host);
     name.replace(|c: char| c.to_string().parse::<MasterName>().is_err(), "-")
         .parse()
         .unwrap_or_else(|_| "master".to_owned().into())

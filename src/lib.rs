@@ -26,6 +26,7 @@ mod metrics;
 mod model;
 mod policy;
 mod returner;
+mod rollouts;
 mod salt;
 mod stacks;
 mod tasks;

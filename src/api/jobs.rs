@@ -108,7 +108,7 @@ impl SummaryDocument {
             master: if load.is_fan_out() {
                 Some(MasterChoice::List(load.masters.clone()))
             } else {
-                load.master.clone().map(MasterChoice::One)
+                Some(MasterChoice::One(load.master.clone()))
             },
             user: load.user.clone(),
             eauth: load.eauth.clone(),

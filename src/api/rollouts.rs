@@ -1,4 +1,4 @@
-//! Steering a rollout. Its waves and its plans are `jobs`' own `Progress` and `PlanGroup`.
+//! Steering a rollout. Its waves and its plans are `rollouts`' own `Progress` and `PlanGroup`.
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};

@@ -183,8 +183,12 @@ impl Replica {
 
     /// The master of all replicas, unless there are several or none.
     pub async fn only_master(db: &Db) -> Result<Option<MasterName>, DbError> {
-        let mut names = BTreeSet::from_iter(slots::all(db.into()).await?.into_iter().filter_map(|row| row.master));
+        let mut names = Self::all_masters(db).await?;
         Ok(names.pop_first().filter(|_| names.is_empty()))
+    }
+
+    pub async fn all_masters(db: &Db) -> Result<BTreeSet<MasterName>, DbError> {
+        Ok(slots::all(db.into()).await?.into_iter().filter_map(|row| row.master).collect())
     }
 
     pub fn keep_beating(self: &Arc<Self>, tasks: &Tasks) {

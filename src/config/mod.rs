@@ -164,6 +164,10 @@ pub struct EdgeSettings {
     #[arg(long, env = "SALTGATE_MAX_CALLS_PER_USER", value_name = "N", default_value = "2000")]
     pub max_calls_per_user: usize,
 
+    /// The most rollouts of one user that may wait for an approval, a time or a resume
+    #[arg(long, env = "SALTGATE_MAX_WAITING_PER_USER", value_name = "N", default_value = "2000")]
+    pub max_waiting_per_user: usize,
+
     /// Give out /metrics without a token
     #[arg(long, env = "SALTGATE_PUBLIC_METRICS", action = ArgAction::SetTrue, value_parser = BoolishValueParser::new())]
     pub public_metrics: bool,

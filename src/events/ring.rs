@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     metrics::METRICS,
-    model::{Event, EventId, Json, RawEvent, Timestamp},
+    model::{Event, EventId, Json, MasterName, RawEvent, Timestamp},
 };
 
 /// The limits of the ring. A subscriber that falls further behind misses events, and is told so.
@@ -45,10 +45,11 @@ impl Published {
         &self.id
     }
 
-    /// As [`Published::write_json`], with the `master` where that is known.
+    /// As [`Published::write_json`], with the `master` where it is of one.
     pub fn write_json_with_master(&self, out: &mut Vec<u8>) {
         self.write_json(out);
-        if let Some(master) = self.event.master.as_ref().filter(|master| !master.is_several()) {
+        let master = &self.event.master;
+        if !master.is_several() {
             out.pop();
             out.extend_from_slice(b", \"master\": ");
             let _ = serde_json::to_writer(&mut *out, master);
@@ -69,7 +70,7 @@ pub fn gap(reason: &str) -> Published {
     METRICS.gaps.inc();
     let now = Timestamp::now();
     let RawEvent { tag, data } = RawEvent::new(Event::GAP, json!({ "reason": reason })).stamped(now);
-    Published::new(Arc::new(Event::new(now, tag, Json::from(&data), None, None)))
+    Published::new(Arc::new(Event::new(now, tag, Json::from(&data), None, None, MasterName::several())))
 }
 
 /// How an event got here. One that comes both ways is published once.
@@ -267,7 +268,14 @@ mod tests {
     use super::*;
 
     fn event(number: usize) -> Arc<Event> {
-        Arc::new(Event::new(Timestamp::from_micros(1), format!("e/{number}"), Json::from(&json!({})), None, None))
+        Arc::new(Event::new(
+            Timestamp::from_micros(1),
+            format!("e/{number}"),
+            Json::from(&json!({})),
+            None,
+            None,
+            MasterName::several(),
+        ))
     }
 
     fn tags(subscription: &mut Subscription) -> Vec<String> {
@@ -295,8 +303,9 @@ mod tests {
     fn an_event_that_is_stored_before_it_is_relayed_comes_once() {
         let bus = Bus::new();
         let time = Timestamp::now() + Duration::from_secs(1);
-        let [passed, ahead, late, unstored] = ["passed", "ahead", "late", "unstored"]
-            .map(|tag| Arc::new(Event::new(time, tag.into(), Json::from(&json!({})), None, None)));
+        let [passed, ahead, late, unstored] = ["passed", "ahead", "late", "unstored"].map(|tag| {
+            Arc::new(Event::new(time, tag.into(), Json::from(&json!({})), None, None, MasterName::several()))
+        });
         bus.publish(passed.clone(), Via::AnotherReplica);
         let mut subscription = bus.subscribe();
         bus.publish(ahead.clone(), Via::AnotherReplica);

@@ -101,9 +101,7 @@ impl Fleet {
             (master == self.own()).then(|| (answer.clone(), (id.to_owned(), answer.ended_at)))
         });
         let (returns, times): (Vec<_>, Vec<_>) = own.unzip();
-        // Among several masters, a job that names none is of those that have its minions' keys.
-        let needs_key = load.master.is_none() && self.jobs.masters().names().len() > 1;
-        let wanted = returns.into_iter().zip(self.lacks(times, needs_key).await).filter(|(_, lacks)| *lacks);
+        let wanted = returns.into_iter().zip(self.lacks(times).await).filter(|(_, lacks)| *lacks);
         let mut pages = self.jobs.history.loaded(wanted.map(|(answer, _)| answer).collect()).try_chunks(16);
         while let Some(page) = pages.next().await {
             let page = page.map_err(|error| error.1)?;
@@ -113,12 +111,10 @@ impl Fleet {
     }
 
     /// For each minion, whether a run that ended at that time would be news.
-    async fn lacks(self: &Arc<Self>, runs: Vec<(String, Timestamp)>, needs_key: bool) -> Vec<bool> {
+    async fn lacks(self: &Arc<Self>, runs: Vec<(String, Timestamp)>) -> Vec<bool> {
         self.read(move |index| {
             let lacks = |(id, at): &(String, Timestamp)| {
-                let minion = index.own(id);
-                (!needs_key || minion.is_some_and(|minion| minion.key.is_accepted))
-                    && minion.and_then(|minion| minion.run.as_ref()).is_none_or(|run| run.about.ended_at < *at)
+                index.own(id).and_then(|minion| minion.run.as_ref()).is_none_or(|run| run.about.ended_at < *at)
             };
             runs.iter().map(lacks).collect()
         })

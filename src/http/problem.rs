@@ -19,6 +19,7 @@ use crate::{
     jobs::JobError,
     model::{Jid, document},
     returner::StoreError,
+    rollouts::RolloutError,
     stacks::StackError,
 };
 
@@ -236,6 +237,12 @@ impl From<AdminError> for Problem {
             AdminError::Invalid(_) => Self::invalid(error),
             AdminError::Db(error) => error.into(),
         }
+    }
+}
+
+impl From<RolloutError> for Problem {
+    fn from(error: RolloutError) -> Self {
+        JobError::from(error).into()
     }
 }
 

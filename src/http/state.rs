@@ -14,6 +14,7 @@ use crate::{
     fleet::Fleet,
     jobs::{Jobs, Watch},
     returner::Spooled,
+    rollouts::Rollouts,
     stacks::Stacks,
     webhooks::Webhooks,
 };
@@ -43,6 +44,7 @@ pub struct Shutdown {
 pub struct Services {
     pub jobs: Jobs,
     pub fleet: Arc<Fleet>,
+    pub rollouts: Arc<Rollouts>,
     pub stacks: Stacks,
     pub actions: Arc<Actions>,
     pub webhooks: Arc<Webhooks>,

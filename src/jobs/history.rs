@@ -246,8 +246,8 @@ impl History {
 
     /// The jobs that the viewer may see. `None` for all.
     pub(super) fn scope(&self, viewer: &Principal) -> Option<Scope> {
-        let all = self.tracker.masters.names().into_iter().chain([MasterName::several()]).map(Some).chain([None]);
-        let (masters, hidden): (Vec<_>, Vec<_>) = all.partition(|master| viewer.sees_everyone_on(master.as_ref()));
+        let all = self.tracker.masters.names().into_iter().chain([MasterName::several()]);
+        let (masters, hidden): (Vec<_>, Vec<_>) = all.partition(|master| viewer.sees_everyone_on(master));
         (!hidden.is_empty()).then(|| Scope { masters, or_owner: Some(viewer.user().clone()) })
     }
 }

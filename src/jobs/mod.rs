@@ -11,16 +11,15 @@ mod journal;
 mod last_jobs;
 mod masters;
 mod netapi;
-mod open;
+pub mod open;
 mod recorder;
 mod review;
-mod rollout;
 mod search;
 mod secret_returns;
 mod sightings;
-mod state;
-mod takeover;
-mod tracker;
+pub mod state;
+pub mod takeover;
+pub mod tracker;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -28,7 +27,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::mpsc;
 
 use self::{
-    calls::{Calls, Idempotency},
+    calls::Idempotency,
     events::Events,
     history::History,
     journal::Journal,
@@ -38,15 +37,14 @@ use self::{
     tracker::{PING, Tracker, requests},
 };
 pub use self::{
-    calls::{IdempotencyKey, PostedLoad},
-    error::JobError,
+    calls::{Accepted, Calls, IdempotencyKey, PostedLoad, RolloutService, check_options},
+    error::{JobError, Limit},
     events::{EventStream, Sender, Start},
     history::Process,
     last_jobs::LastJob,
     masters::MasterReport,
     netapi::Netapi,
     open::Submission,
-    rollout::{PlanGroup, Progress, Rollouts, check_options},
     sightings::{Channel, Seen, Sighting, Sightings, StateRun},
     tracker::masking::{self, Masking},
     watch::Watch,
@@ -78,7 +76,6 @@ pub struct Jobs {
     pub calls: Arc<Calls>,
     pub history: Arc<History>,
     pub events: Arc<Events>,
-    pub rollouts: Arc<Rollouts>,
     tracker: Arc<Tracker>,
 }
 
@@ -100,11 +97,15 @@ impl Jobs {
         let tracker = Tracker::start(engine, engine_events, journal, masters, masking, keep_jobs, tasks).await;
         let history = Arc::new(History::new(tracker.clone(), auth.clone()));
         let secrets = SecretReturns { tracker: tracker.clone(), auth: auth.clone() };
-        let rollouts = Rollouts::start(tracker.clone(), auth.clone(), keyring.clone(), keep_jobs, most_calls);
         tracker.masters.work.register(Kind::Job, Arc::new(Takeover { tracker: tracker.clone() }), usize::MAX, tasks);
         Review::start(tracker.clone(), tasks);
-        let calls = Arc::new(Calls::new(history.clone(), rollouts.clone(), idempotency, most_calls));
-        Self { calls, history, rollouts, events: Arc::new(Events::new(secrets, keyring, keep_jobs)), tracker }
+        let calls = Arc::new(Calls::new(history.clone(), idempotency, most_calls));
+        Self { calls, history, events: Arc::new(Events::new(secrets, keyring, keep_jobs)), tracker }
+    }
+
+    /// For the rollouts, which drive jobs of their own.
+    pub fn tracker(&self) -> &Arc<Tracker> {
+        &self.tracker
     }
 
     pub fn replica(&self) -> &Arc<Replica> {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::{JobError, state::Role, tracker::Tracker};
 use crate::{
     cluster::work::{Item, Kind},
-    model::{JobKind, Jid, JobSummary, MasterName, Timestamp},
+    model::{Jid, JobKind, JobSummary, MasterName, Timestamp},
     returner::Returner,
     tasks::{Periodic, Tasks},
 };
@@ -47,7 +47,7 @@ impl Review {
     pub fn start(tracker: Arc<Tracker>, tasks: &Tasks) {
         let waker = tracker.replica().missed().subscribe();
         let review = Arc::new(Self { tracker, known: Mutex::default() });
-        Periodic::new("running jobs", POLL).woken_by(waker).spawn_paced(tasks, review, Self::run);
+        Periodic::new("running_jobs", POLL).woken_by(waker).spawn_paced(tasks, review, Self::run);
     }
 
     async fn run(self: Arc<Self>) -> Result<Option<Duration>, JobError> {

@@ -32,7 +32,7 @@ pub struct Reader {
     viewer: Principal,
     live: Arc<LiveJob>,
     /// The minions on which the viewer may make the job's call. `None` for all.
-    by_master: HashMap<Option<MasterName>, Option<BTreeSet<String>>>,
+    by_master: HashMap<MasterName, Option<BTreeSet<String>>>,
 }
 
 impl SecretReturns {
@@ -58,7 +58,7 @@ impl SecretReturns {
 pub fn may_be_in(event: &Event, is_stored: bool) -> bool {
     let holds_secret = || {
         let tag = JobTag::parse(&event.tag).filter(|tag| matches!(tag.stage, Stage::Return(_)));
-        tag.is_some_and(|tag| secrets::are_returned_by(&tag.load(&event.data.parse())))
+        tag.is_some_and(|tag| secrets::are_returned_by(&tag.load(&event.data.parse(), &event.master)))
     };
     event.data.text().strip_suffix("\":true}").is_some_and(|rest| rest.ends_with(WITHHELD))
         || (is_stored && holds_secret())
@@ -97,8 +97,7 @@ impl Reader {
     /// Of this job, and one for which [`may_be_in`] holds.
     pub async fn event(&mut self, event: Arc<Event>) -> Arc<Event> {
         let Some(JobTag { stage: Stage::Return(id), .. }) = JobTag::parse(&event.tag) else { return event };
-        let master = event.master.as_ref().unwrap_or(self.secrets.tracker.masters.own());
-        let name = self.live.job().name_of(&id, master);
+        let name = self.live.job().name_of(&id, &event.master);
         let _ = tokio::time::timeout(RETURN_WITHIN, self.live.until(|state| state.job().returns().contains_key(&name)))
             .await;
         let job = self.live.job();
@@ -126,7 +125,7 @@ impl Reader {
         let found = tracker.find(jid).await.ok().flatten().filter(|live| secrets::are_returned_by(&live.load()));
         let Some(live) = found else {
             let master = self.live.load().master.clone();
-            return auth.may_run_anything(&self.viewer, master.as_ref());
+            return auth.may_run_anything(&self.viewer, &master);
         };
         let job = live.job();
         let mut reader = self.secrets.reader(&self.viewer, &live);
@@ -142,11 +141,11 @@ impl Reader {
         if self.viewer.owns_job(&job.load) {
             return true;
         }
-        let (master, id) = job.place_of(name).map_or((None, name), |(master, id)| (Some(master.clone()), id));
-        if !self.by_master.contains_key(&master) {
-            let minions = self.secrets.auth.where_may_run(&self.viewer, master.as_ref(), &job.load.call()).await;
+        let (master, id) = job.place_of(name).unwrap_or((&job.load.master, name));
+        if !self.by_master.contains_key(master) {
+            let minions = self.secrets.auth.where_may_run(&self.viewer, master, &job.load.call()).await;
             self.by_master.insert(master.clone(), minions);
         }
-        self.by_master[&master].as_ref().is_none_or(|minions| job.load.client == Client::Local && minions.contains(id))
+        self.by_master[master].as_ref().is_none_or(|minions| job.load.client == Client::Local && minions.contains(id))
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use crate::{
-    model::{JobKind, Client, Jid, Job, MasterName, Owner, Return, Timestamp},
+    model::{Client, Jid, Job, JobKind, MasterName, Owner, Return, Timestamp},
     salt::{
         Sign,
         state_run::{Faults, Highstate, Verdict},

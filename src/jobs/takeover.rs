@@ -11,7 +11,7 @@ use super::{
 use crate::{
     cluster::work::{Lease, Next, WorkError, Worker},
     engine::EngineError,
-    model::{JobKind, Jid, Load, Timestamp},
+    model::{Jid, JobKind, Load, Timestamp},
     tasks::retry,
 };
 

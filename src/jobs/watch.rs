@@ -27,7 +27,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(super) fn new(tracker: &Arc<Tracker>, auth: &Auth, viewer: &Principal, live: Arc<LiveJob>) -> Self {
+    pub fn new(tracker: &Arc<Tracker>, auth: &Auth, viewer: &Principal, live: Arc<LiveJob>) -> Self {
         let secrets = SecretReturns { tracker: tracker.clone(), auth: auth.clone() };
         Self { secrets, viewer: viewer.clone(), live, is_callers: false }
     }
@@ -40,7 +40,7 @@ impl Watch {
         self.secrets.reader(&self.viewer, &self.live)
     }
 
-    pub(super) fn live(&self) -> &Arc<LiveJob> {
+    pub fn live(&self) -> &Arc<LiveJob> {
         &self.live
     }
 

@@ -102,7 +102,14 @@ impl Event {
     /// Tells a subscriber that events may be missing here.
     pub const GAP: &str = "saltgate/stream/gap";
 
-    pub fn new(time: Timestamp, tag: String, data: Json, jid: Option<Jid>, owner: Option<Owner>, master: MasterName) -> Self {
+    pub fn new(
+        time: Timestamp,
+        tag: String,
+        data: Json,
+        jid: Option<Jid>,
+        owner: Option<Owner>,
+        master: MasterName,
+    ) -> Self {
         use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
         let digest = xxh3_64_with_seed(data.text().as_bytes(), xxh3_64(tag.as_bytes()));
         Self { id: EventId { time, digest }, tag, data, jid, owner, master }

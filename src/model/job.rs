@@ -408,7 +408,9 @@ impl Job {
 
     /// False for a rollout that still waits for its approval or its time.
     pub fn may_have_been_sent(&self) -> bool {
-        !self.load.kind.is_rollout() || self.load.gates().is_open() || self.notes.steps.find(StepKind::Started).is_some()
+        !self.load.kind.is_rollout()
+            || self.load.gates().is_open()
+            || self.notes.steps.find(StepKind::Started).is_some()
     }
 
     pub fn phase(&self) -> Option<Phase> {
@@ -446,13 +448,18 @@ impl Job {
         let unconfirmed =
             self.silent.iter().filter(|minion| self.why_silent(minion).is_some_and(Reason::is_unconfirmed));
         // What was said of missing returns no longer holds once they have all come.
-        let still_holds = end.cancelled || self.load.kind.is_rollout() || !self.silent.is_empty() || self.returns.is_empty();
-        self.notes.reason.clone().filter(|_| still_holds).or_else(|| match (unconfirmed.count(), self.silent.len(), self.returns.len()) {
-            (_, 0, 0) => Some("No minion is known to have got the job.".into()),
-            (_, 0, _) if end.cancelled => Some("The job was cancelled, but it ran to its end on every minion.".into()),
-            (0, ..) => None,
-            (count, ..) => {
-                Some(format!("{count} of its minions did not confirm the cancel, and may still run the job."))
+        let still_holds =
+            end.cancelled || self.load.kind.is_rollout() || !self.silent.is_empty() || self.returns.is_empty();
+        self.notes.reason.clone().filter(|_| still_holds).or_else(|| {
+            match (unconfirmed.count(), self.silent.len(), self.returns.len()) {
+                (_, 0, 0) => Some("No minion is known to have got the job.".into()),
+                (_, 0, _) if end.cancelled => {
+                    Some("The job was cancelled, but it ran to its end on every minion.".into())
+                }
+                (0, ..) => None,
+                (count, ..) => {
+                    Some(format!("{count} of its minions did not confirm the cancel, and may still run the job."))
+                }
             }
         })
     }

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Call, Client, Functions, Jid, JobKind, LocalOptions, Map, MasterAddress, MasterName, Owner, Target, Timestamp, User,
+    Call, Client, Functions, Jid, JobKind, LocalOptions, Map, MasterAddress, MasterName, Owner, Target, Timestamp,
+    User,
     rollout::{Gates, RolloutOptions},
 };
 
@@ -167,7 +168,14 @@ impl From<&LocalOptions> for LoadOptions {
 
 impl Load {
     /// A load that says nothing but what every job has.
-    pub fn new(jid: Jid, authority: Authority, client: Client, origin: Origin, fun: Functions, master: MasterName) -> Self {
+    pub fn new(
+        jid: Jid,
+        authority: Authority,
+        client: Client,
+        origin: Origin,
+        fun: Functions,
+        master: MasterName,
+    ) -> Self {
         Self {
             started_at: jid.time(),
             jid,

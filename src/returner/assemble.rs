@@ -5,7 +5,13 @@ use std::sync::Arc;
 use super::{LastJob, Minion};
 use crate::model::{End, Job, Load, Note, Return};
 
-pub fn job_of(load: Arc<Load>, end: Option<End>, mut returns: Vec<Return>, silent: Vec<String>, notes: Vec<Note>) -> Job {
+pub fn job_of(
+    load: Arc<Load>,
+    end: Option<End>,
+    mut returns: Vec<Return>,
+    silent: Vec<String>,
+    notes: Vec<Note>,
+) -> Job {
     let mut job = Job::new(load);
     notes.into_iter().for_each(|note| job.notes.add(note));
     returns.sort_unstable_by(|one, other| (one.ended_at, &one.minion).cmp(&(other.ended_at, &other.minion)));

@@ -155,8 +155,7 @@ impl JobFilter {
         let is_within = |scope: &Scope| {
             scope.masters.contains(&load.master) || (scope.or_owner.is_some() && scope.or_owner == load.requester())
         };
-        self.master.as_ref().is_none_or(|master| load.is_on(master))
-            && self.scope.as_ref().is_none_or(is_within)
+        self.master.as_ref().is_none_or(|master| load.is_on(master)) && self.scope.as_ref().is_none_or(is_within)
     }
 }
 

@@ -22,7 +22,11 @@ pub use self::{
     retention::{retain, sweep_period},
     spool::Spooled,
 };
-use crate::{config::ConfigError, db::{Db, DbError}, model::MasterName};
+use crate::{
+    config::ConfigError,
+    db::{Db, DbError},
+    model::MasterName,
+};
 
 /// The store that `--returner` names, or else the SQL database. The former need not be up yet.
 ///

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::orchestration;
 use crate::model::{
-    Authority, Client, Failure, Functions, Jid, Json, Load, MASTER, Map, Origin, Progress, Reason, Return, TRIMMED,
-    Target, TargetType, Timestamp,
+    Authority, Client, Failure, Functions, Jid, JobKind, Json, Load, MASTER, Map, MasterName, Origin, Progress, Reason,
+    Return, TRIMMED, Target, TargetType, Timestamp,
 };
 
 /// A runner or a wheel function that raised a `TypeError` returns a text with this prefix. Salt calls that a success.
@@ -67,17 +67,17 @@ impl JobTag {
     }
 
     /// The job's load, as far as the data of a `new` event or of a return tells it.
-    pub fn load(&self, data: &Value) -> Load {
+    pub fn load(&self, data: &Value, master: &MasterName) -> Load {
         let (authority, origin) = match &self.stage {
             Stage::New => (Authority::Announced, Origin::Master),
             // The master adds `user` to what it publishes, and a minion sends it back.
             _ if self.client == Client::Local && data.get("user").is_none() => (Authority::Inferred, Origin::Minion),
             _ => (Authority::Inferred, Origin::Master),
         };
-        let mut load = Load::new(self.jid.clone(), authority, self.client, origin, self.functions(data));
+        let mut load =
+            Load::new(self.jid.clone(), authority, self.client, origin, self.functions(data), master.clone());
         load.user = data["user"].as_str().map(str::to_owned);
         load.metadata = data["metadata"].as_object().cloned().unwrap_or_default();
-        load.ssh = self.stage == Stage::New && data["ssh"] == true;
         load.target = match &self.stage {
             _ if self.client != Client::Local => None,
             Stage::Return(minion) => Target::from_load(data).or_else(|| Some(Target::new(minion, TargetType::Glob))),
@@ -98,7 +98,11 @@ impl JobTag {
         {
             load.kwarg.extend(keywords);
         }
-        load.orchestration = orchestration::id_of(&load);
+        load.kind = match orchestration::id_of(&load) {
+            Some(id) => JobKind::Orchestration(id),
+            None if self.stage == Stage::New && data["ssh"] == true => JobKind::Ssh,
+            None => JobKind::Plain,
+        };
         load
     }
 

@@ -17,7 +17,7 @@ use crate::{
         rollouts::Decision,
     },
     cli::Failure,
-    jobs::{PlanGroup, Progress},
+    rollouts::{PlanGroup, Progress, ShownStage},
 };
 
 /// The fields of a job that tell how it goes. All others are of its call, and are shown to an approver.
@@ -34,7 +34,7 @@ pub async fn print_request(gateway: &Connection, job: &Received<JobOrOutline>) -
     print(&format!("job {jid} asks for:\n{}", block(&call.into())));
     if !job.outline.summary.options.rollout.preview {
         let rollout: Progress = gateway.get(&["jobs", jid, "rollout"]).await?;
-        for group in rollout.groups.iter().filter(|group| json!(group.stage) != "skipped") {
+        for group in rollout.groups.iter().filter(|group| group.stage != ShownStage::Skipped) {
             print(&format!("on {}", some_names(&group.minions.minions, group.minions.count)));
         }
         return Ok(());

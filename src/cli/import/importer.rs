@@ -29,7 +29,7 @@ pub struct Importer {
     batch: Vec<Record>,
     batch_bytes: usize,
     redactor: Redactor,
-    master: Option<MasterName>,
+    master: MasterName,
     secret_file: PathBuf,
     /// Made at the first secret return, since only that takes the secret file.
     masking: Option<Masking>,
@@ -47,7 +47,7 @@ struct Totals {
 }
 
 impl Importer {
-    pub fn new(store: Arc<dyn Returner>, db: Db, places: &Places, master: Option<MasterName>) -> Self {
+    pub fn new(store: Arc<dyn Returner>, db: Db, places: &Places, master: MasterName) -> Self {
         let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
         Self {
             progress: ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
@@ -80,8 +80,7 @@ impl Importer {
             big_integers::keep_only_in("return", &mut event.data);
             let Some(tag) = JobTag::parse(&event.tag).filter(|_| !is_probe(&event)) else { continue };
             let time = event.stamp().unwrap_or_default().max(tag.jid.time());
-            let load =
-                load.get_or_insert_with(|| Arc::new(Load { master: self.master.clone(), ..tag.load(&event.data) }));
+            let load = load.get_or_insert_with(|| Arc::new(tag.load(&event.data, &self.master)));
             if last.is_none() {
                 self.push(Record::Load(load.clone()));
             }
@@ -112,7 +111,7 @@ impl Importer {
         self.redactor.event(&mut event);
         let time = event.stamp().unwrap_or(stored_at);
         let tag = JobTag::parse(&event.tag);
-        let load = tag.as_ref().map(|tag| tag.load(&event.data));
+        let load = tag.as_ref().map(|tag| tag.load(&event.data, &self.master));
         if load.is_some_and(|load| secrets::are_returned_by(&load) || secrets::may_be_quoted_by(&load)) {
             masking::withhold_return(&mut event.data);
         }

@@ -3,13 +3,14 @@
 mod importer;
 mod pgjsonb;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio::task::spawn_blocking;
 
 use self::importer::Importer;
 use super::Failure;
 use crate::{
+    app::default_master_name,
     cluster::Replica,
     config::Places,
     db::Db,
@@ -23,7 +24,7 @@ pub struct Arguments {
     #[command(flatten)]
     places: Places,
 
-    /// The master whose jobs these are, as `saltgate masters` lists it [default: that of this --data-dir, else the only one]
+    /// The master whose jobs these are, as `saltgate masters` lists it [default: that of this --data-dir, else the only one, else the name that `serve` would take]
     #[arg(long, env = "SALTGATE_MASTER_NAME", value_name = "NAME", global = true, visible_alias = "master")]
     master_name: Option<MasterName>,
 
@@ -50,17 +51,28 @@ pub async fn run(Arguments { places, master_name, source }: Arguments) -> Result
     let start = async || {
         let data_dir = if places.database.is_some() { places.data_dir() } else { places.make_data_dir()? };
         let db = Db::open(places.database.as_deref(), &data_dir).await?;
-        let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs()).await?;
         let master = match master_name.clone() {
-            Some(name) => Some(name),
-            None => Replica::master_of(&db, &data_dir).await?,
+            Some(name) => name,
+            None => default_master(&db, &data_dir, &places).await?,
         };
+        let unnamed = Replica::only_master(&db).await?.unwrap_or_else(MasterName::unknown);
+        let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs(), &unnamed).await?;
         Ok::<_, Failure>(Importer::new(store, db, &places, master))
     };
     match source {
         Source::LocalCache { dir } => from_local_cache(job_cache(dir, &places).await?, start().await?).await,
         Source::Pgjsonb { url } => pgjsonb::Tables::open(&url).await?.import(start().await?).await,
     }
+}
+
+async fn default_master(db: &Db, data_dir: &Path, places: &Places) -> Result<MasterName, Failure> {
+    if let Some(name) = Replica::master_of(db, data_dir).await? {
+        return Ok(name);
+    } else if !Replica::all_masters(db).await?.is_empty() {
+        return Err(Failure::usage("there are several masters: say whose jobs these are, with --master-name"));
+    }
+    let master = places.salt_config.as_deref().map(MasterConfig::load).transpose()?;
+    Ok(default_master_name(master.as_ref()))
 }
 
 async fn job_cache(dir: Option<PathBuf>, places: &Places) -> Result<JobCache, Failure> {

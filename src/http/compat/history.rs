@@ -64,10 +64,7 @@ impl Api {
     async fn stored_job(&self, viewer: &Principal, jid: &str) -> Result<Option<Watch>, Problem> {
         let Ok(jid) = jid.parse() else { return Ok(None) };
         match self.jobs.history.watch(viewer, &jid).await {
-            Ok(watch) => {
-                Ok(Some(watch)
-                    .filter(|watch| watch.peek().load.master == *viewer.master()))
-            }
+            Ok(watch) => Ok(Some(watch).filter(|watch| watch.peek().load.master == *viewer.master())),
             Err(JobError::NotFound(_)) => Ok(None),
             Err(JobError::Store(_)) if viewer.sees_everyone() && self.options.salt_api.has_master => Ok(None),
             Err(error) => Err(error.into()),

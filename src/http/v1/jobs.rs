@@ -55,7 +55,7 @@ impl FromRequestParts<Api> for VisibleJob {
         let jid = jid.parse().map_err(Problem::not_found)?;
         Ok(Self(match api.jobs.history.watch(&viewer, &jid).await {
             Err(unseen @ JobError::NotFound(_)) => {
-                api.jobs.rollouts.watch_as_approver(&viewer, &jid).await?.ok_or(unseen)?
+                api.rollouts.watch_as_approver(&viewer, &jid).await?.ok_or(unseen)?
             }
             other => other?,
         }))
@@ -76,7 +76,7 @@ async fn list_jobs(
     let result = query.result;
     let (found, stopped_at) = api.jobs.history.search(&viewer, query.into(), result, limit.to_fetch()).await?;
     let page = Page::cut(found, limit, |last| last.load.jid.clone());
-    let counts = api.jobs.rollouts.counts(&page.items).await;
+    let counts = api.rollouts.counts(&page.items).await;
     let items = page.items.iter().zip(counts).map(|(job, counts)| SummaryDocument::new(job, counts)).collect();
     Ok(Json(Page { items, next: page.next.or(stopped_at.map(|jid| jid.to_string())) }))
 }

@@ -13,8 +13,9 @@ use crate::{
     },
     auth::Principal,
     http::{body::Text, extract::Query, problem::Problem, state::Api},
-    jobs::{PlanGroup, Progress, Watch},
+    jobs::Watch,
     model::Jid,
+    rollouts::{PlanGroup, Progress},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -41,7 +42,7 @@ async fn get_rollout(
     viewer: Principal,
     VisibleJob(job): VisibleJob,
 ) -> Result<Json<Progress>, Problem> {
-    Ok(Json(api.jobs.rollouts.progress(&viewer, &job).await?))
+    Ok(Json(api.rollouts.progress(&viewer, &job).await?))
 }
 
 /// What a preview would change
@@ -60,7 +61,7 @@ async fn get_plan(
     VisibleJob(job): VisibleJob,
 ) -> Result<Json<Page<PlanGroup>>, Problem> {
     let skip = cursor.unwrap_or_default() as usize;
-    let plans = api.jobs.rollouts.plans(&viewer, &job, skip, limit.to_fetch()).await?;
+    let plans = api.rollouts.plans(&viewer, &job, skip, limit.to_fetch()).await?;
     Ok(Json(Page::cut(plans, limit, |_| skip + limit.get())))
 }
 
@@ -78,7 +79,7 @@ async fn pause_job(
     caller: Principal,
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
-    api.jobs.calls.pause(&caller, &job).await?;
+    api.rollouts.pause(&caller, &job).await?;
     job_now(&api, &job).await
 }
 
@@ -92,7 +93,7 @@ async fn resume_job(
     caller: Principal,
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
-    api.jobs.rollouts.resume_paused(&caller, &job).await?;
+    api.rollouts.resume_paused(&caller, &job).await?;
     job_now(&api, &job).await
 }
 
@@ -112,7 +113,7 @@ async fn approve_job(
     VisibleJob(job): VisibleJob,
     body: Text,
 ) -> Result<Response, Problem> {
-    api.jobs.rollouts.approve(&caller, &job, comment_in(body).await?).await?;
+    api.rollouts.approve(&caller, &job, comment_in(body).await?).await?;
     job_now(&api, &job).await
 }
 
@@ -127,7 +128,7 @@ async fn reject_job(
     VisibleJob(job): VisibleJob,
     body: Text,
 ) -> Result<Response, Problem> {
-    api.jobs.rollouts.reject(&caller, &job, comment_in(body).await?).await?;
+    api.rollouts.reject(&caller, &job, comment_in(body).await?).await?;
     job_now(&api, &job).await
 }
 
@@ -141,7 +142,7 @@ async fn take_over_job(
     admin: Principal,
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
-    api.jobs.rollouts.take_over(&admin, &job).await?;
+    api.rollouts.take_over(&admin, &job).await?;
     job_now(&api, &job).await
 }
 
@@ -171,6 +172,6 @@ async fn list_approvals(
     viewer: Principal,
     Query(ApprovalsQuery { limit, cursor }): Query<ApprovalsQuery>,
 ) -> Result<Json<Page<JobOutline>>, Problem> {
-    let jobs = api.jobs.rollouts.awaiting(&viewer, cursor.as_ref(), limit.to_fetch()).await?;
+    let jobs = api.rollouts.awaiting(&viewer, cursor.as_ref(), limit.to_fetch()).await?;
     Ok(Json(Page::cut(jobs, limit, |last| last.jid().clone()).map(|job| JobOutline::from(&*job.peek()))))
 }

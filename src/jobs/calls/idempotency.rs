@@ -85,7 +85,7 @@ pub struct Idempotency {
 
 impl Idempotency {
     pub fn start(replica: Arc<Replica>, keyring: Keyring, tasks: &Tasks) -> Self {
-        Periodic::new("old idempotency keys", SWEEP_EVERY).spawn_sweep(tasks, replica.db.clone(), async |db| {
+        Periodic::new("old_idempotency_keys", SWEEP_EVERY).spawn_sweep(tasks, replica.db.clone(), async |db| {
             let delete = sql("DELETE FROM idempotency_keys
                               WHERE id IN (SELECT id FROM idempotency_keys WHERE claimed_at < $1 LIMIT $2)");
             let removed = delete.bind(Timestamp::now() - KEPT_FOR).bind(SWEPT_AT_ONCE).execute(&db).await?;

@@ -4,8 +4,12 @@ mod idempotency;
 mod limit;
 mod posted;
 mod retry;
+mod rollouts;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use tokio_util::task::TaskTracker;
 
@@ -16,13 +20,13 @@ use self::{
 pub use self::{
     idempotency::{Idempotency, IdempotencyKey},
     posted::PostedLoad,
+    rollouts::{Accepted, RolloutService, check_options},
 };
 use super::{
-    JobError, Rollouts, Submission, Watch,
+    JobError, Submission, Watch,
     events::refuse_forgery,
     history::History,
     open::{self, Opened},
-    rollout::Accepted,
     tracker::{self, KILL_JOB, Tracker},
 };
 use crate::{
@@ -36,7 +40,7 @@ use crate::{
 pub struct Calls {
     tracker: Arc<Tracker>,
     history: Arc<History>,
-    rollouts: Arc<Rollouts>,
+    rollouts: OnceLock<Arc<dyn RolloutService>>,
     auth: Auth,
     idempotency: Idempotency,
     limit: CallLimit,
@@ -45,18 +49,27 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub(super) fn new(history: Arc<History>, rollouts: Arc<Rollouts>, idempotency: Idempotency, most: usize) -> Self {
+    pub(super) fn new(history: Arc<History>, idempotency: Idempotency, most: usize) -> Self {
         let tracker = history.tracker.clone();
         let auth = history.auth.clone();
         Self {
             tracker,
             history,
-            rollouts,
+            rollouts: OnceLock::new(),
             auth,
             idempotency,
             limit: CallLimit::new(most),
             unfinished: TaskTracker::new(),
         }
+    }
+
+    /// Call it once, before the first submit.
+    pub fn hand_rollouts_to(&self, service: Arc<dyn RolloutService>) {
+        assert!(self.rollouts.set(service).is_ok(), "the rollouts are started twice");
+    }
+
+    fn rollouts(&self) -> &Arc<dyn RolloutService> {
+        self.rollouts.get().expect("the rollouts start before any call is taken")
     }
 
     /// Starts a job. It is started, stored and ended also if the caller hangs up.
@@ -69,7 +82,7 @@ impl Calls {
             return Err(JobError::Invalid("master: an ssh call takes one".into()));
         }
         refuse_forgery(call.principal(), call.call())?;
-        super::check_options(call.call()).map_err(JobError::Invalid)?;
+        check_options(call.call()).map_err(JobError::Invalid)?;
         let Call { arg, kwarg, options, .. } = call.call();
         if let Some(asked) = options.rollout.approvals.as_ref().filter(|_| is_credential_made_by(call.call())) {
             return Err(JobError::Invalid(format!(
@@ -130,7 +143,7 @@ impl Calls {
         tracker.journal.recorder.room().await;
         let is_rollout = call.call().is_rollout();
         if is_rollout {
-            Box::pin(self.rollouts.check_room(call)).await?;
+            self.rollouts().check_room(call).await?;
         }
         let Opened { live, mut supervisor, unanswered, up } = open::open(tracker, call, submission).await?;
         let watch = Watch::new(tracker, &self.auth, call.principal(), live.clone()).of_caller();
@@ -140,7 +153,7 @@ impl Calls {
                 Box::pin(tracker.tell_of_batch(&live, "start")).await;
             }
             let accepted = Accepted { live, supervisor, up, permit: Box::new(permit) };
-            Box::pin(self.rollouts.begin(accepted, call, submission)).await?;
+            self.rollouts().clone().begin(accepted, call, submission).await?;
             return Ok(watch);
         }
         // No other replica and no later run could go on with these.
@@ -176,20 +189,15 @@ impl Calls {
         let live = watch.live().clone();
         self.detached(|calls| async move {
             match live.load().kind.is_rollout() {
-                true => calls.rollouts.cancel(&caller, &live).await,
+                true => calls.rollouts().cancel(&caller, &live).await,
                 false => Ok(tracker::stop(&calls.tracker, &live).await?),
             }
         })
         .await
     }
 
-    pub async fn pause(&self, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
-        self.check_may_stop(caller, watch).await?;
-        self.rollouts.pause(caller, watch).await
-    }
-
     /// Seeing someone else's job is not enough to stop it.
-    async fn check_may_stop(&self, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
+    pub async fn check_may_stop(&self, caller: &Principal, watch: &Watch) -> Result<(), JobError> {
         let live = watch.live().clone();
         let job = watch.peek();
         if !(caller.owns_job(&job.load) || (job.load.kind.is_rollout() && caller.has(Right::Admin))) {
@@ -224,7 +232,7 @@ impl Calls {
 
     pub(super) async fn drain(&self, patience: Duration) {
         self.unfinished.close();
-        if tokio::time::timeout(patience, async { tokio::join!(self.unfinished.wait(), self.rollouts.drain()) })
+        if tokio::time::timeout(patience, async { tokio::join!(self.unfinished.wait(), self.rollouts().drain()) })
             .await
             .is_err()
         {

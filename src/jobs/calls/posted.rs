@@ -14,7 +14,7 @@ use crate::{
         state::{Input, Role, Timing},
         tracker::{LiveJob, Redacted, Source, masking},
     },
-    model::{JobKind, Authority, Client, Event, Functions, Jid, Job, Load, Origin, RawEvent, Timestamp, present},
+    model::{Authority, Client, Event, Functions, Jid, Job, JobKind, Load, Origin, RawEvent, Timestamp, present},
     returner::{Record, Returner},
     salt::{JobTag, Stage, outcome, secrets},
 };

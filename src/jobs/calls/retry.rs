@@ -15,8 +15,8 @@ use crate::{
         JobError, Submission, Watch,
         tracker::{Unfinished, requests},
     },
-    model::{JobKind, 
-        Call, Client, Load, LocalOptions, MasterChoice, Origin, Reason, ResultStatus, Target, Timestamp,
+    model::{
+        Call, Client, JobKind, Load, LocalOptions, MasterChoice, Origin, Reason, ResultStatus, Target, Timestamp,
         UNKNOWN_MINIONS,
     },
 };
@@ -40,7 +40,7 @@ impl Calls {
         } else if job.load.client != Client::Local {
             return Err(refuse("it has no minions"));
         }
-        let stored = if job.load.kind.is_rollout() { self.rollouts.call_of(job.jid()).await? } else { None };
+        let stored = if job.load.kind.is_rollout() { self.rollouts().call_of(job.jid()).await? } else { None };
         let (mut call, hidden) = match stored {
             Some(stored) => stored,
             None => (call_in(&job.load).ok_or_else(|| refuse("saltgate does not have its whole call"))?, Vec::new()),

@@ -15,7 +15,8 @@ use crate::{
     engine::EngineError,
     events::Hidden,
     model::{
-        Authority, Call, Cause, Jid, Job, JobKind, Load, MASTER, MasterAddress, MasterName, Origin, Purpose, Reason, Target, Timestamp,
+        Authority, Call, Cause, Jid, Job, JobKind, Load, MASTER, MasterAddress, MasterName, Origin, Purpose, Reason,
+        Target, Timestamp,
     },
     returner::Record,
     salt::{arguments, listed_minions, orchestration},
@@ -200,8 +201,7 @@ async fn on_master(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submi
     let mut sent = call.call().clone();
     let kind = name_orchestration(tracker, &mut sent).map_or(JobKind::Plain, JobKind::Orchestration);
     let (load, _) = load_of(tracker, Jid::at(Timestamp::default()), call, submission);
-    let started =
-        tracker::start(tracker, &call.master(), Load { kind, ..load }, &sent, call.credential()).await;
+    let started = tracker::start(tracker, &call.master(), Load { kind, ..load }, &sent, call.credential()).await;
     let (live, supervisor) = started.map_err(|error| refused(call, error))?;
     record_call(tracker, &live, call);
     Ok(Opened { live, supervisor, unanswered: None, up: None })

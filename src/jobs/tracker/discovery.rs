@@ -10,7 +10,7 @@ use crate::{
     cluster::{REQUEST_PATIENCE, Request},
     engine::EngineError,
     jobs::state::Input,
-    model::{JobKind, Call, Jid, MasterName, Reason, Target, TargetType, Timestamp, UNKNOWN_MINIONS},
+    model::{Call, Jid, JobKind, MasterName, Reason, Target, TargetType, Timestamp, UNKNOWN_MINIONS},
 };
 
 /// Whether a syndic is down now says nothing of an older job.

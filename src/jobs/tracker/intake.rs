@@ -179,7 +179,10 @@ impl Tracker {
     /// Of the jobs that a return looks up, those that may have secret returns.
     async fn quoted_secrets(self: &Arc<Self>, Incoming { event, tag, .. }: &Incoming) -> Vec<Jid> {
         let (Some(tag), Some(answer)) = (tag, event.data.get("return")) else { return Vec::new() };
-        let load = self.table.get(&tag.jid).map_or_else(|| tag.load(&event.data, self.masters.own()).into(), |live| live.load());
+        let load = self
+            .table
+            .get(&tag.jid)
+            .map_or_else(|| tag.load(&event.data, self.masters.own()).into(), |live| live.load());
         let mut jids = Vec::new();
         let deadline = Instant::now() + LOOK_UP_WITHIN;
         for jid in masking::looked_up_jids(&load, answer) {
@@ -198,7 +201,8 @@ impl Tracker {
             return Some(secrets::are_in(&job));
         }
         let events = self.engine.recall(jid, Some(Vec::new())).await.ok()?;
-        let load = events.iter().find_map(|event| Some(JobTag::parse(&event.tag)?.load(&event.data, self.masters.own())));
+        let load =
+            events.iter().find_map(|event| Some(JobTag::parse(&event.tag)?.load(&event.data, self.masters.own())));
         // A master that keeps its jobs elsewhere may know one that is not in its files.
         let unknown = || {
             (self.engine.capabilities().keeps_returns || !self.engine.capabilities().outlives_gateway).then_some(false)
@@ -259,7 +263,8 @@ impl Tracker {
         let is_submitted = known.as_ref().is_some_and(|live| live.load().authority == Authority::Submitted);
         let pinned = if is_submitted { Vec::new() } else { self.table.pinned() };
         let announces = tag.as_ref().filter(|tag| known.is_none() && tag.stage == Stage::New && !pinned.is_empty());
-        let parent = announces.and_then(|tag| self.steps.parent_of(&tag.load(&event.data, self.masters.own()), &pinned));
+        let parent =
+            announces.and_then(|tag| self.steps.parent_of(&tag.load(&event.data, self.masters.own()), &pinned));
         quoted.extend(parent.iter().map(|parent| parent.lock().hidden.clone()));
 
         if let Some(tag) = &tag {
@@ -269,7 +274,9 @@ impl Tracker {
         quoted.iter().for_each(|hidden| hidden.mask_event(&mut event.data, Reach::Copy));
         masking::mask_repeated(&mut event, &pinned);
 
-        let is_secret = |tag: &JobTag| !quoted_secrets.is_empty() || secrets::are_returned_by(&tag.load(&event.data, self.masters.own()));
+        let is_secret = |tag: &JobTag| {
+            !quoted_secrets.is_empty() || secrets::are_returned_by(&tag.load(&event.data, self.masters.own()))
+        };
         let has_no_job =
             |tag: &&JobTag| known.is_none() && (tag.stage == Stage::Other || event.data["nocache"] == true);
         if event.data.get("return").is_some() && tag.as_ref().filter(has_no_job).is_some_and(is_secret) {

@@ -18,7 +18,7 @@ use crate::{
     cluster::{Request, Route},
     engine::EngineError,
     jobs::state::{Input, Role},
-    model::{JobKind, Client, Jid, Load, MASTER, MasterName, Reason, Target},
+    model::{Client, Jid, JobKind, Load, MASTER, MasterName, Reason, Target},
     salt::{orchestration::is_orchestration, queue},
 };
 

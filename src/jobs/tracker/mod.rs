@@ -121,7 +121,7 @@ impl Tracker {
         tasks.spawn(backfill::run(tracker.clone(), keep_jobs));
 
         tasks.spawn(unload::run(tracker.clone()));
-        Periodic::new("jobs in memory", TIDY_EVERY).spawn(tasks, tracker.clone(), move |tracker| async move {
+        Periodic::new("jobs_in_memory", TIDY_EVERY).spawn(tasks, tracker.clone(), move |tracker| async move {
             tracker.tidy(keep_jobs);
             Ok::<_, Infallible>(())
         });

@@ -71,7 +71,8 @@ async fn here(
     credential: &Credential,
     caller: Option<u8>,
 ) -> Result<(Arc<LiveJob>, Supervisor), EngineError> {
-    let kind = count_keys(tracker, call).await.map_or(load.kind.clone(), |keys_before| JobKind::KeyChange { keys_before });
+    let kind =
+        count_keys(tracker, call).await.map_or(load.kind.clone(), |keys_before| JobKind::KeyChange { keys_before });
     let _request = tracker.claims.open_request();
     let started = tracker.engine.start(call, credential).await?;
     let load = tracker.own(Load { started_at: started.jid.time(), jid: started.jid, kind, ..load });

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     engine::EngineError,
     jobs::state::{Action, Input, JobState, Timing},
-    model::{JobKind, Client, Load, MASTER, MasterName, RawEvent, Return, Timestamp},
+    model::{Client, JobKind, Load, MASTER, MasterName, RawEvent, Return, Timestamp},
     salt::{JobTag, Stage},
 };
 

@@ -16,7 +16,7 @@ use crate::{
         state::{JobState, Role, records_of},
     },
     metrics::METRICS,
-    model::{JobKind, AuditRecord, Authority, Client, Jid, Job, Json, Load},
+    model::{AuditRecord, Authority, Client, Jid, Job, JobKind, Json, Load},
 };
 
 /// How much memory the jobs that nothing holds on to may take.
@@ -61,8 +61,9 @@ impl Entry {
             call.minions.extend(job.results().into_iter().map(|(name, _)| id_of(name)));
             return Some(*call);
         }
-        let is_call =
-            job.load.authority == Authority::Submitted && job.load.client == Client::Local && job.load.kind != JobKind::Posted;
+        let is_call = job.load.authority == Authority::Submitted
+            && job.load.client == Client::Local
+            && job.load.kind != JobKind::Posted;
         (is_call && !new_results.is_empty())
             .then(|| AuditRecord::more_minions(job.jid(), new_results.iter().map(|name| id_of(name)).collect()))
     }

@@ -12,7 +12,7 @@ use crate::{
     },
     events::{Bus, EventSender, Redactor},
     jobs::state::JobState,
-    model::{JobStatus, Reason, TRIMMED, Target},
+    model::{JobStatus, MasterName, Reason, TRIMMED, Target},
     returner::{self, Spooled},
 };
 
@@ -36,7 +36,10 @@ impl Rig {
         let tasks = Tasks::default();
         let db = Db::open(None, folder.path()).await.unwrap();
         let store = returner::open(None, &db, None).await.unwrap();
-        let store = Spooled::open(store, Vec::new(), folder.path().join("spool"), 1 << 20, &tasks).await.unwrap();
+        let store =
+            Spooled::open(store, Vec::new(), folder.path().join("spool"), 1 << 20, MasterName::unknown(), &tasks)
+                .await
+                .unwrap();
         let (engine, requests) = ScriptedEngine::new();
         let (bus, events) = EventSender::new();
         let keyring = Keyring::open(&folder.path().join("secret")).unwrap();
@@ -83,7 +86,7 @@ async fn silence_while_the_bus_was_away_is_no_verdict() {
     reply.send(vec![answer(&rig.jid, "a", json!(true))]).unwrap();
     let job = rig.ended().await;
     assert_eq!((job.returns().len(), job.why_silent("b")), (1, Some(Reason::NoAnswer)));
-    assert_eq!(job.load.master.as_deref(), Some("m"));
+    assert_eq!(&*job.load.master, "m");
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{answer, assert_same_job, clean_all, end, event, jid, load, minute, model::Model, whole_job};
 use crate::{
-    model::{Counts, Event, Functions, JobStatus, Json, Load, Return, User},
+    model::{Counts, Event, Functions, JobStatus, Json, Load, MasterName, Return, User},
     returner::{EventFilter, JobFilter, Record, Returner},
 };
 
@@ -107,7 +107,8 @@ pub async fn integers_of_any_size_come_back_exactly(store: &dyn Returner) {
     let text = format!("[18446744073709551616, -9223372036854775809, {}]", "9".repeat(4300));
     let value = Json::from_text(text.clone()).unwrap();
     let Record::Return(plain) = answer(1, "a", json!(null)) else { unreachable!() };
-    let fired = Record::Event(Arc::new(Event::new(minute(1), "big".into(), value.clone(), None, None)));
+    let fired =
+        Record::Event(Arc::new(Event::new(minute(1), "big".into(), value.clone(), None, None, MasterName::unknown())));
     let returned = Record::Return(Arc::new(Return { value, ..(*plain).clone() }));
     store.write(&[Record::Load(load(1)), returned, fired]).await.unwrap();
     assert_eq!(store.job(&jid(1)).await.unwrap().unwrap().returns()["a"].value.text(), text);
@@ -117,7 +118,7 @@ pub async fn integers_of_any_size_come_back_exactly(store: &dyn Returner) {
 pub async fn a_return_of_ten_mebibytes_is_stored_whole(store: &dyn Returner) {
     let value = json!((0..10 << 17).map(|n| format!("{n:06x}é")).collect::<String>());
     let big = Arc::new(Load { arg: vec![json!("x".repeat(2 << 20))], ..Load::clone(&load(1)) });
-    let loose = Event::new(minute(1), "big".into(), Json::from(&big.arg[0]), None, None);
+    let loose = Event::new(minute(1), "big".into(), Json::from(&big.arg[0]), None, None, MasterName::unknown());
     let records = vec![Record::Load(big), answer(1, "a", value), Record::Event(Arc::new(loose)), end(1)];
     store.write(&records).await.unwrap();
     assert_holds(store, 1, records).await;
@@ -128,7 +129,8 @@ pub async fn a_job_of_many_large_returns_is_read_whole_by_several_at_once(store:
     let mut records = vec![Record::Load(load(1)), end(1)];
     for number in 0..20 {
         let value = json!((0..100_000).map(|_| random.alphanumeric()).collect::<String>());
-        let fired = Event::new(minute(number), "large".into(), Json::from(&value), Some(jid(1)), None);
+        let fired =
+            Event::new(minute(number), "large".into(), Json::from(&value), Some(jid(1)), None, MasterName::unknown());
         records.extend([answer(1, &format!("minion{number:02}"), value), Record::Event(Arc::new(fired))]);
     }
     store.write(&records).await.unwrap();

@@ -9,7 +9,9 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Value, json};
 
 use super::{Record, Returner};
-use crate::model::{Authority, Client, End, Event, Functions, Jid, Job, Json, Load, Origin, Return, Timestamp};
+use crate::model::{
+    Authority, Client, End, Event, Functions, Jid, Job, Json, Load, MasterName, Origin, Return, Timestamp,
+};
 
 /// Makes a test of each function of the suite. `$open` gives an empty store, and what must outlive it.
 macro_rules! conformance_suite {
@@ -48,7 +50,7 @@ pub fn jid(number: u64) -> Jid {
 
 pub fn load(number: u64) -> Arc<Load> {
     let fun = Functions::One("test.ping".into());
-    Arc::new(Load::new(jid(number), Authority::Submitted, Client::Local, Origin::Api, fun))
+    Arc::new(Load::new(jid(number), Authority::Submitted, Client::Local, Origin::Api, fun, MasterName::unknown()))
 }
 
 fn runner_load(jid: &Jid) -> Load {
@@ -76,7 +78,14 @@ pub fn end(number: u64) -> Record {
 
 pub fn event(number: u64, stage: &str) -> Record {
     let tag = format!("salt/job/{}/{stage}", jid(number));
-    Record::Event(Arc::new(Event::new(minute(1), tag, Json::from(&json!({})), Some(jid(number)), None)))
+    Record::Event(Arc::new(Event::new(
+        minute(1),
+        tag,
+        Json::from(&json!({})),
+        Some(jid(number)),
+        None,
+        MasterName::unknown(),
+    )))
 }
 
 /// A job that succeeded on `minion0`, `minion1`…

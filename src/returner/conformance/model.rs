@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    model::{Client, Event, Jid, Job, JobSummary, MASTER, Timestamp},
+    model::{Client, Event, Jid, Job, JobSummary, MASTER, Note, Timestamp},
     returner::{EventFilter, JobFilter, LastJob, Record},
 };
 
@@ -26,7 +26,8 @@ fn apply(job: &mut Job, record: &Record) {
         Record::Minions { minions, .. } => job.expect(minions.clone()),
         Record::Return(answer) => drop(job.record(answer.clone())),
         Record::End { end, .. } => job.finish(*end),
-        Record::Event(_) | Record::Audit(_) => {}
+        Record::Event(event) => Note::of(event).into_iter().for_each(|note| job.notes.add(note)),
+        Record::Audit(_) => {}
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{assert_same_job, clean_all, minute, model::Model};
 use crate::{
     model::{
-        Authority, Client, End, Event, Functions, Jid, JobStatus, Json, Load, MASTER, MasterName, Origin, Return,
+        Authority, Client, End, Event, Functions, Jid, JobStatus, Json, Load, MASTER, MasterName, Note, Origin, Return,
         Timestamp, User,
     },
     returner::{EventFilter, JobFilter, Record, Returner, Scope},
@@ -50,12 +50,8 @@ impl Dice {
         self.pick(MASTERS).to_owned().into()
     }
 
-    fn master(&mut self) -> Option<MasterName> {
-        match self.0.u8(..4) {
-            0 => None,
-            1 => Some(MasterName::several()),
-            _ => Some(self.name()),
-        }
+    fn master(&mut self) -> MasterName {
+        if self.0.u8(..4) == 0 { MasterName::several() } else { self.name() }
     }
 
     fn tag(&mut self, jid: &Jid) -> String {
@@ -66,12 +62,11 @@ impl Dice {
     fn load(&mut self) -> Arc<Load> {
         let authority = self.pick([Authority::Inferred, Authority::Announced, Authority::Submitted]);
         let fun = Functions::Several(self.pick(FUNCTIONS).split(',').map(Into::into).collect());
-        let mut load = Load::new(self.jid(), authority, self.pick(CLIENTS), self.pick(ORIGINS), fun);
+        let mut load = Load::new(self.jid(), authority, self.pick(CLIENTS), self.pick(ORIGINS), fun, self.master());
         load.user = self.sometimes(2, |dice| dice.pick(USERS).into());
         load.eauth = self.sometimes(2, |dice| dice.pick(EAUTHS).into());
         load.arg = vec![self.0.u32(..).into()];
-        load.master = self.master();
-        if load.master.as_deref() == Some("*") {
+        if load.master.is_several() {
             load.masters = vec![self.name(), self.name()];
         }
         Arc::new(load)
@@ -80,19 +75,24 @@ impl Dice {
     fn record(&mut self) -> Record {
         let jid = self.jid();
         let soon = jid.time() + Duration::from_millis(self.0.u64(..3) * 500);
-        match self.0.u8(..10) {
+        match self.0.u8(..11) {
             0 | 1 => Record::Load(self.load()),
             2 => Record::Minions { jid, minions: (0..self.0.u8(..3)).map(|_| self.pick(MINIONS).into()).collect() },
             3 => Record::End { jid, end: End { at: self.time(), cancelled: self.0.u8(..5) == 0 } },
+            10 => {
+                let note =
+                    Note { reason: Some(self.pick(FUNCTIONS).into()), child: Some(self.jid()), ..Note::default() };
+                let tag = Note::tag(&jid, Note::CHILD);
+                Record::Event(Arc::new(Event::new(soon, tag, Json::from(&json!(note)), Some(jid), None, self.name())))
+            }
             4 | 5 => {
                 // The same id comes again at times, also under another job.
                 let tag = self.tag(&jid);
                 let data = Json::from(&json!(self.0.u8(..2)));
                 let of_job = self.0.u8(..4) > 0;
                 let owner = self.sometimes(2, Self::user);
-                let master = owner.as_ref().map(|owner| owner.name.clone().into());
                 let owner = owner.map(|user| crate::model::Owner { user, account: self.sometimes(2, |_| soon) });
-                Record::Event(Arc::new(Event { master, ..Event::new(soon, tag, data, of_job.then_some(jid), owner) }))
+                Record::Event(Arc::new(Event::new(soon, tag, data, of_job.then_some(jid), owner, self.master())))
             }
             _ => Record::Return(Arc::new(Return {
                 unloaded: false,
@@ -169,6 +169,9 @@ async fn compare(store: &dyn Returner, model: &Model, dice: &mut Dice) {
         assert_eq!(values.len(), job.returns().len());
         assert!(values.iter().all(|(minion, value)| job.returns()[minion].value == *value), "{values:?}");
     }
+    let running = model.jobs(&JobFilter { status: Some(JobStatus::Running), ..JobFilter::default() }, 99);
+    let running = std::collections::BTreeSet::from_iter(running.iter().map(|job| job.load.jid.clone()));
+    assert_eq!(std::collections::BTreeSet::from_iter(store.running().await.unwrap()), running);
     let summary = Vec::from_iter(model.job(&jid).map(|job| job.summary()));
     assert_eq!(store.summaries(&[jid.clone(), Jid::at(minute(99))]).await.unwrap(), summary);
 

@@ -94,7 +94,10 @@ impl Returner for EtcdStore {
     }
 
     async fn last_jobs(&self, minion: &str) -> Result<Vec<LastJob>, StoreError> {
-        self.upgraded().await?.read_last_jobs(Range::under(&format!("{}{}\0", self.layout.last_jobs(), key(minion))), 1).await
+        self.upgraded()
+            .await?
+            .read_last_jobs(Range::under(&format!("{}{}\0", self.layout.last_jobs(), key(minion))), 1)
+            .await
     }
 
     async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {

@@ -75,7 +75,13 @@ impl EtcdStore {
         let dir = self.layout.dir(Some(jid));
         let statuses = Range::under(&dir.status(""));
         let all_answers = Range::under(&dir.answer(""));
-        let ranges = [Range::key(dir.head()), Range::key(dir.load()), statuses, Range::under(&dir.note("")), all_answers.clone().limit(FIRST_PAGE)];
+        let ranges = [
+            Range::key(dir.head()),
+            Range::key(dir.load()),
+            statuses,
+            Range::under(&dir.note("")),
+            all_answers.clone().limit(FIRST_PAGE),
+        ];
         let outcome = self.client.txn(Txn::of(ranges.map(Op::Get).into())).await?;
         let revision = outcome.revision();
         let Ok([head, mut load, statuses, notes, mut answers]) = <[_; 5]>::try_from(outcome.found()) else {

@@ -7,7 +7,7 @@ use super::{
     wire::{Entry, Range, UNLEASED},
 };
 use crate::{
-    model::{Event, Json},
+    model::{Event, Json, MasterName},
     returner::{
         Record, Returner, Spooled,
         conformance::{answer, conformance_suite, end, event, eventually, jid, load, minute, whole_job},
@@ -20,7 +20,11 @@ use crate::{
 const DAY: Option<Duration> = Some(Duration::from_secs(86_400));
 
 async fn fresh(keep: Option<Duration>) -> Arc<EtcdStore> {
-    Arc::new(EtcdStore::open(&format!("{}/{}", Etcd::shared().url(), fastrand::u64(..)), keep).await.unwrap())
+    Arc::new(
+        EtcdStore::open(&format!("{}/{}", Etcd::shared().url(), fastrand::u64(..)), keep, MasterName::unknown())
+            .await
+            .unwrap(),
+    )
 }
 
 async fn entries(store: &EtcdStore) -> Vec<Entry> {
@@ -33,7 +37,14 @@ async fn leases(store: &EtcdStore) -> Vec<i64> {
 
 /// A job that has every kind of key, and more of them than one transaction moves.
 fn unended_job(number: u64) -> Vec<Record> {
-    let tagged = Event::new(minute(1), "deploy".into(), Json::from(&json!(number)), Some(jid(number)), None);
+    let tagged = Event::new(
+        minute(1),
+        "deploy".into(),
+        Json::from(&json!(number)),
+        Some(jid(number)),
+        None,
+        MasterName::unknown(),
+    );
     let mut records = whole_job(number, 150);
     records.pop();
     records.extend([answer(number, &"long".repeat(200), json!("x".repeat(300_000))), Record::Event(Arc::new(tagged))]);
@@ -41,7 +52,14 @@ fn unended_job(number: u64) -> Vec<Record> {
 }
 
 fn loose_event() -> Record {
-    Record::Event(Arc::new(Event::new(minute(1), "loose".into(), Json::from(&json!("x".repeat(300_000))), None, None)))
+    Record::Event(Arc::new(Event::new(
+        minute(1),
+        "loose".into(),
+        Json::from(&json!("x".repeat(300_000))),
+        None,
+        None,
+        MasterName::unknown(),
+    )))
 }
 
 conformance_suite!(async { (fresh(DAY).await, ()) });
@@ -88,8 +106,9 @@ async fn a_cluster_with_tls_and_a_password_serves_through_the_loss_of_members_an
     let etcd = Etcd::start(json!({"members": 3, "tls": true, "user": "ann", "password": "s/cret"}));
     let hosts = etcd.addresses().join(",");
     let ca = format!("?ca={}", etcd.ca_file().display());
-    let open =
-        async |login: &str, ca: &str| EtcdStore::open(&format!("etcds://{login}{hosts}{ca}"), DAY).await.unwrap();
+    let open = async |login: &str, ca: &str| {
+        EtcdStore::open(&format!("etcds://{login}{hosts}{ca}"), DAY, MasterName::unknown()).await.unwrap()
+    };
     let refusal = async |login, ca| open(login, ca).await.ping().await.unwrap_err().to_string();
     assert!(refusal("ann:wrong@", &ca).await.contains("invalid user ID or password"));
     assert!(refusal("", &ca).await.contains("user name is empty"));
@@ -97,7 +116,10 @@ async fn a_cluster_with_tls_and_a_password_serves_through_the_loss_of_members_an
 
     let store = Arc::new(open("ann:s%2Fcret@", &ca).await);
     let dir = tempfile::tempdir().unwrap();
-    let spool = Spooled::open(store.clone(), Vec::new(), dir.path().into(), 1 << 20, &Tasks::default()).await.unwrap();
+    let spool =
+        Spooled::open(store.clone(), Vec::new(), dir.path().into(), 1 << 20, MasterName::unknown(), &Tasks::default())
+            .await
+            .unwrap();
     let is_stored =
         async |number| spool.job(&jid(number)).await.is_ok_and(|job| job.is_some_and(|job| job.end().is_some()));
     store.write(&whole_job(1, 2)).await.unwrap();
@@ -119,7 +141,8 @@ async fn a_cluster_with_tls_and_a_password_serves_through_the_loss_of_members_an
 #[tokio::test]
 async fn an_expired_token_is_replaced_within_the_call() {
     let etcd = Etcd::start(json!({"user": "ann", "password": "old"}));
-    let store = EtcdStore::open(&format!("etcd://ann:old@{}", etcd.addresses()[0]), DAY).await.unwrap();
+    let store =
+        EtcdStore::open(&format!("etcd://ann:old@{}", etcd.addresses()[0]), DAY, MasterName::unknown()).await.unwrap();
     store.write(&whole_job(1, 1)).await.unwrap();
 
     // Setting a password, even the same one, revokes the user's tokens.
@@ -133,7 +156,7 @@ async fn an_expired_token_is_replaced_within_the_call() {
 async fn a_client_certificate_opens_a_server_that_asks_for_one() {
     let etcd = Etcd::start(json!({"tls": true, "client_auth": true}));
     let url = format!("etcds://{}?ca={}", etcd.addresses()[0], etcd.ca_file().display());
-    assert!(EtcdStore::open(&url, DAY).await.unwrap().ping().await.is_err());
+    assert!(EtcdStore::open(&url, DAY, MasterName::unknown()).await.unwrap().ping().await.is_err());
     let url = format!("{url}&cert={0}/server.pem&key={0}/server.key", etcd.root().display());
-    EtcdStore::open(&url, DAY).await.unwrap().write(&whole_job(1, 1)).await.unwrap();
+    EtcdStore::open(&url, DAY, MasterName::unknown()).await.unwrap().write(&whole_job(1, 1)).await.unwrap();
 }

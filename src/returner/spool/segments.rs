@@ -11,7 +11,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{model::MasterName, returner::{Record, upgrade}};
+use crate::{
+    model::MasterName,
+    returner::{Record, upgrade},
+};
 
 const HEADER: &[u8] = b"saltgate spool 2\n";
 const EARLIER_HEADER: &[u8] = b"saltgate spool 1\n";

@@ -19,7 +19,9 @@ use crate::{
 };
 
 async fn spooled(store: Arc<dyn Returner>, dir: &Path, tasks: &Tasks) -> Arc<Spooled> {
-    Spooled::open(store, Vec::new(), dir.join("spool"), 64 << 20, tasks).await.unwrap()
+    Spooled::open(store, Vec::new(), dir.join("spool"), 64 << 20, crate::model::MasterName::unknown(), tasks)
+        .await
+        .unwrap()
 }
 
 async fn drained(spool: &Spooled) {
@@ -70,8 +72,16 @@ async fn a_full_spool_says_so_and_keeps_what_it_took() {
     let postgres = Postgres::shared();
     let dir = tempfile::tempdir().unwrap();
     let url = postgres.fresh_database();
-    let spool =
-        Spooled::open(postgres_at(&url).await, Vec::new(), dir.path().into(), 4_000, &Tasks::default()).await.unwrap();
+    let spool = Spooled::open(
+        postgres_at(&url).await,
+        Vec::new(),
+        dir.path().into(),
+        4_000,
+        crate::model::MasterName::unknown(),
+        &Tasks::default(),
+    )
+    .await
+    .unwrap();
     // The database answers, and takes no write: as when its disk is full.
     postgres.sql(&url, "ALTER FUNCTION save_batch RENAME TO out_of_order");
 
@@ -101,9 +111,16 @@ async fn a_record_that_the_store_refuses_is_set_aside_and_blocks_no_other() {
     postgres.sql(&url, "ALTER TABLE returns DROP CONSTRAINT returns_minion_check");
     let again = tempfile::tempdir().unwrap();
     fs::write(again.path().join("1.spool"), set_aside).unwrap();
-    let spool = Spooled::open(postgres_at(&url).await, Vec::new(), again.path().into(), 1 << 20, &Tasks::default())
-        .await
-        .unwrap();
+    let spool = Spooled::open(
+        postgres_at(&url).await,
+        Vec::new(),
+        again.path().into(),
+        1 << 20,
+        crate::model::MasterName::unknown(),
+        &Tasks::default(),
+    )
+    .await
+    .unwrap();
     drained(&spool).await;
     assert_eq!(jobs_in(&*spool).await, [9]);
 }
@@ -131,7 +148,10 @@ async fn a_torn_tail_or_a_damaged_line_costs_no_other_record() {
     let line = |minion| lines_of(&[answer(1, minion, json!("fine"))]).unwrap();
     let damaged = String::from_utf8(line("b")).unwrap().replace("fine", "fire").into_bytes();
     let lines = [&lines_of(&[Record::Load(load(1))]).unwrap(), &line("a"), &damaged, &line("c"), &line("d")[..40]];
-    Segments::open(dir.path().join("spool"), 1 << 20).unwrap().append(&lines.concat()).unwrap();
+    Segments::open(dir.path().join("spool"), 1 << 20, &crate::model::MasterName::unknown())
+        .unwrap()
+        .append(&lines.concat())
+        .unwrap();
     fs::write(dir.path().join("spool/2.spool"), "").unwrap();
 
     let spool = spooled(store, dir.path(), &Tasks::default()).await;
@@ -143,13 +163,20 @@ async fn a_torn_tail_or_a_damaged_line_costs_no_other_record() {
 #[test]
 fn a_spool_in_use_or_of_a_newer_format_is_left_alone() {
     let dir = tempfile::tempdir().unwrap();
-    let refusal = || Segments::open(dir.path().into(), 1).err().unwrap().to_string();
-    fs::write(dir.path().join("1.spool"), "saltgate spool 2\n").unwrap();
+    let refusal =
+        || Segments::open(dir.path().into(), 1, &crate::model::MasterName::unknown()).err().unwrap().to_string();
+    fs::write(dir.path().join("1.spool"), "saltgate spool 3\n").unwrap();
     assert!(refusal().contains("newer format"));
 
     let other = tempfile::tempdir().unwrap();
-    let _first = Segments::open(other.path().into(), 1).unwrap();
-    assert!(Segments::open(other.path().into(), 1).err().unwrap().to_string().contains("another saltgate"));
+    let _first = Segments::open(other.path().into(), 1, &crate::model::MasterName::unknown()).unwrap();
+    assert!(
+        Segments::open(other.path().into(), 1, &crate::model::MasterName::unknown())
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("another saltgate")
+    );
 }
 
 #[tokio::test]

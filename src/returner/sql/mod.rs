@@ -95,7 +95,8 @@ impl SqlStore {
         if rows.iter().any(|row| row.data.is_empty()) {
             return Err(budget.exceeded());
         }
-        parse(rows.iter().map(|row| row.data.len()).sum(), || rows.into_iter().map(EventRow::into_event).collect()).await
+        parse(rows.iter().map(|row| row.data.len()).sum(), || rows.into_iter().map(EventRow::into_event).collect())
+            .await
     }
 
     async fn fetch_summaries(&self, select: Select<'_>) -> Result<Vec<JobSummary>, StoreError> {
@@ -119,7 +120,9 @@ impl SqlStore {
                 rows += job.results;
             }
         }
-        for table in ["events", "job_notes", "returns", "silent_minions", "jobs"].into_iter().filter(|_| !jids.is_empty()) {
+        for table in
+            ["events", "job_notes", "returns", "silent_minions", "jobs"].into_iter().filter(|_| !jids.is_empty())
+        {
             let delete = sql(AssertSqlSafe(format!("DELETE FROM {table} WHERE jid {}", self.in_list)));
             delete.bind(to_json(&jids)?).keep_plan(false).untimed().execute(&mut transaction).await?;
         }

@@ -15,7 +15,10 @@ use crate::{
 /// One row of [`Select::job`](super::select::Select::job).
 pub enum JobPart {
     /// Without a load, the row only holds the place of a job whose returns came first.
-    Head { load: Option<String>, end: Option<End> },
+    Head {
+        load: Option<String>,
+        end: Option<End>,
+    },
     Return(ReturnRow),
     Silent(String),
     Note(String),

@@ -134,13 +134,11 @@ impl<'a> Select<'a> {
             let name = self.bind(text(key(master)));
             let quoted = self.bind(text(format!("\"{}\"", key(master))));
             let list = "CAST(load -> 'masters' AS TEXT)";
-            conditions += &format!(
-                " AND master IN ({name}, '*') AND (master <> '*' OR replace({list}, {quoted}, '') <> {list})"
-            );
+            conditions +=
+                &format!(" AND master IN ({name}, '*') AND (master <> '*' OR replace({list}, {quoted}, '') <> {list})");
         }
         if let Some(scope) = &filter.scope {
-            let names =
-                scope.masters.iter().map(|name| self.bind(text(key(name))));
+            let names = scope.masters.iter().map(|name| self.bind(text(key(name))));
             let names: String = names.map(|name| name + ", ").collect();
             let owner = scope.or_owner.as_ref().map(|owner| {
                 let [eauth, name] = [&owner.eauth, &owner.name].map(|name| self.bind(text(key(name))));

@@ -4,7 +4,10 @@ use std::collections::HashMap;
 
 use sqlx::AssertSqlSafe;
 
-use super::{read_rows::{counts_in, end_in}, rows::{Column, Row, Rows}};
+use super::{
+    read_rows::{counts_in, end_in},
+    rows::{Column, Row, Rows},
+};
 use crate::{
     db::{self, DateTime, Db, DbError, FromRow, Transaction, sql, to_json},
     model::{Counts, End, Jid},
@@ -68,19 +71,15 @@ pub async fn save(db: &Db, batch: &Batch<'_>) -> Result<bool, StoreError> {
     insert(&mut transaction, "INSERT", &rows.notes, "ON CONFLICT DO NOTHING").await?;
     insert(&mut transaction, "INSERT", &rows.events, "ON CONFLICT DO NOTHING").await?;
     if !answered.is_empty() {
-        sql(
-            "DELETE FROM silent_minions WHERE (jid, minion) IN (SELECT value ->> 0, value ->> 1 FROM json_each($1))",
-        )
-        .bind(serde_json::to_string(&answered)?)
-        .execute(&mut transaction)
-        .await?;
+        sql("DELETE FROM silent_minions WHERE (jid, minion) IN (SELECT value ->> 0, value ->> 1 FROM json_each($1))")
+            .bind(serde_json::to_string(&answered)?)
+            .execute(&mut transaction)
+            .await?;
     }
     if known_jids != "[]" {
         // Only a job's load tells whether its `master` is a minion of that name.
-        sql(
-            "UPDATE returns SET from_minion = (SELECT client IS 'local' FROM jobs WHERE jid = returns.jid)
-             WHERE jid IN (SELECT value FROM json_each($1)) AND minion = 'master'",
-        )
+        sql("UPDATE returns SET from_minion = (SELECT client IS 'local' FROM jobs WHERE jid = returns.jid)
+             WHERE jid IN (SELECT value FROM json_each($1)) AND minion = 'master'")
         .bind(known_jids)
         .execute(&mut transaction)
         .await?;
@@ -96,8 +95,12 @@ struct StoredRow {
 
 impl FromRow for StoredRow {
     fn from_row(row: &db::Row) -> Result<Self, DbError> {
-        let job =
-            Stored { authority: row.get("authority")?, end: end_in(row)?, counts: counts_in(row)?, states: HashMap::new() };
+        let job = Stored {
+            authority: row.get("authority")?,
+            end: end_in(row)?,
+            counts: counts_in(row)?,
+            states: HashMap::new(),
+        };
         Ok(Self { jid: row.get("jid")?, job })
     }
 }

@@ -11,9 +11,9 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
-    Rollouts,
     definition::Definition,
     preview::Tested,
+    service::Rollouts,
     state::{Answer, Entry, Group, Input, NoPlan, Plan, Readiness, Setback, Trial},
     store::Head,
 };

@@ -1,19 +1,4 @@
-//! Rollouts: calls that go out in waves, wait for an approval or a time, and outlive the process that took them.
-//!
-//! `state` decides. A `driver` stores what it decides and tells the job, and `work` talks to the minions. The driver
-//! runs during a `turn` of the replica that holds the rollout's lease.
-
-mod control;
-mod definition;
-mod driver;
-mod offload;
-mod preview;
-mod retention;
-mod state;
-mod store;
-mod turn;
-mod view;
-mod work;
+//! Makes a rollout of a call that was allowed.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -21,113 +6,40 @@ use std::{
     time::Duration,
 };
 
-use serde_json::json;
+use async_trait::async_trait;
 use tokio::sync::oneshot;
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::view::{PlanGroup, Progress};
-use self::{
+use super::{
     definition::Definition,
     driver::{Driver, Start},
     offload::LARGE_WORK,
+    service::Rollouts,
     state::{Entry, Stage},
-    store::{Handover, Head, Inserted, NewRollout, Store},
-};
-use super::{
-    JobError, Submission,
-    error::Limit,
-    state::Input,
-    takeover::Driving,
-    tracker::{LiveJob, Supervisor, Tracker, requests},
+    store::{Handover, Head, Inserted, NewRollout},
+    work,
 };
 use crate::{
-    auth::{Auth, Authorized, Keyring},
-    cluster::work::{Kind, Reservation},
-    db::DbError,
+    auth::{Authorized, Principal},
+    cluster::work::Reservation,
     engine::EngineError,
+    jobs::{
+        Accepted, JobError, Limit, RolloutService, Submission,
+        state::Input,
+        takeover::Driving,
+        tracker::{LiveJob, requests},
+    },
     model::{
         Call, Jid, Reason, Target, Timestamp,
         rollout::{Gates, Step, StepKind, Steps},
     },
-    returner::sweep_period,
-    salt::plan,
-    tasks::Periodic,
 };
 
-/// The keyring's purposes for a rollout's request, and for the digests of its plans.
-const REQUEST: &str = "rollout request";
-const PLAN: &str = "rollout plan";
 /// How long the reply waits to learn whether the master takes the first wave.
 const FIRST_WAVE_WITHIN: Duration = Duration::from_secs(40);
 
-pub struct Rollouts {
-    tracker: Arc<Tracker>,
-    auth: Auth,
-    keyring: Keyring,
-    store: Store,
-    keep_jobs: Option<Duration>,
-    /// Of one user's.
-    max_waiting: usize,
-    draining: CancellationToken,
-    /// The drivers that a stop must wait for.
-    blocking_stop: TaskTracker,
-}
-
-/// A rollout's job, which is held and has been sent to nobody.
-pub struct Accepted {
-    pub live: Arc<LiveJob>,
-    pub supervisor: Supervisor,
-    /// The minions that answered its ping.
-    pub up: Vec<String>,
-    /// Counts it among its caller's running calls.
-    pub permit: Box<dyn Send>,
-}
-
-/// Refuses a call whose rollout fields cannot work together.
-pub fn check_options(call: &Call) -> Result<(), String> {
-    let options = &call.options.rollout;
-    if let Some(check) = call.of_check() {
-        check.fun.check().map_err(|why| format!("check.{why}"))?;
-    }
-    if options.check.as_ref().is_some_and(|check| check.timeout.0 < Duration::from_secs(1)) {
-        return Err("check.timeout: must be a second at least".into());
-    } else if options.not_after.is_some_and(|time| time <= Timestamp::now().max(options.not_before.unwrap_or_default()))
-    {
-        return Err("not_after: must be in the future, and later than not_before".into());
-    }
-    if options.preview { plan::check(call) } else { Ok(()) }
-}
-
-impl Rollouts {
-    pub(super) fn start(
-        tracker: Arc<Tracker>,
-        auth: Auth,
-        keyring: Keyring,
-        keep_jobs: Option<Duration>,
-        max_waiting: usize,
-    ) -> Arc<Self> {
-        let work = tracker.masters.work.clone();
-        let tasks = tracker.tasks.clone();
-        let rollouts = Arc::new(Self {
-            store: Store { db: tracker.replica().db.clone(), work: work.clone() },
-            tracker,
-            auth,
-            keyring,
-            keep_jobs,
-            max_waiting,
-            draining: CancellationToken::new(),
-            blocking_stop: TaskTracker::new(),
-        });
-        work.register(Kind::Rollout, rollouts.clone(), usize::MAX, &tasks);
-        if let Some(keep) = keep_jobs {
-            let sweep = Periodic::new("old rollouts", sweep_period(keep));
-            sweep.spawn_sweep(&tasks, rollouts.clone(), move |rollouts| rollouts.remove_old(keep));
-        }
-        rollouts
-    }
-
-    /// Refuses a rollout that would wait, before it has a job, if its owner has too many that do.
-    pub(super) async fn check_room(&self, call: &Authorized) -> Result<(), JobError> {
+#[async_trait]
+impl RolloutService for Rollouts {
+    async fn check_room(&self, call: &Authorized) -> Result<(), JobError> {
         let would_wait = !Gates::of(&call.call().options.rollout, Timestamp::now()).is_open();
         if would_wait && self.store.waiting(call.principal().owner()).await? >= self.max_waiting {
             return Err(JobError::TooManyCalls(Limit::Waiting(self.max_waiting)));
@@ -135,9 +47,8 @@ impl Rollouts {
         Ok(())
     }
 
-    /// Stores the rollout, and starts to drive it. After an error nothing has run, and the job has ended.
-    pub(super) async fn begin(
-        self: &Arc<Self>,
+    async fn begin(
+        self: Arc<Self>,
         Accepted { live, supervisor, up, permit }: Accepted,
         call: &Authorized,
         submission: &Submission,
@@ -161,7 +72,7 @@ impl Rollouts {
         let permit = load.gates().is_open().then_some(permit);
         let (sender, first_wave) = oneshot::channel();
         reservation.run(|lease| {
-            let driver = Driver::new(self, &live, lease, start);
+            let driver = Driver::new(&self, &live, lease, start);
             driver.tell_of_first_wave(is_at_once.then_some(sender));
             tracker.apply(&live, Input::Released);
             let rollouts = self.clone();
@@ -176,6 +87,22 @@ impl Rollouts {
         }
     }
 
+    async fn cancel(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
+        Ok(self.call_off(caller, live).await?)
+    }
+
+    async fn call_of(&self, jid: &Jid) -> Result<Option<(Call, Vec<String>)>, JobError> {
+        Ok(self.definition(jid).await?.map(|Definition { call, hidden, .. }| (call, hidden)))
+    }
+
+    async fn drain(&self) {
+        self.draining.cancel();
+        self.blocking_stop.close();
+        self.blocking_stop.wait().await;
+    }
+}
+
+impl Rollouts {
     /// There is no reservation if another replica has the job already.
     async fn store_new(
         &self,
@@ -199,7 +126,7 @@ impl Rollouts {
         let steps = Steps((!load.gates().is_open()).then_some(asked).into_iter().collect());
         // Whoever finds the row must find the job.
         self.tracker.stored(live).await?;
-        let request = self.keyring.encrypt(REQUEST, json!(definition).to_string().as_bytes());
+        let request = self.encrypt(&definition);
         let (minions, ledger) = LARGE_WORK.run(|| (serde_json::to_string(&ledger).unwrap_or_default(), ledger)).await;
         let new = NewRollout {
             jid: &live.jid,
@@ -269,18 +196,5 @@ impl Rollouts {
             known.extend(names.into_values());
         }
         Ok(known)
-    }
-
-    /// `None` also where it was encrypted with another secret file.
-    async fn definition(&self, jid: &Jid) -> Result<Option<Definition>, DbError> {
-        let open = |text: String| serde_json::from_slice(&self.keyring.decrypt(REQUEST, &text)?).ok();
-        Ok(self.store.request(jid).await?.and_then(open))
-    }
-
-    /// Starts no further wave, and waits until the next driver could go on with each rollout.
-    pub(super) async fn drain(&self) {
-        self.draining.cancel();
-        self.blocking_stop.close();
-        self.blocking_stop.wait().await;
     }
 }

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use super::{
-    Rollouts,
     driver::{Driver, Interruption, Start},
+    service::Rollouts,
 };
 use crate::{
     cluster::work::{Lease, Next, WorkError, Worker},

@@ -12,8 +12,8 @@ use tokio::{
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
-    Rollouts,
     definition::Definition,
+    service::Rollouts,
     state::{Action, Answer, Entry, Input, Rollout, Stage, Write},
     store::Head,
     work::{Context, FirstWave, Report},

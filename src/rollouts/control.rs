@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    REQUEST, Rollouts,
     definition::Definition,
+    error::RolloutError,
+    service::Rollouts,
     state::APPROVAL_WITHIN,
     store::{Handover, Head, Stepper},
 };
@@ -36,9 +37,9 @@ enum Detail {
 }
 
 impl Detail {
-    fn of(comment: Option<String>) -> Result<Self, JobError> {
+    fn of(comment: Option<String>) -> Result<Self, RolloutError> {
         if comment.as_ref().is_some_and(|text| text.len() > MAX_COMMENT_BYTES) {
-            return Err(JobError::Invalid(format!("comment: it may have {MAX_COMMENT_BYTES} bytes")));
+            return Err(RolloutError::CommentTooLong(MAX_COMMENT_BYTES));
         }
         Ok(comment.map_or(Self::None, Self::Comment))
     }
@@ -49,13 +50,13 @@ impl Detail {
 }
 
 impl Rollouts {
-    /// The caller's right to pause it has been checked.
-    pub(in crate::jobs) async fn pause(&self, caller: &Principal, job: &Watch) -> Result<(), JobError> {
+    pub async fn pause(&self, caller: &Principal, job: &Watch) -> Result<(), RolloutError> {
+        self.jobs.calls.check_may_stop(caller, job).await?;
         self.take_step(caller, job, StepKind::Paused, Detail::None).await
     }
 
     /// Someone else's rollout goes on only for a caller who could make its call.
-    pub async fn resume_paused(&self, caller: &Principal, job: &Watch) -> Result<(), JobError> {
+    pub async fn resume_paused(&self, caller: &Principal, job: &Watch) -> Result<(), RolloutError> {
         if !caller.owns_job(&job.peek().load) {
             self.check_may_call(caller, job.live()).await?;
         }
@@ -63,42 +64,41 @@ impl Rollouts {
     }
 
     /// Has a rollout go on by an admin's rights. The job stays its requester's.
-    pub async fn take_over(&self, admin: &Principal, job: &Watch) -> Result<(), JobError> {
+    pub async fn take_over(&self, admin: &Principal, job: &Watch) -> Result<(), RolloutError> {
         self.auth.check_right(admin, Right::Admin, "take a rollout over")?;
         let definition = if job.peek().end().is_none() { self.definition(job.jid()).await? } else { None };
-        let definition =
-            definition.ok_or_else(|| JobError::Conflict(format!("job {} is no running rollout", job.jid())))?;
+        let definition = definition.ok_or_else(|| RolloutError::conflict(job.jid()), "is no running rollout")?;
         self.check_may_call(admin, job.live()).await?;
         let definition = Definition { delegation: self.auth.delegate(admin).await?, ..definition };
-        let request = self.keyring.encrypt(REQUEST, serde_json::json!(definition).to_string().as_bytes());
+        let request = self.encrypt(&definition);
         let handover = Handover { request, owner: admin.owner().clone() };
         self.take_step(admin, job, StepKind::TakenOver, Detail::Handover(handover)).await
     }
 
-    pub async fn approve(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), JobError> {
+    pub async fn approve(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), RolloutError> {
         self.check_approver(caller, job.live()).await?;
         self.check_has_owner(job.live()).await?;
         self.take_step(caller, job, StepKind::Approved, Detail::of(comment)?).await
     }
 
     /// Spares an approver from approving what cannot run. Each wave checks the owner again.
-    async fn check_has_owner(&self, live: &LiveJob) -> Result<(), JobError> {
+    async fn check_has_owner(&self, live: &LiveJob) -> Result<(), RolloutError> {
         let load = live.load();
         let has_ended = live.lock().state.has_ended();
         let Some(definition) = self.definition(&live.jid).await?.filter(|_| !has_ended) else { return Ok(()) };
         let master = load.master.clone();
         let delegation = definition.delegation.or_since(load.started_at);
         match self.auth.resume_on(&master, &delegation, Support::Approver).await {
-            Err(AuthError::Forbidden(why)) => Err(JobError::Conflict(format!(
-                "job {} could not run, since {why}: reject it, or have an admin take it over",
-                live.jid
-            ))),
+            Err(AuthError::Forbidden(why)) => Err(RolloutError::conflict(
+                &live.jid,
+                format!("could not run, since {why}: reject it, or have an admin take it over"),
+            )),
             _ => Ok(()),
         }
     }
 
     /// The requester may withdraw their own.
-    pub async fn reject(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), JobError> {
+    pub async fn reject(&self, caller: &Principal, job: &Watch, comment: Option<String>) -> Result<(), RolloutError> {
         if !caller.owns_job(&job.peek().load) {
             self.check_approver(caller, job.live()).await?;
         }
@@ -107,25 +107,25 @@ impl Rollouts {
     }
 
     /// The step keeps any driver from sending more. The driver then kills what runs.
-    pub(in crate::jobs) async fn cancel(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
+    pub(super) async fn call_off(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), RolloutError> {
         let is_driven_here = live.lock().state.role() == Role::Driver;
         match self.add_step(live, StepKind::Cancelled, caller, Detail::None).await {
             // It is still being accepted, or never was.
-            Err(JobError::NotFound(_)) => return Ok(tracker::stop(&self.tracker, live).await?),
-            Err(JobError::Db(_)) if is_driven_here => self.tracker.apply(live, Input::CancelBegan),
-            Ok(()) | Err(JobError::Conflict(_)) => {}
+            Err(RolloutError::NoRollout(_)) => return Ok(tracker::stop(&self.tracker, live).await?),
+            Err(RolloutError::Job(JobError::Db(_))) if is_driven_here => self.tracker.apply(live, Input::CancelBegan),
+            Ok(()) | Err(RolloutError::Conflict { .. }) => {}
             Err(other) => return Err(other),
         }
         self.await_end(live).await
     }
 
-    async fn await_end(&self, live: &LiveJob) -> Result<(), JobError> {
+    async fn await_end(&self, live: &LiveJob) -> Result<(), RolloutError> {
         let late = |_| EngineError::Unanswered("nothing further starts, but the job has not ended yet".into());
         Ok(tokio::time::timeout(END_WITHIN, live.until(JobState::has_ended)).await.map_err(late)?)
     }
 
     /// A job that the viewer sees only because they could approve it.
-    pub async fn watch_as_approver(&self, viewer: &Principal, jid: &Jid) -> Result<Option<Watch>, JobError> {
+    pub async fn watch_as_approver(&self, viewer: &Principal, jid: &Jid) -> Result<Option<Watch>, RolloutError> {
         let live = if viewer.has(Right::Approve) { self.tracker.find(jid).await? } else { None };
         let Some(live) = live.filter(|live| live.load().options.rollout.approvals.is_some()) else { return Ok(None) };
         Ok(self.may_call(viewer, &live).await?.is_ok().then(|| Watch::new(&self.tracker, &self.auth, viewer, live)))
@@ -137,7 +137,7 @@ impl Rollouts {
         viewer: &Principal,
         before: Option<&Jid>,
         limit: usize,
-    ) -> Result<Vec<Watch>, JobError> {
+    ) -> Result<Vec<Watch>, RolloutError> {
         let mut found = Vec::new();
         for jid in self.store.in_phase(Phase::AwaitingApproval).await? {
             if found.len() < limit
@@ -152,7 +152,7 @@ impl Rollouts {
     }
 
     /// Whether the viewer's approval would be taken now.
-    pub(super) async fn may_approve(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<bool, JobError> {
+    pub(super) async fn may_approve(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<bool, RolloutError> {
         let job = live.job();
         let is_open = job.end().is_none() && !self.has_approved(viewer, &job.notes.steps);
         Ok(is_open && self.why_no_approver(viewer, live).await?.is_none())
@@ -163,7 +163,7 @@ impl Rollouts {
     }
 
     /// By the row, since the job's copy of the steps may not have reached this replica yet. Without a row, anyone may have.
-    async fn has_requested(&self, caller: &Principal, jid: &Jid) -> Result<bool, JobError> {
+    async fn has_requested(&self, caller: &Principal, jid: &Jid) -> Result<bool, RolloutError> {
         let head = self.store.head(jid).await?.unwrap_or_default();
         Ok(head.steps.find(StepKind::Requested).is_none_or(|step| self.has_taken(caller, step)))
     }
@@ -172,16 +172,16 @@ impl Rollouts {
         step.by.as_ref().is_some_and(|by| self.auth.are_one_person(caller, by, &step.holders))
     }
 
-    async fn check_approver(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
+    async fn check_approver(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), RolloutError> {
         caller.check_live()?;
         if live.load().gates().approvals == 0 {
-            return Err(JobError::Conflict(format!("job {} needs no approval", live.jid)));
+            return Err(RolloutError::conflict(live.jid), "needs no approval");
         }
         let why = self.why_no_approver(caller, live).await?;
-        why.map_or(Ok(()), |why| Err(JobError::denied(caller, &format!("decide on job {}", live.jid), &why)))
+        why.map_or(Ok(()), |why| Err(JobError::denied(caller, &format!("decide on job {}", live.jid), &why).into()))
     }
 
-    async fn why_no_approver(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<Option<String>, JobError> {
+    async fn why_no_approver(&self, viewer: &Principal, live: &Arc<LiveJob>) -> Result<Option<String>, RolloutError> {
         let load = live.load();
         let why = match &load.options.rollout.approvals {
             None if viewer.owns_job(&load) => return Ok(None),
@@ -195,14 +195,18 @@ impl Rollouts {
         Ok(Some(why.into()))
     }
 
-    async fn check_may_call(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
+    async fn check_may_call(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), RolloutError> {
         self.may_call(caller, live)
             .await?
-            .map_err(|why| JobError::denied(caller, &format!("go on with job {}", live.jid), &why))
+            .map_err(|why| JobError::denied(caller, &format!("go on with job {}", live.jid), &why).into())
     }
 
     /// Whether someone's own permissions cover the call on the minions that were fixed, and if not, why.
-    pub(super) async fn may_call(&self, who: &Principal, live: &Arc<LiveJob>) -> Result<Result<(), String>, JobError> {
+    pub(super) async fn may_call(
+        &self,
+        who: &Principal,
+        live: &Arc<LiveJob>,
+    ) -> Result<Result<(), String>, RolloutError> {
         let Some(Definition { call, .. }) = self.definition(&live.jid).await? else {
             return Ok(Err("its call is no longer known".into()));
         };
@@ -225,9 +229,15 @@ impl Rollouts {
         Ok(Ok(()))
     }
 
-    async fn take_step(&self, caller: &Principal, job: &Watch, kind: StepKind, detail: Detail) -> Result<(), JobError> {
+    async fn take_step(
+        &self,
+        caller: &Principal,
+        job: &Watch,
+        kind: StepKind,
+        detail: Detail,
+    ) -> Result<(), RolloutError> {
         if !job.peek().load.kind.is_rollout() {
-            return Err(JobError::Conflict(format!("job {} is no rollout, so it cannot be {kind}", job.jid())));
+            return Err(RolloutError::conflict(job.jid()), format!("is no rollout, so it cannot be {kind}"));
         }
         let comment = detail.comment();
         self.add_step(job.live(), kind, caller, detail).await?;
@@ -244,11 +254,11 @@ impl Rollouts {
         kind: StepKind,
         by: &Principal,
         detail: Detail,
-    ) -> Result<(), JobError> {
-        let none = || JobError::NotFound(format!("rollout of job {}", live.jid));
+    ) -> Result<(), RolloutError> {
+        let none = || RolloutError::NoRollout(live.jid.clone());
         let mut locked = self.store.lock(&live.jid).await?.ok_or_else(none)?;
         let appended = self.append_step(live, &mut locked.head, kind, Some(by), detail.comment());
-        appended.map_err(|why| JobError::Conflict(format!("job {} {why}", live.jid)))?;
+        appended.map_err(|why| RolloutError::conflict(live.jid), why)?;
         let handover = if let Detail::Handover(handover) = &detail { Some(handover) } else { None };
         let head = locked.save(live.load().gates(), handover, Stepper::Person).await.map_err(|error| match error {
             FenceError::Db(error) => error.into(),

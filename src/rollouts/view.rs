@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Rollouts,
-    definition::Definition,
+    error::RolloutError,
     offload::LARGE_WORK,
+    service::Rollouts,
     state::{Entry, Plan, Stage},
 };
 use crate::{
     auth::Principal,
-    jobs::{JobError, Watch},
-    model::{Call, Jid, Job, JobSummary, Return, RolloutCounts, rollout::Phase},
+    jobs::Watch,
+    model::{Jid, Job, JobSummary, Return, RolloutCounts, rollout::Phase},
     salt::{
         plan::{self, Pin},
         states::State,
@@ -112,8 +112,8 @@ fn stage_of(job: &Job, name: &str, entry: &Entry) -> ShownStage {
 }
 
 impl Rollouts {
-    pub async fn progress(&self, viewer: &Principal, watch: &Watch) -> Result<Progress, JobError> {
-        let none = || JobError::NotFound(format!("rollout of job {}", watch.jid()));
+    pub async fn progress(&self, viewer: &Principal, watch: &Watch) -> Result<Progress, RolloutError> {
+        let none = || RolloutError::NoRollout(watch.jid().clone());
         let definition = self.definition(watch.jid()).await?.ok_or_else(none)?;
         let mut ledger = self.store.ledger(watch.jid()).await?;
         let job = watch.peek();
@@ -152,9 +152,9 @@ impl Rollouts {
         watch: &Watch,
         skip: usize,
         limit: usize,
-    ) -> Result<Vec<PlanGroup>, JobError> {
+    ) -> Result<Vec<PlanGroup>, RolloutError> {
         if !watch.peek().load.options.rollout.preview {
-            return Err(JobError::NotFound(format!("preview of job {}", watch.jid())));
+            return Err(RolloutError::NoPreview(watch.jid().clone()));
         }
         let mut by_digest = HashMap::<_, (Names, Plan)>::new();
         for (name, entry) in self.store.ledger(watch.jid()).await? {
@@ -182,7 +182,7 @@ impl Rollouts {
         Ok(page)
     }
 
-    async fn return_in(&self, jid: &Jid, minion: &str) -> Result<Option<Arc<Return>>, JobError> {
+    async fn return_in(&self, jid: &Jid, minion: &str) -> Result<Option<Arc<Return>>, RolloutError> {
         let answer = self.tracker.find(jid).await?.and_then(|run| run.job().returns().get(minion).cloned());
         Ok(self.tracker.load_one(answer).await?)
     }
@@ -195,10 +195,5 @@ impl Rollouts {
             None => HashMap::new(),
         };
         jobs.iter().map(|job| known.get(&job.load.jid).copied().unwrap_or_default()).collect()
-    }
-
-    /// The call as it was accepted, with its hidden values.
-    pub(in crate::jobs) async fn call_of(&self, jid: &Jid) -> Result<Option<(Call, Vec<String>)>, JobError> {
-        Ok(self.definition(jid).await?.map(|Definition { call, hidden, .. }| (call, hidden)))
     }
 }

@@ -6,7 +6,6 @@ use futures_util::StreamExt;
 use serde_json::Value;
 
 use super::{
-    PLAN,
     state::{Group, Plan, Setback},
     work::{Context, setback},
 };
@@ -18,6 +17,9 @@ use crate::{
         queue,
     },
 };
+
+/// The keyring's purpose for the digests of plans.
+const PLAN: &str = "rollout plan";
 
 /// What a test has shown of a minion that has answered.
 pub enum Tested {

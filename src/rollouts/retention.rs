@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::Rollouts;
+use super::service::Rollouts;
 use crate::{
     jobs::JobError,
     model::{Jid, Timestamp},

@@ -1,0 +1,58 @@
+//! What a call needs of the rollouts, which are built on jobs.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+
+use crate::{
+    auth::{Authorized, Principal},
+    jobs::{
+        JobError, Submission,
+        tracker::{LiveJob, Supervisor},
+    },
+    model::{Call, Jid, Timestamp},
+    salt::plan,
+};
+
+#[async_trait]
+pub trait RolloutService: Send + Sync {
+    /// Refuses a rollout that would wait, before it has a job, if its owner has too many that do.
+    async fn check_room(&self, call: &Authorized) -> Result<(), JobError>;
+
+    /// Stores the rollout, and starts to drive it. After an error nothing has run, and the job has ended.
+    async fn begin(self: Arc<Self>, job: Accepted, call: &Authorized, submission: &Submission) -> Result<(), JobError>;
+
+    /// The caller's right to do so has been checked.
+    async fn cancel(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError>;
+
+    /// The call as it was accepted, with its hidden values.
+    async fn call_of(&self, jid: &Jid) -> Result<Option<(Call, Vec<String>)>, JobError>;
+
+    /// Starts no further wave, and waits until the next driver could go on with each rollout.
+    async fn drain(&self);
+}
+
+/// A rollout's job, which is held and has been sent to nobody.
+pub struct Accepted {
+    pub live: Arc<LiveJob>,
+    pub supervisor: Supervisor,
+    /// The minions that answered its ping.
+    pub up: Vec<String>,
+    /// Counts it among its caller's running calls.
+    pub permit: Box<dyn Send>,
+}
+
+/// Refuses a call whose rollout fields cannot work together.
+pub fn check_options(call: &Call) -> Result<(), String> {
+    let options = &call.options.rollout;
+    if let Some(check) = call.of_check() {
+        check.fun.check().map_err(|why| format!("check.{why}"))?;
+    }
+    if options.check.as_ref().is_some_and(|check| check.timeout.0 < Duration::from_secs(1)) {
+        return Err("check.timeout: must be a second at least".into());
+    } else if options.not_after.is_some_and(|time| time <= Timestamp::now().max(options.not_before.unwrap_or_default()))
+    {
+        return Err("not_after: must be in the future, and later than not_before".into());
+    }
+    if options.preview { plan::check(call) } else { Ok(()) }
+}

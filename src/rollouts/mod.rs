@@ -1,0 +1,25 @@
+//! Rollouts: calls that go out in waves, wait for an approval or a time, and outlive the process that took them.
+//!
+//! `state` decides. A `driver` stores what it decides and tells the job, and `work` talks to the minions. The driver
+//! runs during a `turn` of the replica that holds the rollout's lease.
+
+mod accept;
+mod control;
+mod definition;
+mod driver;
+mod error;
+mod offload;
+mod preview;
+mod retention;
+mod service;
+mod state;
+mod store;
+mod turn;
+mod view;
+mod work;
+
+pub use self::{
+    error::RolloutError,
+    service::Rollouts,
+    view::{PlanGroup, Progress, ShownStage},
+};

@@ -1,0 +1,72 @@
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{definition::Definition, store::Store};
+use crate::{
+    auth::{Auth, Keyring},
+    cluster::work::Kind,
+    db::DbError,
+    jobs::{Jobs, tracker::Tracker},
+    model::Jid,
+    returner::sweep_period,
+    tasks::Periodic,
+};
+
+/// The keyring's purpose for a rollout's definition.
+const REQUEST: &str = "rollout request";
+
+pub struct Rollouts {
+    pub(super) jobs: Jobs,
+    pub(super) tracker: Arc<Tracker>,
+    pub(super) auth: Auth,
+    pub(super) keyring: Keyring,
+    pub(super) store: Store,
+    pub(super) keep_jobs: Option<Duration>,
+    /// Of one user's.
+    pub(super) max_waiting: usize,
+    pub(super) draining: CancellationToken,
+    /// The drivers that a stop must wait for.
+    pub(super) blocking_stop: TaskTracker,
+}
+
+impl Rollouts {
+    pub fn start(
+        jobs: &Jobs,
+        auth: Auth,
+        keyring: Keyring,
+        keep_jobs: Option<Duration>,
+        max_waiting: usize,
+    ) -> Arc<Self> {
+        let tracker = jobs.tracker();
+        let work = &tracker.masters.work;
+        let rollouts = Arc::new(Self {
+            jobs: jobs.clone(),
+            tracker: tracker.clone(),
+            auth,
+            keyring,
+            store: Store { db: tracker.replica().db.clone(), work: work.clone() },
+            keep_jobs,
+            max_waiting,
+            draining: CancellationToken::new(),
+            blocking_stop: TaskTracker::new(),
+        });
+        jobs.calls.hand_rollouts_to(rollouts.clone());
+        work.register(Kind::Rollout, rollouts.clone(), usize::MAX, &tracker.tasks);
+        if let Some(keep) = keep_jobs {
+            let sweep = Periodic::new("old_rollouts", sweep_period(keep));
+            sweep.spawn_sweep(&tracker.tasks, rollouts.clone(), move |rollouts| rollouts.remove_old(keep));
+        }
+        rollouts
+    }
+
+    /// `None` also where it was encrypted with another secret file.
+    pub(super) async fn definition(&self, jid: &Jid) -> Result<Option<Definition>, DbError> {
+        let open = |text: String| serde_json::from_slice(&self.keyring.decrypt(REQUEST, &text)?).ok();
+        Ok(self.store.request(jid).await?.and_then(open))
+    }
+
+    pub(super) fn encrypt(&self, definition: &Definition) -> String {
+        self.keyring.encrypt(REQUEST, serde_json::json!(definition).to_string().as_bytes())
+    }
+}
