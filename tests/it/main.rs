@@ -29,3 +29,4 @@ mod tokens;
 mod topologies;
 mod verdicts;
 mod webhooks;
+mod work;

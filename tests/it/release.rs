@@ -195,10 +195,28 @@ async fn its_postgres_dump_and_spool_open_whole() {
     for release in RELEASES {
         let folder = unpack(release, "postgres");
         let url = Postgres::shared().fresh_database();
-        let dump = folder.path().join("dump.sql");
-        stdout_of(Command::new(program("psql")).args(["-Xq", "-vON_ERROR_STOP=1", &url, "-f"]).arg(dump));
+        restore(&folder, &url);
         opens_whole(folder, Gateway::builder().database(url)).await;
     }
+}
+
+fn restore(folder: &TempDir, url: &str) {
+    let dump = folder.path().join("dump.sql");
+    stdout_of(Command::new(program("psql")).args(["-Xq", "-vON_ERROR_STOP=1", url, "-f"]).arg(dump));
+}
+
+#[tokio::test]
+async fn its_postgres_is_not_migrated_while_one_of_its_replicas_is_alive() {
+    let postgres = Postgres::shared();
+    let url = postgres.fresh_database();
+    restore(&unpack("45a44d5", "postgres"), &url);
+    let beat = eventually("the refusal", || async { postgres.sql(&url, "UPDATE replicas SET seen_at = seen_at + 1") == "never" });
+    let (status, words) = tokio::select! {
+        refusal = Gateway::builder().database(&url).refused() => refusal,
+        () = beat => unreachable!(),
+    };
+    assert!(!status.success() && words.contains("stop all replicas first"), "{words}");
+    assert_eq!(postgres.sql(&url, "SELECT max(version) FROM _sqlx_migrations"), "14");
 }
 
 #[tokio::test]

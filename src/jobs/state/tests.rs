@@ -17,7 +17,7 @@ fn names(minions: &[&str]) -> Vec<String> {
 }
 
 fn job() -> Job {
-    let load = Load::new(Jid::at(AT), Authority::Submitted, Client::Local, Origin::Api, Functions::One("f".into()));
+    let load = Load::new(Jid::at(AT), Authority::Submitted, Client::Local, Origin::Api, Functions::One("f".into()), MasterName::unknown());
     Job::new(Arc::new(load))
 }
 
@@ -217,4 +217,27 @@ fn a_job_waits_five_minutes_for_a_master_that_is_away_and_a_late_return_corrects
     assert_eq!(((run.now - began).as_secs(), run.state.job.summary().status()), (315, JobStatus::Failed));
     run.apply(Input::Returned { answer: answer("a", true, false), has_more: false });
     assert_eq!((run.ends, run.state.job.summary().status()), (1, JobStatus::Succeeded));
+}
+
+#[test]
+fn a_follower_takes_the_drivers_end_only_with_the_drivers_results() {
+    let now = Instant::now();
+    let mut driver = JobState::new(job(), Role::Opening);
+    let mut records = driver.apply(Input::Published { minions: names(&["a", "b"]), timing: TIMING }, now).records;
+    for minion in ["a", "b"] {
+        let effects = driver.apply(Input::Returned { answer: answer(minion, true, false), has_more: false }, now);
+        records.extend(effects.records.into_iter().chain(effects.end));
+    }
+
+    for missed in 0..records.len() {
+        let mut follower = JobState::new(job(), Role::Follower);
+        for (_, record) in records.iter().enumerate().filter(|(index, _)| *index != missed) {
+            follower.apply(Input::Relayed(record.clone()), now);
+        }
+        let status = follower.job().summary().status();
+        assert!(matches!(status, JobStatus::Running | JobStatus::Succeeded), "{status} without {:?}", records[missed]);
+        assert_eq!(follower.is_behind(), status == JobStatus::Running && missed + 1 < records.len());
+        follower.apply(Input::Loaded(driver.job().clone()), now);
+        assert!(follower.job().summary().status() == JobStatus::Succeeded && !follower.is_behind());
+    }
 }
