@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 pub use self::plan::Plan;
 use crate::{
     actions::Actions,
-    auth::{Auth, AuthError, Keyring, audit::Trail, random_token},
+    audit::Trail,
     cluster::{JoinError, Masters, Profile, Replica},
     config::{ConfigError, IpcAddress, Settings},
     db::{Db, DbError},
@@ -22,8 +22,10 @@ use crate::{
     events::{Bus, EventSender, ipc},
     fleet::Fleet,
     http::{self, Server, Services, Shutdown},
+    identity::{AdminError, Identity, Keyring, random_token},
     jobs::{Jobs, Parts},
     model::{MasterName, Secret},
+    policy::Policy,
     returner::{self, Spooled},
     rollouts::Rollouts,
     stacks::Stacks,
@@ -45,7 +47,7 @@ pub enum AppError {
     #[error("{0}")]
     Db(#[from] DbError),
     #[error("{0}")]
-    Auth(#[from] AuthError),
+    Admin(#[from] AdminError),
     #[error("{0}: {1}")]
     Io(&'static str, std::io::Error),
     #[error("another saltgate has taken this one's place in the database: was the data folder copied?")]
@@ -68,7 +70,7 @@ pub struct App {
     pub url: String,
     /// The password of `admin`, on the start that made that user.
     pub new_admin_password: Option<Secret>,
-    pub auth: Auth,
+    pub identity: Arc<Identity>,
     jobs: Jobs,
     fleet: Arc<Fleet>,
     shutdown: Shutdown,
@@ -143,10 +145,11 @@ impl App {
         };
         let profile = Profile::new(plan.master.as_deref(), engine.capabilities());
         let masters = Masters::start(replica, profile, engine.link(), Arc::new(keyring.clone()), &core).await?;
-        let auth =
-            Auth::start(&settings.auth, plan.master.clone(), masters.clone(), engine.clone(), keyring.clone(), &core)
-                .await?;
-        let new_admin_password = auth.ensure_admin(admin_password, plan.master.is_none()).await?;
+        let master = plan.master.as_deref();
+        let (identity, stand_ins) =
+            Identity::start(&settings.auth, master, masters.clone(), engine.clone(), keyring.clone(), &core).await?;
+        let policy = Policy::start(master, masters.clone(), engine.clone(), stand_ins, &core).await?;
+        let new_admin_password = identity.accounts.ensure_admin(admin_password, plan.master.is_none()).await?;
 
         let bus = Bus::new();
         core.spawn(bus.clone().wake_subscribers());
@@ -155,31 +158,42 @@ impl App {
             engine_events,
             store: store.clone(),
             bus: bus.clone(),
-            auth: auth.clone(),
+            policy: policy.clone(),
             keyring: keyring.clone(),
             masters,
         };
         let jobs = Jobs::start(parts, &settings, &core).await;
         let rollouts = Rollouts::start(
             &jobs,
-            auth.clone(),
+            identity.clone(),
+            policy.clone(),
             keyring.clone(),
             places.keep_jobs(),
             settings.edge.max_waiting_per_user,
-        );
+        )
+        .await?;
         sources.spawn(socket.serve(bus, jobs.sink(), sources.clone()));
         // A master that is up is heard in a moment, and the first call should not come before that.
         let untried = Link::untried();
         let _ = tokio::time::timeout(Duration::from_secs(1), engine.link().wait_for(|link| *link != untried)).await;
 
-        let stacks = Stacks::start(db.clone(), jobs.clone(), auth.clone(), keyring.clone(), &sources).await?;
-        let actions =
-            Actions::start(db.clone(), jobs.clone(), auth.clone(), keyring.clone(), places.keep_jobs(), &sources)
+        let stacks =
+            Stacks::start(db.clone(), jobs.clone(), identity.clone(), policy.clone(), keyring.clone(), &sources)
                 .await?;
+        let actions = Actions::start(
+            db.clone(),
+            jobs.clone(),
+            identity.clone(),
+            policy.clone(),
+            keyring.clone(),
+            places.keep_jobs(),
+            &sources,
+        )
+        .await?;
         let webhooks =
-            Webhooks::start(outbox, jobs.clone(), auth.clone(), keyring, &settings.webhooks, &sources).await?;
+            Webhooks::start(outbox, jobs.clone(), identity.clone(), keyring, &settings.webhooks, &sources).await?;
 
-        let fleet = Fleet::start(jobs.clone(), auth.clone(), engine.clone(), db.clone(), &settings, &core);
+        let fleet = Fleet::start(jobs.clone(), policy.clone(), engine.clone(), db.clone(), &settings, &core);
 
         let shutdown = Shutdown::default();
         let services = Services {
@@ -190,7 +204,8 @@ impl App {
             actions,
             webhooks,
             audit,
-            auth: auth.clone(),
+            identity: identity.clone(),
+            policy,
             db,
             store,
             engine,
@@ -202,7 +217,7 @@ impl App {
         Ok(Self {
             url,
             new_admin_password,
-            auth,
+            identity,
             jobs,
             fleet,
             shutdown,

@@ -8,7 +8,6 @@ use bytes::BytesMut;
 use serde_json::{Value, json};
 
 use crate::{
-    auth::{Acl, Matching},
     engine::salt::wire::{
         Damaged,
         event::{self, Decoder, Frame, Framing},
@@ -19,6 +18,7 @@ use crate::{
         Format, Text, compat_body, decode_body,
         lowstate::{Chunk, Credentials},
     },
+    identity::acl::{Acl, Matching},
     model::{Call, Client, MAX_DEPTH, Map, RawEvent, Target, TargetType, big_integers, depth},
     salt::{
         Glob, JobTag, arguments,

@@ -9,7 +9,6 @@ mod actions;
 mod api;
 mod app;
 mod audit;
-mod auth;
 mod cli;
 mod cluster;
 mod config;

@@ -3,6 +3,8 @@
 INSERT INTO work (kind, id, master, epoch, due_at)
 SELECT 'rollout', jid, '', 0, 0 FROM rollouts WHERE phase IS NOT NULL;
 
+INSERT INTO conversions SELECT 'rollouts' WHERE EXISTS (SELECT 1 FROM rollouts WHERE phase IS NOT NULL);
+
 ALTER TABLE rollouts DROP COLUMN epoch;
 ALTER TABLE rollout_ledger RENAME COLUMN place TO minion_index;
 

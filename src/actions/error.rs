@@ -1,8 +1,8 @@
 use crate::{
-    auth::AuthError,
     db::DbError,
     jobs::JobError,
     model::document::{Fault, summary},
+    policy::PolicyError,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -13,8 +13,8 @@ pub enum ActionError {
     Job(#[from] JobError),
 }
 
-impl From<AuthError> for ActionError {
-    fn from(error: AuthError) -> Self {
+impl From<PolicyError> for ActionError {
+    fn from(error: PolicyError) -> Self {
         Self::Job(error.into())
     }
 }

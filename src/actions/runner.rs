@@ -1,5 +1,7 @@
 //! Turns a stored action into a job, for a caller or for its schedule.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::{
@@ -9,10 +11,11 @@ use super::{
     store::Saved,
 };
 use crate::{
-    auth::{Auth, AuthError, Authorized, Keyring, Principal, Support},
     events::Hidden,
+    identity::{Identity, Keyring, Principal, Support},
     jobs::{JobError, Jobs, Submission, Watch},
     model::{MasterChoice, document::Faults},
+    policy::{Authorized, Policy, PolicyError},
     template::misreading,
 };
 
@@ -22,7 +25,8 @@ const DOCUMENT: &str = "action";
 #[derive(Clone)]
 pub struct Runner {
     pub jobs: Jobs,
-    pub auth: Auth,
+    pub identity: Arc<Identity>,
+    pub policy: Arc<Policy>,
     pub keyring: Keyring,
 }
 
@@ -58,25 +62,31 @@ impl Runner {
             ))
         };
         // Passed on as they are, these errors would blame the caller's own token.
-        let of_saver = |error: AuthError| match error {
-            AuthError::Forbidden(_) | AuthError::NoPermissions | AuthError::TokenExpired => {
+        let of_saver = |error: PolicyError| match error {
+            PolicyError::Forbidden(_) | PolicyError::NoPermissions | PolicyError::TokenExpired => {
                 forbidden(&Hidden::new(hidden.iter().cloned()).mask_text(&error.to_string()))
             }
             other => other.into(),
         };
-        let saver = self.auth.resume_on(&action.master, &action.delegation, Support::Nobody).await.map_err(of_saver)?;
+        let saver = self
+            .identity
+            .delegations
+            .resume_on(&action.master, &action.delegation, Support::Nobody)
+            .await
+            .map_err(|error| of_saver(error.into()))?;
         let mut saver = saver.in_action(Some(&action.name));
         if let Some(asker) = asker {
             saver = saver.lent_to(asker);
         }
-        if let Some(why) = misreading(&self.auth, &self.jobs, &saver, &call) {
+        if let Some(why) = misreading(&self.policy, &self.jobs, &saver, &call) {
             return Err(JobError::Invalid(why).into());
         }
-        self.auth
+        self.policy
+            .reach
             .check_enabled(&saver, &call, |clients| clients.check_stack_call(&call))
             .await
             .map_err(JobError::Forbidden)?;
-        let call = self.auth.authorize(&saver, call).await.map_err(of_saver)?;
+        let call = self.policy.calls.authorize(&saver, call).await.map_err(of_saver)?;
         Ok(Prepared { call, action: action.name.clone(), hidden })
     }
 

@@ -223,7 +223,7 @@ impl Scheduler {
         data["action"] = action.name.as_str().into();
         let event = RawEvent::new(format!("saltgate/schedule/{}/{}", action.name, run.outcome), data);
         let events = &self.runner.jobs.events;
-        events.announce(event, run.at, Some(action.delegation.saver()), Some(action.master.clone()));
+        events.announce(event, run.at, Some(action.delegation.saver()), action.master.clone());
         events.stored().await?;
         Ok(self.store.close(fence, run).await?)
     }

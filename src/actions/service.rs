@@ -14,11 +14,13 @@ use super::{
     upgrade,
 };
 use crate::{
-    auth::{Auth, Delegation, Keyring, Principal, Right, audit},
+    audit,
     db::{Db, DbError},
     events::Hidden,
+    identity::{Delegation, Identity, Keyring, Principal, acl::Right},
     jobs::{IdempotencyKey, JobError, Jobs, Submission, Watch},
     model::{MasterName, Timestamp, User, document::Faults},
+    policy::{Policy, check_right},
     tasks::{Periodic, Tasks},
     template::{NAME_RULE, Occasion, is_name, refusals, shown},
 };
@@ -53,14 +55,15 @@ impl Actions {
     pub async fn start(
         db: Db,
         jobs: Jobs,
-        auth: Auth,
+        identity: Arc<Identity>,
+        policy: Arc<Policy>,
         keyring: Keyring,
         keep_runs: Option<Duration>,
         tasks: &Tasks,
     ) -> Result<Arc<Self>, DbError> {
-        upgrade::keep_savers_permissions(&db, &auth, jobs.replica().master()).await?;
+        upgrade::keep_savers_permissions(&db, &identity, jobs.replica().master()).await?;
         let store = Store::new(db);
-        let runner = Runner { jobs, auth, keyring };
+        let runner = Runner { jobs, identity, policy, keyring };
         Scheduler::register(store.clone(), runner.clone(), tasks);
         if let Some(keep) = keep_runs {
             let forget = move |store: Store| async move { store.forget_runs(Timestamp::now() - keep).await };
@@ -77,7 +80,7 @@ impl Actions {
         document: Value,
         mut faults: Faults,
     ) -> Result<bool, ActionError> {
-        self.runner.auth.check_right(saver, Right::Admin, "save an action")?;
+        check_right(saver, Right::Admin, "save an action")?;
         if !is_name(name) {
             faults.add("name", NAME_RULE);
         }
@@ -91,7 +94,7 @@ impl Actions {
             return Err(ActionError::Invalid(faults.0));
         }
         let refused =
-            refusals(&self.runner.auth, &self.runner.jobs, saver, &calls, &Hidden::default(), Occasion::Save).await?;
+            refusals(&self.runner.policy, &self.runner.jobs, saver, &calls, &Hidden::default(), Occasion::Save).await?;
         if let Some(first) = refused.0.first() {
             return Err(JobError::Forbidden(format!("an action goes by its saver's rights: {first}")).into());
         }
@@ -111,7 +114,7 @@ impl Actions {
     }
 
     pub async fn remove(&self, admin: &Principal, name: &str) -> Result<(), ActionError> {
-        self.runner.auth.check_right(admin, Right::Admin, "remove an action")?;
+        check_right(admin, Right::Admin, "remove an action")?;
         if !(is_name(name) && self.store.remove(name).await?) {
             return Err(not_found(name));
         }
@@ -183,7 +186,7 @@ impl Actions {
         given: Value,
         key: Option<IdempotencyKey>,
     ) -> Result<Watch, ActionError> {
-        caller.check_live()?;
+        caller.check_token().map_err(crate::policy::PolicyError::from)?;
         if is_name(name) && !caller.may_run(name) {
             let why = format!("that takes the permission {{'@saltgate': [run.{name}]}}");
             return Err(JobError::denied(caller, &format!("run the action {name}"), &why).into());

@@ -2,9 +2,9 @@
 
 use super::run::{Outcome, Run};
 use crate::{
-    auth::Delegation,
     cluster::work::{Fence, FenceError, Item, Kind},
     db::{Db, DbError, FromRow, Row, sql, to_json},
+    identity::Delegation,
     model::{MasterName, Timestamp},
 };
 

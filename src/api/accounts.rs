@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::{
-    auth::{Account, Belongings, Change, Expiry},
     config::parse_duration,
+    identity::{Account, Belongings, Change, Expiry},
     model::{Secret, Timestamp, User, rollout::Period},
 };
 

@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{page::Limit, wait::Seconds};
 use crate::{
     actions::{Action, Run},
-    auth::Principal,
+    identity::Principal,
     model::{Map, MasterName, Timestamp},
 };
 

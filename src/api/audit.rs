@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::page::Limit;
 use crate::{
-    auth::audit::Filter,
+    audit::Filter,
     model::{AuditRecord, EventId, Jid, Map, Timestamp},
 };
 

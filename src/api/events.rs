@@ -29,7 +29,7 @@ impl From<&Event> for EventDocument {
             id: event.id.to_string(),
             tag: event.tag.clone(),
             data: event.data.clone(),
-            master: event.master.clone().filter(|master| !master.is_several()),
+            master: Some(event.master.clone()).filter(|master| !master.is_several()),
         }
     }
 }

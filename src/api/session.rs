@@ -5,7 +5,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::{
-    auth::{Principal, Right, Session},
+    identity::{Principal, Session, acl::Right},
     model::{MasterName, Secret, Timestamp},
 };
 

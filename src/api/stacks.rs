@@ -30,7 +30,7 @@ pub struct Overview {
     /// Its owner, as whom its calls run.
     pub user: String,
     pub eauth: String,
-    /// Where its steps run, unless they name a master. `null` where that was not recorded.
+    /// Where its steps run, unless they name a master.
     #[schema(required)]
     pub master: Option<MasterName>,
     pub created_at: Timestamp,
@@ -57,7 +57,7 @@ impl From<Summary> for Overview {
             reason,
             user: owner.user.name,
             eauth: owner.user.eauth,
-            master,
+            master: Some(master),
             created_at,
             updated_at,
             parameters,

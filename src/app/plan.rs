@@ -6,10 +6,10 @@ use std::{
 };
 
 use crate::{
-    auth::EnabledClients,
     config::{ConfigError, Settings},
     engine::salt::MasterConfig,
     http::{self, SaltApi, Tls, TlsFiles},
+    policy::EnabledClients,
 };
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8000);

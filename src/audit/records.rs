@@ -91,7 +91,7 @@ pub fn call(actor: &dyn Actor, call: &Call, load: &Load, minions: Vec<String>) -
     let tgt_type = call.target.as_ref().map(|target| target.tgt_type);
     let rights_of = (actor.user() != actor.requester()).then(|| actor.user().to_string());
     let mut detail = json!({"client": call.client, "tgt": tgt, "tgt_type": tgt_type, "master": load.master,
-        "action": load.action, "stack": load.stack, "parent": load.parent, "rights_of": rights_of});
+        "action": load.cause.action, "stack": load.cause.stack, "parent": load.cause.parent, "rights_of": rights_of});
     detail.as_object_mut().into_iter().for_each(|detail| detail.retain(|_, value| !value.is_null()));
     AuditRecord { jid: Some(load.jid.clone()), detail, minions, ..by(actor, "call", Some(&call.fun.to_string())) }
 }

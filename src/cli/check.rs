@@ -6,7 +6,7 @@ mod state;
 use std::fmt::Display;
 
 use super::Failure;
-use crate::{app::Plan, auth::check_oidc, config::Settings, engine::salt::SaltEngine};
+use crate::{app::Plan, config::Settings, engine::salt::SaltEngine, identity::check_oidc};
 
 /// The outcome of one check: what works, or what to fix.
 type Finding = Result<String, String>;

@@ -7,8 +7,8 @@ use super::{
     user::accounts::{Accounts, Listing, Perms, Remote, print_belongings},
 };
 use crate::{
-    auth::{Change, Expiry, KEY},
     config::{Places, parse_duration},
+    identity::{Change, Expiry, KEY},
     model::User,
 };
 

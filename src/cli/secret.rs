@@ -2,8 +2,8 @@
 
 use super::{Failure, database::database};
 use crate::{
-    auth::{Admin, Keyring},
     config::Places,
+    identity::{Admin, Keyring},
 };
 
 #[derive(clap::Args, Debug)]

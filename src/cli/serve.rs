@@ -2,15 +2,17 @@
 
 mod log;
 
+use std::sync::Arc;
+
 use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::Failure;
 use crate::{
     app::{App, Plan},
-    auth::Auth,
     config::Settings,
     engine::salt::SaltEngine,
+    identity::Identity,
     model::Secret,
 };
 
@@ -54,7 +56,7 @@ pub async fn run(settings: Settings) -> Result<(), Failure> {
     );
     tracing::info!(url = app.url, version = env!("CARGO_PKG_VERSION"), "listening");
 
-    let reloads = reload_on(hangup, &plan, app.auth.clone());
+    let reloads = reload_on(hangup, &plan, app.identity.clone());
     tokio::select! {
         outcome = app.run_until(stop()) => Ok(outcome?),
         () = reloads => Ok(()),
@@ -81,13 +83,15 @@ fn welcome(url: &str, random_password: Option<&str>) -> String {
     )
 }
 
-async fn reload_on(mut hangup: Signal, plan: &Plan, auth: Auth) {
+async fn reload_on(mut hangup: Signal, plan: &Plan, identity: Arc<Identity>) {
     while hangup.recv().await.is_some() {
-        let auth = auth.clone();
+        let identity = identity.clone();
         let master = plan.master.clone();
-        let mistakes = tokio::task::spawn_blocking(move || auth.reload(master.as_ref().map(|master| &*master.dir)))
-            .await
-            .unwrap_or_default();
+        let mistakes = tokio::task::spawn_blocking(move || {
+            identity.directories.reload(master.as_ref().map(|master| &*master.dir))
+        })
+        .await
+        .unwrap_or_default();
         mistakes.iter().for_each(|error| tracing::error!(%error, "keeping the permissions that are in use"));
         if mistakes.is_empty() {
             tracing::info!("read the permissions again");

@@ -9,8 +9,8 @@ use self::accounts::{Accounts, Listing, Perms, Remote};
 use super::{Failure, client};
 use crate::{
     api::{accounts::PasswordChange, session::Login},
-    auth::{Change, LOCAL},
     config::Places,
+    identity::{Change, LOCAL},
     model::{Secret, User},
 };
 

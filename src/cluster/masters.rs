@@ -89,11 +89,6 @@ impl Masters {
         self.replica.members().iter().map(|member| member.master.clone()).chain([self.own().clone()]).collect()
     }
 
-    /// The one master, unless there are several.
-    pub fn only(&self) -> Option<&MasterName> {
-        self.replica.members().iter().all(|member| member.master == *self.own()).then(|| self.own())
-    }
-
     /// Learns of a master whose replica has started since the last beat, if the choice may mean one.
     pub async fn catch_up(&self, choice: Option<&MasterChoice>) {
         let may_be_new = |name: &MasterName| self.profile(name).is_none();

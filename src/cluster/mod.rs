@@ -1,6 +1,5 @@
 //! The gateways that share one database: who is alive, who does which work, and how records get from one to another.
 
-mod lease;
 mod masters;
 mod profile;
 mod relay;
@@ -10,7 +9,6 @@ mod slots;
 pub mod work;
 
 pub use self::{
-    lease::{Lease, Leases},
     masters::{Masters, Route},
     profile::Profile,
     relay::{Relay, Relayed},

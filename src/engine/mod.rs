@@ -27,16 +27,12 @@ use crate::{
 pub const PROBE_USER: &str = "saltgate/probe";
 
 /// All that an engine does. Each caller takes only the part that it needs. No method waits without a limit.
-pub trait Engine: JobEngine + AuthEngine {}
-impl<T: JobEngine + AuthEngine> Engine for T {}
+pub trait Engine: JobEngine + Inventory + Eauth {}
+impl<T: JobEngine + Inventory + Eauth> Engine for T {}
 
 /// What following jobs takes.
 pub trait JobEngine: Executor + JobCache + Catalog + Inventory + Health {}
 impl<T: Executor + JobCache + Catalog + Inventory + Health> JobEngine for T {}
-
-/// What deciding who may do what takes.
-pub trait AuthEngine: Inventory + Eauth {}
-impl<T: Inventory + Eauth> AuthEngine for T {}
 
 /// Starts and stops jobs, and tells of them only through events, in Salt's tags and shapes, given to an `EventSender`.
 /// An event may come before the reply to the request that caused it.

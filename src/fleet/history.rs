@@ -91,7 +91,7 @@ impl Fleet {
         }
         // Most jobs of a minion's schedule are outdated, which shows without reading them.
         if let Some((target, end)) = load.target.as_ref().zip(*end).filter(|_| load.origin == Origin::Minion)
-            && self.lacks(vec![(target.to_string(), end.at)], false).await == [false]
+            && self.lacks(vec![(target.to_string(), end.at)]).await == [false]
         {
             return Ok(());
         }

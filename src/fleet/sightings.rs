@@ -53,7 +53,7 @@ impl Fleet {
                     continue;
                 }
                 for (event, time) in index.see(sighting) {
-                    fleet.jobs.events.announce(event, time, None, Some(fleet.own().clone()));
+                    fleet.jobs.events.announce(event, time, None, fleet.own().clone());
                 }
             }
         })

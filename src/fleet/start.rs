@@ -6,11 +6,11 @@ use tokio::time::{Instant, sleep};
 
 use super::state::{Fleet, Stage};
 use crate::{
-    auth::Auth,
     config::Settings,
     db::{Db, Topic},
     engine::{Engine, EngineError},
     jobs::Jobs,
+    policy::Policy,
     tasks::{Periodic, Tasks, retry},
 };
 
@@ -29,13 +29,13 @@ impl Fleet {
     /// It fills in the background, so calls need not wait for it.
     pub fn start(
         jobs: Jobs,
-        auth: Auth,
+        policy: Arc<Policy>,
         engine: Arc<dyn Engine>,
         db: Db,
         settings: &Settings,
         tasks: &Tasks,
     ) -> Arc<Self> {
-        let fleet = Arc::new(Self::new(jobs, auth, engine, db, settings.ping_every));
+        let fleet = Arc::new(Self::new(jobs, policy, engine, db, settings.ping_every));
         tasks.spawn(fleet.clone().start_tasks(tasks.clone(), settings.ping_every, settings.places.keep_jobs()));
         fleet
     }

@@ -7,7 +7,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::{facts::StoredFact, index::Index, progress::Progress};
-use crate::{auth::Auth, db::Db, engine::Engine, jobs::Jobs, model::MasterName, tasks::Offload};
+use crate::{db::Db, engine::Engine, jobs::Jobs, model::MasterName, policy::Policy, tasks::Offload};
 
 /// How long a sign of life counts as up, unless pings are rarer than that.
 const UP_FOR: Duration = Duration::from_secs(15 * 60);
@@ -43,13 +43,13 @@ pub struct Fleet {
     pub(super) sync: tokio::sync::Mutex<SyncState>,
     pub(super) history: Mutex<Progress>,
     pub(super) jobs: Jobs,
-    pub(super) auth: Auth,
+    pub(super) policy: Arc<Policy>,
     pub(super) engine: Arc<dyn Engine>,
     pub(super) db: Db,
 }
 
 impl Fleet {
-    pub(super) fn new(jobs: Jobs, auth: Auth, engine: Arc<dyn Engine>, db: Db, ping_every: Duration) -> Self {
+    pub(super) fn new(jobs: Jobs, policy: Arc<Policy>, engine: Arc<dyn Engine>, db: Db, ping_every: Duration) -> Self {
         let up_for = UP_FOR.max(ping_every.saturating_mul(2));
         let is_embedded = !engine.capabilities().outlives_gateway;
         Self {
@@ -60,7 +60,7 @@ impl Fleet {
             sync: tokio::sync::Mutex::default(),
             history: Mutex::default(),
             jobs,
-            auth,
+            policy,
             engine,
             db,
         }

@@ -12,7 +12,7 @@ use super::{
     texts::{Symbol, Texts},
 };
 use crate::{
-    auth::Principal,
+    identity::Principal,
     jobs::JobError,
     model::{MasterChoice, MasterName, Target, Timestamp},
     salt::{
@@ -149,7 +149,7 @@ impl Fleet {
         reads_grains: bool,
     ) -> Result<Arc<View>, JobError> {
         let choice = MasterChoice::One(filter.master.clone().unwrap_or_else(MasterName::several));
-        let viewers = self.auth.on_masters(viewer, Some(&choice))?;
+        let viewers = self.policy.reach.on_masters(viewer, Some(&choice))?;
         self.catch_up().await?;
         let masters = Vec::from_iter(viewers.iter().map(|there| there.master().clone()));
         let target = match &filter.target {

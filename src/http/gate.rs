@@ -19,7 +19,8 @@ use super::{
     state::Api,
 };
 use crate::{
-    auth::{AuthError, Principal, Session, audit, is_own_eauth},
+    audit,
+    identity::{IdentityError, Principal, Session, is_own_eauth},
     model::{MasterName, Secret, User},
 };
 
@@ -103,10 +104,10 @@ pub async fn gate(
 
 /// The ways to turn credentials into a principal. Each also checks the master's `api_acl`.
 impl Api {
-    pub async fn admit_token(&self, side: Side, token: &str, from: IpAddr) -> Result<Principal, AuthError> {
+    pub async fn admit_token(&self, side: Side, token: &str, from: IpAddr) -> Result<Principal, IdentityError> {
         let principal = match side {
-            Side::Native => self.auth.authenticate(token, from).await,
-            Side::SaltApi => self.auth.authenticate_salt_token(token, from).await,
+            Side::Native => self.identity.tokens.authenticate(token, from).await,
+            Side::SaltApi => self.identity.tokens.authenticate_salt_token(token, from).await,
         }?;
         if matches!(side, Side::SaltApi) && principal.master() != self.jobs.masters().own() {
             let why = format!(
@@ -115,17 +116,22 @@ impl Api {
                 principal.master()
             );
             audit::denial(&principal, "salt-api", &why);
-            return Err(AuthError::Forbidden(why));
+            return Err(IdentityError::Forbidden(why));
         }
-        self.check_api_acl(principal.user(), Some(principal.master()), from).map_err(AuthError::Forbidden)?;
+        self.check_api_acl(principal.user(), Some(principal.master()), from).map_err(IdentityError::Forbidden)?;
         Ok(principal)
     }
 
     /// Checks a password for one request, and opens no session.
-    pub async fn admit_password(&self, user: &User, password: &Secret, from: IpAddr) -> Result<Principal, AuthError> {
-        self.check_api_acl(user, None, from).map_err(|_| AuthError::InvalidCredentials)?;
-        let principal = self.auth.check_password(&user.name, password, Some(&user.eauth), from).await?;
-        self.check_api_acl(principal.user(), None, from).map_err(|_| AuthError::InvalidCredentials)?;
+    pub async fn admit_password(
+        &self,
+        user: &User,
+        password: &Secret,
+        from: IpAddr,
+    ) -> Result<Principal, IdentityError> {
+        self.check_api_acl(user, None, from).map_err(|_| IdentityError::InvalidCredentials)?;
+        let principal = self.identity.sessions.check_password(&user.name, password, Some(&user.eauth), from).await?;
+        self.check_api_acl(principal.user(), None, from).map_err(|_| IdentityError::InvalidCredentials)?;
         Ok(principal)
     }
 
@@ -137,18 +143,18 @@ impl Api {
         eauth: Option<&str>,
         master: Option<&MasterName>,
         from: IpAddr,
-    ) -> Result<Session, AuthError> {
+    ) -> Result<Session, IdentityError> {
         // A stranger is not told which masters there are.
         if master.is_some_and(|master| self.jobs.masters().profile(master).is_none()) {
-            return Err(AuthError::InvalidCredentials);
+            return Err(IdentityError::InvalidCredentials);
         }
         if let Some(eauth) = eauth.filter(|eauth| !eauth.is_empty()) {
-            self.check_api_acl(&User::new(eauth, name), master, from).map_err(|_| AuthError::InvalidCredentials)?;
+            self.check_api_acl(&User::new(eauth, name), master, from).map_err(|_| IdentityError::InvalidCredentials)?;
         }
-        let session = self.auth.login(name, password, eauth, master, from).await?;
+        let session = self.identity.sessions.login(name, password, eauth, master, from).await?;
         if self.check_api_acl(session.principal.user(), master, from).is_err() {
-            let _ = self.auth.logout(&session.principal).await;
-            return Err(AuthError::InvalidCredentials);
+            let _ = self.identity.sessions.logout(&session.principal).await;
+            return Err(IdentityError::InvalidCredentials);
         }
         Ok(session)
     }

@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{problem::Problem, readiness::Health, state::Api};
-use crate::{api::problem::Fault, auth::Principal, engine::Link, metrics::METRICS, returner::Returner, tasks};
+use crate::{api::problem::Fault, engine::Link, identity::Principal, metrics::METRICS, returner::Returner, tasks};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -105,7 +105,7 @@ fn not_ready(faults: Vec<Fault>) -> Problem {
         content_type = "application/openmetrics-text", example = "saltgate_streams 3\n# EOF\n")))]
 async fn metrics(State(api): State<Api>, caller: Option<Extension<Principal>>) -> Response {
     api.fleet.update_gauges().await;
-    let shows_fleet = caller.is_none_or(|caller| api.auth.knows_of_all_minions(&caller));
+    let shows_fleet = caller.is_none_or(|caller| api.policy.reach.knows_of_all_minions(&caller));
     let media = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     (StatusCode::OK, [(header::CONTENT_TYPE, media)], METRICS.render(shows_fleet)).into_response()
 }

@@ -13,11 +13,12 @@ use crate::{
         problem::{Fault, ProblemDocument},
         text::TextError,
     },
-    auth::{AdminError, AuthError},
     db::DbError,
     engine::EngineError,
+    identity::{AdminError, IdentityError},
     jobs::JobError,
     model::{Jid, document},
+    policy::PolicyError,
     returner::StoreError,
     rollouts::RolloutError,
     stacks::StackError,
@@ -141,24 +142,40 @@ impl IntoResponse for Problem {
     }
 }
 
-impl From<AuthError> for Problem {
-    fn from(error: AuthError) -> Self {
+impl From<IdentityError> for Problem {
+    fn from(error: IdentityError) -> Self {
         match error {
-            AuthError::InvalidCredentials => Self::unauthorized("invalid_credentials", error),
-            AuthError::TokenInvalid => Self::unauthorized("token_invalid", error),
-            AuthError::TokenExpired => Self::unauthorized("token_expired", error),
-            AuthError::TokenRevoked => Self::unauthorized("token_revoked", error),
-            AuthError::NoPermissions => Self::new(StatusCode::FORBIDDEN, "no_permissions", error),
-            AuthError::Forbidden(_) => Self::forbidden(error),
-            AuthError::Denied(_) => Self::new(StatusCode::FORBIDDEN, DENIED_BY_RULE, error),
-            AuthError::BadCall(_) => Self::invalid(error),
-            AuthError::Throttled { retry_after } => Self::too_many("too_many_logins", error).retry_after(retry_after),
-            AuthError::Provider(_) => Self::unavailable("provider_unavailable", error),
-            AuthError::NoSignOn => Self::not_found(error),
-            AuthError::SignOn(_) => Self::unauthorized("sign_on_failed", error),
-            AuthError::Engine(error) => error.into(),
-            AuthError::Db(error) => error.into(),
-            AuthError::Config(_) => Self::unavailable("misconfigured", error),
+            IdentityError::InvalidCredentials => Self::unauthorized("invalid_credentials", error),
+            IdentityError::TokenInvalid => Self::unauthorized("token_invalid", error),
+            IdentityError::TokenExpired => Self::unauthorized("token_expired", error),
+            IdentityError::TokenRevoked => Self::unauthorized("token_revoked", error),
+            IdentityError::NoPermissions => Self::new(StatusCode::FORBIDDEN, "no_permissions", error),
+            IdentityError::Forbidden(_) => Self::forbidden(error),
+            IdentityError::Invalid(_) => Self::invalid(error),
+            IdentityError::Throttled { retry_after } => {
+                Self::too_many("too_many_logins", error).retry_after(retry_after)
+            }
+            IdentityError::Provider(_) => Self::unavailable("provider_unavailable", error),
+            IdentityError::NoSignOn => Self::not_found(error),
+            IdentityError::SignOn(_) => Self::unauthorized("sign_on_failed", error),
+            IdentityError::Engine(error) => error.into(),
+            IdentityError::Db(error) => error.into(),
+            IdentityError::Config(_) => Self::unavailable("misconfigured", error),
+        }
+    }
+}
+
+impl From<PolicyError> for Problem {
+    fn from(error: PolicyError) -> Self {
+        match error {
+            PolicyError::TokenExpired => IdentityError::TokenExpired.into(),
+            PolicyError::TokenRevoked => IdentityError::TokenRevoked.into(),
+            PolicyError::NoPermissions => IdentityError::NoPermissions.into(),
+            PolicyError::Forbidden(_) => Self::forbidden(error),
+            PolicyError::Denied(_) => Self::new(StatusCode::FORBIDDEN, DENIED_BY_RULE, error),
+            PolicyError::BadCall(_) => Self::invalid(error),
+            PolicyError::Engine(error) => error.into(),
+            PolicyError::Db(error) => error.into(),
         }
     }
 }
@@ -210,7 +227,7 @@ impl From<JobError> for Problem {
                 Self::new(StatusCode::GATEWAY_TIMEOUT, "outcome_unknown", error)
             }
             JobError::NotStored { .. } => Self::new(StatusCode::INSUFFICIENT_STORAGE, "not_stored", error),
-            JobError::Auth(error) => error.into(),
+            JobError::Policy(error) => error.into(),
             JobError::Engine(error) => error.into(),
             JobError::Store(error) => error.into(),
             JobError::Db(error) => error.into(),
@@ -254,7 +271,7 @@ impl From<StackError> for Problem {
             StackError::NotFound(_) => Self::not_found(error),
             StackError::Conflict(_) => Self::new(StatusCode::CONFLICT, "conflict", error),
             StackError::Forbidden(_) => Self::forbidden(error),
-            StackError::Auth(error) => error.into(),
+            StackError::Policy(error) => error.into(),
             StackError::Db(error) => error.into(),
             StackError::Job(error) => error.into(),
         }

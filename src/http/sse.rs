@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep};
 
 use super::{problem::Problem, state::Api};
 use crate::{
-    auth::Principal,
     events::Published,
+    identity::Principal,
     jobs::{EventStream, Watch},
     model::Event,
 };

@@ -108,10 +108,6 @@ impl Admin {
         Self { store, caller: Some(caller.clone()), cache: Some(cache), maker: Some(maker), keeps_an_admin: true }
     }
 
-    pub fn db(&self) -> &Db {
-        self.store.db()
-    }
-
     pub fn forcing(self, force: bool) -> Self {
         Self { keeps_an_admin: self.keeps_an_admin && !force, ..self }
     }

@@ -42,7 +42,7 @@ pub use self::{
     error::{IdentityError, Lapse},
     external_auth::ExternalAuth,
     keyring::{Keyring, random_bytes, random_token},
-    oidc::{Callback, Invitation, Progress, check_oidc, read_oidc_acl},
+    oidc::{Callback, Progress, check_oidc, read_oidc_acl},
     principal::Principal,
     sessions::Session,
     stand_ins::StandIns,

@@ -30,8 +30,6 @@ pub struct Principal {
     pub(super) left_since: Option<Timestamp>,
     action: Option<Arc<str>>,
     master: MasterName,
-    /// The master of a job or an event that names none: the only master, or else all of them.
-    unnamed_master: MasterName,
     /// The permissions that hold on `master`.
     acl: Arc<Acl>,
 }
@@ -46,7 +44,6 @@ impl Principal {
             asked_at: None,
             left_since: None,
             action: None,
-            unnamed_master: masters.only().cloned().unwrap_or_else(MasterName::several),
             master,
             grant,
             address,
@@ -56,11 +53,6 @@ impl Principal {
     /// `None` for a user of another master.
     pub fn on(&self, master: &MasterName) -> Option<Self> {
         self.may_be_on(master).then(|| Self { acl: self.grant.acl.on(master), master: master.clone(), ..self.clone() })
-    }
-
-    /// On the master that a job names, if it names one.
-    pub fn on_master_of(&self, master: Option<&MasterName>) -> Option<Self> {
-        self.on(master.unwrap_or(&self.unnamed_master))
     }
 
     /// Lends these rights to someone who runs an action.
@@ -181,24 +173,24 @@ impl Principal {
     }
 
     /// Whether everyone's jobs, events and stacks of that master are visible.
-    pub fn sees_everyone_on(&self, master: Option<&MasterName>) -> bool {
+    pub fn sees_everyone_on(&self, master: &MasterName) -> bool {
         self.sees(false, master)
     }
 
     /// Whether a job, an event or a stack of that master is visible.
-    pub fn sees(&self, is_own: bool, master: Option<&MasterName>) -> bool {
-        match Some(master.unwrap_or(&self.unnamed_master)).filter(|master| **master != self.master) {
-            None => is_own || self.sees_everyone(),
-            Some(other) => self.may_be_on(other) && (is_own || self.grant.acl.on(other).sees_everyone()),
+    pub fn sees(&self, is_own: bool, master: &MasterName) -> bool {
+        if *master == self.master {
+            return is_own || self.sees_everyone();
         }
+        self.may_be_on(master) && (is_own || self.grant.acl.on(master).sees_everyone())
     }
 
     pub fn sees_job(&self, load: &Load) -> bool {
-        self.sees(self.owns_job(load), load.master.as_ref())
+        self.sees(self.owns_job(load), &load.master)
     }
 
     pub fn sees_event(&self, event: &Event) -> bool {
-        self.sees(self.owns(event.owner.as_ref(), event.begun_at()), event.master.as_ref())
+        self.sees(self.owns(event.owner.as_ref(), event.begun_at()), &event.master)
     }
 
     /// The targets whose minions they may know of, on this master. `None` for all minions.

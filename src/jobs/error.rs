@@ -1,8 +1,10 @@
 use crate::{
-    auth::{AuthError, Principal, audit},
+    audit,
     db::DbError,
     engine::EngineError,
+    identity::{IdentityError, Principal},
     model::Jid,
+    policy::PolicyError,
     returner::StoreError,
 };
 
@@ -31,7 +33,7 @@ pub enum JobError {
     #[error("saltgate is stopping")]
     Stopping,
     #[error(transparent)]
-    Auth(#[from] AuthError),
+    Policy(#[from] PolicyError),
     #[error(transparent)]
     Engine(#[from] EngineError),
     #[error(transparent)]
@@ -70,11 +72,13 @@ impl JobError {
     /// Whether nothing has run, and trying again soon may work.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Engine(error) | Self::Auth(AuthError::Engine(error)) => {
+            Self::Engine(error) | Self::Policy(PolicyError::Engine(error)) => {
                 matches!(error, EngineError::Unavailable(_) | EngineError::Busy)
             }
             // A principal is revoked when its user's permissions change; the next one has the new ones.
-            Self::Auth(error) => matches!(error, AuthError::Db(_) | AuthError::TokenRevoked | AuthError::TokenExpired),
+            Self::Policy(error) => {
+                matches!(error, PolicyError::Db(_) | PolicyError::TokenRevoked | PolicyError::TokenExpired)
+            }
             _ => matches!(self, Self::TooManyCalls(_) | Self::Store(_) | Self::Db(_)),
         }
     }
@@ -85,5 +89,11 @@ impl JobError {
             Self::Unanswered { jid, .. } | Self::NotStored { jid, .. } => Some(jid),
             _ => None,
         }
+    }
+}
+
+impl From<IdentityError> for JobError {
+    fn from(error: IdentityError) -> Self {
+        Self::Policy(error.into())
     }
 }

@@ -15,9 +15,10 @@ use super::{
     tracker::{FIND_JOB, RUNNING, Tracker, is_probe, requests},
 };
 use crate::{
-    auth::{Auth, Authorized, Principal},
     engine::EngineError,
+    identity::Principal,
     model::{Event, EventId, Jid, Job, JobSummary, Map, MasterName, Return, Target, TargetType},
+    policy::{Authorized, Policy},
     returner::{EventFilter, JobFilter, PageSize, Returner, Scope, Spooled, StoreError},
     salt::{secrets, view::Query},
 };
@@ -43,12 +44,12 @@ pub struct Process {
 
 pub struct History {
     pub(super) tracker: Arc<Tracker>,
-    pub(super) auth: Auth,
+    pub(super) policy: Arc<Policy>,
 }
 
 impl History {
-    pub(super) fn new(tracker: Arc<Tracker>, auth: Auth) -> Self {
-        Self { tracker, auth }
+    pub(super) fn new(tracker: Arc<Tracker>, policy: Arc<Policy>) -> Self {
+        Self { tracker, policy }
     }
 
     /// All of the history, whoever may see it.
@@ -72,7 +73,7 @@ impl History {
         let found = self.tracker.find(jid).await?.filter(|live| live.lock().state.is_a_job());
         let visible = found.filter(|live| viewer.sees_job(&live.load()));
         let live = visible.ok_or_else(|| JobError::NotFound(format!("job {jid}")))?;
-        Ok(Watch::new(&self.tracker, &self.auth, viewer, live))
+        Ok(Watch::new(&self.tracker, &self.policy, viewer, live))
     }
 
     /// A return with its job's hidden values back in it, for a stack to pass on. Never for a reply.
@@ -182,9 +183,9 @@ impl History {
         master: Option<&MasterName>,
         glob: &str,
     ) -> Result<Vec<Process>, JobError> {
-        let viewer = &self.auth.on_master(viewer, master.unwrap_or(viewer.master()))?;
+        let viewer = &self.policy.reach.on_master(viewer, master.unwrap_or(viewer.master()))?;
         let mut target = Target::new(glob, TargetType::Glob);
-        if let Some(reach) = self.auth.minions_in_reach(viewer).await? {
+        if let Some(reach) = self.policy.reach.minions_in_reach(viewer).await? {
             let matched: Vec<_> = self.resolve(viewer.master(), target).await?.intersection(&reach).cloned().collect();
             if matched.is_empty() {
                 return Err(EngineError::NoMinions.into());
@@ -219,7 +220,7 @@ impl History {
                     process.arg = load.wire_arg();
                     process.user = load.user.clone();
                 }
-                if viewer.sees(load.is_some_and(|load| viewer.owns_job(&load)), Some(viewer.master())) {
+                if viewer.sees(load.is_some_and(|load| viewer.owns_job(&load)), viewer.master()) {
                     processes.push(process);
                 }
             }
@@ -230,7 +231,7 @@ impl History {
 
     /// On the viewer's master.
     pub(super) async fn accepted_in_reach(&self, viewer: &Principal) -> Result<BTreeSet<String>, JobError> {
-        match self.auth.minions_in_reach(viewer).await? {
+        match self.policy.reach.minions_in_reach(viewer).await? {
             Some(reach) => Ok(reach),
             None => match self.resolve(viewer.master(), Target::new("*", TargetType::Glob)).await {
                 Err(EngineError::Unresolvable(_)) => Ok(BTreeSet::new()),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{JobError, history::History};
 use crate::{
-    auth::Principal,
+    identity::Principal,
     model::{Client, Jid, JobSummary, MasterName, ResultStatus, Timestamp},
     returner::{JobFilter, Returner},
 };

@@ -12,7 +12,8 @@ use super::{
     tracker::{Description, requests},
 };
 use crate::{
-    auth::{Principal, audit},
+    audit,
+    identity::Principal,
     model::{Call, Client, MasterChoice, MasterName},
 };
 
@@ -55,7 +56,7 @@ impl History {
     pub async fn masters(self: &Arc<Self>, viewer: &Principal) -> Result<Vec<MasterReport>, JobError> {
         let every = MasterChoice::One(MasterName::several());
         self.tracker.masters.catch_up(Some(&every)).await;
-        let all = self.auth.on_masters(viewer, Some(&every))?;
+        let all = self.policy.reach.on_masters(viewer, Some(&every))?;
         Ok(join_all(all.iter().map(|there| self.master(there))).await)
     }
 
@@ -75,9 +76,12 @@ impl History {
 
     /// Takes a master out of `*`. That cuts off its minions, so it takes the right to delete their keys.
     pub async fn forget_master(&self, caller: &Principal, name: &MasterName) -> Result<(), JobError> {
-        let there =
-            self.auth.on_master(caller, name).map_err(|_| JobError::NotFound(format!("master {:.255?}", &**name)))?;
-        self.auth.check_permission(&there, Call::new(Client::Wheel, "key.delete", vec!["*".into()])).await?;
+        let there = self
+            .policy
+            .reach
+            .on_master(caller, name)
+            .map_err(|_| JobError::NotFound(format!("master {:.255?}", &**name)))?;
+        self.policy.calls.check_permission(&there, Call::new(Client::Wheel, "key.delete", vec!["*".into()])).await?;
         if !self.tracker.masters.routes(&name.clone().into()).is_empty() {
             return Err(JobError::Conflict(format!("a saltgate beside {name} is running: stop it first")));
         }

@@ -50,12 +50,14 @@ pub use self::{
     watch::Watch,
 };
 use crate::{
-    auth::{Auth, Keyring, audit},
+    audit,
     cluster::{Masters, Replica, work::Kind},
     config::Settings,
     engine::{Engine, EngineError},
     events::{Bus, Redactor, ipc},
+    identity::Keyring,
     model::{Call, Jid, MasterName, RawEvent, Target, TargetType},
+    policy::Policy,
     returner::{Record, Spooled, StoreError},
     tasks::Tasks,
 };
@@ -66,7 +68,7 @@ pub struct Parts {
     pub engine_events: mpsc::Receiver<RawEvent>,
     pub store: Arc<Spooled>,
     pub bus: Bus,
-    pub auth: Auth,
+    pub policy: Arc<Policy>,
     pub keyring: Keyring,
     pub masters: Arc<Masters>,
 }
@@ -82,7 +84,7 @@ pub struct Jobs {
 impl Jobs {
     /// Its background work runs in `tasks`, which must outlast [`Jobs::drain`].
     pub async fn start(parts: Parts, settings: &Settings, tasks: &Tasks) -> Self {
-        let Parts { engine, engine_events, store, bus, auth, keyring, masters } = parts;
+        let Parts { engine, engine_events, store, bus, policy, keyring, masters } = parts;
         let keep_jobs = settings.places.keep_jobs();
         let most_calls = settings.edge.max_calls_per_user;
         let idempotency = Idempotency::start(masters.replica.clone(), keyring.clone(), tasks);
@@ -95,8 +97,8 @@ impl Jobs {
             records.recorder.push([Record::Audit(record.into())]);
         });
         let tracker = Tracker::start(engine, engine_events, journal, masters, masking, keep_jobs, tasks).await;
-        let history = Arc::new(History::new(tracker.clone(), auth.clone()));
-        let secrets = SecretReturns { tracker: tracker.clone(), auth: auth.clone() };
+        let history = Arc::new(History::new(tracker.clone(), policy.clone()));
+        let secrets = SecretReturns { tracker: tracker.clone(), policy: policy.clone() };
         tracker.masters.work.register(Kind::Job, Arc::new(Takeover { tracker: tracker.clone() }), usize::MAX, tasks);
         Review::start(tracker.clone(), tasks);
         let calls = Arc::new(Calls::new(history.clone(), idempotency, most_calls));

@@ -4,29 +4,30 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{JobError, Jobs, Submission, Watch};
 use crate::{
-    auth::{Auth, AuthError, Authorized, Principal},
     engine::{Engine, EngineError},
+    identity::Principal,
     model::{Call, Client, TargetType},
+    policy::{Authorized, Policy, PolicyError},
 };
 
 pub struct Netapi<'a> {
     pub jobs: &'a Jobs,
-    pub auth: &'a Auth,
+    pub policy: &'a Policy,
     pub engine: &'a dyn Engine,
 }
 
 impl Netapi<'_> {
     /// `None` if the target matches no minion, which is not an error in salt-api.
-    pub async fn authorize(&self, caller: &Principal, call: Call) -> Result<Option<Authorized>, AuthError> {
-        match self.auth.authorize_at_once(caller, call).await {
-            Err(AuthError::Engine(EngineError::NoMinions)) => Ok(None),
+    pub async fn authorize(&self, caller: &Principal, call: Call) -> Result<Option<Authorized>, PolicyError> {
+        match self.policy.calls.authorize_at_once(caller, call).await {
+            Err(PolicyError::Engine(EngineError::NoMinions)) => Ok(None),
             other => other.map(Some),
         }
     }
 
     /// Checks a harmless call. Where only the master can decide, that means starting it.
     pub async fn check(&self, caller: &Principal, call: Call) -> Result<(), JobError> {
-        let authorized = self.auth.authorize_at_once(caller, call).await?;
+        let authorized = self.policy.calls.authorize_at_once(caller, call).await?;
         if authorized.is_left_to_master() {
             self.jobs.calls.submit(authorized, Submission::default()).await?;
         }
@@ -49,7 +50,7 @@ impl Netapi<'_> {
         let mut fitted = call.clone();
         let unknown = HashSet::<_>::from_iter(unknown);
         fitted.kwarg.retain(|keyword, _| !unknown.contains(keyword));
-        Ok(self.auth.authorize_at_once(authorized.principal(), fitted).await?)
+        Ok(self.policy.calls.authorize_at_once(authorized.principal(), fitted).await?)
     }
 
     /// `None` if the target matches no minion.

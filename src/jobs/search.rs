@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{JobError, history::History};
 use crate::{
-    auth::Principal,
+    identity::Principal,
     model::{Jid, JobStatus, JobSummary, ResultStatus},
     returner::JobFilter,
     salt::Glob,

@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use super::tracker::{LiveJob, Tracker, masking::WITHHELD};
 use crate::{
-    auth::{Auth, Principal},
     events::MASK,
+    identity::Principal,
     model::{Client, Event, Jid, Job, Json, MasterName, Return},
+    policy::Policy,
     salt::{JobTag, Stage, secrets},
 };
 
@@ -23,7 +24,7 @@ const RETURN_WITHIN: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct SecretReturns {
     pub(super) tracker: Arc<Tracker>,
-    pub(super) auth: Auth,
+    pub(super) policy: Arc<Policy>,
 }
 
 /// What one viewer may read of one job. It is worked out once for each master.
@@ -121,11 +122,11 @@ impl Reader {
     /// Whose job another has looked up does not matter. Of a job that is gone, only someone who may run anything may
     /// read the copy.
     async fn may_read_all_of(&self, jid: &Jid) -> bool {
-        let SecretReturns { tracker, auth } = &self.secrets;
+        let SecretReturns { tracker, policy } = &self.secrets;
         let found = tracker.find(jid).await.ok().flatten().filter(|live| secrets::are_returned_by(&live.load()));
         let Some(live) = found else {
             let master = self.live.load().master.clone();
-            return auth.may_run_anything(&self.viewer, &master);
+            return policy.reach.may_run_anything(&self.viewer, &master);
         };
         let job = live.job();
         let mut reader = self.secrets.reader(&self.viewer, &live);
@@ -143,7 +144,7 @@ impl Reader {
         }
         let (master, id) = job.place_of(name).unwrap_or((&job.load.master, name));
         if !self.by_master.contains_key(master) {
-            let minions = self.secrets.auth.where_may_run(&self.viewer, master, &job.load.call()).await;
+            let minions = self.secrets.policy.reach.where_may_run(&self.viewer, master, &job.load.call()).await;
             self.by_master.insert(master.clone(), minions);
         }
         self.by_master[master].as_ref().is_none_or(|minions| job.load.client == Client::Local && minions.contains(id))

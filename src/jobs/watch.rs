@@ -12,8 +12,9 @@ use super::{
     tracker::{LiveJob, Tracker},
 };
 use crate::{
-    auth::{Auth, Principal},
+    identity::Principal,
     model::{Jid, Job, Json, Return, rollout::Phase},
+    policy::Policy,
     salt::secrets,
 };
 
@@ -27,8 +28,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(tracker: &Arc<Tracker>, auth: &Auth, viewer: &Principal, live: Arc<LiveJob>) -> Self {
-        let secrets = SecretReturns { tracker: tracker.clone(), auth: auth.clone() };
+    pub fn new(tracker: &Arc<Tracker>, policy: &Arc<Policy>, viewer: &Principal, live: Arc<LiveJob>) -> Self {
+        let secrets = SecretReturns { tracker: tracker.clone(), policy: policy.clone() };
         Self { secrets, viewer: viewer.clone(), live, is_callers: false }
     }
 

@@ -70,10 +70,6 @@ impl Timestamp {
         Self::from_micros(micros_since_epoch(time))
     }
 
-    pub fn utc(self) -> chrono::DateTime<chrono::Utc> {
-        chrono::DateTime::from_timestamp_micros(self.0).unwrap_or_default()
-    }
-
     /// How long after `earlier` this is; zero if it is before.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(u64::try_from(self.0 - earlier.0).unwrap_or(0))
@@ -119,12 +115,6 @@ impl From<SystemTime> for Timestamp {
 impl From<Timestamp> for SystemTime {
     fn from(time: Timestamp) -> Self {
         Self::UNIX_EPOCH + time.since(Timestamp::ZERO)
-    }
-}
-
-impl From<chrono::DateTime<chrono::Utc>> for Timestamp {
-    fn from(time: chrono::DateTime<chrono::Utc>) -> Self {
-        Self::from_micros(time.timestamp_micros())
     }
 }
 

@@ -1,5 +1,9 @@
 use super::rules::Denied;
-use crate::{db::DbError, engine::EngineError, identity::Lapse};
+use crate::{
+    db::DbError,
+    engine::EngineError,
+    identity::{IdentityError, Lapse},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PolicyError {
@@ -21,6 +25,21 @@ pub enum PolicyError {
     Engine(#[from] EngineError),
     #[error(transparent)]
     Db(#[from] DbError),
+}
+
+/// For work that goes by a stored owner's rights. What stops that owner stops the call.
+impl From<IdentityError> for PolicyError {
+    fn from(error: IdentityError) -> Self {
+        match error {
+            IdentityError::NoPermissions => Self::NoPermissions,
+            IdentityError::TokenExpired => Self::TokenExpired,
+            IdentityError::TokenRevoked => Self::TokenRevoked,
+            IdentityError::Invalid(why) => Self::BadCall(why),
+            IdentityError::Engine(error) => Self::Engine(error),
+            IdentityError::Db(error) => Self::Db(error),
+            other => Self::Forbidden(other.to_string()),
+        }
+    }
 }
 
 impl From<Lapse> for PolicyError {

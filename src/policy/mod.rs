@@ -20,7 +20,7 @@ mod survey;
 mod upgrade;
 
 pub use self::{
-    authorized::{Authorized, Wave},
+    authorized::Authorized,
     decision::decide,
     enabled_clients::EnabledClients,
     error::PolicyError,
@@ -28,7 +28,7 @@ pub use self::{
     narrow::narrow,
     rights::check_right,
     rule_book::read_rules,
-    rules::{Denied, Rules, Subject},
+    rules::{Rules, Subject},
     start::Policy,
     survey::survey,
 };

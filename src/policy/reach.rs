@@ -74,13 +74,8 @@ impl Reach {
 
     /// The minions of a master on each of which the user may make a call. `None` for all, and for a runner or a wheel
     /// function that they may run. A master that cannot be asked has none.
-    pub async fn where_may_run(
-        &self,
-        user: &Principal,
-        master: Option<&MasterName>,
-        call: &Call,
-    ) -> Option<BTreeSet<String>> {
-        let there = user.on_master_of(master);
+    pub async fn where_may_run(&self, user: &Principal, master: &MasterName, call: &Call) -> Option<BTreeSet<String>> {
+        let there = user.on(master);
         let Some((there, pending)) = there.as_ref().and_then(|there| Some((there, there.acl().check(call).ok()?)))
         else {
             return Some(BTreeSet::new());
@@ -94,12 +89,12 @@ impl Reach {
     }
 
     pub fn knows_of_all_minions(&self, user: &Principal) -> bool {
-        let is_known = |master| user.on_master_of(Some(master)).is_some_and(|there| there.acl().reach().is_none());
+        let is_known = |master| user.on(master).is_some_and(|there| there.acl().reach().is_none());
         self.masters.names().iter().all(is_known)
     }
 
     /// Whether the user may run every function on every minion of a master.
-    pub fn may_run_anything(&self, user: &Principal, master: Option<&MasterName>) -> bool {
-        user.on_master_of(master).is_some_and(|there| there.acl().is_unlimited_on_minions())
+    pub fn may_run_anything(&self, user: &Principal, master: &MasterName) -> bool {
+        user.on(master).is_some_and(|there| there.acl().is_unlimited_on_minions())
     }
 }

@@ -19,9 +19,9 @@ use super::{
     work,
 };
 use crate::{
-    auth::{Authorized, Principal},
     cluster::work::Reservation,
     engine::EngineError,
+    identity::Principal,
     jobs::{
         Accepted, JobError, Limit, RolloutService, Submission,
         state::Input,
@@ -32,6 +32,7 @@ use crate::{
         Call, Jid, Reason, Target, Timestamp,
         rollout::{Gates, Step, StepKind, Steps},
     },
+    policy::Authorized,
 };
 
 /// How long the reply waits to learn whether the master takes the first wave.
@@ -116,7 +117,7 @@ impl Rollouts {
         let ledger = self.first_ledger(live, call.call(), up).await?;
         let definition = Definition {
             call: call.call().clone(),
-            delegation: self.auth.delegate(caller).await?,
+            delegation: self.identity.delegations.delegate(caller).await?,
             hidden: submission.hidden.clone(),
             total: ledger.iter().filter(|(_, entry)| !entry.stage.is_final()).count(),
         };

@@ -10,9 +10,10 @@ use super::{
     store::{Handover, Head, Stepper},
 };
 use crate::{
-    auth::{AuthError, Principal, Right, Support, audit},
+    audit,
     cluster::work::{Fence, FenceError},
     engine::EngineError,
+    identity::{IdentityError, Principal, Support, acl::Right},
     jobs::{
         JobError, Watch,
         state::{Input, JobState, Role},
@@ -22,6 +23,7 @@ use crate::{
         Call, Jid, Load, MasterChoice, Target, Timestamp,
         rollout::{Phase, Step, StepKind, Steps},
     },
+    policy::{PolicyError, check_right},
 };
 
 const MAX_STEPS: usize = 1000;
@@ -65,11 +67,11 @@ impl Rollouts {
 
     /// Has a rollout go on by an admin's rights. The job stays its requester's.
     pub async fn take_over(&self, admin: &Principal, job: &Watch) -> Result<(), RolloutError> {
-        self.auth.check_right(admin, Right::Admin, "take a rollout over")?;
+        check_right(admin, Right::Admin, "take a rollout over")?;
         let definition = if job.peek().end().is_none() { self.definition(job.jid()).await? } else { None };
-        let definition = definition.ok_or_else(|| RolloutError::conflict(job.jid()), "is no running rollout")?;
+        let definition = definition.ok_or_else(|| RolloutError::conflict(job.jid(), "is no running rollout"))?;
         self.check_may_call(admin, job.live()).await?;
-        let definition = Definition { delegation: self.auth.delegate(admin).await?, ..definition };
+        let definition = Definition { delegation: self.identity.delegations.delegate(admin).await?, ..definition };
         let request = self.encrypt(&definition);
         let handover = Handover { request, owner: admin.owner().clone() };
         self.take_step(admin, job, StepKind::TakenOver, Detail::Handover(handover)).await
@@ -87,9 +89,8 @@ impl Rollouts {
         let has_ended = live.lock().state.has_ended();
         let Some(definition) = self.definition(&live.jid).await?.filter(|_| !has_ended) else { return Ok(()) };
         let master = load.master.clone();
-        let delegation = definition.delegation.or_since(load.started_at);
-        match self.auth.resume_on(&master, &delegation, Support::Approver).await {
-            Err(AuthError::Forbidden(why)) => Err(RolloutError::conflict(
+        match self.identity.delegations.resume_on(&master, &definition.delegation, Support::Approver).await {
+            Err(IdentityError::Forbidden(why)) => Err(RolloutError::conflict(
                 &live.jid,
                 format!("could not run, since {why}: reject it, or have an admin take it over"),
             )),
@@ -128,7 +129,7 @@ impl Rollouts {
     pub async fn watch_as_approver(&self, viewer: &Principal, jid: &Jid) -> Result<Option<Watch>, RolloutError> {
         let live = if viewer.has(Right::Approve) { self.tracker.find(jid).await? } else { None };
         let Some(live) = live.filter(|live| live.load().options.rollout.approvals.is_some()) else { return Ok(None) };
-        Ok(self.may_call(viewer, &live).await?.is_ok().then(|| Watch::new(&self.tracker, &self.auth, viewer, live)))
+        Ok(self.may_call(viewer, &live).await?.is_ok().then(|| Watch::new(&self.tracker, &self.policy, viewer, live)))
     }
 
     /// The jobs that wait for this viewer's approval or confirmation, newest first.
@@ -145,7 +146,7 @@ impl Rollouts {
                 && let Some(live) = self.tracker.find(&jid).await?
                 && self.may_approve(viewer, &live).await?
             {
-                found.push(Watch::new(&self.tracker, &self.auth, viewer, live));
+                found.push(Watch::new(&self.tracker, &self.policy, viewer, live));
             }
         }
         Ok(found)
@@ -169,13 +170,13 @@ impl Rollouts {
     }
 
     fn has_taken(&self, caller: &Principal, step: &Step) -> bool {
-        step.by.as_ref().is_some_and(|by| self.auth.are_one_person(caller, by, &step.holders))
+        step.by.as_ref().is_some_and(|by| self.identity.accounts.are_one_person(caller, by, &step.holders))
     }
 
     async fn check_approver(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), RolloutError> {
-        caller.check_live()?;
+        caller.check_token().map_err(PolicyError::from)?;
         if live.load().gates().approvals == 0 {
-            return Err(RolloutError::conflict(live.jid), "needs no approval");
+            return Err(RolloutError::conflict(&live.jid, "needs no approval"));
         }
         let why = self.why_no_approver(caller, live).await?;
         why.map_or(Ok(()), |why| Err(JobError::denied(caller, &format!("decide on job {}", live.jid), &why).into()))
@@ -220,8 +221,8 @@ impl Rollouts {
         for (master, ids) in self.tracker.by_master(live, Vec::from_iter(names)) {
             let target = call.target.as_ref().map(|_| Target::list(ids.into_keys()));
             let own = Call { master: Some(MasterChoice::One(master)), target, ..call.clone() };
-            match self.auth.has_permission(who, own).await {
-                Err(AuthError::Engine(error)) if !matches!(error, EngineError::NoMinions) => return Err(error.into()),
+            match self.policy.calls.has_permission(who, own).await {
+                Err(PolicyError::Engine(error)) if !matches!(error, EngineError::NoMinions) => return Err(error.into()),
                 Err(refusal) => return Ok(Err(live.lock().hidden.mask_text(&refusal.to_string()))),
                 Ok(()) => {}
             }
@@ -237,7 +238,7 @@ impl Rollouts {
         detail: Detail,
     ) -> Result<(), RolloutError> {
         if !job.peek().load.kind.is_rollout() {
-            return Err(RolloutError::conflict(job.jid()), format!("is no rollout, so it cannot be {kind}"));
+            return Err(RolloutError::conflict(job.jid(), format!("is no rollout, so it cannot be {kind}")));
         }
         let comment = detail.comment();
         self.add_step(job.live(), kind, caller, detail).await?;
@@ -258,7 +259,7 @@ impl Rollouts {
         let none = || RolloutError::NoRollout(live.jid.clone());
         let mut locked = self.store.lock(&live.jid).await?.ok_or_else(none)?;
         let appended = self.append_step(live, &mut locked.head, kind, Some(by), detail.comment());
-        appended.map_err(|why| RolloutError::conflict(live.jid), why)?;
+        appended.map_err(|why| RolloutError::conflict(&live.jid, why))?;
         let handover = if let Detail::Handover(handover) = &detail { Some(handover) } else { None };
         let head = locked.save(live.load().gates(), handover, Stepper::Person).await.map_err(|error| match error {
             FenceError::Db(error) => error.into(),

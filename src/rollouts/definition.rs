@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use super::state::Terms;
 use crate::{
-    auth::Delegation,
+    identity::Delegation,
     model::{Call, Load, Reason, rollout::After},
     salt::reboot,
 };

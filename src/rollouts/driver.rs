@@ -19,8 +19,8 @@ use super::{
     work::{Context, FirstWave, Report},
 };
 use crate::{
-    auth::Principal,
     cluster::work::{Fence, FenceError, Lease, WorkError},
+    identity::Principal,
     jobs::{
         state::{self as job, News},
         tracker::LiveJob,

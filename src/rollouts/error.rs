@@ -1,4 +1,7 @@
-use crate::{auth::AuthError, db::DbError, engine::EngineError, jobs::JobError, model::Jid, returner::StoreError};
+use crate::{
+    db::DbError, engine::EngineError, identity::IdentityError, jobs::JobError, model::Jid, policy::PolicyError,
+    returner::StoreError,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RolloutError {
@@ -34,8 +37,8 @@ impl From<RolloutError> for JobError {
     }
 }
 
-impl From<AuthError> for RolloutError {
-    fn from(error: AuthError) -> Self {
+impl From<PolicyError> for RolloutError {
+    fn from(error: PolicyError) -> Self {
         Self::Job(error.into())
     }
 }
@@ -54,6 +57,12 @@ impl From<StoreError> for RolloutError {
 
 impl From<EngineError> for RolloutError {
     fn from(error: EngineError) -> Self {
+        Self::Job(error.into())
+    }
+}
+
+impl From<IdentityError> for RolloutError {
+    fn from(error: IdentityError) -> Self {
         Self::Job(error.into())
     }
 }

@@ -15,6 +15,7 @@ mod service;
 mod state;
 mod store;
 mod turn;
+mod upgrade;
 mod view;
 mod work;
 

@@ -65,7 +65,7 @@ impl Context {
         if changes.is_empty() {
             return Ok(tested);
         }
-        let pinning = allowed.into_pinning(self.list(&Vec::from_iter(changes.keys().copied())), &self.rollouts.auth);
+        let pinning = self.rollouts.policy.calls.pinning(&allowed, self.list(&Vec::from_iter(changes.keys().copied())));
         let pins = self.start_child(&pinning, Purpose::Pin).await.map_err(setback)?;
         let mut answers = Box::pin(self.answers_of(pins.clone()));
         while let Some((answer, value)) = answers.next().await {

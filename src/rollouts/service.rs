@@ -4,11 +4,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{definition::Definition, store::Store};
 use crate::{
-    auth::{Auth, Keyring},
     cluster::work::Kind,
     db::DbError,
+    identity::{Identity, Keyring},
     jobs::{Jobs, tracker::Tracker},
     model::Jid,
+    policy::Policy,
     returner::sweep_period,
     tasks::Periodic,
 };
@@ -19,7 +20,8 @@ const REQUEST: &str = "rollout request";
 pub struct Rollouts {
     pub(super) jobs: Jobs,
     pub(super) tracker: Arc<Tracker>,
-    pub(super) auth: Auth,
+    pub(super) identity: Arc<Identity>,
+    pub(super) policy: Arc<Policy>,
     pub(super) keyring: Keyring,
     pub(super) store: Store,
     pub(super) keep_jobs: Option<Duration>,
@@ -31,19 +33,21 @@ pub struct Rollouts {
 }
 
 impl Rollouts {
-    pub fn start(
+    pub async fn start(
         jobs: &Jobs,
-        auth: Auth,
+        identity: Arc<Identity>,
+        policy: Arc<Policy>,
         keyring: Keyring,
         keep_jobs: Option<Duration>,
         max_waiting: usize,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>, DbError> {
         let tracker = jobs.tracker();
         let work = &tracker.masters.work;
         let rollouts = Arc::new(Self {
             jobs: jobs.clone(),
             tracker: tracker.clone(),
-            auth,
+            identity,
+            policy,
             keyring,
             store: Store { db: tracker.replica().db.clone(), work: work.clone() },
             keep_jobs,
@@ -51,19 +55,23 @@ impl Rollouts {
             draining: CancellationToken::new(),
             blocking_stop: TaskTracker::new(),
         });
+        rollouts.store.db.convert("rollouts", rollouts.date_delegations()).await?;
         jobs.calls.hand_rollouts_to(rollouts.clone());
         work.register(Kind::Rollout, rollouts.clone(), usize::MAX, &tracker.tasks);
         if let Some(keep) = keep_jobs {
             let sweep = Periodic::new("old_rollouts", sweep_period(keep));
             sweep.spawn_sweep(&tracker.tasks, rollouts.clone(), move |rollouts| rollouts.remove_old(keep));
         }
-        rollouts
+        Ok(rollouts)
     }
 
     /// `None` also where it was encrypted with another secret file.
     pub(super) async fn definition(&self, jid: &Jid) -> Result<Option<Definition>, DbError> {
-        let open = |text: String| serde_json::from_slice(&self.keyring.decrypt(REQUEST, &text)?).ok();
-        Ok(self.store.request(jid).await?.and_then(open))
+        Ok(self.store.request(jid).await?.and_then(|text| self.decrypt(&text)))
+    }
+
+    pub(super) fn decrypt(&self, text: &str) -> Option<Definition> {
+        serde_json::from_slice(&self.keyring.decrypt(REQUEST, text)?).ok()
     }
 
     pub(super) fn encrypt(&self, definition: &Definition) -> String {

@@ -15,7 +15,7 @@ use super::{
     state::{Entry, Plan, Stage},
 };
 use crate::{
-    auth::Principal,
+    identity::Principal,
     jobs::Watch,
     model::{Jid, Job, JobSummary, Return, RolloutCounts, rollout::Phase},
     salt::{

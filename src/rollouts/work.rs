@@ -18,8 +18,8 @@ use super::{
     store::Head,
 };
 use crate::{
-    auth::{AuthError, Authorized, Principal, Support},
     engine::EngineError,
+    identity::{Principal, Support},
     jobs::{
         JobError, Submission, open,
         state::{self as job, JobState},
@@ -29,6 +29,7 @@ use crate::{
         Call, Jid, JobStatus, Load, LocalOptions, MasterChoice, MasterName, Purpose, Reason, Return, Target, Timestamp,
         rollout::{After, RolloutOptions, StepKind},
     },
+    policy::{Authorized, PolicyError},
     returner,
     salt::{outcome, queue},
     tasks::retry,
@@ -78,7 +79,7 @@ pub fn pings_first(definition: &Definition, load: &Load) -> bool {
 
 pub(super) fn setback(error: impl Into<JobError>) -> Setback {
     match error.into() {
-        JobError::Engine(EngineError::NoMinions) | JobError::Auth(AuthError::Engine(EngineError::NoMinions)) => {
+        JobError::Engine(EngineError::NoMinions) | JobError::Policy(PolicyError::Engine(EngineError::NoMinions)) => {
             Setback::KeysGone
         }
         error if error.is_transient() || error.may_have_run() => Setback::Later(error.to_string()),
@@ -140,25 +141,25 @@ impl Context {
 
     /// The owner, with their present rights. An approver has vouched for the call, so the owner's last login counts
     /// even after it has expired.
-    async fn owner(&self, lane: usize) -> Result<Principal, AuthError> {
+    async fn owner(&self, lane: usize) -> Result<Principal, PolicyError> {
         let load = self.live.load();
         let is_taken_over = self.live.lock().state.job().notes.steps.find(StepKind::TakenOver).is_some();
         let caller = {
             let mut caller = self.caller.lock();
             // Nothing ends an action's rights, so whether its asker is still there must be looked up.
-            caller.take_if(|caller| is_taken_over || caller.action().is_some() || caller.check_live().is_err());
+            caller.take_if(|caller| is_taken_over || caller.action().is_some() || caller.check_token().is_err());
             caller.clone()
         };
         if let Some(caller) = caller {
             // A stack's step has no token that an end of its owner's sessions would revoke.
-            self.rollouts.auth.check_not_ended(&self.definition.delegation)?;
+            self.rollouts.identity.delegations.check_not_ended(&self.definition.delegation)?;
             return Ok(caller);
         }
         let is_vouched = self.definition.call.options.rollout.approvals.is_some() && self.approvals() > 0;
         let stored = if is_taken_over { self.rollouts.definition(&load.jid).await? } else { None };
-        let delegation = stored.as_ref().unwrap_or(&self.definition).delegation.clone().or_since(load.started_at);
+        let delegation = stored.as_ref().unwrap_or(&self.definition).delegation.clone();
         let support = if is_vouched { Support::Approver } else { Support::Nobody };
-        let rights = self.rollouts.auth.resume_on(&self.masters[lane], &delegation, support).await?;
+        let rights = self.rollouts.identity.delegations.resume_on(&self.masters[lane], &delegation, support).await?;
         let owner = load.owner().unwrap_or_else(|| rights.owner().clone());
         Ok(rights.on_behalf_of(owner).in_action(load.cause.action.as_deref()))
     }
@@ -191,7 +192,7 @@ impl Context {
         let call = self.call_on(group.lane, &group.places);
         let total = if call.is_indivisible() { self.live.job().silent().len() } else { self.definition.total };
         let owner = self.owner(group.lane).await.map_err(setback)?;
-        let wave = self.rollouts.auth.authorize_wave(&owner, call, total).await.map_err(setback)?;
+        let wave = self.rollouts.policy.calls.authorize_wave(&owner, call, total).await.map_err(setback)?;
         if let Some(asked) = wave.approvals.filter(|asked| !is_test && asked.needed > self.approvals()) {
             return Err(Setback::Refused(format!("the rule {} now asks for an approval that it lacks", asked.rule)));
         }
@@ -473,7 +474,7 @@ impl Context {
         };
         call.options.timeout = self.definition.call.options.timeout;
         let started = async {
-            let call = self.rollouts.auth.authorize_check(&self.owner(lane).await?, call).await?;
+            let call = self.rollouts.policy.calls.authorize_check(&self.owner(lane).await?, call).await?;
             self.start_child(&call, Purpose::Check).await
         };
         let child =

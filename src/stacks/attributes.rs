@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    auth::Keyring,
+    identity::Keyring,
     template::{Attributes, texts_in},
 };
 

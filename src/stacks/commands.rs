@@ -16,11 +16,13 @@ use super::{
     template::{Request, Template},
 };
 use crate::{
-    auth::{AuthError, Principal, Right, audit},
+    audit,
     cluster::work::Reservation,
     db::{DbError, Transaction},
+    identity::{Principal, acl::Right},
     jobs::JobError,
     model::{MasterName, Timestamp, User},
+    policy::{PolicyError, check_right},
     template::Task,
 };
 
@@ -47,7 +49,7 @@ impl Stacks {
             created_at,
             name,
             owner: owner.owner().clone(),
-            master: Some(owner.master().clone()),
+            master: owner.master().clone(),
             parameters: template.shown_parameters(),
             updated_at: created_at,
             head: Head::default(),
@@ -55,7 +57,8 @@ impl Stacks {
             version: 0,
             announced_until: Timestamp::ZERO,
         };
-        let definition = Definition::new(&self.keyring, self.auth.delegate(owner).await?, &source, None);
+        let definition =
+            Definition::new(&self.keyring, self.identity.delegations.delegate(owner).await?, &source, None);
 
         // Steps that are stored as begun must be launched, even if the caller hangs up.
         let stacks = self.clone();
@@ -73,7 +76,7 @@ impl Stacks {
         let clock = self.jobs.replica().clock();
         let mut entries = stack.take_entries(clock);
         let accepted = stack.clone();
-        let master = accepted.summary.master.as_ref();
+        let master = Some(&accepted.summary.master);
         let mut begun = Vec::new();
         if self.may_hold(master) {
             let mut preparer = Preparer { shared: self, template: Some(&template) };
@@ -130,7 +133,7 @@ impl Stacks {
     async fn commander(&self, caller: &Principal, stack: &Summary) -> Result<Commander, StackError> {
         if stack.is_owned_by(caller) {
             // This login shows the owner's present groups.
-            return Ok(Commander::Owner(self.auth.delegate(caller).await?.into()));
+            return Ok(Commander::Owner(self.identity.delegations.delegate(caller).await?.into()));
         }
         let mut request = self.request_of(stack).await?;
         if let Some(request) = &mut request {
@@ -156,7 +159,7 @@ impl Stacks {
 
     /// Counts a stack as deleted, and runs nothing.
     pub async fn abandon(&self, admin: &Principal, found: Summary) -> Result<Stack, StackError> {
-        self.auth.check_right(admin, Right::Admin, "force the delete of a stack")?;
+        check_right(admin, Right::Admin, "force the delete of a stack")?;
         let mut transaction = self.db.begin().await?;
         let locked = store::lock(&mut transaction, found.created_at).await?;
         let mut stack = locked.ok_or_else(|| StackError::NotFound(found.name.clone()))?;
@@ -176,11 +179,11 @@ impl Stacks {
 
     /// Makes an admin the owner of a stack, or the user that they hand it `to`.
     pub async fn take_over(&self, admin: &Principal, found: Summary, to: Option<User>) -> Result<Stack, StackError> {
-        self.auth.check_right(admin, Right::Admin, "take a stack over")?;
+        check_right(admin, Right::Admin, "take a stack over")?;
         let admin = &self.on_master_of(&found, admin)?;
         let (delegation, owner) = match to.filter(|to| to != admin.user()) {
-            Some(to) => self.auth.delegate_to(&to, admin.master()).await?,
-            None => (self.auth.delegate(admin).await?, admin.clone()),
+            Some(to) => self.identity.delegations.delegate_to(&to, admin.master()).await?,
+            None => (self.identity.delegations.delegate(admin).await?, admin.clone()),
         };
         if !store::set_owner(&self.db, found.created_at, owner.owner(), delegation).await? {
             return Err(still_in_progress(&found));
@@ -191,12 +194,12 @@ impl Stacks {
 
     /// The caller, with the permissions that they have on the stack's master.
     pub(super) fn on_master_of(&self, stack: &Summary, caller: &Principal) -> Result<Principal, StackError> {
-        Ok(self.auth.on_master(caller, stack.master.as_ref().unwrap_or(caller.master()))?)
+        Ok(self.policy.reach.on_master(caller, &stack.master)?)
     }
 
     /// Refuses work that no running replica could take.
     pub(super) fn check_has_replica(&self, master: &MasterName) -> Result<(), StackError> {
-        self.jobs.masters().route(&master.clone().into()).map_err(AuthError::from)?;
+        self.jobs.masters().route(&master.clone().into()).map_err(PolicyError::from)?;
         Ok(())
     }
 

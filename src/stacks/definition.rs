@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::template::Request;
-use crate::auth::{Delegation, Keyring};
+use crate::identity::{Delegation, Keyring};
 
 /// The keyring's purpose for a request and its hidden values.
 const REQUEST: &str = "stack request";

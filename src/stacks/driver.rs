@@ -21,8 +21,8 @@ use super::{
     template::Template,
 };
 use crate::{
-    auth::Delegation,
     cluster::work::{FenceError, Lease, Next, WorkError, Worker},
+    identity::Delegation,
     model::Timestamp,
 };
 
@@ -47,9 +47,8 @@ pub async fn drive_stored(shared: Arc<Shared>, lease: Lease, template: Option<Te
         announcer.confirm().await?;
         return Ok(Next::Done);
     }
-    // A replica gets back what it held before a restart, even if it now stands beside another master.
-    if summary.master.as_ref() != Some(shared.jobs.masters().own()) {
-        return Ok(AT_ONCE);
+    if summary.master != *shared.jobs.masters().own() {
+        return Err(format!("its steps are for the master {}", summary.master).into());
     }
     let Some(stack) = store::load(db, &summary).await? else { return Ok(Next::Done) };
     let Some(definition) = store::definition(db, id).await? else { return Ok(Next::Done) };

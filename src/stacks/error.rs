@@ -1,8 +1,9 @@
 use crate::{
-    auth::AuthError,
     db::DbError,
+    identity::IdentityError,
     jobs::JobError,
     model::document::{Fault, summary},
+    policy::PolicyError,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -20,9 +21,15 @@ pub enum StackError {
     #[error("{0}")]
     Forbidden(String),
     #[error(transparent)]
-    Auth(#[from] AuthError),
+    Policy(#[from] PolicyError),
     #[error(transparent)]
     Db(#[from] DbError),
     #[error(transparent)]
     Job(#[from] JobError),
+}
+
+impl From<IdentityError> for StackError {
+    fn from(error: IdentityError) -> Self {
+        Self::Policy(error.into())
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{error::StackError, listen::next_event, service::Stacks, stack::Summary, store};
 use crate::{
-    auth::Principal,
+    identity::Principal,
     jobs::{EventStream, Start},
     model::{Event, EventId, Timestamp},
     salt::Glob,

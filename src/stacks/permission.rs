@@ -2,7 +2,8 @@
 
 use super::{error::StackError, service::Stacks, template::Request};
 use crate::{
-    auth::{Principal, audit},
+    audit,
+    identity::Principal,
     template::{Occasion, refusals},
 };
 
@@ -11,7 +12,7 @@ impl Stacks {
     pub(super) async fn check(&self, owner: &Principal, mut request: Request) -> Result<Request, StackError> {
         let calls = &request.calls;
         let hidden = &request.template.hidden;
-        for refusal in refusals(&self.auth, &self.jobs, owner, calls, hidden, Occasion::Start).await?.0 {
+        for refusal in refusals(&self.policy, &self.jobs, owner, calls, hidden, Occasion::Start).await?.0 {
             request.faults.add(refusal.path, refusal.detail);
         }
         if request.faults.0.is_empty() { Ok(request) } else { Err(StackError::Invalid(request.faults.0)) }
@@ -26,7 +27,7 @@ impl Stacks {
     ) -> Result<(), StackError> {
         let refusal = match request.filter(|request| !request.calls.is_empty()) {
             Some(Request { calls, template, .. }) => {
-                let refused = refusals(&self.auth, &self.jobs, caller, calls, &template.hidden, Occasion::Sponsor);
+                let refused = refusals(&self.policy, &self.jobs, caller, calls, &template.hidden, Occasion::Sponsor);
                 refused.await?.0.first().map(ToString::to_string)
             }
             None => {

@@ -15,11 +15,12 @@ use super::{
     upgrade,
 };
 use crate::{
-    auth::{Auth, Keyring, Principal},
     cluster::work::Kind,
     db::{Db, DbError},
+    identity::{Identity, Keyring, Principal},
     jobs::Jobs,
     model::{MasterName, Timestamp},
+    policy::Policy,
     tasks::{Periodic, Tasks},
     template::{is_name, shown},
 };
@@ -43,13 +44,20 @@ impl std::ops::Deref for Stacks {
 
 impl Stacks {
     /// Goes on with the stacks that are in progress. `tasks` must stop before jobs are drained.
-    pub async fn start(db: Db, jobs: Jobs, auth: Auth, keyring: Keyring, tasks: &Tasks) -> Result<Self, DbError> {
+    pub async fn start(
+        db: Db,
+        jobs: Jobs,
+        identity: Arc<Identity>,
+        policy: Arc<Policy>,
+        keyring: Keyring,
+        tasks: &Tasks,
+    ) -> Result<Self, DbError> {
         upgrade::convert(&db, jobs.masters().own()).await?;
         Periodic::new("stack_retention", SWEEP_EVERY).spawn_sweep(tasks, db.clone(), async |db| {
             store::forget_deleted(&db, Timestamp::now() - KEEP_DELETED).await
         });
         let event_reads = Semaphore::new(EVENT_READS_AT_ONCE);
-        let shared = Arc::new(Shared { db, jobs, auth, keyring, event_reads, tasks: tasks.clone() });
+        let shared = Arc::new(Shared { db, jobs, identity, policy, keyring, event_reads, tasks: tasks.clone() });
         // A turn may wait for hours, so with a limit the waiting stacks would hold up the others.
         shared.jobs.masters().work.register(Kind::Stack, shared.clone(), usize::MAX, tasks);
         Ok(Self { shared })
@@ -89,12 +97,12 @@ impl Stacks {
         mut before: Option<Timestamp>,
         limit: usize,
     ) -> Result<Vec<Summary>, StackError> {
-        let sees_others = self.jobs.masters().names().iter().any(|master| viewer.sees_everyone_on(Some(master)));
+        let sees_others = self.jobs.masters().names().iter().any(|master| viewer.sees_everyone_on(master));
         let mut found = Vec::new();
         loop {
             let page = store::list(&self.db, (!sees_others).then(|| viewer.user()), before, limit).await?;
             before = page.last().filter(|_| page.len() == limit).map(|last| last.created_at);
-            let is_wanted = |stack: &Summary| master.is_none_or(|master| stack.master.as_ref() == Some(master));
+            let is_wanted = |stack: &Summary| master.is_none_or(|master| stack.master == *master);
             found.extend(page.into_iter().filter(|stack| is_wanted(stack) && stack.is_visible_to(viewer)));
             if before.is_none() || found.len() >= limit {
                 found.truncate(limit);

@@ -1,9 +1,12 @@
+use std::sync::Arc;
+
 use tokio::sync::Semaphore;
 
 use crate::{
-    auth::{Auth, Keyring},
     db::Db,
+    identity::{Identity, Keyring},
     jobs::Jobs,
+    policy::Policy,
     tasks::Tasks,
 };
 
@@ -11,7 +14,8 @@ use crate::{
 pub struct Shared {
     pub(super) db: Db,
     pub(super) jobs: Jobs,
-    pub(super) auth: Auth,
+    pub(super) identity: Arc<Identity>,
+    pub(super) policy: Arc<Policy>,
     pub(super) keyring: Keyring,
     /// Limits the database connections in which waiting resources look for events.
     pub(super) event_reads: Semaphore,

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::lifecycle::{Change, Head, Lifecycle, Status};
 use crate::{
-    auth::Principal,
     cluster::work::{Item, Kind},
+    identity::Principal,
     model::{JidClock, Map, MasterName, Owner, RawEvent, Timestamp},
 };
 
@@ -19,8 +19,8 @@ pub struct Summary {
     pub created_at: Timestamp,
     pub name: String,
     pub owner: Owner,
-    /// Its steps run there unless they name a master, and a replica beside it drives the stack. Every stack has one.
-    pub master: Option<MasterName>,
+    /// Its steps run there unless they name a master, and a replica beside it drives the stack.
+    pub master: MasterName,
     /// With the hidden ones masked.
     pub parameters: Map,
     /// The time of the last entry of its log.
@@ -39,7 +39,7 @@ impl Summary {
     }
 
     pub fn is_visible_to(&self, viewer: &Principal) -> bool {
-        viewer.sees(self.is_owned_by(viewer), self.master.as_ref())
+        viewer.sees(self.is_owned_by(viewer), &self.master)
     }
 
     /// Tells this stack from the others that had or will have its name.

@@ -14,13 +14,7 @@ use super::{
     template::{Request, Template},
     verdict::read_returns,
 };
-use crate::{
-    auth::{Principal, audit},
-    jobs::JobError,
-    model::Timestamp,
-    salt::secrets,
-    tasks::Offload,
-};
+use crate::{audit, identity::Principal, jobs::JobError, model::Timestamp, salt::secrets, tasks::Offload};
 
 static PREPARING: Offload = Offload::new(2);
 
@@ -57,7 +51,7 @@ impl Stacks {
         let id = found.created_at;
         let Prepared { version, lifecycle, request } = self.prepare(caller, found, request).await?;
         let Request { template, source, .. } = request;
-        let delegation = self.auth.delegate(caller).await?;
+        let delegation = self.identity.delegations.delegate(caller).await?;
         let definition = Definition::new(&self.keyring, delegation, &source, Some(&template.secrets));
 
         let mut transaction = self.db.begin().await?;

@@ -68,7 +68,11 @@ pub fn failure(job: &Job, faults: &HashMap<String, String>) -> Option<String> {
         0 if results.is_empty() => Some(format!("{UNKNOWN}: no minion is known to have got the job")),
         0 => None,
         _ if job.end().is_some_and(|end| end.cancelled) => Some(
-            job.notes.reason.clone().filter(|_| job.load.is_rollout).unwrap_or_else(|| "its job was cancelled".into()),
+            job.notes
+                .reason
+                .clone()
+                .filter(|_| job.load.kind.is_rollout())
+                .unwrap_or_else(|| "its job was cancelled".into()),
         ),
         1..=MAX_MINIONS_NAMED => Some(faults.join("; ")),
         all => {

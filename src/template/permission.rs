@@ -6,11 +6,15 @@ use serde_json::{Value, json};
 
 use super::task::{Filled, Task, misread_argument};
 use crate::{
-    auth::{Acl, Auth, AuthError, Matching, Principal},
     engine::EngineError,
     events::Hidden,
+    identity::{
+        Principal,
+        acl::{Acl, Matching},
+    },
     jobs::Jobs,
     model::{Call, document::Faults},
+    policy::{Policy, PolicyError},
     salt::runs,
 };
 
@@ -29,24 +33,24 @@ pub enum Occasion {
 
 /// Each of the calls, by its path, that the user may not make.
 pub async fn refusals(
-    auth: &Auth,
+    policy: &Policy,
     jobs: &Jobs,
     user: &Principal,
     calls: &[(String, Filled)],
     hidden: &Hidden,
     occasion: Occasion,
-) -> Result<Faults, AuthError> {
+) -> Result<Faults, PolicyError> {
     let mut by_master = HashMap::new();
     let matching = Matching::of(&user.user().eauth);
     let mut refusals = Faults::default();
     let mut verdicts = HashMap::new();
     for (path, Filled { task, target_is_unknown, arguments_are_unknown, .. }) in calls {
         let Task::Call(call) = task else { continue };
-        if let Err(why) = auth.check_enabled(user, call, |clients| clients.check_stack_call(call)).await {
+        if let Err(why) = policy.reach.check_enabled(user, call, |clients| clients.check_stack_call(call)).await {
             refusals.add(path, why);
         }
         // A master that cannot be chosen is refused below.
-        let masters = auth.on_masters(user, call.master.as_ref()).unwrap_or_default();
+        let masters = policy.reach.on_masters(user, call.master.as_ref()).unwrap_or_default();
         if let Some(index) = misread_argument(call).filter(|_| !takes_literal_arguments(jobs, &masters)) {
             refusals.add(format_args!("{path}.arg[{index}]"), MISREAD);
         }
@@ -75,7 +79,7 @@ pub async fn refusals(
             runs::of_call(call),
         );
         if !verdicts.contains_key(&kind) {
-            verdicts.insert(kind.clone(), refusal(auth, user, call, occasion).await?);
+            verdicts.insert(kind.clone(), refusal(policy, user, call, occasion).await?);
         }
         if let Some(why) = &verdicts[&kind] {
             refusals.add(path, hidden.mask_text(why));
@@ -89,27 +93,32 @@ fn takes_literal_arguments(jobs: &Jobs, masters: &[Principal]) -> bool {
 }
 
 /// Why a value that was filled in would not reach the function as data.
-pub fn misreading(auth: &Auth, jobs: &Jobs, user: &Principal, call: &Call) -> Option<String> {
+pub fn misreading(policy: &Policy, jobs: &Jobs, user: &Principal, call: &Call) -> Option<String> {
     let index = misread_argument(call)?;
-    let masters = auth.on_masters(user, call.master.as_ref()).unwrap_or_default();
+    let masters = policy.reach.on_masters(user, call.master.as_ref()).unwrap_or_default();
     (!takes_literal_arguments(jobs, &masters)).then(|| format!("call.arg[{index}]: {MISREAD}"))
 }
 
-async fn refusal(auth: &Auth, user: &Principal, call: &Call, occasion: Occasion) -> Result<Option<String>, AuthError> {
+async fn refusal(
+    policy: &Policy,
+    user: &Principal,
+    call: &Call,
+    occasion: Occasion,
+) -> Result<Option<String>, PolicyError> {
     let verdict = match occasion {
-        Occasion::Save => auth.has_permission(user, call.clone()).await,
-        Occasion::Start => auth.check_ahead(user, call).await,
-        Occasion::Sponsor => auth.authorize(user, call.clone()).await.map(drop),
+        Occasion::Save => policy.calls.has_permission(user, call.clone()).await,
+        Occasion::Start => policy.calls.check_ahead(user, call).await,
+        Occasion::Sponsor => policy.calls.authorize(user, call.clone()).await.map(drop),
     };
     match verdict {
         Ok(()) => Ok(None),
         // An earlier resource may bring the minion up.
-        Err(AuthError::Engine(EngineError::NoMinions)) if occasion != Occasion::Sponsor => Ok(None),
+        Err(PolicyError::Engine(EngineError::NoMinions)) if occasion != Occasion::Sponsor => Ok(None),
         Err(
-            error @ (AuthError::Forbidden(_)
-            | AuthError::Denied(_)
-            | AuthError::BadCall(_)
-            | AuthError::Engine(EngineError::NoMinions | EngineError::BadTarget(_))),
+            error @ (PolicyError::Forbidden(_)
+            | PolicyError::Denied(_)
+            | PolicyError::BadCall(_)
+            | PolicyError::Engine(EngineError::NoMinions | EngineError::BadTarget(_))),
         ) => Ok(Some(error.to_string())),
         Err(error) => Err(error),
     }

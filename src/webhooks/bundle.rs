@@ -8,8 +8,8 @@ use super::{
     message::{Console, Content, Message},
 };
 use crate::{
-    auth::Principal,
     cluster::work::{Fence, WorkError},
+    identity::Principal,
     jobs::Jobs,
     model::{Jid, Timestamp},
     returner::Returner,
@@ -55,7 +55,7 @@ impl Bundle<'_> {
             None => None,
         };
         // Of a rollout's check or test run, only the changes of health are told.
-        let is_side_job = job.as_ref().is_some_and(|job| job.load.purpose.is_some());
+        let is_side_job = job.as_ref().is_some_and(|job| job.load.cause.purpose.is_some());
         let is_told = |message: &Message| {
             message.is_visible_to(saver)
                 && !(is_side_job && matches!(message.content, Content::Share { state: None, .. }))

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::address::AddressRule;
 use crate::{
-    auth::{Keyring, random_bytes},
+    identity::{Keyring, random_bytes},
     model::Timestamp,
 };
 

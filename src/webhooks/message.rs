@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::{
-    auth::Principal,
+    identity::Principal,
     model::{Event, Jid, Job, JobStatus, MasterName, Owner, ResultStatus, Timestamp},
 };
 
@@ -35,13 +35,13 @@ pub enum Format {
 pub struct Message {
     /// The event's owner and master, which decide who may see it.
     pub owner: Option<Owner>,
-    pub master: Option<MasterName>,
+    pub master: MasterName,
     pub content: Content,
 }
 
 impl Message {
     pub fn is_visible_to(&self, saver: &Principal) -> bool {
-        saver.sees(saver.owns(self.owner.as_ref(), Timestamp::now()), self.master.as_ref())
+        saver.sees(saver.owns(self.owner.as_ref(), Timestamp::now()), &self.master)
     }
 }
 

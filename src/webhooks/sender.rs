@@ -22,12 +22,13 @@ use super::{
     store::{Saved, Store},
 };
 use crate::{
-    auth::{Auth, AuthError, Keyring, Principal, Right, Support},
     cluster::work::{Fence, FenceError, Lease, Next, WorkError, Worker},
     db::Db,
+    identity::{Identity, Keyring, Principal, Support, acl::Right},
     jobs::{JobError, Jobs},
     metrics::METRICS,
     model::{RawEvent, Timestamp},
+    policy::PolicyError,
 };
 
 /// How many deliveries are read, and then sent, together.
@@ -47,7 +48,7 @@ pub struct Sender {
     pub db: Db,
     pub store: Store,
     pub jobs: Jobs,
-    pub auth: Auth,
+    pub identity: Arc<Identity>,
     pub keyring: Keyring,
     pub client: Arc<Client>,
     pub console: Console,
@@ -203,7 +204,7 @@ impl Sender {
 
     /// The inner error tells why nothing can be sent. The outer one may pass.
     async fn destination(&self, hook: &Saved) -> Result<Result<Destination, String>, JobError> {
-        let saver = self.auth.resume_on(&hook.master, &hook.delegation, Support::Nobody).await;
+        let saver = self.identity.delegations.resume_on(&hook.master, &hook.delegation, Support::Nobody).await;
         let why = match saver.map_err(JobError::from) {
             Ok(saver) if saver.has(Right::Admin) => {
                 let endpoint = Endpoint::decrypt(&hook.endpoint, &self.keyring);
@@ -211,7 +212,7 @@ impl Sender {
             }
             Ok(saver) if saver.has_login_expired() => "their last login has expired".to_owned(),
             Ok(_) => "they no longer have the right admin".to_owned(),
-            Err(error) if error.is_transient() && !matches!(error, JobError::Auth(AuthError::TokenExpired)) => {
+            Err(error) if error.is_transient() && !matches!(error, JobError::Policy(PolicyError::TokenExpired)) => {
                 return Err(error);
             }
             Err(error) => error.to_string(),
@@ -266,6 +267,6 @@ impl Sender {
         data["webhook"] = hook.name.as_str().into();
         let event = RawEvent::new(format!("saltgate/webhook/{}/{what}", hook.name), data);
         let now = self.jobs.replica().clock().now();
-        self.jobs.events.announce(event, now, Some(hook.delegation.saver()), Some(hook.master.clone()));
+        self.jobs.events.announce(event, now, Some(hook.delegation.saver()), hook.master.clone());
     }
 }

@@ -19,12 +19,14 @@ use super::{
     upgrade,
 };
 use crate::{
-    auth::{Auth, Delegation, Keyring, Principal, Right, audit},
+    audit,
     cluster::work::Kind,
     config::WebhookSettings,
     db::DbError,
+    identity::{Delegation, Identity, Keyring, Principal, acl::Right},
     jobs::{JobError, Jobs},
     model::{Event, EventId, RawEvent, Timestamp, User},
+    policy::check_right,
     tasks::Tasks,
     template::{NAME_RULE, is_name},
 };
@@ -50,7 +52,6 @@ pub struct Webhooks {
     outbox: Arc<Outbox>,
     store: Store,
     jobs: Jobs,
-    auth: Auth,
     keyring: Keyring,
     client: Arc<Client>,
 }
@@ -63,20 +64,20 @@ impl Webhooks {
     pub async fn start(
         outbox: Arc<Outbox>,
         jobs: Jobs,
-        auth: Auth,
+        identity: Arc<Identity>,
         keyring: Keyring,
         settings: &WebhookSettings,
         tasks: &Tasks,
     ) -> Result<Arc<Self>, DbError> {
         let db = &outbox.db;
-        upgrade::keep_savers_permissions(db, &auth, jobs.replica().master()).await?;
+        upgrade::keep_savers_permissions(db, &identity, jobs.replica().master()).await?;
         let store = Store::new(db.clone());
         let client = Arc::new(Client::new(AddressRule::new(&settings.webhook_allow)));
         let sender = Sender {
             db: db.clone(),
             store: store.clone(),
             jobs: jobs.clone(),
-            auth: auth.clone(),
+            identity: identity.clone(),
             keyring: keyring.clone(),
             client: client.clone(),
             console: outbox.console.clone(),
@@ -87,7 +88,7 @@ impl Webhooks {
         jobs.masters().work.register(Kind::Webhook, Arc::new(sender), MAX_WEBHOOKS, tasks);
         outbox.follow_changes(tasks);
         retention::start(db, tasks);
-        Ok(Arc::new(Self { outbox, store, jobs, auth, keyring, client }))
+        Ok(Arc::new(Self { outbox, store, jobs, keyring, client }))
     }
 
     /// Gives the signing secret of a webhook that is new. One that exists keeps its secret and its backlog.
@@ -145,7 +146,7 @@ impl Webhooks {
     }
 
     fn check_admin(&self, admin: &Principal) -> Result<(), JobError> {
-        Ok(self.auth.check_right(admin, Right::Admin, "manage webhooks")?)
+        Ok(check_right(admin, Right::Admin, "manage webhooks")?)
     }
 
     fn backlog(&self, hook: &Saved) -> Backlog<'_> {
@@ -208,7 +209,7 @@ impl Webhooks {
         let now = Timestamp::now();
         let endpoint = Endpoint::decrypt(&hook.endpoint, &self.keyring).map_err(JobError::Conflict)?;
         let event = RawEvent::new(format!("saltgate/webhook/{name}/test"), json!({"webhook": name})).stamped(now);
-        let event = Event::from_raw(event, now, None, None, Some(hook.master.clone()));
+        let event = Event::from_raw(event, now, None, None, hook.master.clone());
         let (message, _) = self.outbox.console.message(&event, hook.selection.format, || event.data.parse());
         let Content::Body(body) = message.content else { return Err(JobError::Invalid("a trial has no body".into())) };
         audit::act(admin, "test webhook", name);

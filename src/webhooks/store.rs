@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::message::Format;
 use crate::{
-    auth::Delegation,
     cluster::work::{Fence, FenceError, Item, Kind},
     db::{Db, DbError, FromRow, Row, Topic, sql, to_json},
+    identity::Delegation,
     model::{Map, MasterName, Timestamp},
 };
 

@@ -4,7 +4,7 @@ mod recovery;
 
 use std::fs;
 
-use chrono::{TimeDelta, Utc};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
@@ -133,7 +133,7 @@ async fn a_schedule_tells_of_each_time_that_is_missed_skipped_or_refused() {
     let gate = gateway.scratch().join("gate");
     let mut events = admin.events("/v1/events?tag=saltgate/schedule/*").await;
     // Its times are some minutes ago, so that none comes by itself while the test runs.
-    let minutes = [9, 8, 7].map(|ago| (Utc::now() - TimeDelta::minutes(ago)).format("%M").to_string());
+    let minutes = [9, 8, 7].map(|ago| (Timestamp::now() - SignedDuration::from_mins(ago)).strftime("%M").to_string());
     let on = |minutes: &[String], catch_up: u32| {
         let schedule = json!({"cron": format!("{} * * * *", minutes.join(",")), "catch_up": catch_up});
         json!({"call": until_exists("minion1", &gate), "schedule": schedule})
@@ -222,7 +222,7 @@ async fn the_manuals_help_desk_and_nightly_check_work_on_a_salt_master() {
     fs::write(&file, hook.replace("https://chat.example.com/hooks/x7k2", &receiver.url("/"))).unwrap();
     assert_eq!(run(&gateway, &["webhook", "apply", "drift", "-f", file.to_str().unwrap()]).0, 0);
     // The night was ten minutes ago.
-    let night = (Utc::now() - TimeDelta::minutes(10)).format("'%M %H * * *', timezone: UTC").to_string();
+    let night = (Timestamp::now() - SignedDuration::from_mins(10)).strftime("'%M %H * * *', timezone: UTC").to_string();
     let nightly = include_str!("../../examples/actions/nightly-check.yaml")
         .replace("'30 2 * * *', timezone: Europe/Berlin", &night);
     let request = gateway.admin().await.request("PUT", "/v1/actions/nightly-check");

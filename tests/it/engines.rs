@@ -279,9 +279,9 @@ async fn runners_and_wheel_answer_in_salts_shapes(fleet: Fleet) {
     let jid = jid(&fleet.call("local", json!({"tgt": one, "fun": "test.echo", "arg": ["hi"], "metadata": mark})).await);
     let runner = async |fun: &str, kwarg: Value| fleet.on_master("runner", fun, kwarg).await;
 
-    let started = chrono::NaiveDateTime::parse_from_str(&jid, "%Y%m%d%H%M%S%6f").unwrap();
+    let started = jiff::civil::DateTime::strptime("%Y%m%d%H%M%S%f", &jid).unwrap();
     let mut job = json!({"Function": "test.echo", "Arguments": ["hi"], "Target": one, "Target-type": "glob", "User": "admin",
-                         "Metadata": mark, "StartTime": started.format("%Y, %b %d %H:%M:%S%.6f").to_string()});
+                         "Metadata": mark, "StartTime": started.strftime("%Y, %b %d %H:%M:%S%.6f").to_string()});
     assert_eq!(runner("jobs.list_jobs", json!({"search_metadata": mark})).await, json!({&jid: job}));
     job["Minions"] = json!([one]);
     job["Result"] = json!({one: {"return": "hi", "retcode": 0, "success": true}});

@@ -14,7 +14,7 @@ async fn returns_outlive_an_outage_and_a_kill(mut gateway: Gateway, store: &Lab)
     let admin = gateway.admin().await;
     store.stop("");
     let minions: Vec<_> = (0..100).map(|number| format!("node{number}")).collect();
-    let now = chrono::Utc::now().format("%Y%m%d%H%M%S");
+    let now = jiff::Timestamp::now().strftime("%Y%m%d%H%M%S");
     for number in 0..100 {
         let jid = format!("{now}{number:06}");
         let new = (
@@ -134,7 +134,7 @@ async fn readers_of_a_large_job_wait_their_turn(builder: Builder) {
     let megabytes: usize = std::env::var("LARGE_JOB_MB").map_or(2, |size| size.parse().unwrap());
     let mut gateway = builder.embedded(1).start().await;
     let admin = gateway.admin().await;
-    let large = chrono::Utc::now().format("%Y%m%d%H%M%S000000").to_string();
+    let large = jiff::Timestamp::now().strftime("%Y%m%d%H%M%S000000").to_string();
     let text: String = std::iter::repeat_with(fastrand::alphanumeric).take(1_000_000).collect();
     let minions = Vec::from_iter((0..megabytes).map(|number| format!("node{number}")));
     let new = json!({"jid": large, "fun": "cmd.run", "user": "root", "minions": minions});

@@ -41,7 +41,7 @@ fn soon_after(made_at: i64, folder: &Path, builder: Builder) -> Builder {
     let offset = folder.join("offset");
     let source = format!("{PROJECT}/tests/it/tokens/clock_ahead.c");
     stdout_of(Command::new("cc").args(["-shared", "-fPIC", &source, "-o"]).arg(&library));
-    fs::write(&offset, (made_at + 600 - chrono::Utc::now().timestamp()).to_string()).unwrap();
+    fs::write(&offset, (made_at + 600 - jiff::Timestamp::now().as_second()).to_string()).unwrap();
     builder.env("LD_PRELOAD", library).env("CLOCK_AHEAD", offset)
 }
 
@@ -210,7 +210,9 @@ async fn its_postgres_is_not_migrated_while_one_of_its_replicas_is_alive() {
     let postgres = Postgres::shared();
     let url = postgres.fresh_database();
     restore(&unpack("45a44d5", "postgres"), &url);
-    let beat = eventually("the refusal", || async { postgres.sql(&url, "UPDATE replicas SET seen_at = seen_at + 1") == "never" });
+    let beat = eventually("the refusal", || async {
+        postgres.sql(&url, "UPDATE replicas SET seen_at = seen_at + 1") == "never"
+    });
     let (status, words) = tokio::select! {
         refusal = Gateway::builder().database(&url).refused() => refusal,
         () = beat => unreachable!(),

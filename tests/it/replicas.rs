@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use chrono::{TimeDelta, Utc};
 use futures_util::future::join_all;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
@@ -113,7 +113,7 @@ async fn the_jobs_of_a_complete_stack_are_in_the_other_replicas_list() {
 async fn the_job_of_a_started_run_is_in_each_replicas_list() {
     let database = Postgres::shared().fresh_database();
     let (_a, _b, clients) = pair_on_a_slow_store(&database).await;
-    let minute = (Utc::now() - TimeDelta::minutes(5)).format("%M");
+    let minute = (Timestamp::now() - SignedDuration::from_mins(5)).strftime("%M");
     let schedule = json!({"cron": format!("{minute} * * * *"), "catch_up": 1800});
     let action = json!({"call": {"tgt": "*", "fun": "test.ping"}, "schedule": schedule});
     clients[0].put("/v1/actions/ping", action).await.expect(201);

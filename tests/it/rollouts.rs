@@ -229,9 +229,7 @@ async fn minions_begin_only_between_the_times() {
     let gateway = Gateway::builder().embedded(2).start().await;
     let admin = gateway.admin().await;
     let held = Held::new(&gateway, "log");
-    let after = |seconds| {
-        (chrono::Utc::now() + chrono::Duration::seconds(seconds)).to_rfc3339_opts(chrono::SecondsFormat::Micros, true)
-    };
+    let after = |seconds| format!("{:.6}", jiff::Timestamp::now() + jiff::SignedDuration::from_secs(seconds));
     let later = start(&admin, held.call(json!({"not_before": after(3600)}))).await;
     assert_eq!(later["phase"], "scheduled");
     assert_eq!(statuses(&act(&admin, &later, "cancel").await.expect(200)), "cancelled cancelled cancelled");

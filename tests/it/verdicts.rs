@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use chrono::{DateTime, Utc};
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
@@ -87,11 +87,10 @@ async fn jobs_have_true_times_after_the_clock_jumps_ahead_and_back() {
     };
     let run = async |gateway: &Gateway, seconds_ahead: i64| {
         let admin = gateway.admin().await;
-        let now = || Utc::now() + chrono::Duration::seconds(seconds_ahead);
+        let now = || Timestamp::now() + SignedDuration::from_secs(seconds_ahead);
         let before = now();
         let job = admin.post("/v1/local", json!({"tgt": "*", "fun": "test.sleep", "arg": [3]})).await.expect(200);
-        let [start, end] =
-            ["started_at", "ended_at"].map(|at| job[at].as_str().unwrap().parse::<DateTime<Utc>>().unwrap());
+        let [start, end] = ["started_at", "ended_at"].map(|at| job[at].as_str().unwrap().parse::<Timestamp>().unwrap());
         assert!(before <= start && start < end && end <= now(), "{before} {job}");
         jid(&job).to_owned()
     };

@@ -49,7 +49,8 @@ fn in_seconds(seconds: u64) -> String {
 
 async fn end_statuses(client: &Client, job: &Value) -> Vec<Value> {
     let events = client.get(&format!("{}/events", path(job))).await.expect(200);
-    let ends = events["items"].as_array().unwrap().iter().filter(|event| event["tag"].as_str().unwrap().ends_with("/end"));
+    let ends =
+        events["items"].as_array().unwrap().iter().filter(|event| event["tag"].as_str().unwrap().ends_with("/end"));
     ends.map(|event| event["data"]["status"].clone()).collect()
 }
 
@@ -109,7 +110,9 @@ async fn postgres_a_replica_that_cannot_look_a_job_up_does_not_end_it() {
     runs.until(2).await;
     b.ready().await;
     for client in [&on_a, &on_b] {
-        let read = eventually("the job to be read", || async { Some(client.get(&path(&job)).await).filter(|reply| reply.status == 200) });
+        let read = eventually("the job to be read", || async {
+            Some(client.get(&path(&job)).await).filter(|reply| reply.status == 200)
+        });
         assert_eq!(read.await.json["status"], "running");
     }
 
@@ -196,7 +199,10 @@ async fn rollouts_that_wait_have_a_limit_of_their_own_which_a_restart_keeps() {
     let refusal = admin.post("/v1/local/async", later.clone()).await.expect(429);
     assert!(refusal["detail"].as_str().unwrap().contains("3 rollouts that wait"), "{refusal}");
     assert_eq!(admin.get("/v1/jobs").await.expect(200)["items"].as_array().unwrap().len(), 4);
-    assert_eq!(admin.post(&format!("{}/cancel", path(&waiting[0])), json!({})).await.expect(200)["status"], "cancelled");
+    assert_eq!(
+        admin.post(&format!("{}/cancel", path(&waiting[0])), json!({})).await.expect(200)["status"],
+        "cancelled"
+    );
     eventually("room for another", || async { admin.post("/v1/local/async", later.clone()).await.status == 202 }).await;
 }
 

@@ -6,10 +6,10 @@ use rustix::fs::{Access, access};
 
 use super::Finding;
 use crate::{
-    auth::{Admin, Keyring},
     config::{IpcAddress, Places},
     db::{Db, Pools, sql},
     events::ipc,
+    identity::{Admin, Keyring},
     returner,
 };
 

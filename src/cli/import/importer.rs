@@ -5,12 +5,12 @@ use std::{collections::HashSet, fmt::Display, mem::take, path::PathBuf, sync::Ar
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{
-    auth::{Admin, Keyring},
     cli::Failure,
     config::Places,
     db::Db,
     events::Redactor,
     fleet,
+    identity::{Admin, Keyring},
     jobs::{Masking, masking},
     model::{End, Event, Jid, Load, MasterName, RawEvent, Timestamp, big_integers},
     returner::{Record, Returner},

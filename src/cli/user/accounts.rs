@@ -13,7 +13,6 @@ use crate::{
         },
         page::Page,
     },
-    auth::{Admin, Belongings, Change, Expiry, KEY, typed_entries},
     cli::{
         Failure,
         client::{
@@ -24,6 +23,7 @@ use crate::{
     },
     config::Places,
     db::SQLITE_FILE,
+    identity::{Admin, Belongings, Change, Expiry, KEY, acl::typed_entries},
     model::{Secret, Timestamp, User, rollout::Period},
 };
 

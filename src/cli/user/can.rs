@@ -6,10 +6,6 @@ use serde_json::Value;
 
 use crate::{
     api::permissions::{PermissionAnswer, PermissionQuestion, TrialCall},
-    auth::{
-        Acl, Admin, AuthError, ExternalAuth, KEY, LOCAL, Matching, OIDC, Subject, decide, narrow, read_oidc_acl,
-        reasons, survey,
-    },
     cli::{
         Failure,
         client::{
@@ -25,7 +21,13 @@ use crate::{
         salt::{MasterConfig, SaltEngine},
     },
     events::EventSender,
+    identity::{
+        Admin, ExternalAuth, KEY, LOCAL, OIDC,
+        acl::{Acl, Matching},
+        read_oidc_acl,
+    },
     model::{Call, Client, Functions, Map, MasterChoice, MasterName, Target, TargetType, Timestamp, User},
+    policy::{PolicyError, Subject, decide, narrow, read_rules, reasons, survey},
     salt::matcher::{Facts, Matcher},
     tasks::Tasks,
 };
@@ -60,11 +62,12 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
     let master = places.salt_config.as_deref().map(MasterConfig::load).transpose()?.map(Arc::new);
     let call = arguments.call()?;
-    let admin = existing_database(places).await?.map(Admin::new);
+    let db = existing_database(places).await?;
+    let admin = db.clone().map(Admin::new);
     let (user, acl) = arguments.permissions(admin.as_ref(), master.as_deref()).await?;
     let acl = acl.on(&arguments.master.clone().unwrap_or_else(MasterName::several));
-    let rules = match &admin {
-        Some(admin) => admin.rules().await?,
+    let rules = match &db {
+        Some(db) => read_rules(db).await?,
         None => {
             note!("{} has no saltgate database, so no rule counts in this answer.", places.data_dir().display());
             Default::default()
@@ -95,8 +98,8 @@ pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
             (Some(targets), Some(engine)) => survey(&**engine, &nodegroups, false, &call, targets).await?,
             _ => None,
         };
-        let verdict = candidates.judge(&[minions], None).map_err(AuthError::Denied)?;
-        Ok::<_, AuthError>((
+        let verdict = candidates.judge(&[minions], None).map_err(PolicyError::Denied)?;
+        Ok::<_, PolicyError>((
             decision,
             verdict.batch.map(|(batch, rule)| (batch, format!("the rule {rule}"))),
             verdict.approvals,
@@ -108,11 +111,11 @@ pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
             reasons(&acl, decision, batch, approvals).iter().for_each(|reason| output!("  {reason}"));
             Ok(())
         }
-        Err(AuthError::Denied(denied)) => {
+        Err(PolicyError::Denied(denied)) => {
             output!("no: {denied}\n  the permissions of {user} allow it");
             Err(Failure::new(""))
         }
-        Err(AuthError::Engine(error @ EngineError::BadTarget(_))) => Err(Failure::usage(error)),
+        Err(PolicyError::Engine(error @ EngineError::BadTarget(_))) => Err(Failure::usage(error)),
         Err(refusal) => {
             output!("no: {refusal}\n  the permissions of {user} are {}", Value::from(acl.perms()));
             Err(Failure::new(""))

@@ -107,6 +107,7 @@ impl Supervisor {
         let mut room = self.room();
         let rows = self.table.scan(self.replica.peers(), &Vec::from_iter(room.keys().copied()), now).await?;
         self.tell_turns(&rows, began);
+        self.release_foreign(&rows).await?;
         if rows.iter().any(|row| self.may_take(row) && row.holder.is_some_and(|slot| slot != self.table.slot)) {
             // The holder may have joined since this replica last looked.
             self.replica.look_around().await?;
@@ -147,10 +148,26 @@ impl Supervisor {
     }
 
     fn may_take(&self, row: &WorkRow) -> bool {
-        let is_own = row.holder == Some(self.table.slot);
-        (is_own || row.master.as_ref().is_none_or(|master| *master == self.table.master))
+        self.is_beside(row)
             && row.holder.is_none_or(|slot| !self.replica.is_peer(slot))
             && !self.turns.lock().contains_key(&row.item)
+    }
+
+    fn is_beside(&self, row: &WorkRow) -> bool {
+        row.master.as_ref().is_none_or(|master| *master == self.table.master)
+    }
+
+    /// A replica that has restarted beside another master must not keep what it held for the one before.
+    async fn release_foreign(&self, rows: &[WorkRow]) -> Result<(), DbError> {
+        for row in rows.iter().filter(|row| row.holder == Some(self.table.slot) && !self.is_beside(row)) {
+            if !self.turns.lock().contains_key(&row.item) {
+                let fence = Fence { item: row.item.clone(), epoch: row.epoch };
+                self.table
+                    .release(&Claim { fence, wakes: row.wakes, failures: 0 }, Next::At(Timestamp::ZERO), 0)
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     /// Wakes the turns whose items were woken, and stops those whose lease is lost.

@@ -59,6 +59,7 @@ use crate::{
 pub struct SaltEngine {
     config: Arc<MasterConfig>,
     pool: Arc<Pool>,
+    rule_targets: Arc<targeting::CompiledTargets>,
     bus: MasterBus,
     catalog: Catalog,
     job_cache: JobCache,
@@ -78,6 +79,7 @@ impl SaltEngine {
             syndics: Syndics::new(config.clone(), pool.clone()),
             ssh: Ssh::new(config.clone(), tasks.clone()),
             keys: Arc::default(),
+            rule_targets: Arc::default(),
             pool,
             bus: MasterBus::new(config.clone()),
             catalog: Catalog::new(&config),
@@ -256,7 +258,7 @@ impl Inventory for SaltEngine {
     }
 
     async fn verdicts(&self, minions: BTreeSet<String>, targets: Vec<Target>) -> Result<super::Verdicts, EngineError> {
-        Ok(targeting::verdicts(self.config.clone(), minions, targets).await)
+        Ok(targeting::verdicts(self.config.clone(), self.rule_targets.clone(), minions, targets).await)
     }
 
     async fn keys(&self, target: &Target) -> Result<BTreeMap<String, Option<String>>, EngineError> {

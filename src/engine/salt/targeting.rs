@@ -36,11 +36,37 @@ pub async fn by_id(config: Arc<MasterConfig>, target: &Target) -> Result<Unnamed
     Ok(Unnamed { minions: those(Some(true)), candidates: Some((target, those(None))), silent_syndics: Vec::new() })
 }
 
+/// The rules' targets, each compiled once. `None` for one that does not compile.
+#[derive(Default)]
+pub struct CompiledTargets(parking_lot::Mutex<std::collections::HashMap<Target, Option<Matcher>>>);
+
+impl CompiledTargets {
+    /// More than the rules can have. Past it, most are of rules that have been replaced.
+    const MOST: usize = 4096;
+
+    fn get(&self, target: &Target, config: &MasterConfig) -> Option<Matcher> {
+        if let Some(known) = self.0.lock().get(target) {
+            return known.as_ref().map(Matcher::fresh);
+        }
+        let compiled = Matcher::new(target, &config.nodegroups).ok();
+        let mut all = self.0.lock();
+        if all.len() >= Self::MOST {
+            all.clear();
+        }
+        all.entry(target.clone()).or_insert(compiled).as_ref().map(Matcher::fresh)
+    }
+}
+
 /// Reads a minion's files once for all of the targets, and only if its id does not settle them.
-pub async fn verdicts(config: Arc<MasterConfig>, minions: BTreeSet<String>, targets: Vec<Target>) -> Verdicts {
+pub async fn verdicts(
+    config: Arc<MasterConfig>,
+    compiled: Arc<CompiledTargets>,
+    minions: BTreeSet<String>,
+    targets: Vec<Target>,
+) -> Verdicts {
     static THREADS: Offload = Offload::new(8);
     let work = move || {
-        let matchers = Vec::from_iter(targets.iter().map(|target| Matcher::new(target, &config.nodegroups).ok()));
+        let matchers = Vec::from_iter(targets.iter().map(|target| compiled.get(target, &config)));
         let has_cache = require_data_cache(&config).is_ok();
         let accepted = config.pki_dir.join("minions");
         let of_minion = |id: &String| {

@@ -16,8 +16,8 @@ use super::{
     reply::{Accept, describe},
 };
 use crate::{
-    auth::{LOCAL, Principal},
     http::{edge::ClientAddress, extract::Path, gate::Side, problem::Problem, state::Api},
+    identity::{LOCAL, Principal},
     model::Map,
     salt::view::Shape,
 };

@@ -22,7 +22,6 @@ use super::{
     reply::{Accept, describe},
 };
 use crate::{
-    auth::Principal,
     events::Published,
     http::{
         edge::ClientAddress,
@@ -30,6 +29,7 @@ use crate::{
         problem::Problem,
         state::Api,
     },
+    identity::Principal,
     jobs::{EventStream, Start},
     model::Map,
     salt::python,

@@ -10,10 +10,11 @@ use super::{
     reply::{Accept, describe},
 };
 use crate::{
-    auth::{Authorized, Principal},
     http::{extract::Path, problem::Problem, state::Api},
+    identity::Principal,
     jobs::{JobError, Watch},
     model::{JobSummary, Timestamp},
+    policy::Authorized,
     returner::JobFilter,
     salt::view::{self, Listing, Query, QueryError, Shape},
     tasks::Offload,

@@ -15,8 +15,8 @@ use super::{
     reply::{Accept, describe},
 };
 use crate::{
-    auth::Principal,
     http::{body::Text, edge::ClientAddress, extract::Path, problem::Problem, state::Api},
+    identity::Principal,
     salt::python,
 };
 

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::lowstate::{Mode, ReplyStyle};
 use crate::{
-    auth::Authorized,
     model::{Client, Event, Jid, Job, MASTER, Return, Timestamp},
+    policy::Authorized,
     salt::{
         JobTag, Stage,
         view::{self, Shape},

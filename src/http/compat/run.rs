@@ -10,10 +10,12 @@ use super::{
     outcome,
 };
 use crate::{
-    auth::{Authorized, Principal, audit},
+    audit,
     http::{problem::Problem, state::Api},
+    identity::Principal,
     jobs::{Netapi, Watch},
     model::{Client, MasterChoice},
+    policy::Authorized,
     salt::view::Shape,
 };
 
@@ -51,7 +53,7 @@ impl Api {
     }
 
     pub(super) fn netapi(&self) -> Netapi<'_> {
-        Netapi { jobs: &self.jobs, auth: &self.auth, engine: &*self.engine }
+        Netapi { jobs: &self.jobs, policy: &self.policy, engine: &*self.engine }
     }
 
     pub(super) fn check_enabled(&self, caller: &Principal, client_name: &str) -> Result<(), Problem> {

@@ -16,7 +16,6 @@ use super::{
     reply::{Accept, describe, epoch_seconds},
 };
 use crate::{
-    auth::{AuthError, Principal, Session, random_token, sort_perms},
     http::{
         body::Text,
         edge::{ClientAddress, Peer},
@@ -24,6 +23,7 @@ use crate::{
         problem::Problem,
         state::Api,
     },
+    identity::{IdentityError, Principal, Session, acl::sort_perms, random_token},
     model::{Call, Client, Map, Secret, Timestamp, User},
 };
 
@@ -50,13 +50,13 @@ impl Api {
         fields.shift_remove("token");
         match Credentials::take(&mut fields, self.default_eauth())? {
             Credentials::Password(user, password) => Ok((user, password)),
-            Credentials::Token(_) => Err(AuthError::InvalidCredentials.into()),
+            Credentials::Token(_) => Err(IdentityError::InvalidCredentials.into()),
         }
     }
 
     /// salt-api makes such a token with the runner `auth.mk_token`, so the user needs the right to run that.
     async fn may_have_salt_token(&self, session: &Session, password: &Secret) -> Result<(), Problem> {
-        let caller = self.auth.with_password(session, password);
+        let caller = self.identity.sessions.with_password(session, password);
         self.check_enabled(&caller, "runner")?;
         Ok(self.netapi().check(&caller, Call::new(Client::Runner, "auth.mk_token", Vec::new())).await?)
     }
@@ -110,7 +110,7 @@ async fn login(
                 (token.expose().to_owned(), principal.user().clone(), perms, start, expire)
             }
             // salt-api gives a user without permissions a token too. This one is random, and no route accepts it.
-            Err(AuthError::NoPermissions) => (random_token(), user, json!({}), now, now),
+            Err(IdentityError::NoPermissions) => (random_token(), user, json!({}), now, now),
             Err(error) => return Err(error.into()),
         };
     let login = json!([{
@@ -133,7 +133,7 @@ async fn logout(
     headers: HeaderMap,
     accept: Accept,
 ) -> Result<Response, Problem> {
-    api.auth.logout(&caller).await?;
+    api.identity.sessions.logout(&caller).await?;
     let mut response = accept.returning(json!("Your token has been cleared")).await;
     set_cookie(&mut response, &headers, peer, "", 0);
     Ok(response)
@@ -162,7 +162,7 @@ async fn make_tokens(
         if session.salt.is_some()
             && let Err(refusal) = api.may_have_salt_token(&session, &password).await
         {
-            api.auth.logout(&session.principal).await?;
+            api.identity.sessions.logout(&session.principal).await?;
             return Err(refusal);
         }
         let Session { token, principal, salt } = session;

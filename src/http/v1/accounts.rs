@@ -12,7 +12,6 @@ use crate::{
         page::Page,
         session::{Login, login_example},
     },
-    auth::{Admin, Change, KEY, LOCAL, Principal, Right},
     http::{
         body::{Body, Text},
         edge::ClientAddress,
@@ -20,7 +19,9 @@ use crate::{
         problem::Problem,
         state::Api,
     },
+    identity::{Admin, Change, KEY, LOCAL, Principal, acl::Right},
     model::User,
+    policy::check_right,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -36,8 +37,8 @@ pub fn routes() -> OpenApiRouter<Api> {
 
 impl Api {
     fn admin(&self, caller: &Principal) -> Result<Admin, Problem> {
-        self.auth.check_right(caller, Right::Admin, "manage users and keys")?;
-        Ok(self.auth.admin_for(caller))
+        check_right(caller, Right::Admin, "manage users and keys")?;
+        Ok(self.identity.accounts.admin_for(caller))
     }
 }
 
@@ -152,9 +153,9 @@ async fn change_own_password(
     ClientAddress(from): ClientAddress,
     Body(given): Body<PasswordChange>,
 ) -> Result<Json<Login>, Problem> {
-    api.auth.confirm_password(&caller, &given.password, from).await?;
+    api.identity.sessions.confirm_password(&caller, &given.password, from).await?;
     let change = Change { password: Some(given.new_password.clone()), ..Change::default() };
-    api.auth.admin_for(&caller).change(caller.user(), change).await?;
+    api.identity.accounts.admin_for(&caller).change(caller.user(), change).await?;
     Ok(Json(api.log_in(&caller.user().name, &given.new_password, Some(LOCAL), None, from).await?.into()))
 }
 

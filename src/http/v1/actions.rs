@@ -13,17 +13,18 @@ use crate::{
         page::{Page, PageQuery},
         wait::{DEFAULT_WAIT, WaitQuery},
     },
-    auth::{Principal, Right},
     http::{
         body::Text,
         extract::{Path, Query},
         problem::Problem,
         state::Api,
     },
+    identity::{Principal, acl::Right},
     model::{
         EventId,
         document::{self, Faults},
     },
+    policy::check_right,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -59,7 +60,7 @@ async fn save_action(
     Path(name): Path<String>,
     body: Text,
 ) -> Result<(StatusCode, Json<ActionDocument>), Problem> {
-    api.auth.check_right(&admin, Right::Admin, "save an action")?;
+    check_right(&admin, Right::Admin, "save an action")?;
     let read = |body: &Text| {
         let mut faults = Faults::default();
         Ok((document::read(&body.text, body.is_json(), &mut faults).map_err(Problem::malformed)?, faults))

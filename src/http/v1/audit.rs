@@ -16,13 +16,15 @@ use crate::{
         audit::{AuditQuery, RecordDocument},
         page::Page,
     },
-    auth::{Principal, Right, audit},
+    audit,
     db::DbError,
     http::{
         extract::{Query, accepts},
         problem::Problem,
         state::Api,
     },
+    identity::{Principal, acl::Right},
+    policy::check_right,
 };
 
 const COLUMNS: [&str; 9] = ["at", "what", "user", "eauth", "from", "subject", "jid", "approved_by", "detail"];
@@ -56,12 +58,12 @@ async fn read_audit(
     headers: HeaderMap,
     Query(query): Query<AuditQuery>,
 ) -> Result<Response, Problem> {
-    api.auth.check_right(&reader, Right::Audit, "read the audit trail")?;
+    check_right(&reader, Right::Audit, "read the audit trail")?;
     let limit = query.limit;
     let mut filter = audit::Filter::from(query);
     // Store what is still queued, so that the reply has all that happened before this request, or fails.
     audit::count_strangers();
-    api.auth.record_account_changes().await?;
+    api.identity.accounts.record_changes().await?;
     api.jobs.history.store().await?;
     if !accepts(&headers, csv::MEDIA_TYPE) {
         let records = read_records(&api, &filter, limit.to_fetch()).await?;

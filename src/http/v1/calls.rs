@@ -15,8 +15,9 @@ use crate::{
         jobs::JobDocument,
         wait::{DEFAULT_WAIT, WaitQuery},
     },
-    auth::{Principal, audit},
+    audit,
     http::{body::Text, problem::Problem, sse, state::Api},
+    identity::Principal,
     jobs::Submission,
     model::Client,
 };
@@ -58,12 +59,12 @@ async fn call<B: CallBody>(
     };
     let (call, wait, idempotency) = body.parse_with(read).await?;
     if let Err(why) =
-        api.auth.check_enabled(&caller, &call, |clients| clients.check_call(&call, mode == Mode::Async)).await
+        api.policy.reach.check_enabled(&caller, &call, |clients| clients.check_call(&call, mode == Mode::Async)).await
     {
         audit::denial(&caller, &call.fun.to_string(), &why);
         return Err(Problem::new(StatusCode::FORBIDDEN, "client_disabled", why));
     }
-    let call = api.auth.authorize(&caller, call).await?;
+    let call = api.policy.calls.authorize(&caller, call).await?;
     let permit = (mode == Mode::Waiting && sse::is_wanted(&headers)).then(|| api.stream_permit(&caller)).transpose()?;
     let watch = api.jobs.calls.submit(call, Submission { idempotency, ..Submission::default() }).await?;
     if let Some(permit) = permit {

@@ -11,8 +11,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use super::fields::Idempotency;
 use crate::{
     api::events::{Fired, NewEvent, STREAM_EXAMPLE},
-    auth::Principal,
     http::{body::Text, extract::Query, problem::Problem, sse, state::Api},
+    identity::Principal,
     jobs::Start,
     model::{EventId, Timestamp},
     salt::Glob,
@@ -71,7 +71,7 @@ async fn fire_event(
 ) -> Result<(StatusCode, Json<Fired>), Problem> {
     let (event, key): (NewEvent, _) =
         body.parse_with(|body| Ok((body.fields_with_data("data")?, key.of("event", body)?))).await?;
-    let caller = api.auth.on_master(&caller, event.master.as_ref().unwrap_or(caller.master()))?;
+    let caller = api.policy.reach.on_master(&caller, event.master.as_ref().unwrap_or(caller.master()))?;
     let events = api.jobs.events.clone();
     let tag = event.tag.clone();
     let sender = caller.clone();

@@ -8,9 +8,9 @@ use crate::{
         fleet::{CountQuery, StatesQuery},
         page::List,
     },
-    auth::Principal,
     fleet::{Filter, StateCount, Summary},
     http::{extract::Query, problem::Problem, state::Api},
+    identity::Principal,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {

@@ -20,7 +20,6 @@ use crate::{
         page::{self, Limit, Page, PageQuery},
         wait::Seconds,
     },
-    auth::Principal,
     http::{
         body::Text,
         extract::{Path, Query},
@@ -29,6 +28,7 @@ use crate::{
         state::Api,
         streamed,
     },
+    identity::Principal,
     jobs::{JobError, PostedLoad, Watch},
     model::{Event, Jid},
     returner::StoreError,

@@ -5,8 +5,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     api::page::List,
-    auth::Principal,
     http::{extract::Path, problem::Problem, state::Api},
+    identity::Principal,
     jobs::MasterReport,
 };
 

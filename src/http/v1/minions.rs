@@ -17,13 +17,13 @@ use crate::{
         fleet::{self, Minion, MinionPage, MinionQuery, MinionsQuery, RunningQuery},
         page::{List, Page},
     },
-    auth::Principal,
     fleet::{Filter, MinionReport},
     http::{
         extract::{Path, Query, accepts},
         problem::Problem,
         state::Api,
     },
+    identity::Principal,
     jobs::{JobError, Process},
 };
 

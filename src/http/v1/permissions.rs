@@ -9,9 +9,13 @@ use crate::{
         permissions::{PermissionAnswer, PermissionQuestion},
         problem::Fault,
     },
-    auth::{Acl, LOCAL, Matching, Principal, Right, typed_entries},
     http::{body::Text, problem::Problem, state::Api},
+    identity::{
+        LOCAL, Principal,
+        acl::{Acl, Matching, Right, typed_entries},
+    },
     model::{Call, User},
+    policy::check_right,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -28,18 +32,18 @@ async fn check_permissions(
     admin: Principal,
     body: Text,
 ) -> Result<Json<PermissionAnswer>, Problem> {
-    api.auth.check_right(&admin, Right::Admin, "check permissions")?;
+    check_right(&admin, Right::Admin, "check permissions")?;
     let Asked { question, given, problems } = body.parse_off_runtime(read).await?;
     let user =
         User::new(question.eauth.unwrap_or_else(|| LOCAL.into()), question.user.unwrap_or_else(|| "someone".into()));
     let perms = match given {
         Some(perms) => perms,
-        None => api.auth.permissions_of(&user, &question.groups).await?,
+        None => api.identity.directories.permissions_of(&user, &question.groups).await?,
     };
     let mut answer = PermissionAnswer { perms, problems, allowed: None, reasons: Vec::new() };
     if let Some(trial) = question.call {
         let call = Call::try_from(trial).map_err(Problem::invalid)?;
-        let verdict = api.auth.explain(user, answer.perms.clone(), call).await?;
+        let verdict = api.policy.calls.explain(user, answer.perms.clone(), call).await?;
         answer.allowed = Some(verdict.is_ok());
         answer.reasons = verdict.unwrap_or_else(|why| vec![why]);
     }

@@ -11,9 +11,10 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     api::rules::{RulesDocument, example},
-    auth::{Principal, Right, Rules},
     http::{body::Text, extract::accepts, problem::Problem, state::Api},
+    identity::{Principal, acl::Right},
     model::document::{self, Faults},
+    policy::{Rules, check_right},
 };
 
 const YAML: &str = "application/yaml";
@@ -33,7 +34,7 @@ fn etag(revision: i64) -> [(HeaderName, String); 1] {
         content((RulesDocument = "application/json", example = json!(example())),
             (RulesDocument = "application/yaml", example = json!(example()))))))]
 async fn get_rules(State(api): State<Api>, _: Principal, headers: HeaderMap) -> Response {
-    let rules = api.auth.latest_rules().await;
+    let rules = api.policy.rules.latest().await;
     match accepts(&headers, YAML).then(|| serde_saphyr::to_string(&rules.document)) {
         Some(Ok(yaml)) => (etag(rules.revision), [(header::CONTENT_TYPE, YAML)], yaml).into_response(),
         _ => (etag(rules.revision), Json(&rules.document)).into_response(),
@@ -55,7 +56,7 @@ async fn replace_rules(
     headers: HeaderMap,
     body: Text,
 ) -> Result<Response, Problem> {
-    api.auth.check_right(&caller, Right::Admin, "replace the rules")?;
+    check_right(&caller, Right::Admin, "replace the rules")?;
     let document = body.parse_off_runtime(read).await?;
     let tags = Vec::from_iter(headers.get_all(header::IF_MATCH).iter().map(|tags| tags.to_str().unwrap_or_default()));
     let may_replace = |revision: i64| {
@@ -64,7 +65,7 @@ async fn replace_rules(
         tags.is_empty() || tags.iter().flat_map(|tags| tags.split(',')).map(str::trim).any(is_same)
     };
     let changed = "If-Match: the rules have changed since you read them";
-    let revision = api.auth.replace_rules(&caller, &document, may_replace).await?;
+    let revision = api.policy.rules.replace(&caller, &document, may_replace).await?;
     let revision = revision.ok_or_else(|| Problem::new(StatusCode::PRECONDITION_FAILED, "changed_since", changed))?;
     Ok((etag(revision), Json(document)).into_response())
 }

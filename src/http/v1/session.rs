@@ -5,8 +5,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
     api::session::{Credentials, Identity, Login, login_example},
-    auth::Principal,
     http::{body::Body, edge::ClientAddress, problem::Problem, state::Api},
+    identity::Principal,
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -31,7 +31,7 @@ async fn login(
 #[utoipa::path(post, path = "/v1/logout", tag = "session",
     responses((status = 204, description = "The token works no more, on any replica within a second."), (status = 422)))]
 async fn logout(State(api): State<Api>, caller: Principal) -> Result<StatusCode, Problem> {
-    api.auth.logout(&caller).await?;
+    api.identity.sessions.logout(&caller).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -13,8 +13,8 @@ use crate::{
         session::{Login, login_example},
         sso::{SignOnInvitation, SignOnPending, SignOnProvider, SignOnRequest, SignOnResult},
     },
-    auth::{Callback, Progress},
     http::{body::Body, edge::ClientAddress, problem::Problem, state::Api},
+    identity::{Callback, Progress},
 };
 
 pub fn routes() -> OpenApiRouter<Api> {
@@ -27,7 +27,7 @@ pub fn routes() -> OpenApiRouter<Api> {
 /// Tell whether there is single sign-on
 #[utoipa::path(get, path = "/v1/sso", tag = "session", responses((status = 200, description = "Where.", body = SignOnProvider)))]
 async fn sign_on_provider(State(api): State<Api>) -> Json<SignOnProvider> {
-    Json(SignOnProvider { provider: api.auth.sign_on_provider() })
+    Json(SignOnProvider { provider: api.identity.sign_ons.provider() })
 }
 
 /// Begin a sign-on
@@ -37,7 +37,7 @@ async fn begin_sign_on(
     State(api): State<Api>,
     Body(request): Body<SignOnRequest>,
 ) -> Result<Json<SignOnInvitation>, Problem> {
-    let (invitation, ticket) = api.auth.begin_sign_on(request.redirect_uri).await?;
+    let (invitation, ticket) = api.identity.sign_ons.begin(request.redirect_uri).await?;
     let (user_code, interval) = invitation.device.map(|(code, interval)| (code, interval.as_secs())).unzip();
     Ok(Json(SignOnInvitation { url: invitation.url, user_code, interval, ticket, expires_at: invitation.expires_at }))
 }
@@ -53,7 +53,7 @@ async fn finish_sign_on(
     Body(given): Body<SignOnResult>,
 ) -> Result<Response, Problem> {
     let callback = given.code.map(|code| Callback { code, state: given.state.unwrap_or_default() });
-    Ok(match api.auth.finish_sign_on(&given.ticket, callback, from).await? {
+    Ok(match api.identity.sign_ons.finish(&given.ticket, callback, from).await? {
         Progress::Pending(pause) => {
             (StatusCode::ACCEPTED, Json(SignOnPending { interval: pause.as_secs() })).into_response()
         }

@@ -21,7 +21,6 @@ use crate::{
         },
         wait::Seconds,
     },
-    auth::Principal,
     events::Published,
     http::{
         body::Text,
@@ -30,6 +29,7 @@ use crate::{
         sse,
         state::Api,
     },
+    identity::Principal,
     model::{EventId, Timestamp, yaml},
     stacks::{Request, Stack, Summary},
 };

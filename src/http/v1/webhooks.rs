@@ -8,13 +8,14 @@ use crate::{
         page::{Page, PageQuery},
         webhooks::{self, DeliveryDocument, WebhookDocument, WebhookRequest},
     },
-    auth::{Principal, Right},
     http::{
         body::Text,
         extract::{Path, Query},
         problem::Problem,
         state::Api,
     },
+    identity::{Principal, acl::Right},
+    policy::check_right,
     webhooks::{Attempt, Selection, delivery_id},
 };
 
@@ -46,7 +47,7 @@ async fn save_webhook(
     Path(name): Path<String>,
     body: Text,
 ) -> Result<(StatusCode, Json<WebhookDocument>), Problem> {
-    api.auth.check_right(&admin, Right::Admin, "manage webhooks")?;
+    check_right(&admin, Right::Admin, "manage webhooks")?;
     let WebhookRequest { url, tags, matching, format } = body.parse_with(Text::fields).await?;
     let (hook, secret) = api.webhooks.save(&admin, &name, &url, Selection { tags, matching, format }).await?;
     let status = if secret.is_some() { StatusCode::CREATED } else { StatusCode::OK };

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    auth::{Keyring, Principal},
     cluster::Replica,
     db::{DbError, FromRow, Row, sql},
+    identity::{Keyring, Principal},
     jobs::JobError,
     model::{Jid, Timestamp},
     tasks::{Periodic, Tasks, backoff},

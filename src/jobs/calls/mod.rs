@@ -30,10 +30,12 @@ use super::{
     tracker::{self, KILL_JOB, Tracker},
 };
 use crate::{
-    auth::{Auth, Authorized, Principal, Right, audit},
+    audit,
     engine::EngineError,
     events::Hidden,
+    identity::{Principal, acl::Right},
     model::{Call, Client, Job, MasterChoice, MasterName, Target},
+    policy::{Authorized, Policy},
     salt::{matcher, secrets::is_credential_made_by},
 };
 
@@ -41,7 +43,7 @@ pub struct Calls {
     tracker: Arc<Tracker>,
     history: Arc<History>,
     rollouts: OnceLock<Arc<dyn RolloutService>>,
-    auth: Auth,
+    policy: Arc<Policy>,
     idempotency: Idempotency,
     limit: CallLimit,
     /// Work that would be lost if saltgate stopped: a submit under way, a job of the embedded engine.
@@ -51,12 +53,12 @@ pub struct Calls {
 impl Calls {
     pub(super) fn new(history: Arc<History>, idempotency: Idempotency, most: usize) -> Self {
         let tracker = history.tracker.clone();
-        let auth = history.auth.clone();
+        let policy = history.policy.clone();
         Self {
             tracker,
             history,
             rollouts: OnceLock::new(),
-            auth,
+            policy,
             idempotency,
             limit: CallLimit::new(most),
             unfinished: TaskTracker::new(),
@@ -146,7 +148,7 @@ impl Calls {
             self.rollouts().check_room(call).await?;
         }
         let Opened { live, mut supervisor, unanswered, up } = open::open(tracker, call, submission).await?;
-        let watch = Watch::new(tracker, &self.auth, call.principal(), live.clone()).of_caller();
+        let watch = Watch::new(tracker, &self.policy, call.principal(), live.clone()).of_caller();
         let has_run = supervisor.as_ref().is_some_and(|own| own.outcome.is_some());
         if let Some((up, supervisor)) = up.zip(supervisor.take_if(|_| is_rollout)) {
             if call.call().options.batch_events {
@@ -202,13 +204,16 @@ impl Calls {
         let job = watch.peek();
         if !(caller.owns_job(&job.load) || (job.load.kind.is_rollout() && caller.has(Right::Admin))) {
             for (master, ids) in self.tracker.by_master(&live, job.silent().iter().cloned().collect()) {
-                self.auth.check_permission(caller, call_that_would_stop(&job, master, ids.into_keys())).await?;
+                self.policy.calls.check_permission(caller, call_that_would_stop(&job, master, ids.into_keys())).await?;
             }
             // A job whose minions are not known yet may have any.
             if job.silent().is_empty() {
                 for master in job.load.all_masters() {
                     let call = call_that_would_stop(&job, master.clone(), []);
-                    self.auth.check_permission(caller, Call { target: job.load.target.clone(), ..call }).await?;
+                    self.policy
+                        .calls
+                        .check_permission(caller, Call { target: job.load.target.clone(), ..call })
+                        .await?;
                 }
             }
         }

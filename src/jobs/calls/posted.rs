@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Calls, Claim, IdempotencyKey, Settled};
 use crate::{
-    auth::{Principal, audit},
+    audit,
     events::Hidden,
+    identity::Principal,
     jobs::{
         JobError,
         state::{Input, Role, Timing},

@@ -8,9 +8,9 @@ use std::{
 
 use super::{Calls, IdempotencyKey};
 use crate::{
-    auth::Principal,
     engine::EngineError,
     events::MASK,
+    identity::Principal,
     jobs::{
         JobError, Submission, Watch,
         tracker::{Unfinished, requests},
@@ -69,11 +69,12 @@ impl Calls {
         options.rollout.approvals = None;
         options.rollout.not_after.take_if(|time| *time <= Timestamp::now());
 
-        self.auth
+        self.policy
+            .reach
             .check_enabled(caller, &call, |clients| clients.check_stack_call(&call))
             .await
             .map_err(JobError::Forbidden)?;
-        let mut call = self.auth.authorize(caller, call).await?;
+        let mut call = self.policy.calls.authorize(caller, call).await?;
         call.keep_only(&left);
         let retry_of = Some(job.jid().clone());
         self.submit(call, Submission { hidden, retry_of, idempotency: key, ..Submission::default() }).await

@@ -5,12 +5,13 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 
 use crate::{
-    auth::{Authorized, Principal},
+    identity::Principal,
     jobs::{
         JobError, Submission,
         tracker::{LiveJob, Supervisor},
     },
     model::{Call, Jid, Timestamp},
+    policy::Authorized,
     salt::plan,
 };
 

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::Events;
 use crate::{
-    auth::{Keyring, Principal, audit},
+    audit,
     events::ipc,
+    identity::{Keyring, Principal},
     jobs::{JobError, tracker::requests},
     model::{Call, Client, Event, Functions, Jid, Map, RawEvent, Timestamp, User},
     salt::{

@@ -14,8 +14,8 @@ use super::{
     tracker::Tracker,
 };
 use crate::{
-    auth::{Keyring, Principal},
     events::{Published, Subscription, gap},
+    identity::{Keyring, Principal},
     model::{Event, EventId, Jid, MasterName, Owner, RawEvent, Timestamp},
     returner::{EventFilter, PageSize, Returner, StoreError},
     salt::Glob,

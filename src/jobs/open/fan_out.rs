@@ -13,7 +13,6 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Opened, Submission, placement::Placement};
 use crate::{
-    auth::Authorized,
     engine::EngineError,
     jobs::{
         JobError,
@@ -21,6 +20,7 @@ use crate::{
         tracker::{self, LiveJob, Ping, Pinged, Supervisor, Survey, Tracker, requests},
     },
     model::{Call, JobKind, Load, MASTER, MasterName, Part, PartStatus, Reason, Target, Timestamp},
+    policy::Authorized,
     returner::Record,
     salt::listed_minions,
 };

@@ -11,13 +11,14 @@ use super::{
     tracker::{self, Found, LiveJob, Ping, Pinged, Supervisor, Tracker},
 };
 use crate::{
-    auth::{Authorized, audit},
+    audit,
     engine::EngineError,
     events::Hidden,
     model::{
         Authority, Call, Cause, Jid, Job, JobKind, Load, MASTER, MasterAddress, MasterName, Origin, Purpose, Reason,
         Target, Timestamp,
     },
+    policy::Authorized,
     returner::Record,
     salt::{arguments, listed_minions, orchestration},
 };
@@ -91,7 +92,7 @@ fn insert(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission) ->
 
 /// Whoever waits for the job to be stored then waits for its audit record too. Its minions follow as they are found.
 fn record_call(tracker: &Tracker, live: &LiveJob, call: &Authorized) {
-    let record = audit::call(call, &live.load(), Vec::new());
+    let record = call.audit_record(&live.load(), Vec::new());
     audit::log_call(&record);
     let mut entry = live.lock();
     entry.ticket = tracker.journal.recorder.push([Record::Audit(record.into())]);
@@ -103,7 +104,7 @@ fn timeout_of(tracker: &Tracker, call: &Authorized) -> std::time::Duration {
 
 fn hold(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission, Pinged { up, others }: Pinged) -> Opened {
     let (live, supervisor) = insert(tracker, call, submission);
-    let record = audit::call(call, &live.load(), Vec::new());
+    let record = call.audit_record(&live.load(), Vec::new());
     audit::log_call(&record);
     live.lock().audit = Some(record.into());
     let unsent = up.iter().map(|name| (name.clone(), Some(Reason::NotStarted)));
@@ -137,7 +138,7 @@ async fn on_minions(
     let master = MasterAddress { peer: live.load().peer.clone().or(master.peer), ..master };
     others.into_iter().for_each(|others| tracker.apply(&live, Input::Found(missed(others).collect())));
     // The job is stored as soon as the master announces it, which is before the publish is answered.
-    let record = audit::call(call, &live.load(), Vec::from_iter(listed_minions(&target)));
+    let record = call.audit_record(&live.load(), Vec::from_iter(listed_minions(&target)));
     live.lock().audit = Some(record.clone().into());
     let refuse = |error: &dyn std::fmt::Display| {
         live.lock().audit = None;

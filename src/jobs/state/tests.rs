@@ -17,7 +17,14 @@ fn names(minions: &[&str]) -> Vec<String> {
 }
 
 fn job() -> Job {
-    let load = Load::new(Jid::at(AT), Authority::Submitted, Client::Local, Origin::Api, Functions::One("f".into()), MasterName::unknown());
+    let load = Load::new(
+        Jid::at(AT),
+        Authority::Submitted,
+        Client::Local,
+        Origin::Api,
+        Functions::One("f".into()),
+        MasterName::unknown(),
+    );
     Job::new(Arc::new(load))
 }
 
@@ -162,7 +169,7 @@ proptest! {
         stored in 0..24_usize,
     ) {
         let masters = Vec::from_iter(names(&MINIONS).into_iter().map(MasterName::from));
-        let load = Load { master: Some(MasterName::several()), masters: masters.clone(), ..Load::clone(&job().load) };
+        let load = Load { master: MasterName::several(), masters: masters.clone(), ..Load::clone(&job().load) };
         let run_as = |role| Run { state: JobState::new(Job::new(Arc::new(load.clone())), role), ..Run::new(role) };
         let mut run = run_as(Role::Opening);
         let mut taken = [0; 4];

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::LiveJob;
 use crate::{
-    auth::Keyring,
     events::{Hidden, MASK, Reach, Redactor},
+    identity::Keyring,
     model::{Client, Encrypted, Jid, Job, Json, Load, RawEvent, Return},
     salt::{is_failed_state, secrets},
 };

@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    auth::Keyring,
     db::Db,
     engine::{
         Link,
         scripted::{Request, ScriptedEngine},
     },
     events::{Bus, EventSender, Redactor},
+    identity::Keyring,
     jobs::state::JobState,
     model::{JobStatus, MasterName, Reason, TRIMMED, Target},
     returner::{self, Spooled},
@@ -35,7 +35,7 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let tasks = Tasks::default();
         let db = Db::open(None, folder.path()).await.unwrap();
-        let store = returner::open(None, &db, None).await.unwrap();
+        let store = returner::open(None, &db, None, &MasterName::unknown()).await.unwrap();
         let store =
             Spooled::open(store, Vec::new(), folder.path().join("spool"), 1 << 20, MasterName::unknown(), &tasks)
                 .await

@@ -78,6 +78,7 @@ pub async fn odd_values_and_names_come_back_as_they_went_in(store: &dyn Returner
             Json::from(&value),
             Some(jid(number)),
             owner.clone().map(Into::into),
+            MasterName::unknown(),
         ));
         let batch = [
             Record::Load(Arc::new(odd)),

@@ -43,7 +43,7 @@ const QUICK_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct Matcher {
-    root: Node,
+    root: Arc<Node>,
     time_left: Mutex<Duration>,
 }
 
@@ -71,7 +71,14 @@ impl Matcher {
             Node::Pcre(regex) => regex.compiled().err().map(|error| error.to_string()),
             _ => None,
         });
-        reason.map_or(Ok(Self { root, time_left: MAX_TIME.into() }), |reason| Err(TargetError::Unsupported(reason)))
+        reason.map_or(Ok(Self { root: root.into(), time_left: MAX_TIME.into() }), |reason| {
+            Err(TargetError::Unsupported(reason))
+        })
+    }
+
+    /// The same target, with all of its time for matching left.
+    pub fn fresh(&self) -> Self {
+        Self { root: self.root.clone(), time_left: MAX_TIME.into() }
     }
 
     /// Whether grains or pillar can matter.

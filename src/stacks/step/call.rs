@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::context::{Exit, STOPPED, Step};
 use crate::{
-    auth::Principal,
     cluster::work::FenceError,
+    identity::Principal,
     jobs::{JobError, Start, Submission, Watch},
     model::{Call, Client, Jid, rollout::Phase},
     returner::StoreError,
@@ -138,9 +138,9 @@ impl CallStep<'_> {
     async fn submit(&self, call: &Call, intent: &Intent) -> Result<Option<SentJob>, JobError> {
         let shared = self.step.shared();
         let owner = self.step.owner().await?;
-        let is_enabled = shared.auth.check_enabled(&owner, call, |clients| clients.check_stack_call(call));
+        let is_enabled = shared.policy.reach.check_enabled(&owner, call, |clients| clients.check_stack_call(call));
         is_enabled.await.map_err(JobError::Forbidden)?;
-        let call = shared.auth.authorize(&owner, call.clone()).await?;
+        let call = shared.policy.calls.authorize(&owner, call.clone()).await?;
         if intent.written_at.elapsed() > INTENT_VALID_FOR {
             return Ok(None);
         }

@@ -9,8 +9,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    auth::{Delegation, Principal, Support},
     cluster::work::Fence,
+    identity::{Delegation, Principal, Support},
     jobs::JobError,
     model::Timestamp,
     stacks::{
@@ -92,13 +92,17 @@ impl Step {
 
     /// The stack's owner, with their present permissions.
     pub(super) async fn owner(&self) -> Result<Principal, JobError> {
-        let Shared { db, auth, .. } = self.shared();
+        let Shared { db, identity, .. } = self.shared();
         // A delete may have been asked for since the turn began, with a newer login or by someone else.
         let latest = if self.verb == Verb::Delete { store::authority(db, self.context.id).await? } else { None };
         let owner = match &latest {
-            Some(Authority { delegation, is_sponsored: true }) => auth.resume(delegation, Support::Sponsor),
-            Some(Authority { delegation, is_sponsored: false }) => auth.resume(delegation, Support::Nobody),
-            None => auth.resume(&self.context.delegation, Support::Nobody),
+            Some(Authority { delegation, is_sponsored: true }) => {
+                identity.delegations.resume(delegation, Support::Sponsor)
+            }
+            Some(Authority { delegation, is_sponsored: false }) => {
+                identity.delegations.resume(delegation, Support::Nobody)
+            }
+            None => identity.delegations.resume(&self.context.delegation, Support::Nobody),
         };
         Ok(owner.await?)
     }

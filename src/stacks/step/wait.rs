@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 
 use super::context::{Exit, STOPPED, Step};
 use crate::{
-    auth::{Principal, is_own_eauth},
+    identity::{Principal, is_own_eauth},
     jobs::{EventStream, JobError, Sender, Start},
     model::{Event, EventId, MasterName},
     salt::Glob,
@@ -105,7 +105,7 @@ impl WaitStep<'_> {
     async fn listen(&self, stream: &mut EventStream, owner: &Principal) -> Heard {
         let mut masters = self.step.shared().jobs.masters().names();
         masters.insert(MasterName::several());
-        let sees_all = masters.iter().all(|master| owner.sees_everyone_on(Some(master)));
+        let sees_all = masters.iter().all(|master| owner.sees_everyone_on(master));
         let mut may_have_missed = false;
         let mut pause = std::pin::pin!(sleep(READ_PAUSE));
         loop {
@@ -124,8 +124,7 @@ impl WaitStep<'_> {
         let shared = self.step.shared();
         let senders = self.wait.senders();
         let sender = || Sender::of(event, &shared.keyring);
-        let is_from_this_master =
-            event.master.as_ref().is_none_or(|master| master == shared.jobs.masters().own() || master.is_several());
+        let is_from_this_master = event.master == *shared.jobs.masters().own() || event.master.is_several();
         // Only saltgate's own events and users are the same on every master.
         let counts_everywhere = || {
             event.tag.starts_with("saltgate/")

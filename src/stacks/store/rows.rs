@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    auth::Delegation,
     db::{DbError, FromRow, Row},
+    identity::Delegation,
     model::{Owner, Timestamp},
     stacks::{
         definition::Definition,
@@ -23,7 +23,7 @@ impl FromRow for Summary {
             created_at: row.get("id")?,
             name,
             owner: Owner { user: row.json("owner")?, account: row.get("account")? },
-            master: Some(row.get("master")?),
+            master: row.get("master")?,
             parameters: row.json("parameters")?,
             updated_at: row.get("updated_at")?,
             head: row.json("head")?,

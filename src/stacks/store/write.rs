@@ -1,9 +1,9 @@
 use sqlx::AssertSqlSafe;
 
 use crate::{
-    auth::Delegation,
     cluster::work::{Fence, FenceError},
     db::{Db, DbError, Transaction, sql, to_json},
+    identity::Delegation,
     model::{Owner, Timestamp},
     stacks::{
         definition::Definition,
@@ -41,7 +41,7 @@ pub async fn insert(
         .bind(&summary.name)
         .bind(to_json(&summary.owner.user)?)
         .bind(summary.owner.account)
-        .bind(summary.master.as_ref())
+        .bind(&summary.master)
         .bind(to_json(&summary.parameters)?)
         .bind(summary.version)
         .bind(summary.updated_at)

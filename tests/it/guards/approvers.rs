@@ -52,7 +52,7 @@ async fn the_maker_of_a_removed_key_cannot_approve_its_scheduled_run() {
     let admin = gateway.admin().await;
     let bob = add_user(&gateway, "bob", ALL).await;
     ask_for(&admin, 1).await;
-    let minute = (chrono::Utc::now() - chrono::TimeDelta::minutes(5)).format("%M");
+    let minute = (jiff::Timestamp::now() - jiff::SignedDuration::from_mins(5)).strftime("%M");
     let action = json!({"call": ping(), "schedule": {"cron": format!("{minute} * * * *"), "catch_up": 1800}});
     make_key(&admin, "ci").await.put("/v1/actions/ping", action).await.expect(201);
     remove_key(&admin, "ci").await;

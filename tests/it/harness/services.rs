@@ -298,7 +298,7 @@ impl Salt {
     /// Fires an event on the master's own bus, with a `_stamp` unless it has one.
     pub fn fire(&self, tag: &str, mut data: Value) {
         if let Some(fields) = data.as_object_mut() {
-            let now = chrono::Utc::now().format("%Y-%m-%dT%H:%M:%S%.6f");
+            let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f");
             fields.entry("_stamp").or_insert(now.to_string().into());
         }
         let mut packed = Vec::new();

@@ -171,7 +171,7 @@ async fn a_stack_goes_by_its_owners_newest_login_until_that_expires() {
     }
 
     // ops has nothing but the group.
-    let now = chrono::Utc::now().timestamp();
+    let now = jiff::Timestamp::now().as_second();
     let earlier = log_in(json!({"iat": now - 60})).await;
     run_stack(&earlier, "lapsing", after("second")).await;
     run_stack(&earlier, "left", undoable).await;
@@ -193,7 +193,7 @@ async fn an_action_outlasts_its_savers_login() {
     provider.start(&["ES256:one"]).await;
     let gateway = provider.gateway().start().await;
     let admin = gateway.admin().await;
-    let now = chrono::Utc::now().timestamp();
+    let now = jiff::Timestamp::now().as_second();
     let log_in = async |mut claims: Value| {
         claims["access"] = json!({"groups": ["operators", "admins"]});
         admin.with_token(&provider.token_with("ops", AUDIENCE, json!({}), claims).await)
