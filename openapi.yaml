@@ -5789,7 +5789,6 @@ components:
           type: string
     Attempt:
       type: object
-      description: Its JSON form is stored, so a new field needs a default.
       required:
       - at
       - delivered
@@ -7721,7 +7720,7 @@ components:
             the number of the last of them.
     RolloutOptions:
       type: object
-      description: Its JSON form is stored and shown, so a new field needs a default.
+      description: It is stored and shown as JSON.
       properties:
         max_failures:
           oneOf:
@@ -7765,9 +7764,7 @@ components:
           default: null
     RolloutStep:
       type: object
-      description: >-
-        Something that a person or the clock did to a rollout. Its JSON form is stored,
-        so a new field needs a default.
+      description: Something that a person or the clock did to a rollout.
       required:
       - at
       - step
@@ -7882,9 +7879,7 @@ components:
           - "null"
     ScheduledRun:
       type: object
-      description: >-
-        What became of a due time. Its JSON form is stored, so a new field needs a
-        default.
+      description: What became of a due time.
       required:
       - due_at
       - outcome
@@ -8188,9 +8183,7 @@ components:
         master:
           oneOf:
           - $ref: "#/components/schemas/MasterName"
-            description: >-
-              Where its steps run, unless they name a master. `null` where that was not
-              recorded.
+            description: Where its steps run, unless they name a master.
           - type: "null"
         created_at:
           $ref: "#/components/schemas/Timestamp"
@@ -8347,7 +8340,7 @@ components:
           items:
             type: string
         changes:
-          description: Without what is in `runs`.
+          description: The state's changes, less the nested runs, which are in `runs`.
         milliseconds:
           type: number
           format: double

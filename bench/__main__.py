@@ -24,6 +24,7 @@ from bench import (
     stacks,
     streams,
     table,
+    work,
 )
 from bench.rig import Rig
 from bench.table import Row
@@ -40,6 +41,7 @@ BENCHMARKS: list[Callable[[Rig], Iterator[Row]]] = [
     masters.masters,
     calls.job_reads,
     calls.memory,
+    work.idle,
     logins.wrong_passwords,
     rules.rules,
     rollouts.waves,
@@ -52,6 +54,8 @@ BENCHMARKS: list[Callable[[Rig], Iterator[Row]]] = [
     fleet.fleet,
     fleet.embedded_fleet,
     rollouts.large_rollout,
+    work.wave_cost,
+    work.waiting,
     calls.embedded_calls,
     inventory.preview,
     inventory.inventory,

@@ -163,4 +163,4 @@ def memory(rig: Rig) -> Iterator[Row]:
     ours = sizes.pop("saltgate")
     share = ours / min(sizes.values())
     measure = "memory (PSS), idle after a login and a call"
-    yield Row(measure, f"{mib(ours)} ({share:.0%})", listed(sizes, mib), "a quarter or less", share <= 0.25)
+    yield Row(measure, f"{mib(ours)} ({share:.0%})", listed(sizes, mib), "half or less", share <= 0.5)

@@ -1,6 +1,7 @@
 """The saltgate under test."""
 
 import json
+import os
 import socket
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from lab.process import Part
 from lab.salt import Salt
 from lab.service import Service
 
+# In the place of a database's URL.
+SQLITE = "sqlite"
 LOCAL_LOGIN = {"username": "admin", "password": "benchmark-password", "eauth": "local"}
 
 
@@ -35,8 +38,9 @@ class Gateway(Service):
         self.api = Api(free_port())
         self._bus: socket.socket | None = None
         flags = [f"--listen={LOOPBACK}:{self.api.port}", f"--data-dir={self.root}/data"]
+        flags += [f"--database={self.database}"] if self.database != SQLITE else []
         self.part = self.parts["saltgate"] = Part(
-            [self.binary, "serve", *flags, f"--database={self.database}", self.engine_flag(), *self.flags],
+            [self.binary, "serve", *flags, self.engine_flag(), *self.flags],
             self.root / "saltgate.log",
             self.is_ready,
             env={"SALTGATE_ADMIN_PASSWORD": LOCAL_LOGIN["password"]},
@@ -66,6 +70,10 @@ class Gateway(Service):
 
     def memory(self) -> int:
         return kernel_figure(self.part.pids(), "smaps_rollup", "Rss")
+
+    def processor_time(self) -> float:
+        stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in self.part.pids()]
+        return sum(int(own[11]) + int(own[12]) for own in stats) / os.sysconf("SC_CLK_TCK")
 
     def open_files(self) -> int:
         return sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in self.part.pids())

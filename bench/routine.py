@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import re
 import socket
 import threading
@@ -14,7 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from bench.gateway import Gateway, lines
+from bench.gateway import SQLITE, Gateway, lines
 from bench.measure import check, medians, timed, wait_for_quiet
 from bench.rig import Rig
 from bench.table import Row, mib, ms, number
@@ -28,11 +27,6 @@ def _put(gateway: Gateway, path: str, body: object) -> None:
     gateway.api.another().request("PUT", path, json.dumps(body).encode(), 201)
 
 
-def _cpu_seconds(gateway: Gateway) -> float:
-    stats = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in gateway.part.pids()]
-    return sum(int(own[11]) + int(own[12]) for own in stats) / os.sysconf("SC_CLK_TCK")
-
-
 def schedules(rig: Rig) -> Iterator[Row]:
     count = rig.size(10_000, 20)
     call = {"tgt": "minion1", "fun": "test.ping"}
@@ -44,10 +38,10 @@ def schedules(rig: Rig) -> Iterator[Row]:
         later = (datetime.now(UTC).hour + 12) % 24
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda own: save(own, f"{own % 60} {later} * * *"), range(count)))
-        before = [_cpu_seconds(own) for own in (gateway, empty)]
+        before = [own.processor_time() for own in (gateway, empty)]
         time.sleep(IDLE_SECONDS)
         idle, bare = (
-            (_cpu_seconds(own) - then) / IDLE_SECONDS
+            (own.processor_time() - then) / IDLE_SECONDS
             for own, then in zip((gateway, empty), before, strict=True)
         )
         due = [f"-due{own}" for own in range(20)]
@@ -165,12 +159,6 @@ def _throughput(rig: Rig) -> Iterator[Row]:
     )
 
 
-class OnSqlite(Gateway):
-    def prepare(self) -> None:
-        super().prepare()
-        self.part.argv = [word for word in self.part.argv if word != "--database="]
-
-
 def _bytes_read(gateway: Gateway) -> int:
     texts = [Path(f"/proc/{pid}/io").read_text() for pid in gateway.part.pids()]
     return sum(int(re.findall(r"rchar: (\d+)", text)[0]) for text in texts)
@@ -188,7 +176,10 @@ def _queue(gateway: Gateway, events: list[tuple[str, object]]) -> None:
 def _read_for_a_small_event(rig: Rig, waiting: int) -> float:
     """On SQLite, where the gateway does all the reading itself. The receiver never answers."""
     small = rig.size(20, 3)
-    with socket.create_server((LOOPBACK, 0)) as silent, OnSqlite(rig.binary, "", None, 1, ALLOW) as gateway:
+    with (
+        socket.create_server((LOOPBACK, 0)) as silent,
+        Gateway(rig.binary, SQLITE, None, 1, ALLOW) as gateway,
+    ):
         url = f"http://{LOOPBACK}:{silent.getsockname()[1]}/"
         _put(gateway, "/v1/webhooks/all", {"url": url, "tags": ["deploy/*"]})
         large: list[tuple[str, object]] = [(f"deploy/{own}", {"log": "x" * 20_000}) for own in range(waiting)]
@@ -240,11 +231,11 @@ def _slowest_ping_during_a_job(gateway: Gateway, hooks: int) -> float:
 def _burst(rig: Rig) -> Iterator[Row]:
     minions = rig.size(5000, 50)
     hooks = 20
-    for store, kind in (("SQLite", OnSqlite), ("Postgres", Gateway)):
+    for store in ("SQLite", "Postgres"):
         slowest = {}
         for count in (0, hooks):
-            database = "" if kind is OnSqlite else rig.postgres.fresh_database()
-            with kind(rig.binary, database, None, minions, ALLOW) as gateway:
+            database = SQLITE if store == "SQLite" else rig.postgres.fresh_database()
+            with Gateway(rig.binary, database, None, minions, ALLOW) as gateway:
                 slowest[count] = _slowest_ping_during_a_job(gateway, count)
         yield Row(
             f"the slowest other call while {hooks} webhooks carry {minions:,} returns, on {store}",

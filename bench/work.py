@@ -1,4 +1,4 @@
-"""What durable work costs while it waits, what a wave costs in a large fleet, and what an idle gateway does."""
+"""The cost of work that waits, of a wave in a large fleet, and of an idle gateway."""
 
 import contextlib
 import time
@@ -73,7 +73,9 @@ def wave_cost(rig: Rig) -> Iterator[Row]:
     small, large = (_processor_time_of_a_wave(rig, minions, waves) for minions in (few, few * 10))
     ratio = large / max(small, 1e-6)
     measure = f"processor time for a wave of five: {few:,}, then {few * 10:,} embedded minions"
-    yield Row(measure, f"{ms(small)}, then {ms(large)} ({times(ratio)})", "", "1.5 times at most", ratio <= 1.5)
+    yield Row(
+        measure, f"{ms(small)}, then {ms(large)} ({times(ratio)})", "", "1.5 times at most", ratio <= 1.5
+    )
 
 
 def idle(rig: Rig) -> Iterator[Row]:
@@ -91,4 +93,6 @@ def idle(rig: Rig) -> Iterator[Row]:
             time.sleep(seconds)
             rate = (int(rig.postgres.sql(rig.postgres.url(), count)) - before) / seconds
             rate /= 1 if replicas == "one replica" else 2
-            yield Row(f"transactions a second on Postgres, {replicas}", number(rate), "", "5 at most", rate <= 5)
+            yield Row(
+                f"transactions a second on Postgres, {replicas}", number(rate), "", "5 at most", rate <= 5
+            )

@@ -1,15 +1,16 @@
-"""Two replicas of one master, for the suites that kill each part in turn."""
+"""Two replicas of one master, for the suites that kill or freeze each part in turn."""
 
 import argparse
 import contextlib
 import http.client
 import random
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from bench.gateway import LOCAL_LOGIN
+from bench.gateway import LOCAL_LOGIN, SQLITE
 from faults.checks import require
 from faults.load import HANGS_AFTER, RETRY_AFTER, Client, Reply
 from faults.replica import Replica, may_mount
@@ -17,6 +18,22 @@ from lab.postgres import Postgres
 from lab.process import no_strays
 from lab.salt import Salt
 from lab.service import Service
+
+# The longer outage of a replica ends in a takeover, and the shorter one does not.
+SHORT = 1
+LONG = 9
+
+
+def kill(service: Service, part: str, seconds: float) -> None:
+    service.kill(part)
+    time.sleep(seconds)
+    service.start(part)
+
+
+def freeze(replica: Replica, seconds: float) -> None:
+    replica.freeze()
+    time.sleep(seconds)
+    replica.thaw()
 
 
 @dataclass
@@ -28,19 +45,36 @@ class Pair:
     seed: int
     rounds: int
 
+    @property
+    def is_on_sqlite(self) -> bool:
+        return self.replicas[0].database == SQLITE
+
+    def outages(self, dice: random.Random) -> list[Callable[[], None]]:
+        """Of each gateway, and of Postgres."""
+        outages: list[Callable[[], None]] = []
+        for replica in self.replicas:
+            outages.append(partial(kill, replica, "saltgate", dice.choice([SHORT, LONG])))
+            outages.append(partial(freeze, replica, LONG))
+        return outages if self.is_on_sqlite else [*outages, partial(kill, self.postgres, "postgres", 3)]
+
     def break_each(self, let_work_happen: Callable[[], object], *, with_master: bool) -> None:
-        parts: list[tuple[Service, str]] = [(replica, "saltgate") for replica in self.replicas]
-        parts += [(self.postgres, "postgres"), *([(self.salt, "master")] if with_master else [])]
         dice = random.Random(self.seed)
         for _ in range(self.rounds):
-            for service, part in dice.sample(parts, len(parts)):
+            outages = self.outages(dice) + ([partial(kill, self.salt, "master", 2)] if with_master else [])
+            for outage in dice.sample(outages, len(outages)):
                 let_work_happen()
                 time.sleep(dice.uniform(0, 1))
-                service.kill(part)
-                # The longer outages end in a takeover, and the shorter ones in a restart.
-                time.sleep(dice.choice([1, 9]) if part == "saltgate" else 2)
-                service.start(part)
+                outage()
         let_work_happen()
+
+    def on_each_database(self, flags: Sequence[str] = ()) -> Iterator["Pair"]:
+        """Itself, and then one gateway on SQLite beside the same master."""
+        yield self
+        for replica in self.replicas:
+            replica.kill()
+        with Replica(self.replicas[0].binary, SQLITE, self.salt, 0, list(flags)) as gateway:
+            client = Client(gateway.api.port, gateway.api.another().post("/v1/login", LOCAL_LOGIN)["token"])
+            yield replace(self, replicas=[gateway], clients=[client])
 
     def insist(
         self, path: str, body: object = None, headers: dict[str, str] | None = None, method: str = ""

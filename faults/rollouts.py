@@ -1,6 +1,7 @@
 """python3 -m faults.rollouts BINARY [--seed N] [--rounds N]
 
-Runs rollouts on two replicas of one master, and kills each replica, Postgres and the master meanwhile.
+Runs rollouts on two replicas with Postgres, and then on one gateway with SQLite. Meanwhile it kills and
+freezes each gateway, and kills Postgres and the master.
 """
 
 import contextlib
@@ -15,9 +16,10 @@ from typing import Any
 
 from faults.callers import Callers
 from faults.checks import complain, require
-from faults.load import ASYNC, HANGS_AFTER, RETRY_AFTER
+from faults.load import ASYNC, HANGS_AFTER, RETRY_AFTER, Client
 from faults.masters import ended_jobs
-from faults.pair import pair
+from faults.pair import Pair, pair
+from faults.verdicts import Verdict, answer_of, wrong_verdicts
 from lab.host import wait_until
 
 MINIONS = ["web1", "web2", "web3"]
@@ -36,6 +38,7 @@ class Rollout:
     fields: dict[str, object]
     fails_on: str
     jids: set[str] = field(default_factory=set)
+    answers: list[Verdict] = field(default_factory=list, repr=False)
 
 
 class Rollouts(Callers[Rollout]):
@@ -52,7 +55,9 @@ class Rollouts(Callers[Rollout]):
             with contextlib.suppress(ConnectionError, http.client.HTTPException):
                 client = dice.choice(self.clients)
                 if rollout.jids:
-                    if client.ask(f"/v1/jobs/{min(rollout.jids)}?wait=5").body.get("ended_at"):
+                    job = client.ask(f"/v1/jobs/{min(rollout.jids)}?wait=5").body
+                    if job.get("ended_at"):
+                        rollout.answers.append(answer_of(job, f"the answer on port {client.port}"))
                         return
                 else:
                     reply = client.ask(ASYNC, body | rollout.fields, {"Idempotency-Key": rollout.name})
@@ -85,6 +90,16 @@ def wrongs(rollout: Rollout, job: Any, effects: list[list[str]]) -> Iterator[str
         yield f"went on past its budget in {job}"
 
 
+def wrong_ledger(client: Client, job: Any) -> Iterator[str]:
+    for group in client.ask(f"/v1/jobs/{job['jid']}/rollout").body.get("groups", []):
+        for minion in group["minions"]:
+            result = job["results"][minion]
+            has_succeeded = result["status"] == "succeeded"
+            is_unsent = "never started" in result.get("reason", "")
+            if (group["stage"] == "succeeded") != has_succeeded or (group["stage"] == "skipped") != is_unsent:
+                yield f"has {minion} as {group['stage']} in its ledger, and the result {result}"
+
+
 def check(callers: Rollouts) -> None:
     jobs = ended_jobs(callers.clients[0])
     lines = [line.split() for line in callers.effects.read_text().splitlines()]
@@ -93,30 +108,38 @@ def check(callers: Rollouts) -> None:
         own = [line[1:] for line in lines if line[0] == rollout.name]
         job = jobs.get(min(rollout.jids, default=""))
         complaints += [f"{why}: {rollout}" for why in wrongs(rollout, job, own)]
+        if job:
+            ran_well = sum(sign == "-" and minion != rollout.fails_on for minion, sign in own)
+            verdicts = wrong_verdicts(callers.clients, job, rollout.answers, ran_well)
+            complaints += [f"{why}: {rollout}" for why in [*verdicts, *wrong_ledger(callers.clients[0], job)]]
     complain(complaints)
     results = Counter(result["status"] for job in jobs.values() for result in job["results"].values())
     require(results["succeeded"] and results["cancelled"], f"no rollout got anywhere: {results}")
     print(f"{len(callers.calls)} rollouts, {len(lines) // 2} runs; results: {dict(results)}")
 
 
+def run_trial(rig: Pair) -> None:
+    callers = Rollouts(rig.clients, rig.salt.root / "effects", 2 * HANGS_AFTER)
+
+    def let_minions_begin() -> None:
+        enough = callers.effects.read_text().count("+") + 3
+        wait_until(
+            "more minions to begin", lambda: callers.effects.read_text().count("+") >= enough, 2 * HANGS_AFTER
+        )
+
+    with callers.running(rig.seed):
+        rig.break_each(let_minions_begin, with_master=not rig.is_on_sqlite)
+    check(callers)
+    takeovers = rig.count_in_logs("taking over a job")
+    # A lone gateway is killed only once in a round, which may fall between two waves.
+    require(takeovers or rig.is_on_sqlite, "no kill has hit a rollout")
+    print(f"{takeovers} takeovers")
+
+
 def main() -> None:
     with pair("rollouts", __doc__, MINIONS) as rig:
-        callers = Rollouts(rig.clients, rig.salt.root / "effects", 2 * HANGS_AFTER)
-
-        def let_minions_begin() -> None:
-            enough = callers.effects.read_text().count("+") + 3
-            wait_until(
-                "more minions to begin",
-                lambda: callers.effects.read_text().count("+") >= enough,
-                2 * HANGS_AFTER,
-            )
-
-        with callers.running(rig.seed):
-            rig.break_each(let_minions_begin, with_master=True)
-        check(callers)
-        takeovers = rig.count_in_logs("taking over a job")
-        require(takeovers, "no kill has hit a rollout")
-        print(f"{takeovers} takeovers")
+        for own in rig.on_each_database():
+            run_trial(own)
 
 
 if __name__ == "__main__":

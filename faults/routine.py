@@ -4,7 +4,6 @@ Runs schedules and a webhook on two replicas with Postgres, and then on one gate
 kills and freezes each gateway, and kills Postgres and the master.
 """
 
-import dataclasses
 import itertools
 import json
 import random
@@ -12,22 +11,18 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.gateway import LOCAL_LOGIN
 from faults.checks import complain, require
-from faults.load import HANGS_AFTER, Client
-from faults.pair import Pair, pair
+from faults.load import HANGS_AFTER
+from faults.pair import Pair, kill, pair
 from faults.receiver import Receiver
-from faults.replica import Replica
 from lab.host import CACHE, LOOPBACK, wait_until
-from lab.service import Service
 
 FLAGS = [f"--webhook-allow={LOOPBACK}/32", "--token-lifetime=30d"]
 SCHEDULES = {"skipping": "skip", "overlapping": "allow"}
@@ -35,9 +30,6 @@ SCHEDULES = {"skipping": "skip", "overlapping": "allow"}
 JUMP = 19
 # They wait while the minion runs more jobs than this, or on a busy machine it would fall ever further behind.
 MOST_JOBS = 4
-# The longer outage of a replica ends in a takeover, and the shorter one does not.
-SHORT = 1
-LONG = 9
 # The library refuses a timestamp that is far from its own clock, so it signs again, and is compared.
 VERIFY = """
 import json, sys
@@ -52,18 +44,11 @@ for headers, body in others:
 """
 
 
-class OnSqlite(Replica):
-    def prepare(self) -> None:
-        super().prepare()
-        self.part.argv = [word for word in self.part.argv if word != "--database="]
-
-
 @dataclass
 class Trial:
     """One run of the suite, and what it has done so far."""
 
     rig: Pair
-    has_postgres: bool
     effects: Path
     receiver: Receiver = field(default_factory=Receiver)
     stop: threading.Event = field(default_factory=threading.Event)
@@ -111,30 +96,13 @@ class Trial:
     def break_each(self) -> None:
         dice = random.Random(self.rig.seed)
         for _ in range(self.rig.rounds):
-            faults: list[Callable[[], None]] = [self.kill_master]
-            for replica in self.rig.replicas:
-                faults.append(partial(kill, replica, "saltgate", dice.choice([SHORT, LONG])))
-                faults.append(partial(freeze, replica, LONG))
-            if self.has_postgres:
-                faults.append(partial(kill, self.rig.postgres, "postgres", 2))
+            faults = [self.kill_master, *self.rig.outages(dice)]
             for fault in dice.sample(faults, len(faults)):
                 self.let_work_happen()
                 time.sleep(dice.uniform(0, 1))
                 fault()
                 self.outages += 1
         self.let_work_happen()
-
-
-def kill(service: Service, part: str, seconds: float) -> None:
-    service.kill(part)
-    time.sleep(seconds)
-    service.start(part)
-
-
-def freeze(replica: Replica, seconds: float) -> None:
-    replica.freeze()
-    time.sleep(seconds)
-    replica.thaw()
 
 
 def minute(text: str) -> int:
@@ -222,8 +190,9 @@ def check_deliveries(receiver: Receiver, secret: str) -> str:
     return f"{len(ids)} deliveries, {len(receiver.taken) - len(ids)} repeats"
 
 
-def run_trial(rig: Pair, store: str) -> None:
-    trial = Trial(rig, store == "postgres", rig.salt.root / f"effects-{store}")
+def run_trial(rig: Pair) -> None:
+    store = "sqlite" if rig.is_on_sqlite else "postgres"
+    trial = Trial(rig, rig.salt.root / f"effects-{store}")
     trial.effects.mkdir()
     hook = {"url": trial.receiver.url, "tags": ["routine/*", "saltgate/schedule/*", "saltgate/job/*/end"]}
     secret = rig.insist("/v1/webhooks/all", hook, method="PUT").body["secret"]
@@ -272,12 +241,8 @@ def run_trial(rig: Pair, store: str) -> None:
 def main() -> None:
     with pair("routine", __doc__, ["web1"], *FLAGS) as rig:
         install_module(rig)
-        run_trial(rig, "postgres")
-        for replica in rig.replicas:
-            replica.kill()
-        with OnSqlite(rig.replicas[0].binary, "", rig.salt, 0, FLAGS) as gateway:
-            client = Client(gateway.api.port, gateway.api.another().post("/v1/login", LOCAL_LOGIN)["token"])
-            run_trial(dataclasses.replace(rig, replicas=[gateway], clients=[client]), "sqlite")
+        for own in rig.on_each_database(FLAGS):
+            run_trial(own)
 
 
 if __name__ == "__main__":

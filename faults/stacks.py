@@ -1,10 +1,14 @@
 """python3 -m faults.stacks BINARY [--seed N] [--rounds N]
 
-Updates stacks again and again on two replicas, and kills each replica and Postgres meanwhile.
+Updates stacks again and again on two replicas with Postgres, and then on one gateway with SQLite. Meanwhile
+it kills and freezes each gateway, and kills Postgres.
 """
 
+import contextlib
+import json
 import random
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +33,10 @@ class Pipeline:
         self.path, self.dice = f"/v1/stacks/{name}", random.Random(f"{rig.seed} {name}")
         self.versions: dict[str, int] = {}
         self.number = 0
+        # An event's id begins with its time.
+        self._first_id = f"{time.time_ns() // 1000:016x}{0:016x}"
+        # Each end that a replica has told of: its time and its status.
+        self.ends: set[tuple[str, str]] = set()
         # A step whose outcome is unknown runs again only because the pipeline asks for that.
         self.retried: Counter[str] = Counter()
 
@@ -55,6 +63,7 @@ class Pipeline:
     def _at_rest(self) -> Any:
         while "IN_PROGRESS" in (stack := self.rig.insist(f"{self.path}?wait=5").body)["status"]:
             pass
+        self.ends.add((stack["updated_at"][:26], stack["status"]))
         return stack
 
     def _note_failures(self, stack: Any) -> None:
@@ -78,6 +87,30 @@ class Pipeline:
             self._note_failures(stack)
         require(False, f"it cannot be deleted: {stack}")
 
+    def _fired_ends(self) -> set[tuple[str, str]]:
+        """What a stream from the beginning gives, up to the end of the delete."""
+        path = f"/v1/events?tag=saltgate/stack/{self.name}"
+        ends = set()
+        deadline = time.monotonic() + HANGS_AFTER
+        with contextlib.closing(
+            self.rig.clients[0].send(path, headers={"Last-Event-ID": self._first_id})
+        ) as own:
+            for line in own.getresponse():
+                data = json.loads(line[5:])["data"] if line.startswith(b"data:") else {}
+                if "IN_PROGRESS" not in data.get("status", "IN_PROGRESS"):
+                    ends.add((data["_stamp"][:26], data["status"]))
+                require(time.monotonic() < deadline, f"the end of {self.name} was never fired")
+                if data.get("status") == "DELETE_COMPLETE":
+                    break
+        return ends
+
+    def wrong_answers(self) -> Iterator[str]:
+        answers = [client.ask(self.path).body for client in self.rig.clients]
+        if any(answer != answers[0] for answer in answers):
+            yield f"{self.name} is not the same on all replicas: {answers}"
+        if (fired := self._fired_ends()) != self.ends:
+            yield f"{self.name} has told {sorted(self.ends - fired)}, and fired {sorted(fired - self.ends)}"
+
     def wrongs(self) -> Iterator[str]:
         lines = [line.split() for line in self.effects.read_text().splitlines()]
         for resource in RESOURCES:
@@ -97,8 +130,8 @@ class Pipeline:
                 yield f"{resource} of {self.name} is left: {steps}"
 
 
-def main() -> None:
-    with pair("stacks", __doc__, ["web1"]) as rig, ThreadPoolExecutor(STACKS) as threads:
+def run_trial(rig: Pair) -> None:
+    with ThreadPoolExecutor(STACKS) as threads:
         effects, stop = rig.salt.write("effects", ""), threading.Event()
 
         def let_steps_run() -> None:
@@ -113,7 +146,7 @@ def main() -> None:
             stop.set()
             for run in runs:
                 run.result()
-        complain([why for pipeline in pipelines for why in pipeline.wrongs()])
+        complain([why for pipeline in pipelines for why in (*pipeline.wrongs(), *pipeline.wrong_answers())])
         signs = Counter(line.split()[1] for line in effects.read_text().splitlines())
         require(len(signs) == 3, f"a kind of step never ran: {signs}")
         versions, retried = (
@@ -121,6 +154,12 @@ def main() -> None:
             sum(own.retried.total() for own in pipelines),
         )
         print(f"{versions} versions; steps: {dict(signs)}, of which {retried} failed and were retried")
+
+
+def main() -> None:
+    with pair("stacks", __doc__, ["web1"]) as rig:
+        for own in rig.on_each_database():
+            run_trial(own)
 
 
 if __name__ == "__main__":

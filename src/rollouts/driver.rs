@@ -39,7 +39,7 @@ pub struct Start {
     pub definition: Definition,
     pub ledger: Vec<(String, Entry)>,
     pub head: Head,
-    /// Who made the call, if that was on this replica and in this turn.
+    /// Who made the call, if that was on this replica.
     pub caller: Option<Principal>,
 }
 
@@ -146,6 +146,7 @@ impl Driver {
             }
             if self.state.only_waits(due, now) && self.tasks.is_empty() && self.reports.is_empty() {
                 rollouts.tracker.stored(&live).await?;
+                self.context.keep_caller();
                 return Err(Interruption::Waits(due));
             }
             if is_draining && !self.state.blocks_stop(dies_here) {

@@ -1,12 +1,13 @@
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{definition::Definition, store::Store};
 use crate::{
     cluster::work::Kind,
     db::DbError,
-    identity::{Identity, Keyring},
+    identity::{Identity, Keyring, Principal},
     jobs::{Jobs, tracker::Tracker},
     model::Jid,
     policy::Policy,
@@ -27,6 +28,9 @@ pub struct Rollouts {
     pub(super) keep_jobs: Option<Duration>,
     /// Of one user's.
     pub(super) max_waiting: usize,
+    /// The masters' users whose rollouts wait. While such a login lasts, the master checks each wave itself, and what only
+    /// its ACL module knows still counts.
+    pub(super) callers: Mutex<HashMap<Jid, Principal>>,
     pub(super) draining: CancellationToken,
     /// The drivers that a stop must wait for.
     pub(super) blocking_stop: TaskTracker,
@@ -52,6 +56,7 @@ impl Rollouts {
             store: Store { db: tracker.replica().db.clone(), work: work.clone() },
             keep_jobs,
             max_waiting,
+            callers: Mutex::default(),
             draining: CancellationToken::new(),
             blocking_stop: TaskTracker::new(),
         });

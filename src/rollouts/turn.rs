@@ -25,6 +25,7 @@ impl Worker for Rollouts {
     async fn run(self: Arc<Self>, lease: Lease) -> Result<Next, WorkError> {
         let tracker = &self.tracker;
         let jid: Jid = lease.id().parse()?;
+        let caller = self.callers.lock().remove(&jid);
         let Some(live) = takeover::stored_job(tracker, &jid).await else {
             // Unless it is too old to be kept, it is in the spool of the replica that took the call.
             let is_expired = self.keep_jobs.is_some_and(|keep| jid.time() < Timestamp::now() - keep);
@@ -60,7 +61,7 @@ impl Worker for Rollouts {
         let mut supervisor = Supervisor::new(tracker, &live);
         supervisor.gather = options.gather_job_timeout;
         let driving = Driving::new(tracker, &live);
-        let driver = Driver::new(&self, &live, lease, Start { definition, ledger, head, caller: None });
+        let driver = Driver::new(&self, &live, lease, Start { definition, ledger, head, caller });
         tracker.apply(&live, begin);
         self.drive(driver, supervisor, driving).await
     }

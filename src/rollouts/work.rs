@@ -164,6 +164,15 @@ impl Context {
         Ok(rights.on_behalf_of(owner).in_action(load.cause.action.as_deref()))
     }
 
+    /// For the next turn, should it be on this replica.
+    pub fn keep_caller(&self) {
+        if let Some(caller) = self.caller.lock().take().filter(Principal::is_masters_user) {
+            let mut callers = self.rollouts.callers.lock();
+            callers.retain(|_, earlier| earlier.check_token().is_ok());
+            callers.insert(self.live.jid.clone(), caller);
+        }
+    }
+
     fn approvals(&self) -> usize {
         let entry = self.live.lock();
         let job = entry.state.job();

@@ -18,6 +18,7 @@ use crate::{
 
 const HEADER: &[u8] = b"saltgate spool 2\n";
 const EARLIER_HEADER: &[u8] = b"saltgate spool 1\n";
+const ANY_HEADER: &[u8] = b"saltgate spool ";
 const EXTENSION: &str = "spool";
 /// Lines that were damaged, or that the store will never take.
 const SET_ASIDE: &str = "set-aside.log";
@@ -184,12 +185,13 @@ fn record_of(line: &[u8]) -> Option<Record> {
     serde_json::from_slice(json_in(line)?).ok()
 }
 
-/// Rewrites a segment of an earlier release. A damaged line stays as it is.
+/// Rewrites a segment of an earlier release, or one that was made of set-aside lines. A damaged line stays as it is.
 fn upgrade_segment(path: &Path, unnamed: &MasterName) -> io::Result<()> {
-    let mut header = Vec::new();
     let mut file = BufReader::new(File::open(path)?);
-    file.read_until(b'\n', &mut header)?;
-    if header != EARLIER_HEADER {
+    let start = file.fill_buf()?;
+    if start.starts_with(EARLIER_HEADER) {
+        file.consume(EARLIER_HEADER.len());
+    } else if start.starts_with(ANY_HEADER) || ANY_HEADER.starts_with(start) {
         return Ok(());
     }
     let mut earlier = Vec::new();
@@ -224,7 +226,7 @@ impl Reader {
         let start = file.fill_buf()?;
         if start.starts_with(HEADER) {
             file.consume(HEADER.len());
-        } else if start.starts_with(b"saltgate spool ") && start.len() >= HEADER.len() {
+        } else if start.starts_with(ANY_HEADER) && start.len() >= HEADER.len() {
             let advice = "is in a newer format; let the saltgate that wrote it replay it";
             return Err(io::Error::other(format!("{} {advice}", path.display())));
         }

@@ -83,13 +83,13 @@ async fn a_full_spool_says_so_and_keeps_what_it_took() {
     .await
     .unwrap();
     // The database answers, and takes no write: as when its disk is full.
-    postgres.sql(&url, "ALTER FUNCTION save_batch RENAME TO out_of_order");
+    postgres.sql(&url, "ALTER FUNCTION save_records RENAME TO out_of_order");
 
     spool.write(&whole_job(1, 1)).await.unwrap();
     assert!(matches!(spool.write(&whole_job(2, 99)).await, Err(StoreError::SpoolFull(_))));
     assert!(spool.health().full.unwrap().contains("--spool-size"));
 
-    postgres.sql(&url, "ALTER FUNCTION out_of_order RENAME TO save_batch");
+    postgres.sql(&url, "ALTER FUNCTION out_of_order RENAME TO save_records");
     drained(&spool).await;
     assert_eq!(jobs_in(&*spool).await, [1]);
 }
@@ -131,7 +131,7 @@ async fn a_disk_that_takes_nothing_is_reported_until_it_does() {
     let dir = tempfile::tempdir().unwrap();
     let url = postgres.fresh_database();
     let spool = spooled(postgres_at(&url).await, dir.path(), &Tasks::default()).await;
-    postgres.sql(&url, "DROP FUNCTION save_batch");
+    postgres.sql(&url, "DROP FUNCTION save_records");
     fs::remove_dir(dir.path().join("spool")).unwrap();
 
     assert!(matches!(spool.write(&whole_job(1, 1)).await, Err(StoreError::SpoolFull(_))));
