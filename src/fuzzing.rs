@@ -19,7 +19,7 @@ use crate::{
         lowstate::{Chunk, Credentials},
     },
     identity::acl::{Acl, Matching},
-    model::{Call, Client, MAX_DEPTH, Map, RawEvent, Target, TargetType, big_integers, depth},
+    model::{Call, Client, MAX_DEPTH, Map, MasterName, RawEvent, Target, TargetType, big_integers, depth},
     salt::{
         Glob, JobTag, arguments,
         matcher::{self, Facts, Matcher, PyRegex},
@@ -83,11 +83,7 @@ fn take_in(mut event: RawEvent) {
     let time = event.stamp().unwrap_or_default();
     events::Redactor::default().event(&mut event);
     if let Some(tag) = JobTag::parse(&event.tag) {
-        drop((
-            tag.load(&event.data, &crate::model::MasterName::unknown()),
-            tag.expected(&event.data),
-            tag.answer(&event.data, time),
-        ));
+        drop((tag.load(&event.data, &MasterName::unknown()), tag.expected(&event.data), tag.answer(&event.data, time)));
     }
     let stored = serde_json::from_str(&event.data.to_string());
     assert_eq!(stored.ok(), Some(event.data), "cannot be read back from a store");

@@ -1,37 +1,12 @@
 //! `saltgate check`: tries each setting and connection, and says what to fix. It changes nothing.
 
 mod peers;
+mod report;
 mod state;
 
-use std::fmt::Display;
-
+use self::report::Report;
 use super::Failure;
 use crate::{app::Plan, config::Settings, engine::salt::SaltEngine, identity::check_oidc};
-
-/// The outcome of one check: what works, or what to fix.
-type Finding = Result<String, String>;
-
-#[derive(Default)]
-struct Report {
-    failures: usize,
-}
-
-impl Report {
-    fn line(verdict: &str, subject: &str, text: impl Display) {
-        output!("{verdict:<8}{subject}: {text}");
-    }
-
-    fn add(&mut self, subject: &str, finding: Finding) {
-        if let Some(text) = self.unless_failed(subject, finding) {
-            Self::line("ok", subject, text);
-        }
-    }
-
-    fn unless_failed<T>(&mut self, subject: &str, outcome: Result<T, impl Display>) -> Option<T> {
-        self.failures += usize::from(outcome.is_err());
-        outcome.inspect_err(|why| Self::line("FAILED", subject, why)).ok()
-    }
-}
 
 pub async fn run(settings: Settings) -> Result<(), Failure> {
     let mut report = Report::default();

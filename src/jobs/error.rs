@@ -14,7 +14,7 @@ pub enum JobError {
     Invalid(String),
     #[error("{0}")]
     Forbidden(String),
-    /// Also what someone else's job is.
+    /// A job that the caller may not see gives this too.
     #[error("there is no {0}")]
     NotFound(String),
     #[error("{0}")]

@@ -23,7 +23,7 @@ use crate::{
     salt::{secrets, view::Query},
 };
 
-/// More than the clocks of two replicas ever do.
+/// An upper bound on the difference between two replicas' clocks.
 const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(24 * 3600);
 
 /// A job's process on a minion.
@@ -81,7 +81,7 @@ impl History {
         self.tracker.masking.unmasked(answer)
     }
 
-    /// For a stack to go on hiding them. Never for a reply.
+    /// A job's hidden values, so that a stack can go on hiding them. Never for a reply.
     pub fn hidden_values(&self, job: &Job) -> Vec<String> {
         self.tracker.masking.hidden_values(&job.load)
     }
@@ -229,7 +229,7 @@ impl History {
         Ok(processes)
     }
 
-    /// On the viewer's master.
+    /// The accepted minions of the viewer's master that the viewer may know of.
     pub(super) async fn accepted_in_reach(&self, viewer: &Principal) -> Result<BTreeSet<String>, JobError> {
         match self.policy.reach.minions_in_reach(viewer).await? {
             Some(reach) => Ok(reach),
@@ -242,7 +242,7 @@ impl History {
 
     /// The accepted minions that a target means on a master, by its records and whoever may know of them.
     pub async fn resolve(&self, master: &MasterName, target: Target) -> Result<BTreeSet<String>, EngineError> {
-        self.tracker.ask(&master.clone().into(), requests::Resolve(target)).await.map_err(EngineError::harmless)
+        self.tracker.ask(&master.clone().into(), requests::Resolve { target }).await.map_err(EngineError::harmless)
     }
 
     /// The jobs that the viewer may see. `None` for all.

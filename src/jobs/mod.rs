@@ -141,7 +141,7 @@ impl Jobs {
 
     /// A target with that master's nodegroups written out.
     pub async fn expand(&self, master: &MasterName, target: Target) -> Result<Target, EngineError> {
-        self.tracker.ask(&master.clone().into(), requests::Expand(target)).await.map_err(EngineError::harmless)
+        self.tracker.ask(&master.clone().into(), requests::Expand { target }).await.map_err(EngineError::harmless)
     }
 
     /// Where the bus's socket puts its events.

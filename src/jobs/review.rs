@@ -19,9 +19,9 @@ use crate::{
     tasks::{Periodic, Tasks},
 };
 
-/// The poll behind the wakes, which come when a replica goes or records were missed.
+/// The usual pause. A replica that goes, or records that were missed, end it early.
 const POLL: Duration = Duration::from_secs(10);
-/// While someone here waits for a job that another replica may end, or the store is away.
+/// The pause while someone here waits for a job that another replica may end, or the store is away.
 const QUICK_POLL: Duration = Duration::from_secs(1);
 const PAGE: usize = 100;
 /// How long a job waits for a replica beside its own master.
@@ -31,7 +31,7 @@ const POSTED_PATIENCE: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Review {
     tracker: Arc<Tracker>,
-    /// Of the running jobs that this replica does not drive, so that each one's load is read once.
+    /// The running jobs that this replica does not drive. They are kept so that each one's load is read once.
     known: Mutex<HashMap<Jid, Arc<Running>>>,
 }
 

@@ -15,19 +15,22 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const PAGE: usize = 500;
 const MAX_GLOB_BYTES: usize = 1024;
 
-/// A name with such characters also stands for itself.
-pub(super) struct Pattern(String, Glob);
+/// A glob that also matches its own text, since a name may contain `*`, `?` or `[`.
+pub(super) struct Pattern {
+    text: String,
+    glob: Glob,
+}
 
 impl Pattern {
     /// Takes a glob out of a filter. A plain name stays there, for the store's index.
     pub fn take(field: &mut Option<String>) -> Option<Self> {
         let text = field.take_if(|text| text.contains(['*', '?', '[']) && text.len() <= MAX_GLOB_BYTES)?;
         let glob = Glob::new(&text);
-        Some(Self(text, glob))
+        Some(Self { text, glob })
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        name == self.0 || self.1.matches(name)
+        name == self.text || self.glob.matches(name)
     }
 }
 
@@ -81,7 +84,7 @@ impl History {
         minions: Option<&Pattern>,
         result: Option<ResultStatus>,
     ) -> Result<bool, JobError> {
-        // Where all have succeeded, the counts tell it.
+        // If all minions have succeeded, the job's counts answer this without a read.
         let is_all_well = job.status() == JobStatus::Succeeded;
         if is_all_well && result.is_some_and(|result| result != ResultStatus::Succeeded) {
             return Ok(false);

@@ -65,7 +65,7 @@ pub fn may_be_in(event: &Event, is_stored: bool) -> bool {
         || (is_stored && holds_secret())
 }
 
-/// With the same id. `None` withholds the return.
+/// A copy of the event with the same id, and `value` as its return. `None` withholds the return.
 fn with_return(event: &Event, value: Option<&Json>) -> Arc<Event> {
     let mut data = event.data.parse_exactly();
     if let Some(fields) = data.as_object_mut() {
@@ -95,7 +95,7 @@ impl Reader {
         }
     }
 
-    /// Of this job, and one for which [`may_be_in`] holds.
+    /// An event of this job as the viewer gets it. Call it only where [`may_be_in`] holds.
     pub async fn event(&mut self, event: Arc<Event>) -> Arc<Event> {
         let Some(JobTag { stage: Stage::Return(id), .. }) = JobTag::parse(&event.tag) else { return event };
         let name = self.live.job().name_of(&id, &event.master);
@@ -119,8 +119,8 @@ impl Reader {
         self.may_run(job, &answer.minion).await
     }
 
-    /// Whose job another has looked up does not matter. Of a job that is gone, only someone who may run anything may
-    /// read the copy.
+    /// Whether the viewer may read the returns of a job that this one quotes, whoever owns it. If that job is gone,
+    /// only someone who may run anything may.
     async fn may_read_all_of(&self, jid: &Jid) -> bool {
         let SecretReturns { tracker, policy } = &self.secrets;
         let found = tracker.find(jid).await.ok().flatten().filter(|live| secrets::are_returned_by(&live.load()));

@@ -71,7 +71,7 @@ impl Sighting {
 }
 
 pub struct Sightings {
-    /// This replica's.
+    /// This replica's master.
     master: MasterName,
     waiting: Mutex<Vec<Sighting>>,
     filled: Notify,
@@ -114,7 +114,7 @@ impl Sightings {
         std::mem::take(&mut self.waiting.lock())
     }
 
-    /// Whether some found no room since the last time that this was asked.
+    /// Whether sightings were dropped for lack of room since the last call.
     pub fn take_dropped(&self) -> bool {
         self.dropped.swap(false, Ordering::Relaxed)
     }

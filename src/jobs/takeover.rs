@@ -29,7 +29,7 @@ impl Worker for Takeover {
     }
 }
 
-/// While it lives this replica may drive the job. Afterwards it only follows it, and gives no verdict.
+/// While this guard lives, this replica may drive the job. Once it is dropped, the replica only follows the job.
 pub struct Driving {
     tracker: Arc<Tracker>,
     live: Arc<LiveJob>,

@@ -1,12 +1,12 @@
-use std::{collections::HashMap, fmt, sync::Arc};
+//! A job with all its results.
+
+use std::{collections::HashMap, sync::Arc};
 
 use indexmap::{IndexMap, IndexSet};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
-use utoipa::ToSchema;
 
 use super::{
-    Jid, Json, Load, Map, MasterName, Notes, Reason, Timestamp,
+    Client, Counts, End, Jid, JobSummary, Load, MasterName, Notes, Progress, Reason, ResultStatus, Return,
+    RolloutCounts, TRIMMED,
     rollout::{Phase, StepKind},
 };
 
@@ -14,250 +14,6 @@ use super::{
 pub const MASTER: &str = "master";
 /// In `*@NAME`, the name of a result that stands for all minions behind a master or a syndic that did not answer.
 pub const UNKNOWN_MINIONS: &str = "*";
-/// What stands in the place of a secret.
-pub const MASK: &str = "[redacted]";
-/// What Salt puts in the place of a value that is above `max_event_size`.
-pub const TRIMMED: &str = "VALUE_TRIMMED";
-
-/// What one minion, or the master, answered. It is stored as JSON.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Return {
-    pub jid: Jid,
-    pub minion: String,
-    /// Several functions are joined by commas.
-    pub fun: String,
-    pub value: Json,
-    /// Of several functions, the first that is not zero.
-    pub retcode: i64,
-    pub success: bool,
-    pub ended_at: Timestamp,
-    /// What salt-api's clients also see of a return: `out`, and the `retcode` of each of several functions.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub extra: Option<Json>,
-    /// Not the last word: the master's trimmed copy, saltgate's word in the place of an answer, or an answer before
-    /// its check.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub provisional: bool,
-    /// `value` is `null` here, and the real one is in the store alone. Such a return is never written anywhere.
-    #[serde(skip)]
-    pub unloaded: bool,
-}
-
-/// A rollout's word on a minion, which has set its return's `success`. It is stored in the return's `extra`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Verdict {
-    pub reason: Option<Reason>,
-    /// The check or the preview that decided.
-    pub job: Option<Jid>,
-}
-
-/// Stands in the `extra` of a return whose value is encrypted.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Encrypted {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub quotes: Vec<Jid>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_trimmed: bool,
-}
-
-impl Encrypted {
-    pub const FIELD: &str = "encrypted";
-}
-
-/// Why a return has failed, where its retcode does not tell. It is stored in the return's `extra`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Failure {
-    pub reason: Reason,
-    pub is_success_to_salt: bool,
-}
-
-/// How far a minion is through a run of states.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
-pub struct Progress {
-    pub done: u32,
-    pub total: u32,
-}
-
-impl Return {
-    /// The first return of a minion stands, unless it is provisional and the later one is not.
-    pub fn replaces(&self, stored: &Self) -> bool {
-        stored.provisional && !self.provisional
-    }
-
-    /// Most returns have no such field, and cost no parsing.
-    fn in_extra<T: DeserializeOwned>(&self, field: &str) -> Option<T> {
-        let extra = self.extra.as_ref().filter(|extra| extra.text().contains(field))?;
-        let fields: HashMap<&str, &RawValue> = serde_json::from_str(extra.text()).ok()?;
-        serde_json::from_str(fields.get(field)?.get()).ok()
-    }
-
-    pub fn set_extra(&mut self, field: &str, value: Option<Value>) {
-        let mut extra: Map =
-            self.extra.as_ref().and_then(|own| serde_json::from_str(own.text()).ok()).unwrap_or_default();
-        match value {
-            Some(value) => extra.insert(field.into(), value),
-            None => extra.shift_remove(field),
-        };
-        self.extra = Some(Json::from(&Value::Object(extra)));
-    }
-
-    pub fn verdict(&self) -> Option<Verdict> {
-        self.in_extra("verdict")
-    }
-
-    pub fn failure(&self) -> Option<Failure> {
-        self.in_extra("failure")
-    }
-
-    /// What salt-api's clients are told.
-    pub fn is_success_to_salt(&self) -> bool {
-        self.failure().map_or(self.success, |failure| failure.is_success_to_salt)
-    }
-
-    /// Whether its value is secret, and is not here in clear.
-    pub fn is_encrypted(&self) -> bool {
-        self.in_extra::<Encrypted>(Encrypted::FIELD).is_some()
-    }
-
-    /// The jobs whose secret returns it repeats.
-    pub fn quotes(&self) -> Vec<Jid> {
-        self.in_extra::<Encrypted>(Encrypted::FIELD).map(|own| own.quotes).unwrap_or_default()
-    }
-
-    /// For someone who may not read its value.
-    pub fn withheld(&self) -> Self {
-        let mut withheld = Self { value: Json::from(&Value::from(MASK)), unloaded: false, ..self.clone() };
-        withheld.set_extra(Encrypted::FIELD, Some(serde_json::json!(Encrypted::default())));
-        withheld
-    }
-
-    /// The retcode follows, since salt-api's clients go by it.
-    pub fn with_verdict(&self, success: bool, verdict: Verdict) -> Self {
-        let mut judged = Self { success, retcode: i64::from(!success), ..self.clone() };
-        judged.set_extra("verdict", Some(serde_json::json!(verdict)));
-        judged
-    }
-
-    /// A success that counts as none until its check has passed.
-    pub fn is_unchecked(&self) -> bool {
-        self.provisional && self.verdict().is_some_and(|verdict| verdict.reason == Some(Reason::Unchecked))
-    }
-
-    /// Whether a rollout wrote it for a minion that gave no return.
-    pub fn is_stand_in(&self) -> bool {
-        self.provisional && self.verdict().is_some_and(|verdict| verdict.reason != Some(Reason::Unchecked))
-    }
-
-    pub fn is_trimmed(&self) -> bool {
-        let is_in_secret = || self.in_extra::<Encrypted>(Encrypted::FIELD).is_some_and(|own| own.is_trimmed);
-        self.provisional && (self.value.text().contains(TRIMMED) || is_in_secret())
-    }
-
-    pub fn without_value(&self) -> Self {
-        Self { value: Json::from(&Value::Null), unloaded: true, ..self.clone() }
-    }
-}
-
-/// That a job is no longer waited for. Returns may still come, and correct its status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct End {
-    pub at: Timestamp,
-    pub cancelled: bool,
-}
-
-impl End {
-    /// Of two ends the earlier time stands, and a cancel holds.
-    pub fn merge(self, other: Self) -> Self {
-        Self { at: self.at.min(other.at), cancelled: self.cancelled || other.cancelled }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum JobStatus {
-    Running,
-    Succeeded,
-    Failed,
-    Cancelled,
-}
-
-impl JobStatus {
-    pub fn of(end: Option<End>, counts: Counts) -> Self {
-        match end {
-            None => Self::Running,
-            Some(End { cancelled: true, .. }) => Self::Cancelled,
-            Some(_) if counts.total > 0 && counts.succeeded == counts.total => Self::Succeeded,
-            Some(_) => Self::Failed,
-        }
-    }
-}
-
-impl fmt::Display for JobStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
-pub enum ResultStatus {
-    Pending,
-    Succeeded,
-    Failed,
-    NoResponse,
-    Cancelled,
-}
-
-impl ResultStatus {
-    /// Of a minion that has no return.
-    pub fn of_silent(end: Option<End>) -> Self {
-        match end {
-            None => Self::Pending,
-            Some(End { cancelled: true, .. }) => Self::Cancelled,
-            Some(_) => Self::NoResponse,
-        }
-    }
-}
-
-/// A job's results, counted. `total` takes in every minion that was expected or that answered.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    pub total: usize,
-    pub succeeded: usize,
-    pub failed: usize,
-}
-
-impl Counts {
-    pub fn silent(self) -> usize {
-        self.total.saturating_sub(self.succeeded + self.failed)
-    }
-}
-
-/// What a list shows of a rollout, and no store of jobs can tell.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct RolloutCounts {
-    pub phase: Option<Phase>,
-    /// They count as failed in the store, and are pending while the job runs.
-    pub checking: usize,
-    /// They count as silent in the store, and are cancelled once the job has ended.
-    pub withheld: usize,
-}
-
-/// A job without its results.
-#[derive(Clone, Debug, PartialEq)]
-pub struct JobSummary {
-    pub load: Arc<Load>,
-    pub end: Option<End>,
-    pub counts: Counts,
-}
-
-impl JobSummary {
-    pub fn status(&self) -> JobStatus {
-        JobStatus::of(self.end, self.counts)
-    }
-}
 
 /// All that is known of a job. Each change is idempotent, and their order does not matter: this is the model that
 /// every store follows.
@@ -367,7 +123,7 @@ impl Job {
     pub fn shown_name<'a>(&self, name: &'a str) -> &'a str {
         name.strip_prefix(MASTER)
             .and_then(|rest| rest.strip_prefix('@'))
-            .filter(|_| self.load.client != super::Client::Local)
+            .filter(|_| self.load.client != Client::Local)
             .unwrap_or(name)
     }
 

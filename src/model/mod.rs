@@ -1,6 +1,8 @@
 //! Plain types that every other part shares.
 
+mod answer;
 mod audit;
+mod batch;
 pub mod big_integers;
 mod call;
 mod clock;
@@ -14,25 +16,26 @@ mod load;
 mod master;
 mod reason;
 pub mod rollout;
+mod status;
 mod target;
 mod time;
 mod user;
 pub mod yaml;
 
+pub use answer::{Encrypted, Failure, MASK, Return, TRIMMED, Verdict};
 pub use audit::AuditRecord;
-pub use call::{Batch, Call, Client, Functions, LocalOptions, SshOptions};
+pub use batch::Batch;
+pub use call::{Call, Client, Functions, LocalOptions, SshOptions};
 pub use clock::{JidClock, Span};
 pub use event::{Event, EventId, RawEvent};
 pub use jid::Jid;
-pub use job::{
-    Counts, Encrypted, End, Failure, Job, JobStatus, JobSummary, MASK, MASTER, Progress, ResultStatus, Return,
-    RolloutCounts, TRIMMED, UNKNOWN_MINIONS, Verdict,
-};
+pub use job::{Job, MASTER, UNKNOWN_MINIONS};
 pub use job_kind::JobKind;
 pub use json::{Json, MAX_DEPTH, Map, depth, has_text, present};
 pub use load::{Authority, Cause, Load, LoadOptions, Origin, Purpose};
 pub use master::{MasterAddress, MasterChoice, MasterName, Part, PartStatus};
 pub use reason::{Note, Notes, Reason};
+pub use status::{Counts, End, JobStatus, JobSummary, Progress, ResultStatus, RolloutCounts};
 pub use target::{Expression, Target, TargetType};
 pub use time::Timestamp;
 pub use user::{Owner, Secret, User};

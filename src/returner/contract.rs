@@ -1,13 +1,12 @@
-use std::sync::Arc;
+//! What every store must do, and the reads that are built on that alone.
+
+use std::{collections::HashMap, ops::Deref, sync::Arc};
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
-use serde::{Deserialize, Serialize};
+use futures_util::{Stream, TryStreamExt};
 
-use crate::model::{
-    AuditRecord, Client, End, Event, EventId, Jid, Job, JobStatus, JobSummary, Json, Load, MasterName, Origin, Return,
-    Timestamp, User,
-};
+use super::{EventFilter, JobFilter, LastJob, Minion, PageSize, Record, StoreError};
+use crate::model::{Event, Jid, Job, JobSummary, Json, Load, Return, Timestamp};
 
 /// A store of job history. One conformance suite holds each store to this text.
 ///
@@ -34,7 +33,7 @@ pub trait Returner: Send + Sync {
     /// A job with every value, however large.
     async fn job(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
         let Some(mut job) = self.outline(jid).await? else { return Ok(None) };
-        let loaded: Vec<_> = super::loaded(self, job.unloaded()).try_collect().await?;
+        let loaded: Vec<_> = loaded(self, job.unloaded()).try_collect().await?;
         loaded.into_iter().for_each(|answer| job.replace(answer));
         Ok(Some(job))
     }
@@ -83,123 +82,35 @@ pub trait Tap: Send + Sync {
     }
 }
 
-/// One fact to store. Its JSON form is the spool's format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Record {
-    Load(Arc<Load>),
-    /// Adds to the minions that the job waits for.
-    Minions {
-        jid: Jid,
-        minions: Vec<String>,
-    },
-    Return(Arc<Return>),
-    End {
-        jid: Jid,
-        end: End,
-    },
-    /// An id is stored once. The [note](crate::model::Note::of) that it tells of is stored with its job.
-    Event(Arc<Event>),
-    /// For a [`Tap`]. A store leaves it out.
-    Audit(Arc<AuditRecord>),
-}
-
-impl Record {
-    /// About how many bytes it takes.
-    pub fn weight(&self) -> usize {
-        match self {
-            Self::Load(load) => 512 + serde_json::to_vec(&(&load.arg, &load.kwarg)).map_or(0, |json| json.len()),
-            Self::Minions { minions, .. } => minions.iter().map(|minion| 64 + minion.len()).sum(),
-            Self::Return(answer) => 256 + answer.value.text().len(),
-            Self::End { .. } => 64,
-            Self::Event(event) => event.weight(),
-            Self::Audit(record) => 512 + record.minions.iter().map(|minion| 32 + minion.len()).sum::<usize>(),
+/// Gives each return with its value, in the same order. Only those that are unloaded cost a read.
+pub fn loaded<S: Returner + ?Sized>(
+    store: impl Deref<Target = S> + Send + Sync,
+    returns: Vec<Arc<Return>>,
+) -> impl Stream<Item = Result<Arc<Return>, StoreError>> + Send {
+    async_stream::try_stream! {
+        let mut values = HashMap::new();
+        let mut size = PageSize::default();
+        for (at, answer) in returns.iter().enumerate() {
+            if !answer.unloaded {
+                yield answer.clone();
+                continue;
+            }
+            let key = (answer.jid.clone(), answer.minion.clone());
+            if !values.contains_key(&key) {
+                let minions = next_unloaded(&returns[at..], size.get());
+                let page = store.values(&answer.jid, &minions).await?;
+                size.fit(page.len(), page.iter().map(|(_, value)| value.text().len()).sum());
+                values = page.into_iter().map(|(minion, value)| ((answer.jid.clone(), minion), value)).collect();
+            }
+            let gone = || StoreError::Refused(format!("job {} was removed while it was being read", answer.jid));
+            let value = values.get(&key).ok_or_else(gone)?.clone();
+            yield Arc::new(Return { value, unloaded: false, ..Return::clone(answer) });
         }
     }
 }
 
-/// Every field that is set must hold.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct JobFilter {
-    /// Jids below this one: a page's cursor.
-    pub before: Option<Jid>,
-    pub status: Option<JobStatus>,
-    /// Equal to the load's functions, joined by commas.
-    pub fun: Option<String>,
-    /// Expected, or answered.
-    pub minion: Option<String>,
-    /// A name, under any eauth.
-    pub user: Option<String>,
-    pub owner: Option<User>,
-    pub client: Option<Client>,
-    pub origin: Option<Origin>,
-    /// Of this master, alone or among several.
-    pub master: Option<MasterName>,
-    pub scope: Option<Scope>,
-    /// The time in the jid is this or later.
-    pub since: Option<Timestamp>,
-    /// The time in the jid is earlier.
-    pub until: Option<Timestamp>,
-}
-
-/// The jobs whose load has one of these as its `master`, and those of `or_owner`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Scope {
-    pub masters: Vec<MasterName>,
-    pub or_owner: Option<User>,
-}
-
-impl JobFilter {
-    /// Whether `master` and `scope` hold.
-    pub fn is_of_its_masters(&self, load: &Load) -> bool {
-        let is_within = |scope: &Scope| {
-            scope.masters.contains(&load.master) || (scope.or_owner.is_some() && scope.or_owner == load.requester())
-        };
-        self.master.as_ref().is_none_or(|master| load.is_on(master)) && self.scope.as_ref().is_none_or(is_within)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct EventFilter {
-    /// Ids above this one.
-    pub after: Option<EventId>,
-    pub jid: Option<Jid>,
-    /// Exactly this tag.
-    pub tag: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Minion {
-    pub id: String,
-    /// The latest `ended_at` of its last jobs.
-    pub last_seen: Timestamp,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct LastJob {
-    pub minion: String,
-    pub fun: String,
-    pub jid: Jid,
-    pub success: bool,
-    pub ended_at: Timestamp,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum StoreError {
-    /// Trying again later may work.
-    #[error("the job store is unavailable: {0}")]
-    Unavailable(String),
-    /// The store is up, and will never take or give this.
-    #[error("the job store refused the data: {0}")]
-    Refused(String),
-    #[error("the job store is unavailable and the spool cannot take more: {0}")]
-    SpoolFull(String),
-}
-
-impl StoreError {
-    /// The cause, without the words that say which kind of error it is.
-    pub fn reason(self) -> String {
-        let (Self::Unavailable(reason) | Self::Refused(reason) | Self::SpoolFull(reason)) = self;
-        reason
-    }
+/// The minions of the first unloaded returns, as far as they are of one job.
+fn next_unloaded(returns: &[Arc<Return>], count: usize) -> Vec<String> {
+    let of_job = returns.iter().take_while(|answer| answer.jid == returns[0].jid);
+    of_job.filter(|answer| answer.unloaded).take(count).map(|answer| answer.minion.clone()).collect()
 }

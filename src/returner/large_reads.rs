@@ -24,7 +24,7 @@ use crate::{
 const SMALL_BYTES: i64 = 1 << 20;
 const PARSE_IN_PLACE: usize = 128 << 10;
 const LARGE_AT_ONCE: usize = 2;
-/// Counts from a large read's turn. It frees the turn of a read whose connection went silent.
+/// How long a large read may run once it has begun, so that a silent connection does not block the others.
 pub const LARGE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How many more bytes a read may fetch.

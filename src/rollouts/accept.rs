@@ -69,7 +69,7 @@ impl RolloutService for Rollouts {
         let load = live.load();
         let is_at_once =
             !work::pings_first(&start.definition, &load) && start.definition.total > 0 && call.parts().is_empty();
-        // One that waits counts against its own limit.
+        // A rollout that waits counts against the limit of waiting rollouts, and not of running calls.
         let permit = load.gates().is_open().then_some(permit);
         let (sender, first_wave) = oneshot::channel();
         reservation.run(|lease| {
@@ -147,7 +147,7 @@ impl Rollouts {
         Ok((Start { definition, ledger, head, caller: Some(caller.clone()) }, reservation))
     }
 
-    /// Fixes the minions. An indivisible call has one entry, which stands for all of its results.
+    /// Decides which minions the rollout has, once and for all. An indivisible call has one entry, which stands for all of its results.
     async fn first_ledger(
         &self,
         live: &Arc<LiveJob>,
@@ -187,7 +187,7 @@ impl Rollouts {
         for (master, mut names) in tracker.by_master(live, Vec::from_iter(names)) {
             // A master has no keys of the minions below its syndics.
             if tracker.masters.capabilities(&master).syndic_wait.is_none() {
-                let request = requests::Resolve(Target::list(names.keys().cloned()));
+                let request = requests::Resolve { target: Target::list(names.keys().cloned()) };
                 let accepted: BTreeSet<String> =
                     tracker.ask(&master.into(), request).await.map_err(EngineError::harmless)?;
                 let unknown = names.extract_if(.., |id, _| !accepted.contains(id));

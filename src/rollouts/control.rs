@@ -163,7 +163,8 @@ impl Rollouts {
         steps.approvals().any(|step| self.has_taken(caller, step))
     }
 
-    /// By the row, since the job's copy of the steps may not have reached this replica yet. Without a row, anyone may have.
+    /// Whether the caller has asked for the rollout. It reads the row, since the job's copy of the steps may not have
+    /// reached this replica yet. Without a row the answer is yes, which is the safe one.
     async fn has_requested(&self, caller: &Principal, jid: &Jid) -> Result<bool, RolloutError> {
         let head = self.store.head(jid).await?.unwrap_or_default();
         Ok(head.steps.find(StepKind::Requested).is_none_or(|step| self.has_taken(caller, step)))

@@ -9,7 +9,6 @@ mod definition;
 mod driver;
 mod error;
 mod offload;
-mod preview;
 mod retention;
 mod service;
 mod state;

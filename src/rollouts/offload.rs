@@ -1,4 +1,4 @@
 use crate::tasks::Offload;
 
-/// For what takes time in proportion to a fleet.
+/// Runs work whose time grows with the size of the fleet.
 pub static LARGE_WORK: Offload = Offload::new(2);

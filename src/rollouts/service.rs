@@ -26,7 +26,7 @@ pub struct Rollouts {
     pub(super) keyring: Keyring,
     pub(super) store: Store,
     pub(super) keep_jobs: Option<Duration>,
-    /// Of one user's.
+    /// How many rollouts of one user may wait.
     pub(super) max_waiting: usize,
     /// The masters' users whose rollouts wait. While such a login lasts, the master checks each wave itself, and what only
     /// its ACL module knows still counts.

@@ -68,7 +68,7 @@ impl Worker for Rollouts {
 }
 
 impl Rollouts {
-    /// The rollout decides whose turn it is, and the job's supervisor asks the minions that stay silent.
+    /// The rollout decides which minions get the job, and the job's supervisor asks the minions that stay silent.
     pub(super) async fn drive(
         &self,
         driver: Driver,

@@ -187,7 +187,7 @@ impl Rollouts {
         Ok(self.tracker.load_one(answer).await?)
     }
 
-    /// For a list of jobs, in its order. The list is worth more than these, so a database that is away gives none.
+    /// For a list of jobs, in its order. If the database is away it gives none, so that the list can still be shown.
     pub async fn counts(&self, jobs: &[JobSummary]) -> Vec<RolloutCounts> {
         let jids = || jobs.iter().filter(|job| job.load.kind.is_rollout()).map(|job| &job.load.jid);
         let known = match jids().min().zip(jids().max()) {

@@ -206,13 +206,15 @@ mod tests {
     use serde_json::json;
 
     use super::{Health::*, *};
-    use crate::{model::Timestamp, salt::JobTag};
+    use crate::{
+        model::{MasterName, Timestamp},
+        salt::JobTag,
+    };
 
     fn read(fun: Value, arguments: Value, value: Value) -> Option<(Verdict, Faults)> {
         let tag = JobTag::parse("salt/job/20261225040856123456/ret/web1").unwrap();
         let data = json!({"fun": fun, "fun_args": arguments, "return": value});
-        Highstate::of(&tag.load(&data, &crate::model::MasterName::unknown()))?
-            .read(&tag.answer(&data, Timestamp::ZERO).unwrap())
+        Highstate::of(&tag.load(&data, &MasterName::unknown()))?.read(&tag.answer(&data, Timestamp::ZERO).unwrap())
     }
 
     fn run(result: Value, changes: Value) -> Value {

@@ -134,6 +134,24 @@ fn imports_point_down_the_table_of_the_architecture() {
 }
 
 #[test]
+fn no_files_import_each_other_in_a_circle() {
+    assert_eq!(stdout_of(python().args(["-m", "lab.circles", "src"])), "");
+}
+
+#[test]
+fn a_circle_is_found_even_through_a_re_export() {
+    let source = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| fs::write(source.path().join(name), text).unwrap();
+    write("lib.rs", "mod egg; mod hen; pub use self::{egg::Egg, hen::Hen};");
+    write("egg.rs", "use super::Hen; pub struct Egg(Box<Hen>);");
+    write("hen.rs", "pub struct Hen(Vec<crate::egg::Egg>);");
+
+    let output = python().args(["-m", "lab.circles"]).arg(source.path()).output().unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stdout).starts_with("circle: egg.rs, hen.rs\n"), "{output:?}");
+}
+
+#[test]
 fn a_fast_test_cannot_start_a_lab() {
     let refusal = python().args(["-m", "lab", "postgres"]).env("LAB_FORBIDDEN", "1").output().unwrap();
     assert!(!refusal.status.success() && String::from_utf8_lossy(&refusal.stderr).contains("tests/slow.txt"));

@@ -106,7 +106,8 @@ async fn a_freeze_stops_calls_and_a_stacks_later_steps_but_no_cancel() {
 async fn rules_go_by_the_minions_of_a_salt_master_on_every_route() {
     let salt = Salt::start(json!({"minions": ["web1", "web2", "db1"]}));
     let gateway = Gateway::builder().salt(&salt).start().await;
-    let (admin, masters_user) = (gateway.admin().await, gateway.salt_user("admin").await);
+    let admin = gateway.admin().await;
+    let masters_user = gateway.salt_user("admin").await;
     let no_db = json!({"name": "no-db", "when": {"fun": "test.arg", "tgt": "G@role:db"}, "then": "deny"});
     put_rules(&admin, json!([no_db, {"name": "slowly", "when": {"fun": "cmd.run"}, "then": {"max_batch": 1}}])).await;
 

@@ -158,7 +158,8 @@ async fn a_chat_gets_one_line_for_a_job_and_nobody_is_mentioned() {
 async fn it_carries_only_what_its_maker_could_see_and_outlives_its_maker() {
     let receiver = Receiver::start();
     let gateway = allowing_loopback().embedded(1).start().await;
-    let (admin, maker) = (gateway.admin().await, add_key(&gateway, "maker", "[test.ping, {'@saltgate': [admin]}]"));
+    let admin = gateway.admin().await;
+    let maker = add_key(&gateway, "maker", "[test.ping, {'@saltgate': [admin]}]");
     let watcher = add_key(&gateway, "watcher", "['@jobs', {'@saltgate': [admin]}]");
     make(&maker, "ends", json!({"url": receiver.url("/"), "tags": ["saltgate/job/*/end"]})).await;
     let ping =

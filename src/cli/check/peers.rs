@@ -4,7 +4,7 @@ use std::{io::ErrorKind, net::SocketAddr, sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::Finding;
+use super::report::Finding;
 use crate::{
     engine::{
         Health, Link,

@@ -4,7 +4,7 @@ use std::{fs::File, path::Path};
 
 use rustix::fs::{Access, access};
 
-use super::Finding;
+use super::report::Finding;
 use crate::{
     config::{IpcAddress, Places},
     db::{Db, Pools, sql},

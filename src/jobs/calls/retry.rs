@@ -114,7 +114,7 @@ fn is_minion(result: &str) -> bool {
     result.split('@').next() != Some(UNKNOWN_MINIONS)
 }
 
-/// Only a rollout's call is kept. Another's is in its load, unless a part of it was redacted or left out.
+/// Rebuilds a plain job's call from its load. `None` if a part of it was redacted or left out.
 fn call_in(load: &Load) -> Option<Call> {
     let is_masked = serde_json::json!([load.arg, load.kwarg]).to_string().contains(MASK) || load.cause.stack.is_some();
     let is_whole = !is_masked && !load.has_other_options;

@@ -72,7 +72,7 @@ impl Events {
         }
         let event = self.new_event(Some(caller.user()), tag, data)?;
         audit::act(caller, "event", tag);
-        Ok(self.tracker.ask(&caller.master().clone().into(), requests::Fire(event)).await?)
+        Ok(self.tracker.ask(&caller.master().clone().into(), requests::Fire { event }).await?)
     }
 
     /// Fires salt-api's event for a webhook. With the master's `webhook_disable_auth` there is no `caller`.

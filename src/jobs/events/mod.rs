@@ -225,7 +225,7 @@ impl EventStream {
             let filter = &self.filter;
             let is_behind = (self.subscription)
                 .read(|next| if filter.passes(&next.event) { offer(next, false) } else { ControlFlow::Continue(()) });
-            // It holds its job in memory.
+            // A reader keeps its job in memory, so it is dropped once the job has ended.
             reader.take_if(|reader| reader.has_ended() && unread.is_none() && !is_behind);
             return is_behind || unread.is_some();
         };

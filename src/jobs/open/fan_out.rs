@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Opened, Submission, placement::Placement};
+use super::{Opened, Submission, new_job, placement::Placement};
 use crate::{
     engine::EngineError,
     jobs::{
@@ -42,19 +42,19 @@ struct FanOut {
 
 /// A master, and the ids of its minions that are up by the names of their results.
 type Up = (MasterName, BTreeMap<String, String>);
-/// What a part has come to before its publish.
+/// The minions that the target means on one master, or why it cannot tell.
 type Surveyed = Result<Survey, EngineError>;
 
 pub async fn open(tracker: &Arc<Tracker>, call: &Authorized, submission: &Submission) -> Result<Opened, JobError> {
     let mut surveys = Box::pin(survey(tracker, call)).await?;
-    let (live, supervisor) = super::insert(tracker, call, submission);
+    let (live, supervisor) = new_job::insert(tracker, call, submission);
     live.lock().stores_relayed = true;
     let ticket = tracker.journal.commit(vec![Record::Load(live.load())], true);
     if let Err(error) = tracker.journal.recorder.reached(ticket).await {
         tracker.apply(&live, Input::Refused { why: error.to_string(), at: tracker.replica().clock().now() });
         return Err(error.into());
     }
-    super::record_call(tracker, &live, call);
+    new_job::record_call(tracker, &live, call);
 
     let options = &call.call().options;
     let timeouts = call.parts().iter().map(|(master, _)| tracker.masters.capabilities(master).timeout);
@@ -102,7 +102,7 @@ async fn survey(tracker: &Arc<Tracker>, call: &Authorized) -> Result<Surveys, En
         tracker.tasks.spawn(async move {
             let survey = match target {
                 Ok(Some(target)) => {
-                    own.within_fan_out(&master, own.ask(&master.clone().into(), requests::ListKeys(target))).await
+                    own.within_fan_out(&master, own.ask(&master.clone().into(), requests::ListKeys { target })).await
                 }
                 other => other.map(|_| Survey::default()),
             };
@@ -253,7 +253,7 @@ impl FanOut {
         let name = address.name.qualify(MASTER);
         self.plan(&master, Part { results: Arc::new([name.clone()].into()), ..Part::default() }).await?;
         let mut call = part.call().clone();
-        let kind = super::name_orchestration(tracker, &mut call).map_or(JobKind::Plain, JobKind::Orchestration);
+        let kind = new_job::name_orchestration(tracker, &mut call).map_or(JobKind::Plain, JobKind::Orchestration);
         let mut load = Load { kind, master: master.clone(), masters: Vec::new(), ..Load::clone(&live.load()) };
         load.cause.parent = Some(live.jid.clone());
         let (child, supervisor) = tracker::start(tracker, &address, load, &call, part.credential()).await?;

@@ -4,20 +4,13 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::JobState;
+use super::{JobState, News};
 use crate::{
     model::{Job, Note, Reason, Return, Verdict, rollout::Steps},
     returner::Record,
 };
 
-#[derive(Debug)]
-pub enum News {
-    Returned(String),
-    /// The minion is no longer waited for.
-    Gone(String, Reason),
-}
-
-/// Whether this is the whole of a return that waits for its check, and came trimmed. The store keeps the first.
+/// Whether `answer` is the untrimmed form of a return that waits for its check. The store keeps the trimmed one.
 pub(super) fn completes(job: &Job, answer: &Return) -> bool {
     let is_trimmed = |known: &Arc<Return>| known.is_trimmed() && known.is_unchecked();
     job.returns().get(&answer.minion).is_some_and(is_trimmed) && answer.is_unchecked() && !answer.is_trimmed()
@@ -28,8 +21,8 @@ impl JobState {
         self.news.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    /// Every replica stores the returns that it hears. Under a check it stores a success as none, which only the
-    /// rollout's verdict can replace. So whatever crashes, the return is kept and nothing succeeds unchecked.
+    /// If the rollout has a check, a successful return is stored as a provisional failure, which only the rollout's
+    /// verdict can replace. So whichever replica crashes, the return is kept and nothing succeeds unchecked.
     pub(super) fn before_check(&self, answer: Arc<Return>) -> Arc<Return> {
         if !self.job.load.options.rollout.has_check() || !answer.success || answer.verdict().is_some() {
             return answer;
@@ -49,7 +42,8 @@ impl JobState {
         self.reasons.get(name) == Some(&Reason::NotStarted)
     }
 
-    /// What the minion itself has said, as to a kill, tells more than the rollout knows.
+    /// Stops waiting for these minions. A reason that a minion gave itself, such as its answer to a kill, outranks the
+    /// rollout's.
     pub(super) fn settle(&mut self, minions: Vec<(String, Reason)>) {
         self.excuse(minions.iter().map(|(name, _)| name.clone()));
         for (name, reason) in minions {

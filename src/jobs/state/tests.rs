@@ -1,12 +1,26 @@
 //! Drives a job with what can happen to it: in any order, repeated, and missing.
 
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
 };
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::*;
-use crate::model::{Client, Functions, JobStatus, Json, Origin, PartStatus};
+use super::{Action, Input, JobState, Role, Timing, records_of};
+use crate::{
+    model::{
+        Authority, Client, Functions, Jid, Job, JobStatus, Json, Load, MasterName, Origin, Part, PartStatus, Return,
+        Timestamp,
+    },
+    returner::Record,
+};
 
 const MINIONS: [&str; 4] = ["a", "b", "c", "d"];
 const TIMING: Timing = Timing { first: Duration::from_secs(5), longest: Duration::from_secs(5) };
@@ -81,8 +95,13 @@ struct Run {
 
 impl Run {
     fn new(role: Role) -> Self {
-        let (records, new_results) = Default::default();
-        Self { state: JobState::new(job(), role), now: Instant::now(), records, new_results, ends: 0 }
+        Self {
+            state: JobState::new(job(), role),
+            now: Instant::now(),
+            records: Default::default(),
+            new_results: Default::default(),
+            ends: 0,
+        }
     }
 
     fn apply(&mut self, input: Input) {
@@ -247,4 +266,29 @@ fn a_follower_takes_the_drivers_end_only_with_the_drivers_results() {
         follower.apply(Input::Loaded(driver.job().clone()), now);
         assert!(follower.job().summary().status() == JobStatus::Succeeded && !follower.is_behind());
     }
+}
+
+#[test]
+fn a_large_value_is_offered_for_unloading_once_it_is_final_and_until_it_is_unloaded() {
+    let value = Json::from(&json!("x".repeat(10_000)));
+    let large = |minion, provisional| {
+        let answer = Return { value: value.clone(), ..Return::clone(&answer(minion, true, provisional)) };
+        Input::Returned { answer: Arc::new(answer), has_more: false }
+    };
+    let unloadable = |state: &JobState| Vec::from_iter(state.unloadable().iter().cloned());
+    let counted = |state: &JobState| records_of(state.job()).map(|record| record.weight()).sum::<usize>();
+    let now = Instant::now();
+    let mut state = JobState::new(job(), Role::Follower);
+
+    state.apply(large("a", false), now);
+    state.apply(large("b", true), now);
+    state.apply(Input::Returned { answer: answer("c", true, false), has_more: false }, now);
+    assert_eq!(unloadable(&state), ["a"]);
+
+    state.unload(&names(&["a"]));
+    state.apply(large("a", false), now);
+    state.apply(large("b", false), now);
+    assert_eq!(unloadable(&state), ["b"]);
+    assert!(state.job().returns()["a"].unloaded);
+    assert_eq!(state.weight(), counted(&state));
 }

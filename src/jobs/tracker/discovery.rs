@@ -18,9 +18,9 @@ const RECENT: Duration = Duration::from_secs(60);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Found {
-    /// They got the job.
+    /// The minions that got the job.
     pub minions: Vec<String>,
-    /// They may have got it, and say nothing.
+    /// The minions that may have got it, and do not answer.
     pub unanswered: Vec<String>,
     pub silent_syndics: Vec<String>,
 }
@@ -82,7 +82,7 @@ impl Request for Ping {
     }
 }
 
-/// On this replica's master. The job was published `ago`.
+/// Finds the minions of a job on this replica's master. `ago` is the time since its publish.
 async fn discover(tracker: &Tracker, jid: &Jid, target: &Target, ago: Duration) -> Result<Found, EngineError> {
     let unnamed = tracker.engine.unnamed(jid, target, ago).await?;
     let mut found = Found { minions: unnamed.minions, silent_syndics: unnamed.silent_syndics, ..Found::default() };

@@ -3,16 +3,12 @@
 //! The master picks a runner's jid, so its events can overtake the reply that names it. Another replica's job is known
 //! here only once that replica says so. Until then nobody knows who may see those events, or what to hide in them.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
-use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, mpsc},
-    time::Instant,
-};
+use tokio::{sync::mpsc, time::Instant};
 
-use super::{Source, Tracker, intake::Incoming};
+use super::{Source, Tracker, incoming::Incoming};
 use crate::{
     model::{Client, Jid, RawEvent},
     salt::{JobTag, is_failed_state},
@@ -20,30 +16,9 @@ use crate::{
 
 /// How long another replica has to claim a job.
 const PEER_GRACE: Duration = Duration::from_secs(2);
-/// Beyond this many jobs or events, events go on as nobody's.
+/// Beyond this many jobs or events, events are no longer held, and count as unclaimed.
 const MAX_HELD_JOBS: usize = 4096;
 const MAX_HELD_EVENTS: usize = 16_384;
-
-#[derive(Default)]
-pub struct Claims {
-    /// How many runner and wheel requests were sent, and the numbers of those that have no answer yet.
-    requests: Mutex<(u64, BTreeSet<u64>)>,
-    /// A job has become known, or may no longer become so: held events are worth another look.
-    pub(super) changed: Notify,
-}
-
-impl Claims {
-    /// Until the result is dropped, the events of runner and wheel jobs that nobody knows are held.
-    pub fn open_request(&self) -> impl Drop {
-        let (count, open) = &mut *self.requests.lock();
-        *count += 1;
-        open.insert(*count);
-        scopeguard::guard(*count, |number| {
-            self.requests.lock().1.remove(&number);
-            self.changed.notify_one();
-        })
-    }
-}
 
 struct Held {
     events: Vec<Incoming>,
@@ -59,14 +34,14 @@ impl Held {
         let peer_may_claim = if on_master { replica.has_peers() } else { replica.is_peer(tag.jid.slot()) };
         let held = Self {
             events: Vec::new(),
-            last_request: if on_master { tracker.claims.requests.lock().0 } else { 0 },
+            last_request: if on_master { tracker.claims.last_request() } else { 0 },
             peers_until: Instant::now() + if peer_may_claim { PEER_GRACE } else { Duration::ZERO },
         };
         held.is_claimable(tracker, &tag.jid).then_some(held)
     }
 
     fn is_claimable(&self, tracker: &Tracker, jid: &Jid) -> bool {
-        let is_asked = tracker.claims.requests.lock().1.first().is_some_and(|oldest| *oldest <= self.last_request);
+        let is_asked = tracker.claims.has_unanswered_up_to(self.last_request);
         (is_asked || Instant::now() < self.peers_until) && tracker.table.get(jid).is_none()
     }
 }

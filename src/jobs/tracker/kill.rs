@@ -32,7 +32,7 @@ pub async fn stop(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<(), Eng
     if let Some(slot) = live.load().replica.filter(is_driver)
         && live.lock().state.role() == Role::Follower
     {
-        match tracker.ask_by(Route::Via(slot), Cancel(live.jid.clone())).await {
+        match tracker.ask_by(Route::Via(slot), Cancel { jid: live.jid.clone() }).await {
             Err(EngineError::Unanswered(_)) if !tracker.replica().is_peer(slot) => {}
             outcome => return outcome,
         }
@@ -40,9 +40,12 @@ pub async fn stop(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<(), Eng
     stop_from_here(tracker, live).await
 }
 
-/// To the replica that drives the job.
+/// Asks the replica that drives a job to stop it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Cancel(Jid);
+#[serde(transparent)]
+pub(super) struct Cancel {
+    jid: Jid,
+}
 
 impl Request for Cancel {
     const NAME: &'static str = "cancel";
@@ -50,7 +53,7 @@ impl Request for Cancel {
     type Reply = ();
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<(), EngineError> {
-        let live = known(&tracker, &self.0).await?;
+        let live = known(&tracker, &self.jid).await?;
         stop_from_here(&tracker, &live).await?;
         tracker.stored(&live).await.map_err(unavailable)
     }
@@ -83,7 +86,7 @@ pub async fn on_minions(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<(
     join_all(each).await.into_iter().filter(|_| !live.load().is_fan_out()).collect()
 }
 
-/// `left` has each result's name by its minion's id.
+/// Kills the job on one master's minions. `left` has each result's name by its minion's id.
 async fn through(
     tracker: &Arc<Tracker>,
     live: &Arc<LiveJob>,
@@ -132,7 +135,7 @@ async fn through(
     Ok(())
 }
 
-/// Only on its own peer: any other would find no process, and take that for success.
+/// Asks the cluster peer that has the process. Any other would find none, and take that for success.
 async fn kill_process(tracker: &Arc<Tracker>, load: &Load) -> Result<(), EngineError> {
     let address = load.address();
     let none = || {
@@ -141,10 +144,12 @@ async fn kill_process(tracker: &Arc<Tracker>, load: &Load) -> Result<(), EngineE
             address.peer.as_deref().unwrap_or(&address.name)
         ))
     };
-    tracker.ask_by(tracker.masters.routes(&address).first().copied().ok_or_else(none)?, Kill(load.jid.clone())).await
+    tracker
+        .ask_by(tracker.masters.routes(&address).first().copied().ok_or_else(none)?, Kill { jid: load.jid.clone() })
+        .await
 }
 
-/// Gives words for what may go on.
+/// Stops the job of each master, and describes what may still run.
 async fn on_each_master(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Option<String> {
     let job = live.job();
     let stops = job.notes.parts.iter().map(async |(master, part)| {
@@ -162,7 +167,7 @@ async fn on_each_master(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Option<S
     Some(Vec::from_iter(join_all(stops).await.into_iter().flatten()).join(" ")).filter(|words| !words.is_empty())
 }
 
-/// Also stops the jobs that an orchestration has started, and then gives words for what may go on.
+/// Also stops the jobs that an orchestration has started, and then describes what may still run.
 async fn on_master(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<Option<String>, EngineError> {
     kill_process(tracker, &live.load()).await?;
     tracker.apply(live, Input::KillAnswered { killed: vec![MASTER.to_owned()], idle: Vec::new() });

@@ -42,7 +42,7 @@ pub struct Probes {
     clock: Arc<JidClock>,
     sightings: Arc<Sightings>,
     open: Mutex<HashMap<Jid, watch::Sender<Received>>>,
-    /// The latest probes of any replica. A return from below a syndic does not say whose job it is of.
+    /// The latest probes of any replica. A return from below a syndic does not show that it answers a probe.
     seen: Mutex<IndexSet<Jid>>,
 }
 

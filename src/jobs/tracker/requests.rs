@@ -129,7 +129,10 @@ impl Request for Probe {
 
 /// Takes in what the job cache has of a job.
 #[derive(Serialize, Deserialize)]
-pub struct Recall(pub Jid);
+#[serde(transparent)]
+pub struct Recall {
+    pub jid: Jid,
+}
 
 impl Request for Recall {
     const NAME: &'static str = "recall";
@@ -137,13 +140,16 @@ impl Request for Recall {
     type Reply = bool;
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<bool, EngineError> {
-        tracker.recall(&self.0).await
+        tracker.recall(&self.jid).await
     }
 }
 
 /// Whether a job's process on the master runs.
 #[derive(Serialize, Deserialize)]
-pub struct IsRunning(pub Jid);
+#[serde(transparent)]
+pub struct IsRunning {
+    pub jid: Jid,
+}
 
 impl Request for IsRunning {
     const NAME: &'static str = "is running";
@@ -151,13 +157,16 @@ impl Request for IsRunning {
     type Reply = bool;
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<bool, EngineError> {
-        tracker.engine.is_running(&self.0).await
+        tracker.engine.is_running(&self.jid).await
     }
 }
 
 /// Kills a job's process on the master.
 #[derive(Serialize, Deserialize)]
-pub struct Kill(pub Jid);
+#[serde(transparent)]
+pub struct Kill {
+    pub jid: Jid,
+}
 
 impl Request for Kill {
     const NAME: &'static str = "kill";
@@ -165,13 +174,16 @@ impl Request for Kill {
     type Reply = ();
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<(), EngineError> {
-        tracker.engine.kill(&self.0).await
+        tracker.engine.kill(&self.jid).await
     }
 }
 
 /// The ids of the minions that a target means.
 #[derive(Serialize, Deserialize)]
-pub struct Resolve(pub Target);
+#[serde(transparent)]
+pub struct Resolve {
+    pub target: Target,
+}
 
 impl Request for Resolve {
     const NAME: &'static str = "resolve";
@@ -179,13 +191,16 @@ impl Request for Resolve {
     type Reply = BTreeSet<String>;
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<Self::Reply, EngineError> {
-        tracker.engine.resolve(&self.0).await
+        tracker.engine.resolve(&self.target).await
     }
 }
 
 /// A target with the master's nodegroups written out.
 #[derive(Serialize, Deserialize)]
-pub struct Expand(pub Target);
+#[serde(transparent)]
+pub struct Expand {
+    pub target: Target,
+}
 
 impl Request for Expand {
     const NAME: &'static str = "expand";
@@ -193,12 +208,15 @@ impl Request for Expand {
     type Reply = Target;
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<Target, EngineError> {
-        tracker.engine.expand(&self.0)
+        tracker.engine.expand(&self.target)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ListKeys(pub Target);
+#[serde(transparent)]
+pub struct ListKeys {
+    pub target: Target,
+}
 
 /// The minions that a target means, each with a digest of its key.
 #[derive(Default, Serialize, Deserialize)]
@@ -214,7 +232,7 @@ impl Request for ListKeys {
     type Reply = Survey;
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<Survey, EngineError> {
-        match tracker.engine.keys(&self.0).await {
+        match tracker.engine.keys(&self.target).await {
             Err(EngineError::Unresolvable(_)) => {
                 let keys = tracker.engine.keys(&Target::new("*", Default::default())).await.unwrap_or_default();
                 Ok(Survey { keys, is_all: true })
@@ -224,7 +242,7 @@ impl Request for ListKeys {
     }
 }
 
-/// It fails if the master is down.
+/// Asks the master for its version. It fails if the master is down.
 #[derive(Serialize, Deserialize)]
 pub struct Describe;
 
@@ -250,7 +268,10 @@ impl Request for Describe {
 
 /// Fires an event on the master's bus.
 #[derive(Serialize, Deserialize)]
-pub struct Fire(pub RawEvent);
+#[serde(transparent)]
+pub struct Fire {
+    pub event: RawEvent,
+}
 
 impl Request for Fire {
     const NAME: &'static str = "fire";
@@ -258,7 +279,7 @@ impl Request for Fire {
     type Reply = ();
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<Self::Reply, EngineError> {
-        tracker.fire(self.0).await
+        tracker.fire(self.event).await
     }
 }
 
@@ -275,7 +296,7 @@ impl Request for PrivateReturn {
     type Server = Tracker;
     type Reply = ();
 
-    // Not in the future, since the record that ends the job arrives right after this.
+    // Not async: the value must be in place before the record that ends the job, which arrives right after.
     fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> impl Future<Output = Result<(), EngineError>> + 'static {
         if let Some(live) = tracker.table.get(&self.jid) {
             live.lock().private.push((self.minion, self.value));

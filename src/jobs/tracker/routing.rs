@@ -1,10 +1,10 @@
-//! Which replica is asked about a job, and which requests this one answers.
+//! Which replica is asked about a job.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::future::BoxFuture;
 
-use super::{LiveJob, Tracker, discovery, kill, requests, start};
+use super::{LiveJob, Tracker, requests};
 use crate::{
     cluster::{Request, Route},
     engine::{Credential, EngineError},
@@ -58,26 +58,5 @@ impl Tracker {
         self.masters.relay.push(&[Record::Load(live.load())]);
         let request = requests::Publish { jid: live.jid.clone(), call: call.clone(), credential: credential.clone() };
         self.ask_by(route, request).await
-    }
-
-    pub(super) fn serve_other_replicas(self: &Arc<Self>) {
-        let rpc = &self.masters.rpc;
-        rpc.serve::<discovery::Discover>(self);
-        rpc.serve::<discovery::Ping>(self);
-        rpc.serve::<kill::Cancel>(self);
-        rpc.serve::<start::Start>(self);
-        rpc.serve::<requests::Describe>(self);
-        rpc.serve::<requests::Expand>(self);
-        rpc.serve::<requests::FindJob>(self);
-        rpc.serve::<requests::FindQueued>(self);
-        rpc.serve::<requests::Fire>(self);
-        rpc.serve::<requests::IsRunning>(self);
-        rpc.serve::<requests::Kill>(self);
-        rpc.serve::<requests::ListKeys>(self);
-        rpc.serve::<requests::PrivateReturn>(self);
-        rpc.serve::<requests::Probe>(self);
-        rpc.serve::<requests::Publish>(self);
-        rpc.serve::<requests::Recall>(self);
-        rpc.serve::<requests::Resolve>(self);
     }
 }

@@ -22,17 +22,26 @@ const MAX_STEPS: usize = 1024;
 
 /// The steps whose jobs have yet to show.
 #[derive(Default)]
-pub struct Steps(Mutex<VecDeque<(Instant, Step)>>);
+pub struct Steps {
+    expected: Mutex<VecDeque<Expected>>,
+}
+
+struct Expected {
+    step: Step,
+    since: Instant,
+}
 
 impl Steps {
     pub fn expect(&self, step: Step) {
-        let mut steps = self.0.lock();
+        let mut steps = self.expected.lock();
         // A batch has ended when its orchestration goes on.
-        steps.retain(|(_, earlier)| !(earlier.is_in_waves && earlier.orchestration == step.orchestration));
+        steps.retain(|Expected { step: earlier, .. }| {
+            !(earlier.is_in_waves && earlier.orchestration == step.orchestration)
+        });
         if steps.len() == MAX_STEPS {
             steps.pop_front();
         }
-        steps.push_back((Instant::now(), step));
+        steps.push_back(Expected { step, since: Instant::now() });
     }
 
     /// Which of `jobs` published `load`. None if two have announced the same call.
@@ -47,15 +56,18 @@ impl Steps {
             };
             jobs.iter().filter(is_its).min_by_key(|live| &live.jid).cloned()
         };
-        let mut steps = self.0.lock();
-        steps.retain(|(at, step)| (step.is_in_waves || at.elapsed() < PUBLISHES_WITHIN) && owner(step).is_some());
-        let place = steps.iter().position(|(_, step)| step.is_call_of(load))?;
-        let step = &steps[place].1;
-        let is_alone =
-            steps.iter().all(|(_, other)| other.orchestration == step.orchestration || !other.is_call_of(load));
+        let mut steps = self.expected.lock();
+        steps.retain(|Expected { step, since }| {
+            (step.is_in_waves || since.elapsed() < PUBLISHES_WITHIN) && owner(step).is_some()
+        });
+        let index = steps.iter().position(|expected| expected.step.is_call_of(load))?;
+        let step = &steps[index].step;
+        let is_alone = steps
+            .iter()
+            .all(|Expected { step: other, .. }| other.orchestration == step.orchestration || !other.is_call_of(load));
         let parent = owner(step).filter(|_| is_alone)?;
         if !step.is_in_waves {
-            steps.remove(place);
+            steps.remove(index);
         }
         Some(parent)
     }

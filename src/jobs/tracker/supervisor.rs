@@ -1,6 +1,6 @@
-//! Does what a job's state asks for, until the job ends: probes, and fetching trimmed returns.
+//! Does what a job's state asks for, until the job ends: it asks whether the job still runs, and gives it up.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -15,14 +15,12 @@ use crate::{
     engine::EngineError,
     jobs::state::{Action, Input, JobState, Timing},
     model::{Client, JobKind, Load, MASTER, MasterName, RawEvent, Return, Timestamp},
-    salt::{JobTag, Stage},
 };
 
 /// How long a runner has to say that it has begun.
 const RUNNER_START: Duration = Duration::from_secs(60);
 /// How long a process is waited for that no replica can see.
 const UNSEEN_PATIENCE: Duration = Duration::from_secs(24 * 3600);
-const FETCHED_AT_ONCE: usize = 16;
 
 pub struct Supervisor {
     tracker: Arc<Tracker>,
@@ -30,7 +28,6 @@ pub struct Supervisor {
     began: Instant,
     /// How long minions have to answer a probe; their master's `gather_job_timeout` by default.
     pub gather: Option<Duration>,
-
     /// The return of a wheel function, in case its event does not come.
     pub outcome: Option<Value>,
 }
@@ -88,7 +85,7 @@ impl Supervisor {
         }
     }
 
-    /// Gives what came of it.
+    /// Carries out a probe or gives up, and returns the outcome for the job's state.
     async fn act(&mut self, action: Action) -> Input {
         let load = self.live.load();
         let Action::Probe(names) = action else { return Input::TimedOut(self.tracker.replica().clock().now()) };
@@ -133,7 +130,7 @@ impl Supervisor {
         Ok(Input::Probed { gone, idle: Vec::new() })
     }
 
-    /// Of a runner or a wheel function on several masters, each of which has a job of its own.
+    /// For a runner or a wheel function on several masters, each of which has a job of its own.
     async fn probe_children(&self, names: Vec<String>) -> Result<Input, EngineError> {
         let tracker = &self.tracker;
         let job = self.live.job();
@@ -189,7 +186,7 @@ impl Supervisor {
         Ok(is_lost.then(|| format!("The process of '{fun}' on the master is gone, and left no return.")))
     }
 
-    /// If so, the job has all the returns that the process left.
+    /// Whether the job's process on the master is gone. If so, the returns that it left have been taken in.
     async fn has_lost_process(&self, load: &Load) -> Result<bool, EngineError> {
         let tracker = &self.tracker;
         let address = load.address();
@@ -202,11 +199,11 @@ impl Supervisor {
                 Err(EngineError::Unavailable("no saltgate runs beside it".into()))
             };
         };
-        if tracker.ask_by(route, IsRunning(load.jid.clone())).await? {
+        if tracker.ask_by(route, IsRunning { jid: load.jid.clone() }).await? {
             return Ok(false);
         }
         sleep(IN_TRANSIT).await;
-        let _ = tracker.ask_by(route, Recall(load.jid.clone())).await;
+        let _ = tracker.ask_by(route, Recall { jid: load.jid.clone() }).await;
         Ok(true)
     }
 }
@@ -220,32 +217,5 @@ impl Tracker {
         live.lock().private.extend(private.into_iter().map(|(_, value)| (minion.clone(), value)));
         let answer = Arc::new(Return { jid: live.jid.clone(), minion, ..Return::clone(&answer) });
         self.apply(live, Input::Returned { answer, has_more: false });
-    }
-}
-
-/// Replaces the returns that the master trimmed on its bus with the whole ones from its job cache.
-pub(super) async fn fetch_trimmed(tracker: Arc<Tracker>, live: Arc<LiveJob>) {
-    let mut trimmed = live.lock().state.trimmed();
-    while let Some((asked, pause)) = trimmed {
-        sleep(pause).await;
-        let own = tracker.by_master(&live, asked.clone()).remove(tracker.masters.own()).unwrap_or_default();
-        // The replica beside any other master fetches them there, and relays them.
-        let is_whole = |name: &&String| live.job().returns().get(*name).is_some_and(|answer| !answer.provisional);
-        let mut found = HashSet::from_iter(asked.iter().filter(is_whole).cloned());
-        for some in Vec::from_iter(own.keys().cloned()).chunks(FETCHED_AT_ONCE) {
-            let events = tracker.engine.recall(&live.jid, Some(some.to_vec())).await.unwrap_or_default();
-            for tag in events.iter().filter_map(|event| JobTag::parse(&event.tag)) {
-                if let Stage::Return(minion) = tag.stage {
-                    found.extend(own.get(&minion).cloned());
-                }
-            }
-            tracker.take(events, Source::Recalled).await;
-        }
-        // Under one lock, since a return that finds none being fetched starts another of these tasks.
-        trimmed = live.update(|entry| {
-            let effects = entry.state.apply(Input::Fetched { asked, found }, Instant::now());
-            tracker.carry_out(&live, entry, effects, true);
-            entry.state.trimmed()
-        });
     }
 }

@@ -21,6 +21,8 @@ use crate::{
 
 /// How much memory the jobs that nothing holds on to may take.
 const IDLE_BYTES: usize = 16 << 20;
+/// A job below this stays whole, and can be read while the store is down.
+const LARGE_JOB_BYTES: usize = 8 << 20;
 const PINNED_AFTER_END: Duration = Duration::from_secs(60);
 
 pub struct LiveJob {
@@ -53,6 +55,13 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether the job is large, and has values that can leave memory once the store has them.
+    pub(super) fn should_unload(&self) -> bool {
+        self.weight > LARGE_JOB_BYTES
+            && self.state.job().load.client == Client::Local
+            && !self.state.unloadable().is_empty()
+    }
+
     /// What the audit trail gets now: the call once the engine has taken it, and then each minion that is named later.
     pub(super) fn audit_of(&mut self, new_results: &[String]) -> Option<AuditRecord> {
         let job = Some(self.state.job()).filter(|_| self.state.is_a_job())?;

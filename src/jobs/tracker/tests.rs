@@ -1,9 +1,13 @@
 //! The tracker beside a scripted engine.
 
-use serde_json::{Value, json};
+use std::{sync::Arc, time::Duration};
 
-use super::*;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::{FIND_JOB, Masking, Source, Tracker, kill};
 use crate::{
+    cluster::Masters,
     db::Db,
     engine::{
         Link,
@@ -11,9 +15,10 @@ use crate::{
     },
     events::{Bus, EventSender, Redactor},
     identity::Keyring,
-    jobs::state::JobState,
-    model::{JobStatus, MasterName, Reason, TRIMMED, Target},
+    jobs::{journal::Journal, state::JobState},
+    model::{Jid, Job, JobStatus, MasterName, RawEvent, Reason, TRIMMED, Target},
     returner::{self, Spooled},
+    tasks::Tasks,
 };
 
 struct Rig {

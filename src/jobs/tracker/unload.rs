@@ -6,15 +6,15 @@ use futures_util::{Stream, TryStreamExt};
 
 use super::{LiveJob, Tracker};
 use crate::{
-    jobs::state::records_of,
-    model::{Client, Return},
+    model::Return,
     returner::{self, Returner, StoreError},
+    tasks::{Periodic, Tasks},
 };
 
-const EVERY: Duration = Duration::from_millis(200);
-/// A job below this stays whole, and can be read while the store is down.
-const LARGE_JOB_BYTES: usize = 8 << 20;
-const SMALL_VALUE_BYTES: usize = 1 << 10;
+/// How long returns gather, and have to reach the store, before it is asked about them.
+const GATHER_FOR: Duration = Duration::from_millis(200);
+/// A job that grows ends this pause.
+const IDLE_PAUSE: Duration = Duration::from_secs(3600);
 const ASKED_AT_ONCE: usize = 500;
 
 impl Tracker {
@@ -33,31 +33,34 @@ impl Tracker {
     }
 }
 
-pub(super) async fn run(tracker: Arc<Tracker>) {
-    loop {
-        tracker.grew.notified().await;
-        tokio::time::sleep(EVERY).await;
-        for live in tracker.table.all().into_iter().filter(|live| is_large(live.lock().weight)) {
-            if !matches!(unload(&tracker, &live).await, Ok(true)) {
-                tracker.grew.notify_one();
-            }
+pub(super) fn spawn(tracker: &Arc<Tracker>, tasks: &Tasks) {
+    Periodic::new("unload_returns", IDLE_PAUSE).woken_by(tracker.grown.additions()).spawn(
+        tasks,
+        tracker.clone(),
+        unload_grown,
+    );
+}
+
+async fn unload_grown(tracker: Arc<Tracker>) -> Result<(), StoreError> {
+    if tracker.grown.is_empty() {
+        return Ok(());
+    }
+    tokio::time::sleep(GATHER_FOR).await;
+    let mut outcome = Ok(());
+    for jid in tracker.grown.take() {
+        let Some(live) = tracker.table.get(&jid).filter(|live| live.lock().should_unload()) else { continue };
+        outcome = outcome.and(unload(&tracker, &live).await);
+        // The store lacks some of its returns so far.
+        if live.lock().should_unload() {
+            tracker.grown.add(&jid);
         }
     }
+    outcome
 }
 
-pub(super) fn is_large(weight: usize) -> bool {
-    weight > LARGE_JOB_BYTES
-}
-
-/// Tells whether nothing is left to unload. It asks the store, since a write may have gone to the spool or been lost.
-async fn unload(tracker: &Tracker, live: &LiveJob) -> Result<bool, StoreError> {
-    let is_worth_it = |answer: &&Arc<Return>| !answer.provisional && answer.value.text().len() > SMALL_VALUE_BYTES;
-    let minions: Vec<_> = {
-        let entry = live.lock();
-        let job = entry.state.job();
-        let returns = job.returns().values().filter(|_| job.load.client == Client::Local);
-        returns.filter(is_worth_it).map(|answer| answer.minion.clone()).collect()
-    };
+/// It asks the store which returns it has, since a write may have gone to the spool or been lost.
+async fn unload(tracker: &Tracker, live: &LiveJob) -> Result<(), StoreError> {
+    let minions = Vec::from_iter(live.lock().state.unloadable().iter().cloned());
     let mut stored = Vec::new();
     for some in minions.chunks(ASKED_AT_ONCE) {
         stored.extend(tracker.journal.store.answered(&live.jid, some).await?);
@@ -65,8 +68,8 @@ async fn unload(tracker: &Tracker, live: &LiveJob) -> Result<bool, StoreError> {
     if !stored.is_empty() {
         let mut entry = live.lock();
         entry.state.unload(&stored);
-        entry.weight = records_of(entry.state.job()).map(|record| record.weight()).sum();
+        entry.weight = entry.state.weight();
         entry.reply = None;
     }
-    Ok(stored.len() == minions.len())
+    Ok(())
 }

@@ -5,7 +5,13 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::{answer, assert_same_job, clean_all, end, event, jid, load, minute, model::Model, whole_job};
+use super::{
+    answer,
+    checks::{assert_same_job, clean_all},
+    end, event, jid, load, minute,
+    model::Model,
+    whole_job,
+};
 use crate::{
     model::{Counts, Event, Functions, JobStatus, Json, Load, MasterName, Return, User},
     returner::{EventFilter, JobFilter, Record, Returner},

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use super::records::runner_load;
 use crate::{
     model::{Client, Event, Jid, Job, JobSummary, MASTER, Note, Timestamp},
     returner::{EventFilter, JobFilter, LastJob, Record},
@@ -74,7 +75,7 @@ impl Model {
         let mut last = BTreeMap::new();
         for jid in self.jids() {
             // A return counts even before its load has come.
-            let mut job = self.job(jid).unwrap_or_else(|| Job::new(Arc::new(super::runner_load(jid))));
+            let mut job = self.job(jid).unwrap_or_else(|| Job::new(Arc::new(runner_load(jid))));
             self.records_of(jid).for_each(|record| apply(&mut job, record));
             for answer in job.returns().values() {
                 if answer.minion != MASTER || job.load.client == Client::Local {

@@ -5,7 +5,11 @@ use std::{sync::Arc, time::Duration};
 use fastrand::Rng;
 use serde_json::json;
 
-use super::{assert_same_job, clean_all, minute, model::Model};
+use super::{
+    checks::{assert_same_job, clean_all},
+    minute,
+    model::Model,
+};
 use crate::{
     model::{
         Authority, Client, End, Event, Functions, Jid, JobStatus, Json, Load, MASTER, MasterName, Note, Origin, Return,

@@ -60,14 +60,17 @@ enum CallError {
 }
 
 /// Switches to the next endpoint when dropped, so also when a caller gives up on a frozen one. An answer disarms it.
-struct Failover<'a>(&'a Client, usize);
+struct Failover<'a> {
+    client: &'a Client,
+    endpoint: usize,
+}
 
 impl Drop for Failover<'_> {
     fn drop(&mut self) {
-        let Self(client, place) = *self;
-        let next = (place + 1) % client.endpoints.len();
+        let Self { client, endpoint } = *self;
+        let next = (endpoint + 1) % client.endpoints.len();
         // Someone else may have moved on already.
-        let _ = client.current.compare_exchange(place, next, Ordering::Relaxed, Ordering::Relaxed);
+        let _ = client.current.compare_exchange(endpoint, next, Ordering::Relaxed, Ordering::Relaxed);
     }
 }
 
@@ -87,7 +90,7 @@ impl Client {
             let roots = Certificate::from_pem_bundle(&read("ca", ca).await?).ok().filter(|roots| !roots.is_empty());
             builder = builder.tls_certs_only(roots.ok_or_else(|| bad("ca holds no certificate in PEM"))?);
         } else if !address.tls {
-            // Or it would look for the system's certificates, which a container may lack.
+            // Otherwise reqwest looks for the system's certificates, which a container may lack.
             builder = builder.tls_certs_only([]);
         }
         if let (Some(cert), Some(key)) = (&address.cert, &address.key) {
@@ -163,7 +166,7 @@ impl Client {
         let first = self.current.load(Ordering::Relaxed);
         let mut reasons = Vec::new();
         for (place, endpoint) in self.endpoints.iter().enumerate().cycle().skip(first).take(self.endpoints.len()) {
-            let failover = Failover(self, place);
+            let failover = Failover { client: self, endpoint: place };
             let outcome = match self.call_logged_in(endpoint, method, &body).await {
                 Err(CallError::Endpoint(reason)) => {
                     reasons.push(format!("{endpoint}: {reason}"));

@@ -1,15 +1,11 @@
 //! Removes old jobs. An ended job expires with its lease, and a sweep removes whatever has no lease.
 
-use std::time::Duration;
-
 use futures_util::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::{
-    EtcdStore, JOBS_AT_ONCE,
-    client::Client,
+    EtcdStore,
     layout::{ALL, Head, descending, jid_at_end_of, rest_of, statuses_in},
+    store::JOBS_AT_ONCE,
     wire::{Compare, Op, Range, Txn, UNLEASED},
 };
 use crate::{
@@ -20,39 +16,6 @@ use crate::{
 /// Keeps a request below etcd's limit: a key may take 1.3 KiB, and attaching it to a lease sends it twice.
 const KEYS_PER_STEP: usize = 400;
 const JOBS_PER_STEP: usize = 200;
-
-/// Jobs that end at about the same time share a lease: etcd grants and revokes leases one by one.
-pub struct Leases {
-    keep: Option<Duration>,
-    /// The lease, and until when jobs may join it.
-    current: Mutex<Option<(i64, Instant)>>,
-    granting: tokio::sync::Mutex<()>,
-}
-
-impl Leases {
-    pub fn new(keep: Option<Duration>) -> Self {
-        Self { keep, current: Mutex::default(), granting: tokio::sync::Mutex::default() }
-    }
-
-    /// A lease that lasts at least as long as jobs are kept.
-    pub async fn current(&self, client: &Client) -> Result<i64, StoreError> {
-        let Some(keep) = self.keep else { return Ok(UNLEASED) };
-        let _one_at_a_time = self.granting.lock().await;
-        if let Some((lease, _)) = self.current.lock().filter(|(_, until)| Instant::now() < *until) {
-            return Ok(lease);
-        }
-        let window = (keep / 10).clamp(Duration::from_millis(500), Duration::from_secs(60));
-        let until = Instant::now() + window;
-        let lease = client.grant(keep.saturating_add(window)).await?;
-        *self.current.lock() = Some((lease, until));
-        Ok(lease)
-    }
-
-    /// After a failed write, which the lease may have caused by being revoked.
-    pub fn forget(&self) {
-        *self.current.lock() = None;
-    }
-}
 
 impl EtcdStore {
     /// Attaches all keys of a job to one lease. The head goes last, so a head without a lease shows unfinished work.

@@ -1,14 +1,14 @@
 //! Converts the keys of an earlier release, once. The key `format` says that this is done.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Mutex;
 
 use super::{
-    EtcdStore, JOBS_AT_ONCE,
+    EtcdStore,
     layout::{JobDir, rest_of},
     pieces::{Item, Items},
+    store::JOBS_AT_ONCE,
     wire::{Compare, Entry, Op, Range, Txn, UNLEASED},
 };
 use crate::{
@@ -22,20 +22,6 @@ use crate::{
 
 const FORMAT: &str = "3";
 const PAGE: usize = 100;
-
-pub struct Upgrade {
-    /// The master of what names none.
-    unnamed: MasterName,
-    is_done: AtomicBool,
-    /// The last key that was converted. A caller may give up at any time, and the next goes on from here.
-    progress: Mutex<String>,
-}
-
-impl Upgrade {
-    pub fn new(unnamed: MasterName) -> Self {
-        Self { unnamed, is_done: AtomicBool::new(false), progress: Mutex::default() }
-    }
-}
 
 impl EtcdStore {
     /// Each request comes through here first, since etcd need not be up when saltgate starts.

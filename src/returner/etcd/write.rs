@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    EtcdStore, JOBS_AT_ONCE,
+    EtcdStore,
     layout::{Head, JobDir, MinionStatus, statuses_in},
     pieces::{Item, Items},
+    store::JOBS_AT_ONCE,
     wire::{Compare, Entry, Op, Range, Txn, UNLEASED},
 };
 use crate::{

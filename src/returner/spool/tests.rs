@@ -9,6 +9,7 @@ use super::{
     segments::{Segments, lines_of},
 };
 use crate::{
+    model::MasterName,
     returner::{
         JobFilter, Record, Returner, StoreError,
         conformance::{answer, conformance_suite, event, eventually, jid, load, whole_job},
@@ -19,9 +20,7 @@ use crate::{
 };
 
 async fn spooled(store: Arc<dyn Returner>, dir: &Path, tasks: &Tasks) -> Arc<Spooled> {
-    Spooled::open(store, Vec::new(), dir.join("spool"), 64 << 20, crate::model::MasterName::unknown(), tasks)
-        .await
-        .unwrap()
+    Spooled::open(store, Vec::new(), dir.join("spool"), 64 << 20, MasterName::unknown(), tasks).await.unwrap()
 }
 
 async fn drained(spool: &Spooled) {
@@ -77,7 +76,7 @@ async fn a_full_spool_says_so_and_keeps_what_it_took() {
         Vec::new(),
         dir.path().into(),
         4_000,
-        crate::model::MasterName::unknown(),
+        MasterName::unknown(),
         &Tasks::default(),
     )
     .await
@@ -116,7 +115,7 @@ async fn a_record_that_the_store_refuses_is_set_aside_and_blocks_no_other() {
         Vec::new(),
         again.path().into(),
         1 << 20,
-        crate::model::MasterName::unknown(),
+        MasterName::unknown(),
         &Tasks::default(),
     )
     .await
@@ -148,10 +147,7 @@ async fn a_torn_tail_or_a_damaged_line_costs_no_other_record() {
     let line = |minion| lines_of(&[answer(1, minion, json!("fine"))]).unwrap();
     let damaged = String::from_utf8(line("b")).unwrap().replace("fine", "fire").into_bytes();
     let lines = [&lines_of(&[Record::Load(load(1))]).unwrap(), &line("a"), &damaged, &line("c"), &line("d")[..40]];
-    Segments::open(dir.path().join("spool"), 1 << 20, &crate::model::MasterName::unknown())
-        .unwrap()
-        .append(&lines.concat())
-        .unwrap();
+    Segments::open(dir.path().join("spool"), 1 << 20, &MasterName::unknown()).unwrap().append(&lines.concat()).unwrap();
     fs::write(dir.path().join("spool/2.spool"), "").unwrap();
 
     let spool = spooled(store, dir.path(), &Tasks::default()).await;
@@ -163,15 +159,14 @@ async fn a_torn_tail_or_a_damaged_line_costs_no_other_record() {
 #[test]
 fn a_spool_in_use_or_of_a_newer_format_is_left_alone() {
     let dir = tempfile::tempdir().unwrap();
-    let refusal =
-        || Segments::open(dir.path().into(), 1, &crate::model::MasterName::unknown()).err().unwrap().to_string();
+    let refusal = || Segments::open(dir.path().into(), 1, &MasterName::unknown()).err().unwrap().to_string();
     fs::write(dir.path().join("1.spool"), "saltgate spool 3\n").unwrap();
     assert!(refusal().contains("newer format"));
 
     let other = tempfile::tempdir().unwrap();
-    let _first = Segments::open(other.path().into(), 1, &crate::model::MasterName::unknown()).unwrap();
+    let _first = Segments::open(other.path().into(), 1, &MasterName::unknown()).unwrap();
     assert!(
-        Segments::open(other.path().into(), 1, &crate::model::MasterName::unknown())
+        Segments::open(other.path().into(), 1, &MasterName::unknown())
             .err()
             .unwrap()
             .to_string()

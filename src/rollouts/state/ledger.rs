@@ -9,7 +9,7 @@ use crate::model::{Jid, Reason, Timestamp};
 #[serde(default)]
 pub struct Entry {
     pub stage: Stage,
-    /// From 1. It is 0 until the minion's turn.
+    /// From 1. It is 0 until the minion is in a wave.
     #[serde(skip_serializing_if = "is_zero")]
     pub wave: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,7 +88,7 @@ impl Plan {
 /// What to store in one transaction.
 #[derive(Clone, Debug)]
 pub struct Write {
-    /// By the minions' places.
+    /// By the minions' indexes.
     pub entries: Vec<(usize, Entry)>,
     pub halted: Option<String>,
     pub checking: usize,

@@ -1,13 +1,21 @@
 //! Drives a rollout through a world in which anything may be late, fail, or crash.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use proptest::{
     prelude::*,
     sample::Index,
     test_runner::{Config, RngSeed},
 };
 
-use super::*;
-use crate::model::{User, rollout::Step};
+use super::{
+    APPROVAL_WITHIN, Action, Answer, Entry, Group, Input, NoPlan, Plan, Readiness, Rollout, Setback, Stage, Terms,
+    Trial, Write, busy, minion::Work, rollout::LINGER,
+};
+use crate::model::{
+    Batch, Jid, Reason, Timestamp, User,
+    rollout::{After, Gates, Phase, Step, StepKind, Steps},
+};
 
 const START: Timestamp = Timestamp::ZERO;
 const SECOND: Duration = Duration::from_secs(1);
@@ -102,19 +110,18 @@ impl World {
             Entry { stage: if terms.gates.preview { Stage::Unplanned } else { Stage::Waiting }, ..Entry::default() };
         let count = terms.total;
         let ledger = vec![first; terms.total];
-        let (under_way, steps, at_work) = Default::default();
         let mut world = Self {
             driver: Rollout::new(terms.clone(), Vec::new(), None, START),
             terms,
             now: START,
-            under_way,
+            under_way: Default::default(),
             known_version: 0,
             ledger,
-            steps,
+            steps: Steps::default(),
             halted: None,
             version: 0,
             runs: vec![0; count],
-            at_work,
+            at_work: Default::default(),
             answers: vec![None; count],
             has_passed: vec![false; count],
             verdicts: vec![None; count],
@@ -125,13 +132,13 @@ impl World {
     }
 
     fn take_over(&mut self) {
-        let ledger = self.ledger.iter().enumerate().map(|(place, entry)| (place % 2, entry.clone())).collect();
+        let ledger = self.ledger.iter().enumerate().map(|(index, entry)| (index % 2, entry.clone())).collect();
         self.driver = Rollout::new(self.terms.clone(), ledger, self.halted.clone(), self.now);
         self.version += 1;
-        self.at_work = (0..self.terms.total).filter(|place| self.ledger[*place].stage.is_at_work()).collect();
+        self.at_work = (0..self.terms.total).filter(|index| self.ledger[*index].stage.is_at_work()).collect();
         self.read_row();
-        for (place, answer) in self.answers.clone().into_iter().enumerate() {
-            answer.into_iter().for_each(|answer| self.driver.apply(Input::Returned(place, answer), self.now));
+        for (index, answer) in self.answers.clone().into_iter().enumerate() {
+            answer.into_iter().for_each(|answer| self.driver.apply(Input::Returned(index, answer), self.now));
         }
         self.advance();
     }
@@ -146,12 +153,12 @@ impl World {
     }
 
     fn advance(&mut self) {
-        self.at_work.retain(|place| !self.driver.entry(*place).stage.is_final());
+        self.at_work.retain(|index| !self.driver.entry(*index).stage.is_final());
         for action in self.driver.advance(self.now).0 {
             match &action {
                 Action::Publish(group) => self.check_start(group),
-                Action::Settle(places) => {
-                    places.iter().for_each(|place| self.verdicts[*place] = Some(self.driver.entry(*place).stage));
+                Action::Settle(indexes) => {
+                    indexes.iter().for_each(|index| self.verdicts[*index] = Some(self.driver.entry(*index).stage));
                     continue;
                 }
                 Action::End { cancelled, .. } => {
@@ -166,14 +173,14 @@ impl World {
 
     fn check_start(&mut self, group: &Group) {
         let terms = &self.terms;
-        assert!(group.places.iter().all(|place| self.ledger[*place].stage == Stage::Sending), "its row is not stored");
+        assert!(group.places.iter().all(|index| self.ledger[*index].stage == Stage::Sending), "its row is not stored");
         assert!(terms.gates.not_before <= Some(self.now) && terms.not_after.is_none_or(|end| self.now < end));
         assert!(self.steps.approvers().count() >= terms.gates.approvals);
-        assert!(!terms.gates.preview || group.places.iter().all(|place| self.ledger[*place].plan.is_some()));
+        assert!(!terms.gates.preview || group.places.iter().all(|index| self.ledger[*index].plan.is_some()));
         let has_failed =
-            |place: &usize| self.answers[*place] == Some(Answer::Failed) || self.ledger[*place].stage == Stage::Failed;
+            |index: &usize| self.answers[*index] == Some(Answer::Failed) || self.ledger[*index].stage == Stage::Failed;
         let failures =
-            (0..terms.total).filter(has_failed).filter(|place| self.answers[*place] != Some(Answer::Succeeded));
+            (0..terms.total).filter(has_failed).filter(|index| self.answers[*index] != Some(Answer::Succeeded));
         assert!(terms.budget.is_none_or(|(most, _)| failures.count() <= most), "it starts past its budget");
 
         self.at_work.extend(&group.places);
@@ -183,8 +190,8 @@ impl World {
         );
         let wave = self.ledger[group.places[0]].wave;
         if let Some(size) = terms.waves.get(wave - 1).or(terms.waves.last()) {
-            assert!(self.at_work.iter().all(|place| self.ledger[*place].wave == wave), "two waves are at work");
-            let all = (0..terms.total).filter(|place| self.driver.entry(*place).wave == wave);
+            assert!(self.at_work.iter().all(|index| self.ledger[*index].wave == wave), "two waves are at work");
+            let all = (0..terms.total).filter(|index| self.driver.entry(*index).wave == wave);
             assert!(all.count() <= size.size(terms.total), "the wave is too large");
         }
     }
@@ -210,10 +217,10 @@ impl World {
         if version != self.version {
             return false;
         }
-        for (place, entry) in write.entries {
-            let is_new = entry.stage == Stage::Sending && self.ledger[place].stage != Stage::Sending;
+        for (index, entry) in write.entries {
+            let is_new = entry.stage == Stage::Sending && self.ledger[index].stage != Stage::Sending;
             assert!(!is_new || (self.terms.gates.phase(&self.steps) == Phase::Active && self.steps.abort().is_none()));
-            self.ledger[place] = entry;
+            self.ledger[index] = entry;
         }
         self.halted = write.halted;
         self.version = version + 1;
@@ -228,42 +235,42 @@ impl World {
                 self.tell(Input::Setback(group, setback))
             }
             ((Action::Preview(group), _), _) => {
-                for place in group.places {
+                for index in group.places {
                     let plan = Plan { digest: String::new(), job: job.clone(), pin: None };
-                    self.tell(match (luck, place) {
-                        (2, 3) => Input::Planned(place, Err(NoPlan::Silent)),
-                        (2, 4) => Input::Planned(place, Err(NoPlan::Failed(job.clone()))),
-                        (BUSY, _) if place % 2 == 0 => Input::Busy(place),
-                        _ => Input::Planned(place, Ok(plan)),
+                    self.tell(match (luck, index) {
+                        (2, 3) => Input::Planned(index, Err(NoPlan::Silent)),
+                        (2, 4) => Input::Planned(index, Err(NoPlan::Failed(job.clone()))),
+                        (BUSY, _) if index % 2 == 0 => Input::Busy(index),
+                        _ => Input::Planned(index, Ok(plan)),
                     });
                 }
             }
             ((Action::Prepare(group), _), _) => {
-                let found = |place: usize| match (luck, place % 3) {
+                let found = |index: usize| match (luck, index % 3) {
                     (2, 0 | 1) => Readiness::Away,
                     (2, _) => Readiness::PlanChanged(job.clone()),
                     _ => Readiness::Ready(None),
                 };
                 let (busy, free): (Vec<_>, Vec<_>) =
-                    group.places.into_iter().partition(|place| luck == BUSY && place % 2 == 0);
-                busy.into_iter().for_each(|place| self.tell(Input::Busy(place)));
-                self.tell(Input::Prepared(free.into_iter().map(|place| (place, found(place))).collect()));
+                    group.places.into_iter().partition(|index| luck == BUSY && index % 2 == 0);
+                busy.into_iter().for_each(|index| self.tell(Input::Busy(index)));
+                self.tell(Input::Prepared(free.into_iter().map(|index| (index, found(index))).collect()));
             }
             ((Action::Publish(group), _), Some(setback @ Setback::Later(_))) => {
-                self.at_work.retain(|place| !group.places.contains(place));
+                self.at_work.retain(|index| !group.places.contains(index));
                 self.tell(Input::NotPublished(group, setback));
             }
-            ((Action::Publish(Group { places, .. }), _), _) => {
-                places.iter().for_each(|place| self.runs[*place] += usize::from(luck != 1));
-                self.tell(Input::Published { places, is_certain: luck > 2, job: None });
+            ((Action::Publish(Group { places: indexes, .. }), _), _) => {
+                indexes.iter().for_each(|index| self.runs[*index] += usize::from(luck != 1));
+                self.tell(Input::Published { indexes, is_certain: luck > 2, job: None });
             }
-            ((Action::Ping(Group { lane, places }), _), _) => {
-                self.tell(Input::Pinged { lane, up: if luck > 7 { places } else { Vec::new() } });
+            ((Action::Ping(Group { master, places: indexes }), _), _) => {
+                self.tell(Input::Pinged { master, up: if luck > 7 { indexes } else { Vec::new() } });
             }
             ((Action::Check(_, each), _), _) => {
-                for (place, _) in each {
-                    self.has_passed[place] |= luck > 7;
-                    self.tell(Input::Tried(place, if luck > 7 { Trial::Passed } else { Trial::NotPassed }, None));
+                for (index, _) in each {
+                    self.has_passed[index] |= luck > 7;
+                    self.tell(Input::Tried(index, if luck > 7 { Trial::Passed } else { Trial::NotPassed }, None));
                 }
             }
             ((Action::Store(write), version), _) => {
@@ -286,14 +293,14 @@ impl World {
         }
     }
 
-    fn answer(&mut self, place: usize, luck: u8) {
-        let is_being_sent = self.driver.minions[place].work != Work::Nothing;
+    fn answer(&mut self, index: usize, luck: u8) {
+        let is_being_sent = self.driver.minions[index].work != Work::Nothing;
         let success = if self.terms.check.is_some() { Answer::Unchecked } else { Answer::Succeeded };
-        if self.runs[place] > 0 && luck != 1 {
-            let answer = *self.answers[place].get_or_insert(if luck == 0 { Answer::Failed } else { success });
-            self.tell(Input::Returned(place, answer));
-        } else if self.answers[place].is_none() && !is_being_sent && self.driver.entry(place).stage.is_at_work() {
-            self.tell(Input::Gone(place, Reason::NoAnswer));
+        if self.runs[index] > 0 && luck != 1 {
+            let answer = *self.answers[index].get_or_insert(if luck == 0 { Answer::Failed } else { success });
+            self.tell(Input::Returned(index, answer));
+        } else if self.answers[index].is_none() && !is_being_sent && self.driver.entry(index).stage.is_at_work() {
+            self.tell(Input::Gone(index, Reason::NoAnswer));
         }
     }
 
@@ -317,7 +324,7 @@ impl World {
                     match action {
                         _ if bits >> (at % 32) & 1 == 0 => {}
                         Action::Store(write) => _ = self.write(write, version),
-                        Action::Publish(group) => group.places.into_iter().for_each(|place| self.runs[place] += 1),
+                        Action::Publish(group) => group.places.into_iter().for_each(|index| self.runs[index] += 1),
                         _ => {}
                     }
                 }
@@ -335,7 +342,7 @@ impl World {
                 self.add_step(StepKind::Approved);
             }
             self.read_row();
-            (0..self.terms.total).for_each(|place| self.answer(place, 5));
+            (0..self.terms.total).for_each(|index| self.answer(index, 5));
             self.advance();
             if self.end.is_some() {
                 return;
@@ -357,12 +364,12 @@ proptest! {
         let mut world = World::new(terms);
         events.into_iter().for_each(|event| world.take(event));
         world.finish();
-        for place in 0..world.terms.total {
-            let runs = world.runs[place];
-            let verdict = world.verdicts[place];
+        for index in 0..world.terms.total {
+            let runs = world.runs[index];
+            let verdict = world.verdicts[index];
             prop_assert!(runs <= 1 && verdict.is_some_and(Stage::is_final));
             prop_assert!(verdict != Some(Stage::Skipped) || runs == 0, "it is said never to have started");
-            let is_proven = if world.terms.check.is_some() { world.has_passed[place] } else { runs == 1 };
+            let is_proven = if world.terms.check.is_some() { world.has_passed[index] } else { runs == 1 };
             prop_assert!(verdict != Some(Stage::Succeeded) || is_proven);
         }
         prop_assert!(world.end == Some(false) || world.steps.abort().is_some());
@@ -418,7 +425,7 @@ fn a_busy_minion_holds_its_place_for_a_stated_time_and_spends_no_budget() {
         }
         world.advance();
     }
-    assert!((START + turns::BUSY_PATIENCE..START + turns::BUSY_PATIENCE + 60 * SECOND).contains(&world.now));
+    assert!((START + busy::BUSY_PATIENCE..START + busy::BUSY_PATIENCE + 60 * SECOND).contains(&world.now));
     world.finish();
     assert_eq!((&world.runs, world.ledger[0].reason), (&vec![0, 1], Some(Reason::StayedBusy)));
 }

@@ -1,17 +1,14 @@
-//! Finds out what a rollout's state run would do on its minions: before its approval, and again at each one's turn.
+//! Finds out what a rollout's state run would do on its minions: before its approval, and again before each one's wave.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::StreamExt;
 use serde_json::Value;
 
-use super::{
-    state::{Group, Plan, Setback},
-    work::{Context, setback},
-};
+use super::context::{Context, setback};
 use crate::{
-    jobs::tracker::RUNNING,
     model::{Jid, Purpose},
+    rollouts::state::{Group, Input, NoPlan, Plan, Setback},
     salt::{
         plan::{self, Pin},
         queue,
@@ -31,35 +28,46 @@ pub enum Tested {
 }
 
 impl Context {
-    /// By place, whether each minion that answers is at another state run. `None` if the call does not wait for that.
-    pub(super) async fn find_busy(&self, group: &Group) -> Result<Option<HashMap<usize, bool>>, Setback> {
-        if !self.waits_for_other_runs {
-            return Ok(None);
+    pub async fn preview(self: Arc<Self>, group: Group) {
+        let found = async {
+            let (free, _) = self.without_busy(&group).await?;
+            Ok((self.test(&free).await?, free))
+        };
+        let (mut tested, free) = match found.await {
+            Ok(found) => found,
+            Err(setback) => return self.report(Input::Setback(group, setback)).await,
+        };
+        self.report_busy(&group, &free).await;
+        for index in free.places {
+            self.report(match tested.remove(&index) {
+                Some(Tested::Plan(plan)) => Input::Planned(index, Ok(plan)),
+                Some(Tested::Failed(job)) => Input::Planned(index, Err(NoPlan::Failed(job))),
+                Some(Tested::Busy) => Input::Busy(index),
+                None => Input::Planned(index, Err(NoPlan::Silent)),
+            })
+            .await;
         }
-        let answers = self.ask(group.lane, &group.places, RUNNING, None).await.map_err(setback)?;
-        let is_busy = |place: &usize| Some((*place, queue::is_running_states(answers.get(self.id(*place))?)));
-        Ok(Some(group.places.iter().filter_map(is_busy).collect()))
     }
 
-    /// By place. A minion that does not answer is left out.
+    /// By index. A minion that does not answer is left out.
     pub(super) async fn test(&self, group: &Group) -> Result<HashMap<usize, Tested>, Setback> {
         let mut tested = HashMap::new();
         if group.places.is_empty() {
             return Ok(tested);
         }
-        let places = HashMap::<_, _>::from_iter(group.places.iter().map(|place| (self.id(*place), *place)));
+        let indexes = HashMap::<_, _>::from_iter(group.places.iter().map(|index| (self.id(*index), *index)));
         let allowed = self.authorize(group, true).await?;
         let run = self.start_child(&allowed.clone().into_test_run(), Purpose::Preview).await.map_err(setback)?;
         let mut changes = HashMap::new();
         let mut answers = Box::pin(self.answers_of(run.clone()));
         while let Some((answer, value)) = answers.next().await {
-            let Some(&place) = places.get(&answer.minion) else { continue };
+            let Some(&index) = indexes.get(&answer.minion) else { continue };
             match plan::read(&value) {
-                Some(own) => _ = changes.insert(place, self.summary_of(own)),
+                Some(own) => _ = changes.insert(index, self.summary_of(own)),
                 None if queue::is_refusal(&value) && self.waits_for_other_runs => {
-                    _ = tested.insert(place, Tested::Busy)
+                    _ = tested.insert(index, Tested::Busy)
                 }
-                None => _ = tested.insert(place, Tested::Failed(run.jid.clone())),
+                None => _ = tested.insert(index, Tested::Failed(run.jid.clone())),
             }
         }
         if changes.is_empty() {
@@ -69,7 +77,7 @@ impl Context {
         let pins = self.start_child(&pinning, Purpose::Pin).await.map_err(setback)?;
         let mut answers = Box::pin(self.answers_of(pins.clone()));
         while let Some((answer, value)) = answers.next().await {
-            let Some((place, (keys, changes))) = places.get(&answer.minion).and_then(|at| changes.remove_entry(at))
+            let Some((index, (keys, changes))) = indexes.get(&answer.minion).and_then(|at| changes.remove_entry(at))
             else {
                 continue;
             };
@@ -79,7 +87,7 @@ impl Context {
                 pin: Some((self.digest(&serde_json::json!(digests)), pins.jid.clone())),
                 job: run.jid.clone(),
             });
-            tested.insert(place, plan.map_or_else(|| Tested::Failed(pins.jid.clone()), Tested::Plan));
+            tested.insert(index, plan.map_or_else(|| Tested::Failed(pins.jid.clone()), Tested::Plan));
         }
         Ok(tested)
     }

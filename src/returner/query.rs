@@ -1,0 +1,69 @@
+//! What a store is asked for, and the rows that it gives beside jobs and events.
+
+use crate::model::{Client, EventId, Jid, JobStatus, Load, MasterName, Origin, Timestamp, User};
+
+/// Every field that is set must hold.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobFilter {
+    /// Jids below this one: a page's cursor.
+    pub before: Option<Jid>,
+    pub status: Option<JobStatus>,
+    /// Equal to the load's functions, joined by commas.
+    pub fun: Option<String>,
+    /// Expected, or answered.
+    pub minion: Option<String>,
+    /// A name, under any eauth.
+    pub user: Option<String>,
+    pub owner: Option<User>,
+    pub client: Option<Client>,
+    pub origin: Option<Origin>,
+    /// Of this master, alone or among several.
+    pub master: Option<MasterName>,
+    pub scope: Option<Scope>,
+    /// The time in the jid is this or later.
+    pub since: Option<Timestamp>,
+    /// The time in the jid is earlier.
+    pub until: Option<Timestamp>,
+}
+
+/// The jobs whose load has one of these as its `master`, and those of `or_owner`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scope {
+    pub masters: Vec<MasterName>,
+    pub or_owner: Option<User>,
+}
+
+impl JobFilter {
+    /// Whether `master` and `scope` hold.
+    pub fn is_of_its_masters(&self, load: &Load) -> bool {
+        let is_within = |scope: &Scope| {
+            scope.masters.contains(&load.master) || (scope.or_owner.is_some() && scope.or_owner == load.requester())
+        };
+        self.master.as_ref().is_none_or(|master| load.is_on(master)) && self.scope.as_ref().is_none_or(is_within)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct EventFilter {
+    /// Ids above this one.
+    pub after: Option<EventId>,
+    pub jid: Option<Jid>,
+    /// Exactly this tag.
+    pub tag: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Minion {
+    pub id: String,
+    /// The latest `ended_at` of its last jobs.
+    pub last_seen: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LastJob {
+    pub minion: String,
+    pub fun: String,
+    pub jid: Jid,
+    pub success: bool,
+    pub ended_at: Timestamp,
+}

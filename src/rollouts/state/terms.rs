@@ -1,0 +1,28 @@
+//! A rollout's limits and gates.
+
+use std::time::Duration;
+
+use crate::model::{
+    Batch, Reason, Timestamp,
+    rollout::{After, Gates},
+};
+
+pub const APPROVAL_WITHIN: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// What was fixed when the call was accepted.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub accepted_at: Timestamp,
+    pub gates: Gates,
+    /// How many minions could get the job. Percentages are of these.
+    pub total: usize,
+    pub window: Option<Batch>,
+    pub waves: Vec<Batch>,
+    pub batch_wait: Duration,
+    /// How many may fail, and the reason that the remaining minions get when one more does.
+    pub budget: Option<(usize, Reason)>,
+    /// What must have happened on a minion before its check, and how long the check may take to pass.
+    pub check: Option<(After, Duration)>,
+    pub deliver_within: Option<Duration>,
+    pub not_after: Option<Timestamp>,
+}

@@ -1,0 +1,144 @@
+//! What a rollout's tasks share, and how they report to its driver.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{
+    engine::EngineError,
+    identity::Principal,
+    jobs::{
+        JobError,
+        tracker::{LiveJob, Tracker, requests},
+    },
+    model::{Call, MasterName, Target},
+    policy::{Authorized, PolicyError},
+    rollouts::{
+        definition::Definition,
+        service::Rollouts,
+        state::{Input, Setback},
+        store::Head,
+    },
+    salt::queue,
+};
+
+/// `Ok` if the master has taken the first wave, or will be asked again.
+pub type FirstWave = Result<(), EngineError>;
+
+/// What a task tells its rollout's driver.
+pub enum Report {
+    Input(Input),
+    /// A write on this version has gone through.
+    Written(i64),
+    Head(Head),
+    LeaseLost,
+}
+
+/// What the tasks of one rollout share.
+pub struct Context {
+    pub rollouts: Arc<Rollouts>,
+    pub live: Arc<LiveJob>,
+    pub definition: Definition,
+    /// Its call without the target, which may list a whole fleet, and which no wave needs.
+    pub(super) untargeted: Call,
+    pub masters: Vec<MasterName>,
+    /// For each minion, the name of its result and its id.
+    pub minions: Vec<(String, String)>,
+    /// Its call is a state run that waits for a minion's other runs.
+    pub waits_for_other_runs: bool,
+    pub first_wave: Mutex<Option<oneshot::Sender<FirstWave>>>,
+    /// Who made the call. While their login lasts, the master checks each wave itself.
+    pub(super) caller: Mutex<Option<Principal>>,
+    /// By master's index, the latest wave that was allowed. It has the credential to publish with.
+    pub(super) allowed: Mutex<HashMap<usize, Authorized>>,
+    /// The lowest limit that the rules have set.
+    pub(super) cap: Mutex<usize>,
+    pub(super) children: Mutex<Vec<Arc<LiveJob>>>,
+    reports: mpsc::Sender<Report>,
+}
+
+pub(super) fn setback(error: impl Into<JobError>) -> Setback {
+    match error.into() {
+        JobError::Engine(EngineError::NoMinions) | JobError::Policy(PolicyError::Engine(EngineError::NoMinions)) => {
+            Setback::KeysGone
+        }
+        error if error.is_transient() || error.may_have_run() => Setback::Later(error.to_string()),
+        error => Setback::Refused(error.to_string()),
+    }
+}
+
+impl Context {
+    pub fn new(
+        rollouts: &Arc<Rollouts>,
+        live: &Arc<LiveJob>,
+        definition: Definition,
+        masters: Vec<MasterName>,
+        minions: Vec<(String, String)>,
+        caller: Option<Principal>,
+        reports: mpsc::Sender<Report>,
+    ) -> Self {
+        let rollouts = rollouts.clone();
+        let live = live.clone();
+        let caller = caller.into();
+        let cap = usize::MAX.into();
+        let waits_for_other_runs = !definition.call.is_indivisible() && queue::should_wait(&definition.call);
+        Self {
+            rollouts,
+            live,
+            untargeted: Call { target: None, ..definition.call.clone() },
+            definition,
+            masters,
+            minions,
+            waits_for_other_runs,
+            first_wave: Mutex::default(),
+            caller,
+            allowed: Mutex::default(),
+            cap,
+            children: Mutex::default(),
+            reports,
+        }
+    }
+
+    pub async fn send(&self, report: Report) {
+        let _ = self.reports.send(report).await;
+    }
+
+    pub async fn report(&self, input: Input) {
+        self.send(Report::Input(input)).await;
+    }
+
+    pub(super) fn tracker(&self) -> &Arc<Tracker> {
+        &self.rollouts.tracker
+    }
+
+    pub(super) fn id(&self, index: usize) -> &String {
+        &self.minions[index].1
+    }
+
+    pub(super) fn list(&self, indexes: &[usize]) -> Target {
+        Target::list(indexes.iter().map(|index| self.id(*index).clone()))
+    }
+
+    /// Runs a function on one master's minions without making a job of it. Gives the answers by minion's id.
+    pub(super) async fn ask(
+        &self,
+        master: usize,
+        indexes: &[usize],
+        fun: &str,
+        arg: Option<&str>,
+    ) -> Result<HashMap<String, Value>, EngineError> {
+        if indexes.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let target = self.list(indexes);
+        let patience = self.definition.call.options.timeout;
+        let request = requests::Probe { target, fun: fun.into(), arg: arg.map(str::to_owned), patience };
+        self.tracker().ask(&self.masters[master].clone().into(), request).await.map_err(EngineError::harmless)
+    }
+
+    pub(super) fn tell_first_wave(&self, outcome: FirstWave) {
+        self.first_wave.lock().take().map(|caller| caller.send(outcome));
+    }
+}

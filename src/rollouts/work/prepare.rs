@@ -1,0 +1,96 @@
+//! Finds out which minions are there, and ready for their wave.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    context::{Context, setback},
+    preview::Tested,
+};
+use crate::{
+    engine::EngineError,
+    jobs::tracker::{GET_GRAIN, PING},
+    model::Load,
+    rollouts::{
+        definition::Definition,
+        state::{Entry, Group, Input, Plan, Readiness, Setback},
+    },
+};
+
+/// A plain batch goes by the ping before it, as Salt's does. Any other asks its minions again just before their wave.
+pub fn pings_first(definition: &Definition, load: &Load) -> bool {
+    let options = &definition.call.options.rollout;
+    options.has_check() || options.deliver_within.is_some() || !load.gates().is_open()
+}
+
+impl Context {
+    pub async fn prepare(self: Arc<Self>, entries: Vec<Entry>, group: Group) {
+        match self.readiness(entries, &group).await {
+            Ok(found) => {
+                let others = Group { master: group.master, places: found.keys().copied().collect() };
+                self.report_busy(&group, &others).await;
+                if found.is_empty() {
+                    self.tell_first_wave(Ok(()));
+                }
+                self.report(Input::Prepared(found.into_iter().collect())).await;
+            }
+            Err(setback) => {
+                if let Setback::Refused(why) = &setback {
+                    self.tell_first_wave(Err(EngineError::Refused(why.clone())));
+                }
+                self.report(Input::Setback(group, setback)).await;
+            }
+        }
+    }
+
+    /// By index. A minion that is busy with another state run is left out.
+    async fn readiness(&self, entries: Vec<Entry>, group: &Group) -> Result<BTreeMap<usize, Readiness>, Setback> {
+        let Definition { call, .. } = &self.definition;
+        let (free, silent) = self.without_busy(group).await?;
+        let mut found = BTreeMap::from_iter(free.places.iter().map(|index| (*index, Readiness::Ready(None))));
+        let ready = |found: &BTreeMap<usize, Readiness>| {
+            Vec::from_iter(found.iter().filter(|(_, own)| matches!(own, Readiness::Ready(_))).map(|(index, _)| *index))
+        };
+        if pings_first(&self.definition, &self.live.load()) && !call.is_indivisible() {
+            found.extend(silent.into_iter().map(|index| (index, Readiness::Away)));
+            // A test run is slow, so the pid is read after it.
+            if call.options.rollout.preview {
+                let approved =
+                    HashMap::<_, _>::from_iter(group.places.iter().zip(entries.into_iter().map(|own| own.plan)));
+                let asked = Group { master: group.master, places: ready(&found) };
+                let mut tested = self.test(&asked).await?;
+                for index in asked.places {
+                    _ = match tested.remove(&index) {
+                        None => found.insert(index, Readiness::Away),
+                        Some(Tested::Busy) => found.remove(&index),
+                        Some(Tested::Plan(now)) if approved[&index].as_ref().is_some_and(|own| own.is_same(&now)) => {
+                            None
+                        }
+                        Some(Tested::Plan(Plan { job, .. }) | Tested::Failed(job)) => {
+                            found.insert(index, Readiness::PlanChanged(job))
+                        }
+                    };
+                }
+            }
+            let asked = ready(&found);
+            let pids = self.ask(group.master, &asked, GET_GRAIN, Some("pid")).await.map_err(setback)?;
+            for index in asked {
+                found.insert(
+                    index,
+                    pids.get(self.id(index)).map_or(Readiness::Away, |pid| Readiness::Ready(pid.as_u64())),
+                );
+            }
+        }
+        let allowed = self.authorize(group, false).await?;
+        self.allowed.lock().insert(group.master, allowed);
+        Ok(found)
+    }
+
+    pub async fn ping(self: Arc<Self>, Group { master, places: mut indexes }: Group) {
+        let answers = self.ask(master, &indexes, PING, None).await.unwrap_or_default();
+        indexes.retain(|index| answers.contains_key(self.id(*index)));
+        self.report(Input::Pinged { master, up: indexes }).await;
+    }
+}
