@@ -27,8 +27,8 @@ pub struct Return {
     /// What salt-api's clients also see of a return: `out`, and the `retcode` of each of several functions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra: Option<Json>,
-    /// Not the last word: the master's trimmed copy, saltgate's word in the place of an answer, or an answer before
-    /// its check.
+    /// A later return may replace it. It is the master's trimmed copy, a return that saltgate made up for a missing
+    /// one, or one that waits for its check.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub provisional: bool,
     /// `value` is `null` here, and the real one is in the store alone. Such a return is never written anywhere.
@@ -36,7 +36,7 @@ pub struct Return {
     pub unloaded: bool,
 }
 
-/// A rollout's word on a minion, which has set its return's `success`. It is stored in the return's `extra`.
+/// Why a rollout has set a return's `success` as it did. It is stored in the return's `extra`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub reason: Option<Reason>,
@@ -111,21 +111,21 @@ impl Return {
         self.in_extra::<Encrypted>(Encrypted::FIELD).map(|own| own.quotes).unwrap_or_default()
     }
 
-    /// For someone who may not read its value.
+    /// A copy with the value masked, for someone who may not read it.
     pub fn withheld(&self) -> Self {
         let mut withheld = Self { value: Json::from(&Value::from(MASK)), unloaded: false, ..self.clone() };
         withheld.set_extra(Encrypted::FIELD, Some(serde_json::json!(Encrypted::default())));
         withheld
     }
 
-    /// The retcode follows, since salt-api's clients go by it.
+    /// A copy with a rollout's verdict. It also sets the retcode, since salt-api's clients go by that.
     pub fn with_verdict(&self, success: bool, verdict: Verdict) -> Self {
         let mut judged = Self { success, retcode: i64::from(!success), ..self.clone() };
         judged.set_extra("verdict", Some(serde_json::json!(verdict)));
         judged
     }
 
-    /// A success that counts as none until its check has passed.
+    /// Whether it succeeded, and counts as a failure until its check has passed.
     pub fn is_unchecked(&self) -> bool {
         self.provisional && self.verdict().is_some_and(|verdict| verdict.reason == Some(Reason::Unchecked))
     }

@@ -143,7 +143,7 @@ impl Call {
         Self { target: Some(target), ..Self::new(Client::Local, fun, arg) }
     }
 
-    /// A subset of several masters' minions is one too, since it is sent through each master on its own.
+    /// A subset of several masters' minions is a rollout too, since it is sent through each master on its own.
     pub fn is_rollout(&self) -> bool {
         let is_fan_out = self.master.as_ref().is_some_and(MasterChoice::is_fan_out);
         self.options.batch.is_some()
@@ -151,12 +151,12 @@ impl Call {
             || (is_fan_out && self.options.subset.is_some())
     }
 
-    /// A runner, a wheel function and an ssh call cannot be sent to a part of their results.
+    /// A runner, a wheel function and an ssh call run as a whole, and cannot go out in waves.
     pub fn is_indivisible(&self) -> bool {
         self.client != Client::Local || self.options.ssh.is_some()
     }
 
-    /// Such a call can do what any function does.
+    /// Whether it is a shell command over ssh, which can do what any function does.
     pub fn is_raw_shell(&self) -> bool {
         self.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell)
     }

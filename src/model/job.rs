@@ -179,7 +179,7 @@ impl Job {
         self.silent.contains(minion).then(|| self.notes.reasons.get(minion).copied().unwrap_or(unnoted))
     }
 
-    /// Words for a minion's result, where its status alone would mislead.
+    /// An explanation of a minion's result, where its status alone would mislead.
     pub fn reason_of(&self, minion: &str) -> Option<&'static str> {
         match self.returns.get(minion) {
             None => self.why_silent(minion).map(Reason::words),
@@ -198,7 +198,7 @@ impl Job {
         }
     }
 
-    /// Words for the job, where its status alone would mislead.
+    /// An explanation of the job, where its status alone would mislead.
     pub fn reason(&self) -> Option<String> {
         let end = self.end?;
         let unconfirmed =

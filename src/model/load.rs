@@ -73,7 +73,7 @@ pub struct Load {
     /// Its driver fires `salt/batch/JID/done`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub batch_events: bool,
-    /// The slot of the replica that holds the job's first lease.
+    /// The slot of the replica that drove the job first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<u8>,
     /// Values to keep out of the job's events and returns, encrypted.

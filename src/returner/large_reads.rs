@@ -29,11 +29,13 @@ pub const LARGE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How many more bytes a read may fetch.
 #[derive(Clone)]
-pub struct Budget(Arc<AtomicI64>);
+pub struct Budget {
+    bytes_left: Arc<AtomicI64>,
+}
 
 impl Budget {
     pub fn unlimited() -> Self {
-        Self(Arc::new(i64::MAX.into()))
+        Self { bytes_left: Arc::new(i64::MAX.into()) }
     }
 
     pub fn is_unlimited(&self) -> bool {
@@ -41,11 +43,11 @@ impl Budget {
     }
 
     pub fn left(&self) -> i64 {
-        self.0.load(Ordering::Relaxed)
+        self.bytes_left.load(Ordering::Relaxed)
     }
 
     pub fn spend(&self, bytes: usize) -> Result<(), StoreError> {
-        self.0.fetch_sub(bytes as i64, Ordering::Relaxed);
+        self.bytes_left.fetch_sub(bytes as i64, Ordering::Relaxed);
         if self.left() < 0 { Err(self.exceeded()) } else { Ok(()) }
     }
 
@@ -56,7 +58,7 @@ impl Budget {
 
     /// The error that ends a read which is too large for this budget.
     pub fn exceeded(&self) -> StoreError {
-        self.0.store(-1, Ordering::Relaxed);
+        self.bytes_left.store(-1, Ordering::Relaxed);
         StoreError::Refused("the read is too large".into())
     }
 }
@@ -114,7 +116,7 @@ async fn if_small<T, F>(read: impl Fn(Budget) -> F) -> Option<Result<T, StoreErr
 where
     F: Future<Output = Result<T, StoreError>>,
 {
-    let budget = Budget(Arc::new(SMALL_BYTES.into()));
+    let budget = Budget { bytes_left: Arc::new(SMALL_BYTES.into()) };
     let outcome = within(PATIENCE, read(budget.clone())).await;
     (budget.left() >= 0).then_some(outcome)
 }

@@ -158,7 +158,7 @@ impl Calls {
             self.rollouts().clone().begin(accepted, call, submission).await?;
             return Ok(watch);
         }
-        // These jobs end with this process, so a stop waits for them.
+        // No other replica and no later process could carry these jobs on, so a stop waits for them.
         let dies_with_process =
             !call.parts().is_empty() || !tracker.masters.capabilities(call.principal().master()).outlives_gateway;
         // A logout leaves the caller's Salt token on the master while their principal is held, and a slow part needs it.

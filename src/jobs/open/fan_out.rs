@@ -40,8 +40,13 @@ struct FanOut {
     unfinished: Mutex<usize>,
 }
 
-/// A master, and the ids of its minions that are up by the names of their results.
-type Up = (MasterName, BTreeMap<String, String>);
+/// One master's minions that are up.
+struct Up {
+    master: MasterName,
+    /// Each one's id by the name of its result.
+    names: BTreeMap<String, String>,
+}
+
 /// The minions that the target means on one master, or why it cannot tell.
 type Surveyed = Result<Survey, EngineError>;
 
@@ -177,7 +182,7 @@ impl FanOut {
         };
         let outcome = Box::pin(outcome).await;
         if is_in_waves && outcome.is_ok() {
-            return Some((master.clone(), names));
+            return Some(Up { master: master.clone(), names });
         }
         self.finish(master, names.into_keys().collect(), outcome);
         None
@@ -292,18 +297,18 @@ impl FanOut {
     /// Stores through which master each of a rollout's minions is reached, and gives their names.
     async fn fix_minions(&self, up: Vec<Up>) -> Vec<String> {
         let options = &self.call.call().options;
-        let mut queue = Vec::from_iter(up.iter().flat_map(|(_, names)| names.keys().cloned()));
+        let mut queue = Vec::from_iter(up.iter().flat_map(|up| up.names.keys().cloned()));
         if let Some(size) = options.subset {
             queue = fastrand::choose_multiple(queue, size.get());
         }
         queue.sort_unstable();
-        for (master, names) in &up {
+        for Up { master, names } in &up {
             let results = Arc::new(names.keys().filter(|name| queue.binary_search(name).is_ok()).cloned().collect());
             self.tracker
                 .apply(&self.live, Input::Part { master: master.clone(), part: Part { results, ..Part::default() } });
         }
         let outcome = self.may_send().await;
-        up.iter().for_each(|(master, _)| self.finish(master, Vec::new(), outcome.clone()));
+        up.iter().for_each(|up| self.finish(&up.master, Vec::new(), outcome.clone()));
         if outcome.is_ok() { queue } else { Vec::new() }
     }
 

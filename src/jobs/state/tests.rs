@@ -10,7 +10,7 @@ use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Action, Input, JobState, Role, Timing, records_of};

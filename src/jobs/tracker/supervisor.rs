@@ -1,4 +1,4 @@
-//! Does what a job's state asks for, until the job ends: it asks whether the job still runs, and gives it up.
+//! Does what a job's state asks for, until the job ends: it asks whether the job still runs, or stops waiting.
 
 use std::{sync::Arc, time::Duration};
 

@@ -24,7 +24,7 @@ async fn status_and_counts(store: &dyn Returner, number: u64) -> (JobStatus, [us
 }
 
 async fn assert_holds(store: &dyn Returner, number: u64, records: Vec<Record>) {
-    let model = Model(records);
+    let model = Model { records };
     assert_same_job(store.job(&jid(number)).await.unwrap(), model.job(&jid(number)));
     let all = EventFilter::default();
     assert!(store.events(&all, 99).await.unwrap() == model.events(&all, 99), "the events differ");
@@ -98,7 +98,7 @@ pub async fn odd_values_and_names_come_back_as_they_went_in(store: &dyn Returner
 
         let named = || Some(name.to_owned());
         let filter = JobFilter { fun: named(), minion: named(), user: named(), owner, ..JobFilter::default() };
-        assert_eq!(store.jobs(&filter, 9).await.unwrap(), Model(records.clone()).jobs(&filter, 9));
+        assert_eq!(store.jobs(&filter, 9).await.unwrap(), Model { records: records.clone() }.jobs(&filter, 9));
         assert_eq!(store.events(&EventFilter { tag: named(), ..EventFilter::default() }, 9).await.unwrap(), [fired]);
         let last = store.last_jobs(name).await.unwrap();
         assert_eq!(Vec::from_iter(last.iter().map(|job| (&*job.minion, &*job.fun))), [(name, name)]);

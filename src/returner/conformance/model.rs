@@ -9,7 +9,9 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Model(pub Vec<Record>);
+pub struct Model {
+    pub records: Vec<Record>,
+}
 
 fn jid_of(record: &Record) -> Option<&Jid> {
     match record {
@@ -34,7 +36,7 @@ fn apply(job: &mut Job, record: &Record) {
 
 impl Model {
     fn records_of(&self, jid: &Jid) -> impl Iterator<Item = &Record> {
-        self.0.iter().filter(move |record| jid_of(record) == Some(jid))
+        self.records.iter().filter(move |record| jid_of(record) == Some(jid))
     }
 
     pub fn job(&self, jid: &Jid) -> Option<Job> {
@@ -45,7 +47,7 @@ impl Model {
     }
 
     fn jids(&self) -> Vec<&Jid> {
-        let mut jids: Vec<_> = self.0.iter().filter_map(jid_of).collect();
+        let mut jids: Vec<_> = self.records.iter().filter_map(jid_of).collect();
         jids.sort();
         jids.dedup();
         jids
@@ -93,7 +95,7 @@ impl Model {
 
     pub fn events(&self, filter: &EventFilter, limit: usize) -> Vec<Arc<Event>> {
         let mut events = BTreeMap::new();
-        for record in &self.0 {
+        for record in &self.records {
             if let Record::Event(event) = record {
                 events.entry(event.id).or_insert_with(|| event.clone());
             }
@@ -109,12 +111,12 @@ impl Model {
     pub fn clean(&mut self, before: Timestamp) {
         // Only the first event with an id was stored, so a later one does not take its place.
         let mut ids = std::collections::BTreeSet::new();
-        self.0.retain(|record| !matches!(record, Record::Event(event) if !ids.insert(event.id)));
+        self.records.retain(|record| !matches!(record, Record::Event(event) if !ids.insert(event.id)));
         let stays = |record: &&Record| match (jid_of(record).and_then(|jid| self.job(jid)), record) {
             (Some(job), _) => job.jid().time() >= before || job.end().is_none_or(|end| end.at >= before),
             (None, Record::Event(event)) => event.id.time >= before,
             (None, other) => jid_of(other).is_some_and(|jid| jid.time() >= before),
         };
-        self.0 = self.0.iter().filter(stays).cloned().collect();
+        self.records = self.records.iter().filter(stays).cloned().collect();
     }
 }

@@ -27,23 +27,25 @@ const ORIGINS: [Origin; 3] = [Origin::Api, Origin::Master, Origin::Minion];
 const MASTERS: [&str; 3] = ["east", "east_2", "e"];
 const MINUTES: u64 = 6;
 
-struct Dice(Rng);
+struct Dice {
+    rng: Rng,
+}
 
 impl Dice {
     fn pick<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
-        choices[self.0.usize(..N)]
+        choices[self.rng.usize(..N)]
     }
 
     fn sometimes<T>(&mut self, one_in: u8, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        (self.0.u8(..one_in) == 0).then(|| make(self))
+        (self.rng.u8(..one_in) == 0).then(|| make(self))
     }
 
     fn time(&mut self) -> Timestamp {
-        minute(self.0.u64(..=MINUTES))
+        minute(self.rng.u64(..=MINUTES))
     }
 
     fn jid(&mut self) -> Jid {
-        format!("{}{}", Jid::at(minute(self.0.u64(..MINUTES))), self.pick(["", "_1", "_12"])).parse().unwrap()
+        format!("{}{}", Jid::at(minute(self.rng.u64(..MINUTES))), self.pick(["", "_1", "_12"])).parse().unwrap()
     }
 
     fn user(&mut self) -> User {
@@ -55,7 +57,7 @@ impl Dice {
     }
 
     fn master(&mut self) -> MasterName {
-        if self.0.u8(..4) == 0 { MasterName::several() } else { self.name() }
+        if self.rng.u8(..4) == 0 { MasterName::several() } else { self.name() }
     }
 
     fn tag(&mut self, jid: &Jid) -> String {
@@ -69,7 +71,7 @@ impl Dice {
         let mut load = Load::new(self.jid(), authority, self.pick(CLIENTS), self.pick(ORIGINS), fun, self.master());
         load.user = self.sometimes(2, |dice| dice.pick(USERS).into());
         load.eauth = self.sometimes(2, |dice| dice.pick(EAUTHS).into());
-        load.arg = vec![self.0.u32(..).into()];
+        load.arg = vec![self.rng.u32(..).into()];
         if load.master.is_several() {
             load.masters = vec![self.name(), self.name()];
         }
@@ -78,11 +80,11 @@ impl Dice {
 
     fn record(&mut self) -> Record {
         let jid = self.jid();
-        let soon = jid.time() + Duration::from_millis(self.0.u64(..3) * 500);
-        match self.0.u8(..11) {
+        let soon = jid.time() + Duration::from_millis(self.rng.u64(..3) * 500);
+        match self.rng.u8(..11) {
             0 | 1 => Record::Load(self.load()),
-            2 => Record::Minions { jid, minions: (0..self.0.u8(..3)).map(|_| self.pick(MINIONS).into()).collect() },
-            3 => Record::End { jid, end: End { at: self.time(), cancelled: self.0.u8(..5) == 0 } },
+            2 => Record::Minions { jid, minions: (0..self.rng.u8(..3)).map(|_| self.pick(MINIONS).into()).collect() },
+            3 => Record::End { jid, end: End { at: self.time(), cancelled: self.rng.u8(..5) == 0 } },
             10 => {
                 let note =
                     Note { reason: Some(self.pick(FUNCTIONS).into()), child: Some(self.jid()), ..Note::default() };
@@ -92,8 +94,8 @@ impl Dice {
             4 | 5 => {
                 // The same id comes again at times, also under another job.
                 let tag = self.tag(&jid);
-                let data = Json::from(&json!(self.0.u8(..2)));
-                let of_job = self.0.u8(..4) > 0;
+                let data = Json::from(&json!(self.rng.u8(..2)));
+                let of_job = self.rng.u8(..4) > 0;
                 let owner = self.sometimes(2, Self::user);
                 let owner = owner.map(|user| crate::model::Owner { user, account: self.sometimes(2, |_| soon) });
                 Record::Event(Arc::new(Event::new(soon, tag, data, of_job.then_some(jid), owner, self.master())))
@@ -103,12 +105,12 @@ impl Dice {
                 jid,
                 minion: self.sometimes(4, |_| MASTER).unwrap_or_else(|| self.pick(MINIONS)).into(),
                 fun: self.pick(FUNCTIONS).into(),
-                value: Json::from(&json!({"n": self.0.u32(..)})),
-                retcode: self.0.i64(..),
-                success: self.0.u8(..4) > 0,
+                value: Json::from(&json!({"n": self.rng.u32(..)})),
+                retcode: self.rng.i64(..),
+                success: self.rng.u8(..4) > 0,
                 ended_at: soon,
                 extra: self.sometimes(3, |_| Json::from(&json!({"out": "highstate"}))),
-                provisional: self.0.bool(),
+                provisional: self.rng.bool(),
             })),
         }
     }
@@ -126,7 +128,7 @@ impl Dice {
             origin: self.sometimes(6, |dice| dice.pick(ORIGINS)),
             master: self.sometimes(4, Self::name),
             scope: self.sometimes(4, |dice| Scope {
-                masters: (0..dice.0.u8(..3)).map(|_| dice.master()).collect(),
+                masters: (0..dice.rng.u8(..3)).map(|_| dice.master()).collect(),
                 or_owner: dice.sometimes(2, Self::user),
             }),
             since: self.sometimes(6, Self::time),
@@ -136,10 +138,10 @@ impl Dice {
 }
 
 pub async fn any_history_reads_back_as_the_model_says(store: &dyn Returner) {
-    let mut dice = Dice(Rng::with_seed(7));
+    let mut dice = Dice { rng: Rng::with_seed(7) };
     let mut model = Model::default();
     for _ in 0..120 {
-        match dice.0.u8(..12) {
+        match dice.rng.u8(..12) {
             0 => {
                 let before = dice.time();
                 clean_all(store, before).await;
@@ -149,12 +151,12 @@ pub async fn any_history_reads_back_as_the_model_says(store: &dyn Returner) {
                 let load = dice.load();
                 let free = model.job(&load.jid).is_none();
                 assert_eq!(store.prep_jid(&load).await.unwrap(), free);
-                model.0.extend(free.then_some(Record::Load(load)));
+                model.records.extend(free.then_some(Record::Load(load)));
             }
             _ => {
                 let batch: Vec<_> = (0..dice.pick([1, 3, 25])).map(|_| dice.record()).collect();
                 store.write(&batch).await.unwrap();
-                model.0.extend(batch);
+                model.records.extend(batch);
             }
         }
         compare(store, &model, &mut dice).await;
@@ -199,7 +201,7 @@ async fn compare(store: &dyn Returner, model: &Model, dice: &mut Dice) {
     let all = model.events(&EventFilter::default(), 999);
     assert_eq!(store.events(&EventFilter::default(), 999).await.unwrap(), all);
     let filter = EventFilter {
-        after: dice.0.choice(&all).map(|event| event.id).filter(|_| dice.0.bool()),
+        after: dice.rng.choice(&all).map(|event| event.id).filter(|_| dice.rng.bool()),
         tag: dice.sometimes(2, |dice| dice.tag(&jid)),
         jid: dice.sometimes(2, |_| jid.clone()),
     };

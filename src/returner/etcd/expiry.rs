@@ -24,7 +24,7 @@ impl EtcdStore {
             return Ok(());
         }
         let dir = self.layout.dir(Some(jid));
-        let inside = Range::under(&dir.0).keys_only();
+        let inside = Range::under(&dir.prefix).keys_only();
         let mut keys = self.keys_outside(jid, &head).await?;
         keys.extend(
             self.client
@@ -91,7 +91,7 @@ impl EtcdStore {
         let keys = self.keys_outside(jid, &head).await?;
         let steps = keys.len().div_ceil(KEYS_PER_STEP);
         for (step, keys) in (1..).zip(keys.chunks(KEYS_PER_STEP)) {
-            let ranges = keys.iter().cloned().map(Range::key).chain((step == steps).then(|| Range::under(&dir.0)));
+            let ranges = keys.iter().cloned().map(Range::key).chain((step == steps).then(|| Range::under(&dir.prefix)));
             let unchanged = Compare::unchanged(dir.head(), head.revision);
             if !self.client.txn(Txn::when(unchanged, ranges.map(Op::Delete).collect())).await?.succeeded {
                 break;

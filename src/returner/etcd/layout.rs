@@ -147,38 +147,43 @@ fn complement(digits: &str) -> String {
 }
 
 /// The keys under one prefix.
-pub struct Layout(pub String);
+pub struct Layout {
+    pub prefix: String,
+}
 
 /// The keys under one job's prefix. Events that belong to no job share such a prefix.
-pub struct JobDir(pub String);
+pub struct JobDir {
+    pub prefix: String,
+}
 
 impl Layout {
     pub fn dir(&self, jid: Option<&Jid>) -> JobDir {
-        JobDir(jid.map_or_else(|| format!("{}loose/", self.0), |jid| format!("{}jobs/{jid}/", self.0)))
+        let prefix = jid.map_or_else(|| format!("{}loose/", self.prefix), |jid| format!("{}jobs/{jid}/", self.prefix));
+        JobDir { prefix }
     }
 
     pub fn jobs(&self) -> String {
-        format!("{}jobs/", self.0)
+        format!("{}jobs/", self.prefix)
     }
 
     pub fn format(&self) -> String {
-        format!("{}format", self.0)
+        format!("{}format", self.prefix)
     }
 
     pub fn index(&self, index: &str) -> String {
-        format!("{}index/{index}", self.0)
+        format!("{}index/{index}", self.prefix)
     }
 
     pub fn last_jobs(&self) -> String {
-        format!("{}last/", self.0)
+        format!("{}last/", self.prefix)
     }
 
     pub fn event(&self, id: &str) -> String {
-        format!("{}events/{id}", self.0)
+        format!("{}events/{id}", self.prefix)
     }
 
     pub fn tagged(&self, tag: &str, id: &str) -> String {
-        format!("{}tags/{tag}\0{id}", self.0)
+        format!("{}tags/{tag}\0{id}", self.prefix)
     }
 
     /// The keys that an event has outside its job's prefix. `tag` is the value of its key there: empty, or `#` and the tag.
@@ -211,36 +216,36 @@ impl Layout {
 
 impl JobDir {
     pub fn head(&self) -> String {
-        format!("{}head", self.0)
+        format!("{}head", self.prefix)
     }
 
     pub fn load(&self) -> String {
-        format!("{}load", self.0)
+        format!("{}load", self.prefix)
     }
 
     pub fn status(&self, minion: &str) -> String {
-        format!("{}minions/{minion}", self.0)
+        format!("{}minions/{minion}", self.prefix)
     }
 
     pub fn answer(&self, minion: &str) -> String {
-        format!("{}returns/{minion}", self.0)
+        format!("{}returns/{minion}", self.prefix)
     }
 
     pub fn event(&self, id: &str) -> String {
-        format!("{}events/{id}", self.0)
+        format!("{}events/{id}", self.prefix)
     }
 
     pub fn note(&self, event: &str) -> String {
-        format!("{}notes/{event}", self.0)
+        format!("{}notes/{event}", self.prefix)
     }
 
     /// Holds the whole of a name whose key is cut.
     pub fn name(&self, name: &str) -> String {
-        format!("{}names/{name}", self.0)
+        format!("{}names/{name}", self.prefix)
     }
 
     pub fn part(&self, part: &str) -> String {
-        format!("{}parts/{part}", self.0)
+        format!("{}parts/{part}", self.prefix)
     }
 }
 

@@ -107,7 +107,7 @@ impl<'a> Items<'a> {
             self.items.push(Item::Immutable { key: format!("{prefix}{number:06}"), value: part.to_owned() });
             number += 1;
         }
-        Ok(format!("{IN_PARTS}{}", &prefix[self.layout.0.len()..]))
+        Ok(format!("{IN_PARTS}{}", &prefix[self.layout.prefix.len()..]))
     }
 
     fn name(&mut self, name: &str) -> Result<String, StoreError> {
@@ -133,7 +133,7 @@ impl<'a> Items<'a> {
 
     /// An upper bound on the bytes that the item adds to a request.
     fn weight(&self, item: &Item) -> usize {
-        let keys = |count: usize, name: usize| count * (self.dir.0.len() + 100 + name);
+        let keys = |count: usize, name: usize| count * (self.dir.prefix.len() + 100 + name);
         match item {
             Item::Immutable { key, value } => keys(1, key.len()) + value.len(),
             Item::Load { document, .. } => keys(16, 1_200) + document.len(),

@@ -39,7 +39,7 @@ impl EtcdStore {
             return from_stored(&value).map(Some);
         };
         budget.must_be_unlimited()?;
-        let parts = self.client.all(Range::under(&format!("{}{prefix}", self.layout.0)), budget).await?;
+        let parts = self.client.all(Range::under(&format!("{}{prefix}", self.layout.prefix)), budget).await?;
         let bytes = parts.iter().map(|part| part.value.len()).sum();
         let whole = || from_stored(&parts.into_iter().map(|part| part.value).collect::<String>());
         parse(bytes, move || (bytes > 0).then(whole).transpose()).await

@@ -19,7 +19,7 @@ pub struct EtcdStore {
 impl EtcdStore {
     pub async fn open(url: &str, keep_jobs: Option<Duration>, unnamed: MasterName) -> Result<Self, ConfigError> {
         let address = Address::parse(url)?;
-        let layout = Layout(address.prefix.clone());
+        let layout = Layout { prefix: address.prefix.clone() };
         Ok(Self {
             client: Client::new(address).await?,
             layout,

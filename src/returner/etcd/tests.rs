@@ -29,7 +29,7 @@ async fn fresh(keep: Option<Duration>) -> Arc<EtcdStore> {
 
 /// Of jobs and events.
 async fn entries(store: &EtcdStore) -> Vec<Entry> {
-    let all = store.client.all(Range::under(&store.layout.0).keys_only(), &Budget::unlimited()).await.unwrap();
+    let all = store.client.all(Range::under(&store.layout.prefix).keys_only(), &Budget::unlimited()).await.unwrap();
     all.into_iter().filter(|entry| entry.key != store.layout.format()).collect()
 }
 

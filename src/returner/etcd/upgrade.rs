@@ -79,7 +79,7 @@ impl EtcdStore {
             _ => return Ok(()),
         };
         let Some(mut fields) = read().await? else { return Ok(()) };
-        let dir = JobDir(format!("{jobs}{jid}/"));
+        let dir = JobDir { prefix: format!("{jobs}{jid}/") };
         let mut items = Items::new(&self.layout, &dir);
         let document = convert(&mut fields, unnamed)?.then(|| items.document(&fields, "")).transpose()?;
         self.rewrite(entry, items, document).await

@@ -176,7 +176,7 @@ impl EtcdStore {
 
     /// A transaction whose write never happens. etcd still refuses it if it is out of space, or the user may not write.
     pub async fn probe_write(&self) -> Result<(), StoreError> {
-        let key = format!("{}ping", self.layout.0);
+        let key = format!("{}ping", self.layout.prefix);
         let never = Compare::unchanged(key.clone(), i64::MAX);
         self.client.txn(Txn::when(never, vec![Op::put(key, String::new(), UNLEASED)])).await.map(drop)
     }

@@ -33,11 +33,11 @@ impl Context {
             }
         }
         let indexes = Vec::from_iter(ready.values().copied().collect::<BTreeSet<_>>());
-        let (Some(check), Some(mut call), false) = (
-            &self.definition.call.options.rollout.check,
-            self.call_on(master, &indexes).of_check(),
-            indexes.is_empty(),
-        ) else {
+        if indexes.is_empty() {
+            return;
+        }
+        let check = self.definition.call.options.rollout.check.as_ref();
+        let Some((check, mut call)) = check.zip(self.call_on(master, &indexes).of_check()) else {
             // Without a check of its own, a host need only be back.
             for index in indexes {
                 self.report(Input::Tried(index, Trial::Passed, None)).await;
