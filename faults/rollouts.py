@@ -18,11 +18,12 @@ from faults.callers import Callers
 from faults.checks import complain, require
 from faults.load import ASYNC, HANGS_AFTER, RETRY_AFTER, Client
 from faults.masters import ended_jobs
-from faults.pair import Pair, pair
+from faults.pair import SHORT, Pair, kill, pair
 from faults.verdicts import Verdict, answer_of, wrong_verdicts
 from lab.host import wait_until
 
 MINIONS = ["web1", "web2", "web3"]
+TAKEOVER = "taking over a job"
 # Each kind has the fields of its call, and the minion on which its command fails.
 KINDS: list[tuple[dict[str, object], str]] = [
     ({"batch": 1}, ""),
@@ -129,10 +130,15 @@ def run_trial(rig: Pair) -> None:
 
     with callers.running(rig.seed):
         rig.break_each(let_minions_begin, with_master=not rig.is_on_sqlite)
+        # A gateway may have had no minion at work when it was hit.
+        for replica in 3 * rig.replicas:
+            if rig.count_in_logs(TAKEOVER):
+                break
+            kill(replica, "saltgate", SHORT)
+            let_minions_begin()
     check(callers)
-    takeovers = rig.count_in_logs("taking over a job")
-    # A lone gateway is killed only once in a round, which may fall between two waves.
-    require(takeovers or rig.is_on_sqlite, "no kill has hit a rollout")
+    takeovers = rig.count_in_logs(TAKEOVER)
+    require(takeovers, "no kill has hit a rollout")
     print(f"{takeovers} takeovers")
 
 

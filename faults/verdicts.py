@@ -34,6 +34,7 @@ def wrong_verdicts(clients: list[Client], job: Any, given: Iterable[Verdict], ra
     now = [answer_of(client.ask(f"/v1/jobs/{job['jid']}").body, "a replica") for client in clients]
     if any(answer != now[0] for answer in now):
         yield f"is not the same on all replicas: {now}"
+        return
     events = list(_end_events(clients[0], job["jid"]))
     if not events:
         yield "has no end event"

@@ -84,6 +84,11 @@ impl Relay {
         self.filled.notify_one();
     }
 
+    /// Has the next message show that records before it were not sent.
+    pub fn note_loss(&self) {
+        self.queue.lock().lost = true;
+    }
+
     /// It arrives after all that was pushed before. Tells whether there was room.
     pub(super) fn send_to(&self, slot: u8, text: String) -> bool {
         let mut queue = self.queue.lock();
@@ -199,7 +204,12 @@ async fn hear_all(replica: Arc<Replica>, pool: PgPool, mut listener: Option<PgLi
                 continue;
             }
             replica.heard_from(slot);
-            let is_in_turn = next_numbers.insert(slot, number + 1).is_none_or(|next| number <= next);
+            let expected = next_numbers.insert(slot, number + 1);
+            let is_in_turn = expected.is_none_or(|next| number <= next);
+            if expected.is_some() && number == 0 {
+                // It has restarted, and may have stored more than it relayed.
+                replica.missed().send_replace(());
+            }
             let records = serde_json::from_str::<Vec<Record>>(&std::mem::take(&mut text));
             if !is_in_turn || records.is_err() {
                 let now = Timestamp::now();

@@ -26,8 +26,8 @@ impl Journal {
                 relayed &= self.bus.publish(event.clone(), Via::ThisReplica) || records.len() > 1;
             }
         }
-        if relayed && self.replica.has_peers() {
-            self.relay.push(&records);
+        if relayed {
+            self.relay(&records);
         }
         self.recorder.push(records)
     }
@@ -39,8 +39,17 @@ impl Journal {
 
     /// Sends an event that is not to be stored.
     pub fn broadcast(&self, event: Arc<Event>) {
-        if self.bus.publish(event.clone(), Via::ThisReplica) && self.replica.has_peers() {
-            self.relay.push(&[Record::Event(event)]);
+        if self.bus.publish(event.clone(), Via::ThisReplica) {
+            self.relay(&[Record::Event(event)]);
+        }
+    }
+
+    fn relay(&self, records: &[Record]) {
+        if self.replica.has_peers() {
+            self.relay.push(records);
+        } else if !self.replica.has_been_alone() {
+            // A replica that seems dead may only be frozen, and must then learn that it has missed something.
+            self.relay.note_loss();
         }
     }
 

@@ -69,7 +69,7 @@ async fn default_master(db: &Db, data_dir: &Path, places: &Places) -> Result<Mas
     if let Some(name) = Replica::master_of(db, data_dir).await? {
         return Ok(name);
     } else if !Replica::all_masters(db).await?.is_empty() {
-        return Err(Failure::usage("there are several masters: say whose jobs these are, with --master-name"));
+        return Ok(MasterName::unknown());
     }
     let master = places.salt_config.as_deref().map(MasterConfig::load).transpose()?;
     Ok(default_master_name(master.as_ref()))
