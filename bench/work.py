@@ -1,13 +1,14 @@
 """The cost of work that waits, of a wave in a large fleet, and of an idle gateway."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from bench.gateway import Gateway
-from bench.measure import check
+from bench.measure import check, wait_for_quiet
 from bench.rig import Rig
 from bench.table import Row, mib, ms, number, times
 from lab.host import wait_until
@@ -16,10 +17,13 @@ PING = {"tgt": "*", "fun": "test.ping"}
 
 
 def _loopback_bytes_a_second(seconds: int) -> float:
+    """In the quietest of three periods: the fleet is still storing what the rollouts' pings have shown."""
     counter = Path("/sys/class/net/lo/statistics/rx_bytes")
-    before = int(counter.read_text())
-    time.sleep(seconds)
-    return (int(counter.read_text()) - before) / seconds
+    counts = [int(counter.read_text())]
+    for _ in range(3):
+        time.sleep(seconds)
+        counts.append(int(counter.read_text()))
+    return min(later - earlier for earlier, later in itertools.pairwise(counts)) / seconds
 
 
 def waiting(rig: Rig) -> Iterator[Row]:
@@ -41,11 +45,16 @@ def waiting(rig: Rig) -> Iterator[Row]:
         each = max(gateway.memory() - before, 0) / rollouts
         without = _loopback_bytes_a_second(quiet)
         add(rig.size(10, 1), fun="test.echo", arg=["x" * 900_000])
-        more = _loopback_bytes_a_second(quiet) - without
+        with_them = _loopback_bytes_a_second(quiet)
     measure = f"memory for each of {rollouts} rollouts that wait, on {minions:,} minions"
     yield Row(measure, mib(each), "", "under 0.25 MiB", each < 0.25 * 2**20)
-    measure = "what an idle gateway reads from Postgres for ten more, with arguments of 900 kB"
-    yield Row(measure, f"{more / 1024:+.1f} KiB a second", "", "under 1 KiB a second", more < 1024)
+    yield Row(
+        "an idle gateway's traffic with Postgres, with ten more that have arguments of 900 kB",
+        f"{with_them / 1024:.1f} KiB a second",
+        f"without them {without / 1024:.1f} KiB",
+        "under 1 KiB more",
+        with_them - without < 1024,
+    )
 
 
 def _processor_time_of_a_wave(rig: Rig, minions: int, waves: int) -> float:
@@ -60,8 +69,12 @@ def _processor_time_of_a_wave(rig: Rig, minions: int, waves: int) -> float:
             wait_until("the waves to go out", lambda: sent() >= wave, 300)
             return sent(), gateway.processor_time()
 
-        gateway.api.post("/v1/local/async", PING | {"batch": [5]}, 202)
-        first, began = after(waves // 10)
+        job = "/v1/jobs/" + gateway.api.post("/v1/local/async", PING | {"batch": [5]}, 202)["jid"]
+        # The ping before the waves gives the fleet news of every minion, which is no cost of theirs.
+        gateway.api.post(f"{job}/pause", {})
+        wait_for_quiet()
+        gateway.api.another().post(f"{job}/resume", {})
+        first, began = after(after(0)[0] + waves // 10)
         last, ended = after(first + waves)
         check(last * 5 < minions, "the rollout has ended before the second look")
         return (ended - began) / (last - first)

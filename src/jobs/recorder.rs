@@ -25,6 +25,8 @@ const BACKLOG_BYTES: usize = 16 << 20;
 const QUEUE_BYTES: usize = 64 << 20;
 /// Events and audit records that nobody waits for gather this long, or until they are this many, so that a burst takes few commits.
 const LINGER: Duration = Duration::from_millis(50);
+/// A job's events wait longer, since its next return takes them along. A commit of their own could hold that one up.
+const LINGER_IN_JOB: Duration = Duration::from_millis(250);
 const LINGERING_RECORDS: usize = 1_000;
 
 /// A place in the line of records.
@@ -38,6 +40,8 @@ struct Queue {
     last: Ticket,
     /// The last record that must not linger.
     urgent: Ticket,
+    /// The last record that is no event of a job.
+    outside_jobs: Ticket,
 }
 
 #[derive(Default)]
@@ -80,6 +84,9 @@ impl Recorder {
                 || queue.bytes > BATCH_BYTES
             {
                 queue.urgent = queue.last;
+            }
+            if !matches!(&record, Record::Event(event) if event.jid.is_some()) {
+                queue.outside_jobs = queue.last;
             }
             queue.records.push_back((record, weight));
         }
@@ -163,7 +170,10 @@ impl Recorder {
         loop {
             let stored = self.stored();
             self.until(|queue| !queue.records.is_empty()).await;
-            let _ = tokio::time::timeout(LINGER, self.until(|queue| queue.urgent > stored)).await;
+            let is_urgent = |queue: &Queue| queue.urgent > stored;
+            let cannot_wait = |queue: &Queue| is_urgent(queue) || queue.outside_jobs > stored;
+            let _ = tokio::time::timeout(LINGER_IN_JOB - LINGER, self.until(cannot_wait)).await;
+            let _ = tokio::time::timeout(LINGER, self.until(is_urgent)).await;
             let batch = self.next_batch();
             let began = Instant::now();
             let mut pauses = backoff().build();

@@ -21,7 +21,7 @@ use crate::{
 
 /// The usual pause. A replica that goes, or records that were missed, end it early.
 const POLL: Duration = Duration::from_secs(10);
-/// The pause while someone here waits for a job that another replica may end, or the store is away.
+/// The pause while a job in memory is one that another replica may end, or the store is away.
 const QUICK_POLL: Duration = Duration::from_secs(1);
 const PAGE: usize = 100;
 /// How long a job waits for a replica beside its own master.

@@ -16,7 +16,7 @@ use super::{
     service::Rollouts,
     state::{Action, Answer, Entry, Input, Rollout, Stage, Write},
     store::Head,
-    work::{Context, FirstWave, Report},
+    work::{Context, FirstWave, Member, Report},
 };
 use crate::{
     cluster::work::{Fence, FenceError, Lease, WorkError},
@@ -60,7 +60,7 @@ pub struct Driver {
     context: Arc<Context>,
     lease: Lease,
     state: Rollout,
-    places: HashMap<String, usize>,
+    indexes: HashMap<String, usize>,
     /// Of the rollout's row, as this driver knows it.
     version: i64,
     reports: mpsc::Receiver<Report>,
@@ -82,11 +82,11 @@ impl Driver {
         let is_indivisible = definition.call.is_indivisible();
         for (name, entry) in ledger {
             let (master, id) = job.place_of(&name).unwrap_or((&own, &name));
-            let lane = masters.insert_full(master.clone()).0;
+            let master_index = masters.insert_full(master.clone()).0;
             let id = id.to_owned();
             not_awaited.extend((!entry.stage.is_at_work()).then(|| (name.clone(), Some(Reason::NotStarted))));
-            entries.push((lane, entry));
-            minions.push((name, id));
+            entries.push((master_index, entry));
+            minions.push(Member { name, id });
         }
         if is_indivisible {
             not_awaited = job.silent().iter().map(|name| (name.clone(), Some(Reason::NotStarted))).collect();
@@ -97,14 +97,14 @@ impl Driver {
         tracker.apply(live, job::Input::RolloutBegan);
 
         let state = Rollout::new(definition.terms(&load), entries, head.halted.clone(), Timestamp::now());
-        let places = minions.iter().enumerate().map(|(place, (name, _))| (name.clone(), place)).collect();
+        let indexes = minions.iter().enumerate().map(|(index, minion)| (minion.name.clone(), index)).collect();
         let (sender, reports) = mpsc::channel(256);
         let context = Context::new(rollouts, live, definition, Vec::from_iter(masters), minions, caller, sender);
         let mut driver = Self {
             context: context.into(),
             lease,
             state,
-            places,
+            indexes,
             version: head.version,
             reports,
             tasks: JoinSet::new(),
@@ -226,29 +226,29 @@ impl Driver {
         };
         let input = |news| match news {
             News::Returned(name) => {
-                Some(Input::Returned(*self.places.get(&name)?, answer(entry.state.job().returns().get(&name)?)))
+                Some(Input::Returned(*self.indexes.get(&name)?, answer(entry.state.job().returns().get(&name)?)))
             }
-            News::Gone(name, reason) => Some(Input::Gone(*self.places.get(&name)?, reason)),
+            News::Gone(name, reason) => Some(Input::Gone(*self.indexes.get(&name)?, reason)),
         };
         news.into_iter().filter_map(input).for_each(|input| self.state.apply(input, now));
     }
 
     async fn act(&mut self, action: Action) {
         let context = self.context.clone();
-        let entries = |places: &[usize]| Vec::from_iter(places.iter().map(|place| self.state.entry(*place).clone()));
+        let entries = |indexes: &[usize]| Vec::from_iter(indexes.iter().map(|index| self.state.entry(*index).clone()));
         match action {
             Action::Preview(group) => _ = self.tasks.spawn(context.preview(group)),
-            Action::Prepare(group) => _ = self.tasks.spawn(context.prepare(entries(&group.places), group)),
+            Action::Prepare(group) => _ = self.tasks.spawn(context.prepare(entries(&group.indexes), group)),
             Action::Publish(group) => _ = self.tasks.spawn(context.publish(group)),
             Action::Ping(group) => _ = self.tasks.spawn(context.ping(group)),
-            Action::Check(lane, each) => {
-                let each = each.into_iter().map(|(place, after)| (place, after, self.state.entry(place).clone()));
-                self.tasks.spawn(context.check(lane, each.collect()));
+            Action::Check(master, each) => {
+                let each = each.into_iter().map(|(index, after)| (index, after, self.state.entry(index).clone()));
+                self.tasks.spawn(context.check(master, each.collect()));
             }
             Action::Kill => _ = self.tasks.spawn(context.kill()),
             Action::AddStep(kind) => _ = self.tasks.spawn(add_step(context, self.lease.fence.clone(), kind)),
             Action::Store(write) => _ = self.tasks.spawn(store(context, self.lease.fence.clone(), self.version, write)),
-            Action::Settle(places) => self.settle(places).await,
+            Action::Settle(indexes) => self.settle(indexes).await,
             Action::End { cancelled, reason } => {
                 let tracker = &context.rollouts.tracker;
                 let live = &context.live;
@@ -261,13 +261,13 @@ impl Driver {
     }
 
     /// Gives the job each minion's reason, or its return with the verdict.
-    async fn settle(&self, places: Vec<usize>) {
+    async fn settle(&self, indexes: Vec<usize>) {
         let tracker = &self.context.rollouts.tracker;
         let live = &self.context.live;
         let mut silent = Vec::new();
-        for place in places {
-            let Entry { stage, reason, job, .. } = self.state.entry(place);
-            let name = &self.context.minions[place].0;
+        for index in indexes {
+            let Entry { stage, reason, job, .. } = self.state.entry(index);
+            let name = &self.context.minions[index].name;
             if self.context.definition.call.is_indivisible() {
                 let all = live.job();
                 // Without a reason the call has run, so a result that is missing must not say that it never started.
@@ -282,7 +282,7 @@ impl Driver {
                 (None, Some(why @ (Reason::ReturnLost | Reason::CheckFailed | Reason::PlanChanged))) => {
                     self.stand_in(name, *why)
                 }
-                (None, Some(Reason::PreviewFailed)) => self.failed_preview(place, job.as_ref()).await,
+                (None, Some(Reason::PreviewFailed)) => self.failed_preview(index, job.as_ref()).await,
                 // The return is in the spool of a replica that is gone, and replaces this if it ever comes.
                 (None, None) => self.stand_in(name, Reason::ReturnNotStored),
                 (None, Some(why)) => {
@@ -317,9 +317,9 @@ impl Driver {
     }
 
     /// With the error that the minion gave in that job.
-    async fn failed_preview(&self, place: usize, job: Option<&Jid>) -> Return {
+    async fn failed_preview(&self, index: usize, job: Option<&Jid>) -> Return {
         let tracker = &self.context.rollouts.tracker;
-        let (name, id) = &self.context.minions[place];
+        let Member { name, id } = &self.context.minions[index];
         let found = match job {
             Some(jid) => tracker.find(jid).await.ok().flatten().and_then(|run| run.job().returns().get(id).cloned()),
             None => None,

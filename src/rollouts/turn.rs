@@ -50,7 +50,9 @@ impl Worker for Rollouts {
 
         let ledger = self.store.ledger(&jid).await?;
         let job = live.job();
-        let is_in_doubt = ledger.iter().any(|(name, entry)| entry.may_have_run() && !job.returns().contains_key(name));
+        let is_in_doubt = ledger.iter().any(|(name, entry)| {
+            entry.stage.is_at_work() || (entry.may_have_run() && !job.returns().contains_key(name))
+        });
         let options = &definition.call.options;
         let timing = takeover::timing(tracker, &job.load, options.timeout);
         drop(job);

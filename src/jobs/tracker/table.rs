@@ -172,12 +172,10 @@ impl Table {
         self.pinned.lock().values().cloned().collect()
     }
 
-    /// The running jobs that someone here holds on to, as a watcher does, and that this replica does not drive.
+    /// The running jobs that this replica does not drive.
     pub fn followed(&self) -> Vec<Jid> {
         let is_followed = |state: &JobState| state.role() == Role::Follower && !state.has_ended();
-        let jobs = self.jobs.read();
-        let held = jobs.values().filter(|live| Arc::strong_count(live) > 1 && is_followed(&live.lock().state));
-        held.map(|live| live.jid.clone()).collect()
+        self.jobs.read().values().filter(|live| is_followed(&live.lock().state)).map(|live| live.jid.clone()).collect()
     }
 
     /// The jobs that must be read from the store again.

@@ -49,7 +49,7 @@ impl Rollout {
             Input::Published { indexes, is_certain, job } => self.published(indexes, is_certain, job, now),
             Input::Setback(group, setback) => self.set_back(group, setback, now),
             Input::NotPublished(group, setback) => {
-                self.publishes -= group.places.len();
+                self.publishes -= group.indexes.len();
                 self.set_back(group, setback, now);
             }
             Input::Pinged { master, up } => self.pinged(master, up, now),

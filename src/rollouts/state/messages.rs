@@ -12,7 +12,7 @@ pub struct Group {
     /// The master's index.
     pub master: usize,
     /// The minions' indexes.
-    pub places: Vec<usize>,
+    pub indexes: Vec<usize>,
 }
 
 #[derive(Debug)]

@@ -173,22 +173,22 @@ impl World {
 
     fn check_start(&mut self, group: &Group) {
         let terms = &self.terms;
-        assert!(group.places.iter().all(|index| self.ledger[*index].stage == Stage::Sending), "its row is not stored");
+        assert!(group.indexes.iter().all(|index| self.ledger[*index].stage == Stage::Sending), "its row is not stored");
         assert!(terms.gates.not_before <= Some(self.now) && terms.not_after.is_none_or(|end| self.now < end));
         assert!(self.steps.approvers().count() >= terms.gates.approvals);
-        assert!(!terms.gates.preview || group.places.iter().all(|index| self.ledger[*index].plan.is_some()));
+        assert!(!terms.gates.preview || group.indexes.iter().all(|index| self.ledger[*index].plan.is_some()));
         let has_failed =
             |index: &usize| self.answers[*index] == Some(Answer::Failed) || self.ledger[*index].stage == Stage::Failed;
         let failures =
             (0..terms.total).filter(has_failed).filter(|index| self.answers[*index] != Some(Answer::Succeeded));
         assert!(terms.budget.is_none_or(|(most, _)| failures.count() <= most), "it starts past its budget");
 
-        self.at_work.extend(&group.places);
+        self.at_work.extend(&group.indexes);
         assert!(
             terms.window.is_none_or(|window| self.at_work.len() <= window.size(terms.total)),
             "too many are at work"
         );
-        let wave = self.ledger[group.places[0]].wave;
+        let wave = self.ledger[group.indexes[0]].wave;
         if let Some(size) = terms.waves.get(wave - 1).or(terms.waves.last()) {
             assert!(self.at_work.iter().all(|index| self.ledger[*index].wave == wave), "two waves are at work");
             let all = (0..terms.total).filter(|index| self.driver.entry(*index).wave == wave);
@@ -235,7 +235,7 @@ impl World {
                 self.tell(Input::Setback(group, setback))
             }
             ((Action::Preview(group), _), _) => {
-                for index in group.places {
+                for index in group.indexes {
                     let plan = Plan { digest: String::new(), job: job.clone(), pin: None };
                     self.tell(match (luck, index) {
                         (2, 3) => Input::Planned(index, Err(NoPlan::Silent)),
@@ -252,19 +252,19 @@ impl World {
                     _ => Readiness::Ready(None),
                 };
                 let (busy, free): (Vec<_>, Vec<_>) =
-                    group.places.into_iter().partition(|index| luck == BUSY && index % 2 == 0);
+                    group.indexes.into_iter().partition(|index| luck == BUSY && index % 2 == 0);
                 busy.into_iter().for_each(|index| self.tell(Input::Busy(index)));
                 self.tell(Input::Prepared(free.into_iter().map(|index| (index, found(index))).collect()));
             }
             ((Action::Publish(group), _), Some(setback @ Setback::Later(_))) => {
-                self.at_work.retain(|index| !group.places.contains(index));
+                self.at_work.retain(|index| !group.indexes.contains(index));
                 self.tell(Input::NotPublished(group, setback));
             }
-            ((Action::Publish(Group { places: indexes, .. }), _), _) => {
+            ((Action::Publish(Group { indexes, .. }), _), _) => {
                 indexes.iter().for_each(|index| self.runs[*index] += usize::from(luck != 1));
                 self.tell(Input::Published { indexes, is_certain: luck > 2, job: None });
             }
-            ((Action::Ping(Group { master, places: indexes }), _), _) => {
+            ((Action::Ping(Group { master, indexes }), _), _) => {
                 self.tell(Input::Pinged { master, up: if luck > 7 { indexes } else { Vec::new() } });
             }
             ((Action::Check(_, each), _), _) => {
@@ -324,7 +324,7 @@ impl World {
                     match action {
                         _ if bits >> (at % 32) & 1 == 0 => {}
                         Action::Store(write) => _ = self.write(write, version),
-                        Action::Publish(group) => group.places.into_iter().for_each(|index| self.runs[index] += 1),
+                        Action::Publish(group) => group.indexes.into_iter().for_each(|index| self.runs[index] += 1),
                         _ => {}
                     }
                 }

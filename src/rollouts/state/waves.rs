@@ -86,7 +86,7 @@ impl Rollout {
         indexes.into_iter().for_each(|index| by_master.entry(self.minions[index].master).or_default().push(index));
         let each =
             by_master.iter().flat_map(|(master, all)| all.chunks(MINIONS_IN_A_PUBLISH).map(|some| (*master, some)));
-        each.map(|(master, indexes)| Group { master, places: indexes.to_vec() }).collect()
+        each.map(|(master, indexes)| Group { master, indexes: indexes.to_vec() }).collect()
     }
 
     pub(super) fn prepared(&mut self, index: usize, found: Readiness, now: Timestamp) {
@@ -165,7 +165,7 @@ impl Rollout {
         }
     }
 
-    pub(super) fn set_back(&mut self, Group { master, places: indexes }: Group, setback: Setback, now: Timestamp) {
+    pub(super) fn set_back(&mut self, Group { master, indexes }: Group, setback: Setback, now: Timestamp) {
         let indexes = Vec::from_iter(indexes.into_iter().filter(|index| self.minions[*index].work != Work::Nothing));
         for index in &indexes {
             self.put_back(*index, now);
@@ -212,7 +212,7 @@ impl Rollout {
                 continue;
             } else if !master.is_pinging && master.ping_at <= now {
                 master.is_pinging = true;
-                self.actions.push(Action::Ping(Group { master: at, places: master.away.iter().copied().collect() }));
+                self.actions.push(Action::Ping(Group { master: at, indexes: master.away.iter().copied().collect() }));
             }
             let own = if master.is_pinging { deadline } else { master.ping_at.min(deadline) };
             due = Some(due.map_or(own, |due: Timestamp| due.min(own)));

@@ -36,6 +36,13 @@ pub enum Report {
     LeaseLost,
 }
 
+/// One of a rollout's minions.
+pub struct Member {
+    /// Of its result.
+    pub name: String,
+    pub id: String,
+}
+
 /// What the tasks of one rollout share.
 pub struct Context {
     pub rollouts: Arc<Rollouts>,
@@ -44,8 +51,8 @@ pub struct Context {
     /// Its call without the target, which may list a whole fleet, and which no wave needs.
     pub(super) untargeted: Call,
     pub masters: Vec<MasterName>,
-    /// For each minion, the name of its result and its id.
-    pub minions: Vec<(String, String)>,
+    /// By index.
+    pub minions: Vec<Member>,
     /// Its call is a state run that waits for a minion's other runs.
     pub waits_for_other_runs: bool,
     pub first_wave: Mutex<Option<oneshot::Sender<FirstWave>>>,
@@ -75,7 +82,7 @@ impl Context {
         live: &Arc<LiveJob>,
         definition: Definition,
         masters: Vec<MasterName>,
-        minions: Vec<(String, String)>,
+        minions: Vec<Member>,
         caller: Option<Principal>,
         reports: mpsc::Sender<Report>,
     ) -> Self {
@@ -114,7 +121,7 @@ impl Context {
     }
 
     pub(super) fn id(&self, index: usize) -> &String {
-        &self.minions[index].1
+        &self.minions[index].id
     }
 
     pub(super) fn list(&self, indexes: &[usize]) -> Target {

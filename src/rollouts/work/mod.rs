@@ -10,6 +10,6 @@ mod publish;
 mod rights;
 
 pub use self::{
-    context::{Context, FirstWave, Report},
+    context::{Context, FirstWave, Member, Report},
     prepare::pings_first,
 };

@@ -29,7 +29,7 @@ impl Context {
     pub async fn prepare(self: Arc<Self>, entries: Vec<Entry>, group: Group) {
         match self.readiness(entries, &group).await {
             Ok(found) => {
-                let others = Group { master: group.master, places: found.keys().copied().collect() };
+                let others = Group { master: group.master, indexes: found.keys().copied().collect() };
                 self.report_busy(&group, &others).await;
                 if found.is_empty() {
                     self.tell_first_wave(Ok(()));
@@ -49,7 +49,7 @@ impl Context {
     async fn readiness(&self, entries: Vec<Entry>, group: &Group) -> Result<BTreeMap<usize, Readiness>, Setback> {
         let Definition { call, .. } = &self.definition;
         let (free, silent) = self.without_busy(group).await?;
-        let mut found = BTreeMap::from_iter(free.places.iter().map(|index| (*index, Readiness::Ready(None))));
+        let mut found = BTreeMap::from_iter(free.indexes.iter().map(|index| (*index, Readiness::Ready(None))));
         let ready = |found: &BTreeMap<usize, Readiness>| {
             Vec::from_iter(found.iter().filter(|(_, own)| matches!(own, Readiness::Ready(_))).map(|(index, _)| *index))
         };
@@ -58,10 +58,10 @@ impl Context {
             // A test run is slow, so the pid is read after it.
             if call.options.rollout.preview {
                 let approved =
-                    HashMap::<_, _>::from_iter(group.places.iter().zip(entries.into_iter().map(|own| own.plan)));
-                let asked = Group { master: group.master, places: ready(&found) };
+                    HashMap::<_, _>::from_iter(group.indexes.iter().zip(entries.into_iter().map(|own| own.plan)));
+                let asked = Group { master: group.master, indexes: ready(&found) };
                 let mut tested = self.test(&asked).await?;
-                for index in asked.places {
+                for index in asked.indexes {
                     _ = match tested.remove(&index) {
                         None => found.insert(index, Readiness::Away),
                         Some(Tested::Busy) => found.remove(&index),
@@ -88,7 +88,7 @@ impl Context {
         Ok(found)
     }
 
-    pub async fn ping(self: Arc<Self>, Group { master, places: mut indexes }: Group) {
+    pub async fn ping(self: Arc<Self>, Group { master, mut indexes }: Group) {
         let answers = self.ask(master, &indexes, PING, None).await.unwrap_or_default();
         indexes.retain(|index| answers.contains_key(self.id(*index)));
         self.report(Input::Pinged { master, up: indexes }).await;

@@ -38,7 +38,7 @@ impl Context {
             Err(setback) => return self.report(Input::Setback(group, setback)).await,
         };
         self.report_busy(&group, &free).await;
-        for index in free.places {
+        for index in free.indexes {
             self.report(match tested.remove(&index) {
                 Some(Tested::Plan(plan)) => Input::Planned(index, Ok(plan)),
                 Some(Tested::Failed(job)) => Input::Planned(index, Err(NoPlan::Failed(job))),
@@ -52,10 +52,10 @@ impl Context {
     /// By index. A minion that does not answer is left out.
     pub(super) async fn test(&self, group: &Group) -> Result<HashMap<usize, Tested>, Setback> {
         let mut tested = HashMap::new();
-        if group.places.is_empty() {
+        if group.indexes.is_empty() {
             return Ok(tested);
         }
-        let indexes = HashMap::<_, _>::from_iter(group.places.iter().map(|index| (self.id(*index), *index)));
+        let indexes = HashMap::<_, _>::from_iter(group.indexes.iter().map(|index| (self.id(*index), *index)));
         let allowed = self.authorize(group, true).await?;
         let run = self.start_child(&allowed.clone().into_test_run(), Purpose::Preview).await.map_err(setback)?;
         let mut changes = HashMap::new();

@@ -24,11 +24,11 @@ impl Context {
         if self.definition.call.is_indivisible() {
             return self.run_approved(&allowed, group).await;
         }
-        let mut call = Call { target: Some(self.list(&group.places)), ..allowed.call().clone() };
+        let mut call = Call { target: Some(self.list(&group.indexes)), ..allowed.call().clone() };
         if self.waits_for_other_runs {
             queue::enqueue(&mut call);
         }
-        let names = Vec::from_iter(group.places.iter().map(|index| self.minions[*index].0.clone()));
+        let names = Vec::from_iter(group.indexes.iter().map(|index| self.minions[*index].name.clone()));
         tracker.apply(live, job::Input::Sending(names.clone()));
         let address = allowed.master();
         let outcome = tracker.publish(live, &address, &call, allowed.credential());
@@ -37,7 +37,7 @@ impl Context {
         let input = match outcome.map(drop) {
             // A wave that may have gone out is never sent again.
             outcome @ (Ok(()) | Err(EngineError::Unanswered(_))) => {
-                Input::Published { indexes: group.places, is_certain: outcome.is_ok(), job: None }
+                Input::Published { indexes: group.indexes, is_certain: outcome.is_ok(), job: None }
             }
             Err(error) => {
                 let unsent = names.into_iter().map(|name| (name, Some(Reason::NotStarted)));
@@ -60,7 +60,7 @@ impl Context {
             Err(error) if error.may_have_run() => error.jid().cloned(),
             Err(error) => return self.report(Input::NotPublished(group, setback(error))).await,
         };
-        self.report(Input::Published { indexes: group.places, is_certain: child.is_some(), job: child.clone() }).await;
+        self.report(Input::Published { indexes: group.indexes, is_certain: child.is_some(), job: child.clone() }).await;
         self.clone().follow_approved(child).await;
     }
 

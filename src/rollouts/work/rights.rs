@@ -71,14 +71,14 @@ impl Context {
 
     /// Checks the owner's rights and the rules as they are now. A test run needs no approval.
     pub(super) async fn authorize(&self, group: &Group, is_test: bool) -> Result<Authorized, Setback> {
-        let call = self.call_on(group.master, &group.places);
+        let call = self.call_on(group.master, &group.indexes);
         let total = if call.is_indivisible() { self.live.job().silent().len() } else { self.definition.total };
         let owner = self.owner(group.master).await.map_err(setback)?;
         let wave = self.rollouts.policy.calls.authorize_wave(&owner, call, total).await.map_err(setback)?;
         if let Some(asked) = wave.approvals.filter(|asked| !is_test && asked.needed > self.approvals()) {
             return Err(Setback::Refused(format!("the rule {} now asks for an approval that it lacks", asked.rule)));
         }
-        match wave.most.filter(|most| *most < *self.cap.lock() || *most < group.places.len()) {
+        match wave.most.filter(|most| *most < *self.cap.lock() || *most < group.indexes.len()) {
             Some(most) => {
                 *self.cap.lock() = most;
                 Err(Setback::Capped(most))
