@@ -141,11 +141,11 @@ impl Trail {
     pub fn start(db: Db, keep: Duration, tasks: &Tasks) -> Arc<Self> {
         let trail = Arc::new(Self::new(db));
         if !keep.is_zero() {
-            Periodic::new("audit retention", SWEEP_EVERY).spawn_sweep(tasks, trail.clone(), move |trail| async move {
+            Periodic::new("audit_retention", SWEEP_EVERY).spawn_sweep(tasks, trail.clone(), move |trail| async move {
                 trail.forget(Timestamp::now() - keep).await
             });
         }
-        Periodic::new("audit floods", COUNT_STRANGERS_EVERY).spawn(tasks, (), async |()| {
+        Periodic::new("audit_floods", COUNT_STRANGERS_EVERY).spawn(tasks, (), async |()| {
             count_strangers();
             Ok::<_, Infallible>(())
         });

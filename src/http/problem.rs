@@ -22,6 +22,7 @@ use crate::{
     returner::StoreError,
     rollouts::RolloutError,
     stacks::StackError,
+    webhooks::WebhookError,
 };
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
@@ -260,6 +261,19 @@ impl From<AdminError> for Problem {
 impl From<RolloutError> for Problem {
     fn from(error: RolloutError) -> Self {
         JobError::from(error).into()
+    }
+}
+
+impl From<WebhookError> for Problem {
+    fn from(error: WebhookError) -> Self {
+        match error {
+            WebhookError::Invalid(_) => Self::invalid(error),
+            WebhookError::NotFound(_) => Self::not_found(error),
+            WebhookError::Conflict(_) => Self::new(StatusCode::CONFLICT, "conflict", error),
+            WebhookError::Identity(error) => error.into(),
+            WebhookError::Policy(error) => error.into(),
+            WebhookError::Db(error) => error.into(),
+        }
     }
 }
 

@@ -87,7 +87,7 @@ impl Cache {
     pub fn follow(self: &Arc<Self>, tasks: &Tasks) {
         let db = self.store.db();
         let pause = db.dialect(SLOW_POLL, QUICK_POLL);
-        let task = Periodic::new("accounts and logouts", QUICK_POLL).woken_by(db.subscribe(Topic::Access));
+        let task = Periodic::new("accounts_and_logouts", QUICK_POLL).woken_by(db.subscribe(Topic::Access));
         task.spawn_paced(tasks, self.clone(), move |cache| async move {
             let outcome = cache.refresh().await;
             cache.reachable.store(outcome.is_ok(), Relaxed);

@@ -96,7 +96,7 @@ impl Identity {
         if let Some(provider) = provider {
             provider.follow(tasks);
         }
-        Periodic::new("token sweep", SWEEP_EVERY).spawn(tasks, identity.clone(), async |identity| {
+        Periodic::new("token_sweep", SWEEP_EVERY).spawn(tasks, identity.clone(), async |identity| {
             identity.sessions.local_logins.sweep();
             identity.sessions.master_logins.sweep();
             identity.tokens.sweep().await;

@@ -25,11 +25,11 @@ struct ChangeLog {
 }
 
 pub fn start(cache: Arc<Cache>, store: Store, tasks: &Tasks) {
-    Periodic::new("logins and uses", LOOK_AGAIN).woken_by(cache.backlog()).spawn(tasks, cache.clone(), async |cache| {
+    Periodic::new("logins_and_uses", LOOK_AGAIN).woken_by(cache.backlog()).spawn(tasks, cache.clone(), async |cache| {
         let logins = cache.store_logins().await;
         cache.store_uses().await.and(logins)
     });
-    let task = Periodic::new("account changes", LOOK_AGAIN).woken_by(cache.backlog());
+    let task = Periodic::new("account_changes", LOOK_AGAIN).woken_by(cache.backlog());
     task.spawn(tasks, Arc::new(ChangeLog { cache, store, logged: AtomicI64::new(0) }), ChangeLog::catch_up);
 }
 

@@ -9,6 +9,7 @@ mod batch;
 mod bundle;
 mod client;
 mod delivery;
+mod error;
 mod message;
 mod outbox;
 mod retention;
@@ -21,6 +22,7 @@ mod upgrade;
 pub use self::{
     client::Attempt,
     delivery::{Delivery, Status, delivery_id},
+    error::WebhookError,
     message::Format,
     outbox::Outbox,
     service::{Webhook, Webhooks},

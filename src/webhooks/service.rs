@@ -11,6 +11,7 @@ use super::{
     backlog::{Backlog, Totals},
     client::{Attempt, Client, Endpoint, new_secret},
     delivery::{Delivery, delivery_id},
+    error::WebhookError,
     message::Content,
     outbox::Outbox,
     retention,
@@ -24,7 +25,7 @@ use crate::{
     config::WebhookSettings,
     db::DbError,
     identity::{Delegation, Identity, Keyring, Principal, acl::Right},
-    jobs::{JobError, Jobs},
+    jobs::Jobs,
     model::{Event, EventId, RawEvent, Timestamp, User},
     policy::check_right,
     tasks::Tasks,
@@ -54,10 +55,6 @@ pub struct Webhooks {
     jobs: Jobs,
     keyring: Keyring,
     client: Arc<Client>,
-}
-
-fn not_found(name: &str) -> JobError {
-    JobError::NotFound(format!("webhook {name:.128?}"))
 }
 
 impl Webhooks {
@@ -98,12 +95,12 @@ impl Webhooks {
         name: &str,
         url: &str,
         selection: Selection,
-    ) -> Result<(Webhook, Option<String>), JobError> {
+    ) -> Result<(Webhook, Option<String>), WebhookError> {
         self.check_admin(admin)?;
-        let url = self.check(name, url, &selection).map_err(JobError::Invalid)?;
+        let url = self.check(name, url, &selection).map_err(WebhookError::Invalid)?;
         let earlier = self.store.kept(name).await?;
         if earlier.is_none() && self.store.count().await? >= MAX_WEBHOOKS {
-            return Err(JobError::Conflict(format!("there are {MAX_WEBHOOKS} webhooks, which is the most")));
+            return Err(WebhookError::Conflict(format!("there are {MAX_WEBHOOKS} webhooks, which is the most")));
         }
         let earlier_endpoint = earlier.as_ref().and_then(|kept| Endpoint::decrypt(&kept.endpoint, &self.keyring).ok());
         let has_new_secret = earlier_endpoint.is_none();
@@ -121,7 +118,7 @@ impl Webhooks {
         };
         let shown = self.show(hook.clone()).await?;
         if !self.store.save(&hook).await? {
-            return Err(JobError::Conflict(format!("someone has just made the webhook {name}")));
+            return Err(WebhookError::Conflict(format!("someone has just made the webhook {name}")));
         }
         audit::act(admin, "save webhook", name);
         // It is saved, so its secret must reach the caller whatever fails now.
@@ -145,7 +142,7 @@ impl Webhooks {
         self.client.rule.check_url(&url).map_err(|why| format!("url: {why}")).map(|()| url)
     }
 
-    fn check_admin(&self, admin: &Principal) -> Result<(), JobError> {
+    fn check_admin(&self, admin: &Principal) -> Result<(), WebhookError> {
         Ok(check_right(admin, Right::Admin, "manage webhooks")?)
     }
 
@@ -153,14 +150,14 @@ impl Webhooks {
         Backlog::of(&self.outbox.db, hook.id)
     }
 
-    async fn find(&self, admin: &Principal, name: &str) -> Result<Saved, JobError> {
+    async fn find(&self, admin: &Principal, name: &str) -> Result<Saved, WebhookError> {
         self.check_admin(admin)?;
         let found = if is_name(name) { self.store.named(name).await? } else { None };
-        found.ok_or_else(|| not_found(name))
+        found.ok_or_else(|| WebhookError::NotFound(name.into()))
     }
 
     /// By name.
-    pub async fn list(&self, admin: &Principal) -> Result<Vec<Webhook>, JobError> {
+    pub async fn list(&self, admin: &Principal) -> Result<Vec<Webhook>, WebhookError> {
         self.check_admin(admin)?;
         let mut shown = Vec::new();
         for hook in self.store.all().await? {
@@ -169,11 +166,11 @@ impl Webhooks {
         Ok(shown)
     }
 
-    pub async fn read(&self, admin: &Principal, name: &str) -> Result<Webhook, JobError> {
+    pub async fn read(&self, admin: &Principal, name: &str) -> Result<Webhook, WebhookError> {
         self.show(self.find(admin, name).await?).await
     }
 
-    async fn show(&self, hook: Saved) -> Result<Webhook, JobError> {
+    async fn show(&self, hook: Saved) -> Result<Webhook, WebhookError> {
         let endpoint = Endpoint::decrypt(&hook.endpoint, &self.keyring);
         let origin = endpoint.map(|endpoint| endpoint.url.origin().ascii_serialization()).unwrap_or_default();
         let Totals { pending, dropped, .. } = self.backlog(&hook).totals().await?;
@@ -182,10 +179,10 @@ impl Webhooks {
         Ok(Webhook { name, origin, selection, saved_by, saved_at, disabled, pending, dropped })
     }
 
-    pub async fn remove(&self, admin: &Principal, name: &str) -> Result<(), JobError> {
+    pub async fn remove(&self, admin: &Principal, name: &str) -> Result<(), WebhookError> {
         self.check_admin(admin)?;
         if !(is_name(name) && self.store.remove(name).await?) {
-            return Err(not_found(name));
+            return Err(WebhookError::NotFound(name.into()));
         }
         audit::act(admin, "remove webhook", name);
         Ok(())
@@ -198,20 +195,22 @@ impl Webhooks {
         name: &str,
         before: Option<EventId>,
         limit: usize,
-    ) -> Result<(i64, Vec<Delivery>), JobError> {
+    ) -> Result<(i64, Vec<Delivery>), WebhookError> {
         let hook = self.find(admin, name).await?;
         Ok((hook.id, self.backlog(&hook).history(before, limit).await?))
     }
 
     /// Sends a trial at once, and only once. If it arrives, the backlog is tried now too.
-    pub async fn test(&self, admin: &Principal, name: &str) -> Result<Attempt, JobError> {
+    pub async fn test(&self, admin: &Principal, name: &str) -> Result<Attempt, WebhookError> {
         let hook = self.find(admin, name).await?;
         let now = Timestamp::now();
-        let endpoint = Endpoint::decrypt(&hook.endpoint, &self.keyring).map_err(JobError::Conflict)?;
+        let endpoint = Endpoint::decrypt(&hook.endpoint, &self.keyring).map_err(WebhookError::Conflict)?;
         let event = RawEvent::new(format!("saltgate/webhook/{name}/test"), json!({"webhook": name})).stamped(now);
         let event = Event::from_raw(event, now, None, None, hook.master.clone());
         let (message, _) = self.outbox.console.message(&event, hook.selection.format, || event.data.parse());
-        let Content::Body(body) = message.content else { return Err(JobError::Invalid("a trial has no body".into())) };
+        let Content::Body(body) = message.content else {
+            return Err(WebhookError::Invalid("a trial has no body".into()));
+        };
         audit::act(admin, "test webhook", name);
         let attempt = self.client.send(&endpoint, &delivery_id(hook.id, event.id), body).await;
         if attempt.delivered {

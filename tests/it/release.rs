@@ -206,6 +206,27 @@ fn restore(folder: &TempDir, url: &str) {
 }
 
 #[tokio::test]
+async fn its_postgres_schedules_go_on_and_a_run_that_was_being_sent_is_not_sent_again() {
+    let postgres = Postgres::shared();
+    let url = postgres.fresh_database();
+    let folder = unpack("45a44d5", "postgres");
+    restore(&folder, &url);
+    let due_at: i64 = postgres.sql(&url, "SELECT due_at / 1000000 FROM actions WHERE name = 'kept'").parse().unwrap();
+    let being_sent = r#"INSERT INTO action_runs VALUES ('free', 1800000000000000, '{"due_at": "2027-01-15T08:00:00Z",
+        "outcome": "starting", "at": "2027-01-15T08:00:00Z", "jid": "20270115080000000000"}', 0)"#;
+    postgres.sql(&url, being_sent);
+
+    let builder = Gateway::builder().embedded(3).database(&url).flag("--data-dir", folder.path().join("data"));
+    let builder = builder.flag("--keep-jobs", "0");
+    // Its clock starts ten minutes after this.
+    let _gateway = soon_after(due_at - 600, folder.path(), builder).start().await;
+    let outcomes = "SELECT string_agg(action || ' ' || (run::json ->> 'outcome'), ', ' ORDER BY action)
+                    FROM action_runs WHERE NOT is_open";
+    let are_settled = || async { postgres.sql(&url, outcomes) == "free unknown, kept started, orphan refused" };
+    eventually("each schedule's run to be settled", are_settled).await;
+}
+
+#[tokio::test]
 async fn its_postgres_is_not_migrated_while_one_of_its_replicas_is_alive() {
     let postgres = Postgres::shared();
     let url = postgres.fresh_database();

@@ -189,7 +189,7 @@ impl Provider {
 
     /// While the provider is down, its last keys stay in use.
     pub fn follow(self: Arc<Self>, tasks: &Tasks) {
-        Periodic::new("OpenID Connect keys", REFRESH_INTERVAL).spawn(tasks, self, async |provider| {
+        Periodic::new("oidc_keys", REFRESH_INTERVAL).spawn(tasks, self, async |provider| {
             provider
                 .refresh()
                 .await

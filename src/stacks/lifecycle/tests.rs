@@ -73,8 +73,19 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let graph = Arc::new(random_graph(&mut rng));
         let stack = Lifecycle::create(graph.clone(), rng.bool(), Timestamp::default());
-        let (log, running, began, made, reached, has_failed, is_unwanted, most_calls) = Default::default();
-        Self { rng, graph, stack, log, running, began, made, reached, has_failed, is_unwanted, most_calls }
+        Self {
+            rng,
+            graph,
+            stack,
+            log: Default::default(),
+            running: Default::default(),
+            began: Default::default(),
+            made: Default::default(),
+            reached: Default::default(),
+            has_failed: Default::default(),
+            is_unwanted: Default::default(),
+            most_calls: Default::default(),
+        }
     }
 
     fn apply(&mut self, input: Input) -> bool {

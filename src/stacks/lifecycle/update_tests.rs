@@ -90,8 +90,17 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let template = Template::random(0, &mut rng);
         let stack = Lifecycle::create(Arc::new(Graph { nodes: template.graph.nodes.clone() }), rng.bool(), NOW);
-        let (base, log, running, things, steps, seen) = Default::default();
-        Self { rng, template, stack, base, log, running, things, steps, seen }
+        Self {
+            rng,
+            template,
+            stack,
+            base: Default::default(),
+            log: Default::default(),
+            running: Default::default(),
+            things: Default::default(),
+            steps: Default::default(),
+            seen: Default::default(),
+        }
     }
 
     fn name(&self, index: usize) -> String {
