@@ -228,6 +228,11 @@ impl Subscription {
         let _ = self.grew.changed().await;
     }
 
+    /// Makes the next [`Subscription::ready`] return at once.
+    pub fn wake(&mut self) {
+        self.grew.mark_changed();
+    }
+
     /// Hands over the waiting events, after a gap event if some are gone, until `take` has had enough.
     /// Tells whether more are waiting.
     pub fn read(&mut self, mut take: impl FnMut(&Published) -> ControlFlow<()>) -> bool {

@@ -29,9 +29,8 @@ impl Fleet {
             self.advance_to(Stage::Current);
             return Ok(());
         };
-        let outcome = self.read_history(from - LAG).await;
+        self.read_history(from - LAG).await?;
         self.advance_to(Stage::Current);
-        outcome?;
         self.history.lock().note_read(imported_at);
         self.checkpoint().await.map_err(|error| StoreError::Unavailable(error.to_string()))
     }

@@ -14,7 +14,7 @@ use crate::{
 /// Sightings gather this long, so that a burst takes few turns at the lock.
 const PACE: Duration = Duration::from_millis(50);
 /// How long a reader waits for a start to be complete.
-const START_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const START_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Fleet {
     /// Waits until the index shows all that this replica has heard, so that a caller finds the effect of their own job.

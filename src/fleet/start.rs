@@ -62,6 +62,9 @@ impl Fleet {
         // The keys tell which stored returns are of this master's minions.
         let _ = self.stage.subscribe().wait_for(|stage| *stage >= Stage::CensusTaken).await.map(drop);
         Periodic::new("fleet_history", CHECK_EVERY).spawn(&tasks, self.clone(), Self::read_unread_history);
+        // Readers wait for a store that is replaying its spool, but not for one that stays down.
+        sleep(super::sightings::START_PATIENCE).await;
+        self.advance_to(Stage::Current);
 
         // A minion may look expired until the history has been read and the other masters are known.
         sleep(CHECKPOINT_EVERY).await;

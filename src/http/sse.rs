@@ -102,7 +102,8 @@ impl StreamPermit {
                     framing(published, &mut chunk);
                     if chunk.len() < CHUNK { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
                 });
-                if let Some(job) = job.as_ref().filter(|_| job_has_ended && !is_behind) {
+                let is_complete = job_has_ended && !is_behind && !source.reread_if_end_is_missing();
+                if let Some(job) = job.as_ref().filter(|_| is_complete) {
                     if Box::pin(job.stored()).await.is_ok() {
                         private_frames(job, &mut chunk);
                         yield chunk.into();

@@ -135,7 +135,7 @@ fn imports_point_down_the_table_of_the_architecture() {
 
 #[test]
 fn no_files_import_each_other_in_a_circle() {
-    assert_eq!(stdout_of(python().args(["-m", "lab.circles", "src"])), "");
+    assert_eq!(stdout_of(python().args(["scripts/circles.py", "src"])), "");
 }
 
 #[test]
@@ -146,7 +146,7 @@ fn a_circle_is_found_even_through_a_re_export() {
     write("egg.rs", "use super::Hen; pub struct Egg(Box<Hen>);");
     write("hen.rs", "pub struct Hen(Vec<crate::egg::Egg>);");
 
-    let output = python().args(["-m", "lab.circles"]).arg(source.path()).output().unwrap();
+    let output = python().arg("scripts/circles.py").arg(source.path()).output().unwrap();
     assert!(!output.status.success());
     assert!(String::from_utf8_lossy(&output.stdout).starts_with("circle: egg.rs, hen.rs\n"), "{output:?}");
 }

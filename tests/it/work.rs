@@ -90,6 +90,33 @@ async fn postgres_a_follower_that_has_missed_a_return_does_not_say_that_the_job_
 }
 
 #[tokio::test]
+async fn postgres_a_stream_on_a_replica_that_has_missed_the_end_has_each_return_once_and_the_end() {
+    let database = Postgres::shared().fresh_database();
+    let a = Gateway::builder().embedded(3).database(&database).start().await;
+    let mut b = Gateway::builder().embedded(3).replica_of(&a).start().await;
+    let on_a = a.admin().await;
+    let runs = Runs::new(&a);
+    let job = start(&on_a, runs.in_waves_of_one()).await;
+    runs.release([1]);
+    runs.until(2).await;
+    let mut stream = on_a.at(b.url()).events(&format!("{}/events", path(&job))).await;
+    stream.next_matching(|event| event.tag().contains("/ret/")).await;
+
+    b.freeze().await;
+    let cut = "SELECT bool_and(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity
+               WHERE datname = current_database() AND query LIKE 'LISTEN%'";
+    assert_eq!(Postgres::shared().sql(&database, cut), "t");
+    runs.release([2, 3]);
+    assert_eq!(on_a.get(&format!("{}?wait=100", path(&job))).await.expect(200)["status"], "succeeded");
+    b.thaw();
+
+    let rest = stream.until_end().await;
+    let tags = Vec::from_iter(rest.iter().map(|event| event.tag()));
+    assert_eq!(tags.iter().filter(|tag| tag.contains("/ret/")).count(), 2, "{tags:?}");
+    assert_eq!(tags.iter().filter(|tag| tag.ends_with("/end")).count(), 1, "{tags:?}");
+}
+
+#[tokio::test]
 async fn postgres_a_replica_that_cannot_look_a_job_up_does_not_end_it() {
     let postgres = Postgres::start();
     let salt = Salt::shared();

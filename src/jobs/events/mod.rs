@@ -2,7 +2,12 @@
 
 mod fire;
 
-use std::{collections::VecDeque, ops::ControlFlow, sync::Arc, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    ops::ControlFlow,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::sync::Semaphore;
 
@@ -16,7 +21,7 @@ use super::{
 use crate::{
     events::{Published, Subscription, gap},
     identity::{Keyring, Principal},
-    model::{Event, EventId, Jid, MasterName, Owner, RawEvent, Timestamp},
+    model::{Event, EventId, Jid, MasterName, Note, Owner, RawEvent, Timestamp},
     returner::{EventFilter, PageSize, Returner, StoreError},
     salt::Glob,
 };
@@ -40,6 +45,25 @@ pub struct EventStream {
     replay: Option<Box<Replay>>,
     notice: Option<&'static str>,
     secrets: Box<Secrets>,
+    job: Option<Box<JobProgress>>,
+}
+
+/// What a job's stream has sent. A replica can learn of a job's end from the store before the events reach its bus.
+struct JobProgress {
+    sent: HashSet<EventId>,
+    end_tag: String,
+    /// Reads the job's stored events. Dropped once the end event is sent.
+    reread: Option<Replay>,
+}
+
+impl JobProgress {
+    /// Tells whether the event is still to be sent.
+    fn note(&mut self, event: &Event) -> bool {
+        if event.tag == self.end_tag {
+            self.reread = None;
+        }
+        event.tag == Event::GAP || self.sent.insert(event.id)
+    }
 }
 
 /// An event with a secret return holds the stream up until it is known whether the viewer may read that.
@@ -133,7 +157,14 @@ impl Events {
             && load.started_at > self.journal.replica.started_at();
         // A master's clock may be behind the one in the jid, so the start of a job from elsewhere has no safe bound.
         let first = if began_here { load.started_at - OVERLAP } else { Timestamp::default() };
-        self.open_stream(filter, last_id.map_or(Start::Since(first), Start::After))
+        let resumed_at = last_id.as_ref().and_then(|id| id.parse::<EventId>().ok()).map(|id| id.time - OVERLAP);
+        let progress = JobProgress {
+            sent: HashSet::new(),
+            end_tag: Note::tag(watch.jid(), Note::END),
+            reread: Some(Replay::since(self, resumed_at.unwrap_or(first), filter.jid.clone())),
+        };
+        let stream = self.open_stream(filter, last_id.map_or(Start::Since(first), Start::After));
+        EventStream { job: Some(Box::new(progress)), ..stream }
     }
 
     fn open_stream(self: &Arc<Self>, mut filter: Filter, start: Start) -> EventStream {
@@ -144,6 +175,7 @@ impl Events {
             replay: None,
             notice,
             secrets: secrets(),
+            job: None,
         };
         let since = match start {
             Start::Now => return live(filter, self.journal.bus.subscribe(), None),
@@ -167,19 +199,14 @@ impl Events {
         };
         let expired = filter.has.zip(self.keep_jobs).is_some_and(|(id, keep)| id.time < Timestamp::now() - keep);
         let (subscription, whole) = self.journal.bus.subscribe_since(since);
-        let first_page = EventFilter { after: Some(EventId::before(since)), jid: filter.jid.clone(), tag: None };
-        let replay = Replay {
-            events: self.clone(),
-            next_page: Some(first_page),
-            page: VecDeque::new(),
-            size: PageSize::default(),
-        };
+        let replay = Replay::since(self, since, filter.jid.clone());
         EventStream {
             filter,
             subscription,
             replay: (!whole || !self.journal.replica.has_been_alone()).then(|| Box::new(replay)),
             notice: expired.then_some("events that old are no longer kept"),
             secrets: secrets(),
+            job: None,
         }
     }
 }
@@ -205,6 +232,18 @@ impl EventStream {
         }
     }
 
+    /// For a job that has ended: if its end event has not been sent, goes on with the stored events that this replica
+    /// has missed, and says so. It does that once.
+    pub fn reread_if_end_is_missing(&mut self) -> bool {
+        let reread = self.job.as_mut().and_then(|job| job.reread.take());
+        let Some(replay) = reread.filter(|replay| !replay.events.journal.replica.has_been_alone()) else {
+            return false;
+        };
+        self.replay = Some(Box::new(replay));
+        self.subscription.wake();
+        true
+    }
+
     /// Hands over events until `take` has had enough. Tells whether the stream is behind, and has more already.
     pub fn read(&mut self, mut take: impl FnMut(&Published) -> ControlFlow<()>) -> bool {
         let Secrets { unread, ready, reader, .. } = &mut *self.secrets;
@@ -215,6 +254,9 @@ impl EventStream {
             let _ = take(&gap(reason));
         }
         let mut offer = |next: &Published, is_stored: bool| {
+            if self.job.as_mut().is_some_and(|job| !job.note(&next.event)) {
+                return ControlFlow::Continue(());
+            }
             if secret_returns::may_be_in(&next.event, is_stored) {
                 *unread = Some(next.event.clone());
                 return ControlFlow::Break(());
@@ -243,6 +285,11 @@ impl EventStream {
 }
 
 impl Replay {
+    fn since(events: &Arc<Events>, since: Timestamp, jid: Option<Jid>) -> Self {
+        let first_page = EventFilter { after: Some(EventId::before(since)), jid, tag: None };
+        Self { events: events.clone(), next_page: Some(first_page), page: VecDeque::new(), size: PageSize::default() }
+    }
+
     async fn turn_page(&mut self) -> Option<()> {
         let Some(filter) = &self.next_page else { return Some(()) };
         let store = self.events.journal.caught_up().await.ok()?;

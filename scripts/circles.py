@@ -1,6 +1,6 @@
 """Lists the files of a crate that import each other in a circle, and fails if there are any.
 
-    python3 -m lab.circles [SOURCE_FOLDER]
+    python3 scripts/circles.py [SOURCE_FOLDER]
 
 A file imports another if it names one of its items, in a `use` or in a path such as `super::x`. Re-exports
 are followed to the file that defines the item, so `mod x;` and `pub use` alone import nothing. Tests are
