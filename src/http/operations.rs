@@ -116,6 +116,7 @@ mod tests {
 
     #[tokio::test]
     async fn healthz_fails_once_a_background_task_has_panicked() {
+        let _turn = tasks::PANIC_COUNT_TURN.lock().await;
         assert!(healthz().await.is_ok());
         let group = tasks::Tasks::default();
         group.spawn_draining(async { panic!("a fault in a background task") });

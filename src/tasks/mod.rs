@@ -11,3 +11,7 @@ pub use self::{
     periodic::Periodic,
     retry::{backoff, retry},
 };
+
+/// Panics are counted for the whole process, so the tests that change or read that count take turns.
+#[cfg(test)]
+pub static PANIC_COUNT_TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());

@@ -110,9 +110,9 @@ async fn postgres_a_stream_on_a_replica_that_has_missed_the_end_has_each_return_
     assert_eq!(on_a.get(&format!("{}?wait=100", path(&job))).await.expect(200)["status"], "succeeded");
     b.thaw();
 
-    let rest = stream.until_end().await;
-    let tags = Vec::from_iter(rest.iter().map(|event| event.tag()));
-    assert_eq!(tags.iter().filter(|tag| tag.contains("/ret/")).count(), 2, "{tags:?}");
+    let all = stream.until_end().await;
+    let tags = Vec::from_iter(all.iter().map(|event| event.tag()));
+    assert_eq!(tags.iter().filter(|tag| tag.contains("/ret/")).count(), 3, "{tags:?}");
     assert_eq!(tags.iter().filter(|tag| tag.ends_with("/end")).count(), 1, "{tags:?}");
 }
 

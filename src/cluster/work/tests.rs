@@ -104,6 +104,9 @@ async fn a_takeover_fences_off_the_holder_before_on_postgres() {
 
 #[tokio::test]
 async fn a_panic_a_failure_and_a_bad_row_affect_no_other_item() {
+    let _turn = crate::tasks::PANIC_COUNT_TURN.lock().await;
+    let task_panics = || crate::metrics::METRICS.task_panics.get();
+    let panics_before = task_panics();
     let (db, _folder) = sqlite().await;
     let bad = "INSERT INTO work (kind, id, holder, epoch, due_at) VALUES ('nonsense', 'x', 9, 0, 0)";
     sql(bad).execute(&db).await.unwrap();
@@ -117,7 +120,7 @@ async fn a_panic_a_failure_and_a_bad_row_affect_no_other_item() {
     assert_eq!(node.turn().await.lease.id(), "flaky");
     steady.lease.fence.check(&db).await.unwrap();
     assert!(!steady.end.is_closed());
-    assert!(!crate::tasks::any_has_panicked());
+    assert_eq!(task_panics(), panics_before);
 }
 
 #[tokio::test]
