@@ -17,7 +17,7 @@ use sqlx::AssertSqlSafe;
 
 use super::records::count_strangers;
 use crate::{
-    db::{Db, DbError, Param, Query, Transaction, from_json, sql},
+    db::{Db, DbError, Insert, Param, Query, Transaction, from_json, sql},
     model::{AuditRecord, EventId, Jid, Timestamp},
     returner::{Record, StoreError, Tap},
     tasks::{Offload, Periodic, Tasks},
@@ -56,8 +56,8 @@ pub struct Trail {
 
 /// Records that are ready to be inserted.
 pub struct Batch {
-    /// A JSON list of [`AuditRow`]. `None` if there are no records.
-    rows: Option<String>,
+    /// `None` if there are no records.
+    rows: Option<Insert>,
     /// The sets of minions that may not be stored yet: each one's names, by their digest.
     sets: BTreeMap<String, String>,
 }
@@ -91,8 +91,24 @@ fn line_of(minion: &str) -> String {
     format!("\n{}\n", json!(minion))
 }
 
+/// The items of the JSON list `$1`, as rows with the column `value`.
+fn each_item(db: &Db) -> &'static str {
+    db.dialect("jsonb_array_elements($1::jsonb)", "json_each($1)")
+}
+
+fn insert_of(db: &Db, rows: &[AuditRow]) -> Insert {
+    let text = format!(
+        "INSERT INTO audit (id, what, eauth, username, jid, minions, record)
+         SELECT value ->> 'id', value ->> 'what', value ->> 'eauth', value ->> 'username', value ->> 'jid',
+                value ->> 'minions', value ->> 'record'
+         FROM {} WHERE TRUE ON CONFLICT DO NOTHING",
+        each_item(db)
+    );
+    Insert::new(db, AssertSqlSafe(text), json!(rows).to_string())
+}
+
 impl Batch {
-    fn of(records: &[Arc<AuditRecord>]) -> Self {
+    fn of(db: &Db, records: &[Arc<AuditRecord>]) -> Self {
         let mut sets = BTreeMap::new();
         let mut rows = Vec::new();
         for record in records {
@@ -116,7 +132,7 @@ impl Batch {
                 record: json!(record).to_string(),
             });
         }
-        Self { rows: (!rows.is_empty()).then(|| json!(rows).to_string()), sets }
+        Self { rows: (!rows.is_empty()).then(|| insert_of(db, &rows)), sets }
     }
 }
 
@@ -156,8 +172,11 @@ impl Trail {
     pub async fn prepare(&self, records: Vec<Arc<AuditRecord>>) -> Batch {
         static THREADS: Offload = Offload::new(2);
         let mut batch = match records.iter().any(|record| record.minions.len() > MANY_MINIONS) {
-            true => THREADS.run(move || Batch::of(&records)).await,
-            false => Batch::of(&records),
+            true => {
+                let db = self.db.clone();
+                THREADS.run(move || Batch::of(&db, &records)).await
+            }
+            false => Batch::of(&self.db, &records),
         };
         let known = self.known_sets.lock();
         batch.sets.retain(|digest, _| known.get(digest).is_none_or(|stored_at| stored_at.elapsed() >= SET_KNOWN_FOR));
@@ -166,55 +185,36 @@ impl Trail {
 
     /// It takes one statement, and one more if a set of minions is new. Inserting a record again changes nothing.
     pub async fn insert(&self, transaction: &mut Transaction, batch: &Batch) -> Result<(), DbError> {
-        for statement in self.statements(batch) {
+        for statement in self.upsert_sets(batch).into_iter().chain(batch.rows.as_ref().map(Insert::query)) {
             statement.execute(&mut *transaction).await?;
         }
         Ok(())
     }
 
     /// Call it after the commit, so that the next batches can leave out this one's sets of minions.
-    pub fn note_committed(&self, batch: Batch) {
+    pub fn note_committed(&self, batch: &Batch) {
         let mut known = self.known_sets.lock();
         if known.len() + batch.sets.len() > MAX_KNOWN_SETS {
             known.clear();
         }
-        known.extend(batch.sets.into_keys().take(MAX_KNOWN_SETS).map(|digest| (digest, Instant::now())));
+        known.extend(batch.sets.keys().take(MAX_KNOWN_SETS).map(|digest| (digest.clone(), Instant::now())));
     }
 
-    async fn add(&self, records: Vec<Arc<AuditRecord>>) -> Result<(), DbError> {
-        let batch = self.prepare(records).await;
-        for statement in self.statements(&batch) {
-            statement.execute(&self.db).await?;
+    fn upsert_sets(&self, batch: &Batch) -> Option<Query<'static>> {
+        if batch.sets.is_empty() {
+            return None;
         }
-        self.note_committed(batch);
-        Ok(())
-    }
-
-    fn statements<'a>(&self, batch: &'a Batch) -> Vec<Query<'a>> {
-        let each = self.db.dialect("jsonb_array_elements($1::jsonb)", "json_each($1)");
-        let mut statements = Vec::new();
-        if !batch.sets.is_empty() {
-            let upsert = format!(
-                "INSERT INTO audit_minions (digest, names, used_at) SELECT value ->> 0, value ->> 1, $2 FROM {each}
-                 WHERE NOT EXISTS (SELECT 1 FROM audit_minions WHERE digest = value ->> 0 AND used_at >= $3)
-                 ON CONFLICT (digest) DO UPDATE SET used_at = excluded.used_at"
-            );
-            let sets = json!(Vec::from_iter(&batch.sets)).to_string();
-            let now = Timestamp::now();
-            // The time must stay precise enough for as long as the set is then taken for stored.
-            let recent = now - USE_PRECISION + SET_KNOWN_FOR;
-            statements.push(sql(AssertSqlSafe(upsert)).bind(sets).bind(now).bind(recent));
-        }
-        if let Some(rows) = &batch.rows {
-            let insert = format!(
-                "INSERT INTO audit (id, what, eauth, username, jid, minions, record)
-                 SELECT value ->> 'id', value ->> 'what', value ->> 'eauth', value ->> 'username', value ->> 'jid',
-                        value ->> 'minions', value ->> 'record'
-                 FROM {each} WHERE TRUE ON CONFLICT DO NOTHING"
-            );
-            statements.push(sql(AssertSqlSafe(insert)).bind(rows));
-        }
-        statements
+        let upsert = format!(
+            "INSERT INTO audit_minions (digest, names, used_at) SELECT value ->> 0, value ->> 1, $2 FROM {}
+             WHERE NOT EXISTS (SELECT 1 FROM audit_minions WHERE digest = value ->> 0 AND used_at >= $3)
+             ON CONFLICT (digest) DO UPDATE SET used_at = excluded.used_at",
+            each_item(&self.db)
+        );
+        let sets = json!(Vec::from_iter(&batch.sets)).to_string();
+        let now = Timestamp::now();
+        // The time must stay precise enough for as long as the set is then taken for stored.
+        let recent = now - USE_PRECISION + SET_KNOWN_FOR;
+        Some(sql(AssertSqlSafe(upsert)).bind(sets).bind(now).bind(recent))
     }
 
     /// Newest first, and without their minions.
@@ -277,14 +277,15 @@ impl Trail {
 
 #[async_trait]
 impl Tap for Trail {
-    async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
+    async fn write(&self, records: &[Record]) -> Result<Option<Insert>, StoreError> {
         let audited = |record: &Record| if let Record::Audit(own) = record { Some(own.clone()) } else { None };
-        let own = records.iter().filter_map(audited).collect();
-        self.add(own).await.map_err(|error| StoreError::Unavailable(format!("the audit trail: {error}")))
-    }
-
-    fn precedes_store(&self) -> bool {
-        false
+        let batch = self.prepare(records.iter().filter_map(audited).collect()).await;
+        if let Some(upsert) = self.upsert_sets(&batch) {
+            let failed = |error| StoreError::Unavailable(format!("the audit trail: {error}"));
+            upsert.execute(&self.db).await.map_err(failed)?;
+            self.note_committed(&batch);
+        }
+        Ok(batch.rows)
     }
 }
 
@@ -303,14 +304,14 @@ mod tests {
         let db = Db::open(None, folder.path()).await.unwrap();
         let trail = Trail::new(db.clone());
         let jids = ["20260101000000000001", "20260101000000000002", "20260101000000000003"];
-        for (jid, statements, commits) in [(jids[0], 2, false), (jids[1], 2, true), (jids[2], 1, true)] {
+        for (jid, is_new, commits) in [(jids[0], true, false), (jids[1], true, true), (jids[2], false, true)] {
             let batch = trail.prepare(call_to("web1", jid)).await;
-            assert_eq!(trail.statements(&batch).len(), statements, "{jid}");
+            assert_eq!(trail.upsert_sets(&batch).is_some(), is_new, "{jid}");
             let mut transaction = db.begin().await.unwrap();
             trail.insert(&mut transaction, &batch).await.unwrap();
             if commits {
                 transaction.commit().await.unwrap();
-                trail.note_committed(batch);
+                trail.note_committed(&batch);
             }
         }
         let found = trail.page(&Filter { minion: Some("web1".into()), ..Filter::default() }, 10).await.unwrap();

@@ -2,6 +2,7 @@
 
 mod datetime;
 mod error;
+mod insert;
 mod migrations;
 mod pools;
 mod postgres_url;
@@ -13,6 +14,7 @@ mod value;
 pub use self::{
     datetime::DateTime,
     error::{DbError, PATIENCE, in_time},
+    insert::Insert,
     pools::{Db, Pools, SQLITE_FILE},
     postgres_url::connect_options,
     query::{Executor, Query, sql},

@@ -3,10 +3,13 @@
 use std::{collections::HashMap, ops::Deref, sync::Arc};
 
 use async_trait::async_trait;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, TryStreamExt, future::try_join_all};
 
 use super::{EventFilter, JobFilter, LastJob, Minion, PageSize, Record, StoreError};
-use crate::model::{Event, Jid, Job, JobSummary, Json, Load, Return, Timestamp};
+use crate::{
+    db::Insert,
+    model::{Event, Jid, Job, JobSummary, Json, Load, Return, Timestamp},
+};
 
 /// A store of job history. One conformance suite holds each store to this text.
 ///
@@ -19,6 +22,13 @@ pub trait Returner: Send + Sync {
 
     /// Stores the records durably. After an error some may be stored: write them all again.
     async fn write(&self, records: &[Record]) -> Result<(), StoreError>;
+
+    /// As [`Returner::write`], and runs the inserts. A store in the SQL database gives them the records' commit.
+    async fn write_with(&self, records: &[Record], inserts: &[Insert]) -> Result<(), StoreError> {
+        let (stored, inserted) = tokio::join!(self.write(records), try_join_all(inserts.iter().map(Insert::execute)));
+        inserted?;
+        stored
+    }
 
     /// A job with its notes and every result. Where their values are large together, the returns are [unloaded](Return::unloaded).
     /// The store sets its own time limits here.
@@ -69,12 +79,9 @@ pub trait Returner: Send + Sync {
 /// it again until both have taken it.
 #[async_trait]
 pub trait Tap: Send + Sync {
-    async fn write(&self, records: &[Record]) -> Result<(), StoreError>;
-
-    /// Whether the store must wait for it, so that after a crash the store has nothing that it has not seen.
-    fn precedes_store(&self) -> bool {
-        true
-    }
+    /// The store waits for this, so after a crash it has nothing that the tap has not seen. An insert that is given
+    /// back is run with the store's write.
+    async fn write(&self, records: &[Record]) -> Result<Option<Insert>, StoreError>;
 
     /// Whether anything may follow from an event with this tag.
     fn wants(&self, _tag: &str) -> bool {

@@ -17,7 +17,7 @@ use super::{
     subscribers::{Subscriber, Subscribers},
 };
 use crate::{
-    db::{Db, DbError, Topic},
+    db::{Db, DbError, Insert, Topic},
     model::Event,
     returner::{Record, StoreError, Tap},
     tasks::{Offload, Periodic, Tasks},
@@ -123,7 +123,8 @@ impl Tap for Outbox {
         self.subscribers.read().of_tag(tag).next().is_some()
     }
 
-    async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
-        self.queue(records).await.map_err(|error| StoreError::Unavailable(format!("the webhooks' outbox: {error}")))
+    async fn write(&self, records: &[Record]) -> Result<Option<Insert>, StoreError> {
+        self.queue(records).await.map_err(|error| StoreError::Unavailable(format!("the webhooks' outbox: {error}")))?;
+        Ok(None)
     }
 }

@@ -40,6 +40,9 @@ async fn returns_outlive_an_outage_and_a_kill(mut gateway: Gateway, store: &Lab)
     gateway.kill().await;
     store.start_again("");
     gateway.restart().await;
+    // The kill may have come between a job's last return and its end, which the next driver then gives it.
+    eventually("each job's end", || async { admin.get("/v1/jobs?status=running").await.json["items"] == json!([]) })
+        .await;
     let jobs = all_jobs(&admin, "fun=test.ping").await;
     assert_eq!(jobs.len(), 100);
     assert!(jobs.iter().all(|job| job["status"] == "succeeded" && job["counts"]["total"] == 100), "{:?}", jobs[0]);

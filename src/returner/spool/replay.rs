@@ -71,19 +71,17 @@ impl Spooled {
     }
 
     async fn write_through(&self, records: &[Record]) -> Result<(), StoreError> {
-        let write_taps = async |precede_store: bool| {
-            for tap in self.taps.iter().filter(|tap| tap.precedes_store() == precede_store) {
-                tap.write(records).await?;
-            }
-            Ok(())
-        };
-        let write_store = async {
-            write_taps(true).await?;
-            let is_for_store = records.iter().any(|record| !matches!(record, Record::Audit(_)));
-            if is_for_store { self.store.write(records).await } else { Ok(()) }
-        };
-        let (tapped, stored) = tokio::join!(write_taps(false), write_store);
-        tapped.and(stored)
+        let mut inserts = Vec::new();
+        for tap in &self.taps {
+            inserts.extend(tap.write(records).await?);
+        }
+        if records.iter().any(|record| !matches!(record, Record::Audit(_))) {
+            return self.store.write_with(records, &inserts).await;
+        }
+        for insert in inserts {
+            insert.execute().await?;
+        }
+        Ok(())
     }
 
     async fn set_aside(&self, lines: io::Result<Vec<u8>>, reason: &str) {

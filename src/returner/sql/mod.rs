@@ -29,7 +29,7 @@ use super::{
     text::{json_from_stored, unescape},
 };
 use crate::{
-    db::{DateTime, Db, DbError, FromRow, Pools, sql, to_json},
+    db::{DateTime, Db, DbError, FromRow, Insert, Pools, sql, to_json},
     model::{Event, EventId, Jid, Job, JobSummary, Json, Load, Timestamp},
 };
 
@@ -39,6 +39,8 @@ const ROWS_PER_STEP: usize = 2_000;
 
 pub struct SqlStore {
     db: Db,
+    /// `None` on SQLite.
+    postgres: Option<postgres::Writer>,
     /// Tests a jid against `$1`, a JSON list.
     in_list: &'static str,
     /// Lets the clean-up pass over rows that another transaction has locked.
@@ -52,6 +54,10 @@ pub struct SqlStore {
 impl SqlStore {
     pub fn new(db: Db) -> Self {
         Self {
+            postgres: match db.pools() {
+                Pools::Postgres(pool) => Some(postgres::Writer::new(pool)),
+                Pools::Sqlite { .. } => None,
+            },
             in_list: db.dialect(
                 "= ANY (ARRAY(SELECT json_array_elements_text($1::json)))",
                 "IN (SELECT value FROM json_each($1))",
@@ -65,10 +71,10 @@ impl SqlStore {
         }
     }
 
-    async fn save(&self, batch: &Batch<'_>) -> Result<bool, StoreError> {
-        match self.db.pools() {
-            Pools::Postgres(pool) => postgres::save(pool, batch).await,
-            Pools::Sqlite { .. } => sqlite::save(&self.db, batch).await,
+    async fn save(&self, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool, StoreError> {
+        match &self.postgres {
+            Some(writer) => writer.save(batch, inserts).await,
+            None => sqlite::save(&self.db, batch, inserts).await,
         }
     }
 
@@ -145,11 +151,15 @@ impl SqlStore {
 #[async_trait]
 impl Returner for SqlStore {
     async fn prep_jid(&self, load: &Arc<Load>) -> Result<bool, StoreError> {
-        self.save(&Batch::claiming(load)).await
+        self.save(&Batch::claiming(load), &[]).await
     }
 
     async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
-        self.save(&Batch::of(records)).await.map(drop)
+        self.write_with(records, &[]).await
+    }
+
+    async fn write_with(&self, records: &[Record], inserts: &[Insert]) -> Result<(), StoreError> {
+        self.save(&Batch::of(records), inserts).await.map(drop)
     }
 
     async fn outline(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {

@@ -3,11 +3,11 @@
 use std::{borrow::Cow, sync::LazyLock};
 
 use regex::{Captures, Regex};
-use sqlx::{PgPool, Postgres, QueryBuilder};
+use sqlx::{PgPool, Postgres, QueryBuilder, postgres::PgConnectOptions};
 
 use super::rows::{Column, Row, Rows};
 use crate::{
-    db::DateTime,
+    db::{DateTime, Insert},
     model::Counts,
     returner::{
         StoreError,
@@ -18,8 +18,37 @@ use crate::{
 /// From this many, a batch's events are worth a connection, and so a core, of their own.
 const MANY_EVENTS: usize = 500;
 
-/// Tells whether a load was stored.
-pub async fn save(pool: &PgPool, batch: &Batch<'_>) -> Result<bool, StoreError> {
+pub struct Writer {
+    shared: PgPool,
+    /// One connection. The shared pool takes its connections in turn, so each write would find a server process with
+    /// cold caches, and often ping it first.
+    own: PgPool,
+}
+
+impl Writer {
+    pub fn new(shared: &PgPool) -> Self {
+        let options = PgConnectOptions::clone(&shared.connect_options());
+        let own = shared.options().clone().max_connections(1).connect_lazy_with(options);
+        Self { shared: shared.clone(), own }
+    }
+
+    /// Tells whether a load was stored.
+    pub async fn save(&self, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool, StoreError> {
+        let mut rows = rows_of(batch)?;
+        let is_own_free = self.own.size() == 0 || self.own.num_idle() > 0;
+        let pool = if is_own_free { &self.own } else { &self.shared };
+        // Whoever reads that a job has ended must find its events.
+        if rows.events.len() < MANY_EVENTS || rows.jobs.is_empty() || batch.jobs.values().any(|job| job.end.is_some()) {
+            return save_rows(pool, &rows, batch.claim, inserts).await;
+        }
+        let events = Rows { events: std::mem::take(&mut rows.events), ..Rows::default() };
+        let (loaded, saved) =
+            tokio::join!(save_rows(pool, &rows, batch.claim, inserts), save_rows(&self.shared, &events, false, &[]));
+        saved.and(loaded)
+    }
+}
+
+fn rows_of<'a>(batch: &'a Batch<'_>) -> Result<Rows<'a>, StoreError> {
     let mut rows = Rows::default();
     for (jid, change) in &batch.jobs {
         let mut counts = Counts::default();
@@ -32,18 +61,12 @@ pub async fn save(pool: &PgPool, batch: &Batch<'_>) -> Result<bool, StoreError> 
     }
     rows.events.extend(batch.events.values());
     rows.returns.iter_mut().for_each(|row| keep_floats(&mut row.value));
-    // Whoever reads that a job has ended must find its events.
-    if rows.events.len() < MANY_EVENTS || rows.jobs.is_empty() || batch.jobs.values().any(|job| job.end.is_some()) {
-        return save_rows(pool, &rows, batch.claim).await;
-    }
-    let events = Rows { events: std::mem::take(&mut rows.events), ..Rows::default() };
-    let (loaded, saved) = tokio::join!(save_rows(pool, &rows, batch.claim), save_rows(pool, &events, false));
-    saved.and(loaded)
+    Ok(rows)
 }
 
-async fn save_rows(pool: &PgPool, rows: &Rows<'_>, claim: bool) -> Result<bool, StoreError> {
-    let mut call = QueryBuilder::new("SELECT save_records(claim => ");
-    call.push_bind(claim);
+async fn save_rows(pool: &PgPool, rows: &Rows<'_>, claim: bool, inserts: &[Insert]) -> Result<bool, StoreError> {
+    let mut call = Insert::as_with_clause(inserts);
+    call.push("SELECT save_records(claim => ").push_bind(claim);
     push_arrays(&mut call, "j", &rows.jobs);
     push_arrays(&mut call, "s", &rows.silent);
     push_arrays(&mut call, "r", &rows.returns);

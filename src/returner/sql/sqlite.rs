@@ -9,7 +9,7 @@ use super::{
     rows::{Column, Row, Rows},
 };
 use crate::{
-    db::{self, DateTime, Db, DbError, FromRow, Transaction, sql, to_json},
+    db::{self, DateTime, Db, DbError, FromRow, Insert, Transaction, sql, to_json},
     model::{Counts, End, Jid},
     returner::{
         StoreError,
@@ -39,7 +39,7 @@ struct Stored {
 }
 
 /// Tells whether a load was stored.
-pub async fn save(db: &Db, batch: &Batch<'_>) -> Result<bool, StoreError> {
+pub async fn save(db: &Db, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool, StoreError> {
     let mut transaction = db.begin().await?;
     let mut known = stored(&mut transaction, batch).await?;
     let known_jids = serde_json::to_string(&known.keys().collect::<Vec<_>>())?;
@@ -83,6 +83,9 @@ pub async fn save(db: &Db, batch: &Batch<'_>) -> Result<bool, StoreError> {
         .bind(known_jids)
         .execute(&mut transaction)
         .await?;
+    }
+    for insert in inserts {
+        insert.query().untimed().execute(&mut transaction).await?;
     }
     transaction.commit().await?;
     Ok(!with_load.jobs.is_empty())

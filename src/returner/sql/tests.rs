@@ -1,10 +1,11 @@
 use std::{path::Path, sync::Arc};
 
 use serde_json::json;
+use sqlx::AssertSqlSafe;
 
 use super::SqlStore;
 use crate::{
-    db::Db,
+    db::{Db, Insert, sql},
     returner::{
         Record, Returner,
         conformance::{answer, conformance_suite, load},
@@ -21,10 +22,25 @@ pub async fn sqlite() -> (Arc<SqlStore>, tempfile::TempDir) {
     (Arc::new(SqlStore::new(Db::open(None, dir.path()).await.unwrap())), dir)
 }
 
+async fn records_and_inserts_share_one_commit(store: &SqlStore) {
+    let db = &store.db;
+    sql("CREATE TABLE names (name TEXT PRIMARY KEY)").execute(db).await.unwrap();
+    let insert = |name: &str| Insert::new(db, AssertSqlSafe("INSERT INTO names VALUES ($1)".into()), name.into());
+    store.write_with(&[Record::Load(load(1))], &[insert("a"), insert("b")]).await.unwrap();
+    store.write_with(&[Record::Load(load(2))], &[insert("c"), insert("a")]).await.unwrap_err();
+    assert_eq!(sql("SELECT name FROM names ORDER BY name").all::<String>(db).await.unwrap(), ["a", "b"]);
+    assert_eq!(store.running().await.unwrap(), [load(1).jid.clone()]);
+}
+
 mod on_postgres {
     use super::*;
 
     conformance_suite!(async { (postgres_at(&Postgres::shared().fresh_database()).await, ()) });
+
+    #[tokio::test]
+    async fn an_insert_that_fails_takes_its_records_with_it() {
+        records_and_inserts_share_one_commit(&*postgres_at(&Postgres::shared().fresh_database()).await).await;
+    }
 
     #[tokio::test]
     async fn the_example_queries_of_the_manual_find_a_failed_state() {
@@ -41,4 +57,10 @@ mod on_sqlite {
     use super::*;
 
     conformance_suite!(sqlite());
+
+    #[tokio::test]
+    async fn an_insert_that_fails_takes_its_records_with_it() {
+        let (store, _folder) = sqlite().await;
+        records_and_inserts_share_one_commit(&store).await;
+    }
 }
