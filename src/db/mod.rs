@@ -3,6 +3,7 @@
 mod datetime;
 mod error;
 mod insert;
+mod kept;
 mod migrations;
 mod pools;
 mod postgres_url;
@@ -15,6 +16,7 @@ pub use self::{
     datetime::DateTime,
     error::{DbError, PATIENCE, in_time},
     insert::Insert,
+    kept::KeptConnection,
     pools::{Db, Pools, SQLITE_FILE},
     postgres_url::connect_options,
     query::{Executor, Query, sql},

@@ -21,6 +21,8 @@ use super::{
 pub const SQLITE_FILE: &str = "saltgate.db";
 const POSTGRES_CONNECTIONS: u32 = 12;
 const SQLITE_READERS: u32 = 6;
+/// A busy connection needs no ping; one that was idle for this long may have outlived its server.
+pub(super) const PING_AFTER: Duration = Duration::from_secs(1);
 /// Compiling a query takes Postgres longer than running any of saltgate's. And a replica that freezes in a transaction
 /// must lose its locks within [`PATIENCE`], or no other could take its work over.
 const SESSION_SETTINGS: &str =
@@ -43,7 +45,7 @@ pub enum Pools {
 }
 
 /// Pings with a timeout. If this fails, the pool drops the connection without waiting for the server.
-async fn responds(connection: &mut sqlx::PgConnection) -> Result<bool, sqlx::Error> {
+pub(super) async fn responds(connection: &mut sqlx::PgConnection) -> Result<bool, sqlx::Error> {
     let ping = tokio::time::timeout(Duration::from_secs(1), sqlx::Connection::ping(connection));
     ping.await.map_err(std::io::Error::from)?.map(|()| true)
 }
@@ -62,8 +64,7 @@ impl Pools {
             })
             .test_before_acquire(false)
             .before_acquire(|connection, about| {
-                // A busy connection needs no ping; an idle one may have outlived its server.
-                let idle = about.idle_for > Duration::from_secs(1);
+                let idle = about.idle_for > PING_AFTER;
                 Box::pin(async move { if idle { responds(connection).await } else { Ok(true) } })
             })
             // The pool's own ping at this point has no time limit: connections that went silent would fill it for good.

@@ -3,11 +3,11 @@
 use std::{borrow::Cow, sync::LazyLock};
 
 use regex::{Captures, Regex};
-use sqlx::{PgPool, Postgres, QueryBuilder, postgres::PgConnectOptions};
+use sqlx::{PgPool, Postgres, QueryBuilder};
 
 use super::rows::{Column, Row, Rows};
 use crate::{
-    db::{DateTime, Insert},
+    db::{DateTime, Insert, KeptConnection},
     model::Counts,
     returner::{
         StoreError,
@@ -19,32 +19,33 @@ use crate::{
 const MANY_EVENTS: usize = 500;
 
 pub struct Writer {
-    shared: PgPool,
-    /// One connection. The shared pool takes its connections in turn, so each write would find a server process with
-    /// cold caches, and often ping it first.
-    own: PgPool,
+    connection: KeptConnection,
 }
 
 impl Writer {
-    pub fn new(shared: &PgPool) -> Self {
-        let options = PgConnectOptions::clone(&shared.connect_options());
-        let own = shared.options().clone().max_connections(1).connect_lazy_with(options);
-        Self { shared: shared.clone(), own }
+    pub fn new(pool: &PgPool) -> Self {
+        Self { connection: KeptConnection::new(pool.clone()) }
     }
 
     /// Tells whether a load was stored.
     pub async fn save(&self, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool, StoreError> {
         let mut rows = rows_of(batch)?;
-        let is_own_free = self.own.size() == 0 || self.own.num_idle() > 0;
-        let pool = if is_own_free { &self.own } else { &self.shared };
         // Whoever reads that a job has ended must find its events.
         if rows.events.len() < MANY_EVENTS || rows.jobs.is_empty() || batch.jobs.values().any(|job| job.end.is_some()) {
-            return save_rows(pool, &rows, batch.claim, inserts).await;
+            return self.save_rows(&rows, batch.claim, inserts).await;
         }
         let events = Rows { events: std::mem::take(&mut rows.events), ..Rows::default() };
         let (loaded, saved) =
-            tokio::join!(save_rows(pool, &rows, batch.claim, inserts), save_rows(&self.shared, &events, false, &[]));
+            tokio::join!(self.save_rows(&rows, batch.claim, inserts), self.save_rows(&events, false, &[]));
         saved.and(loaded)
+    }
+
+    async fn save_rows(&self, rows: &Rows<'_>, claim: bool, inserts: &[Insert]) -> Result<bool, StoreError> {
+        let mut call = call_of(rows, claim, inserts);
+        let mut connection = self.connection.take().await?;
+        let is_load_stored = call.build_query_scalar().fetch_one(&mut *connection).await?;
+        self.connection.keep(connection);
+        Ok(is_load_stored)
     }
 }
 
@@ -64,7 +65,7 @@ fn rows_of<'a>(batch: &'a Batch<'_>) -> Result<Rows<'a>, StoreError> {
     Ok(rows)
 }
 
-async fn save_rows(pool: &PgPool, rows: &Rows<'_>, claim: bool, inserts: &[Insert]) -> Result<bool, StoreError> {
+fn call_of(rows: &Rows<'_>, claim: bool, inserts: &[Insert]) -> QueryBuilder<Postgres> {
     let mut call = Insert::as_with_clause(inserts);
     call.push("SELECT save_records(claim => ").push_bind(claim);
     push_arrays(&mut call, "j", &rows.jobs);
@@ -72,7 +73,8 @@ async fn save_rows(pool: &PgPool, rows: &Rows<'_>, claim: bool, inserts: &[Inser
     push_arrays(&mut call, "r", &rows.returns);
     push_arrays(&mut call, "n", &rows.notes);
     push_arrays(&mut call, "e", &rows.events);
-    Ok(call.push(")").build_query_scalar().fetch_one(pool).await?)
+    call.push(")");
+    call
 }
 
 /// Passes each column as an array, in the argument named `PREFIX_COLUMN`.

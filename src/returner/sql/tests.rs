@@ -5,7 +5,7 @@ use sqlx::AssertSqlSafe;
 
 use super::SqlStore;
 use crate::{
-    db::{Db, Insert, sql},
+    db::{Db, Insert, Pools, sql},
     returner::{
         Record, Returner,
         conformance::{answer, conformance_suite, load},
@@ -40,6 +40,22 @@ mod on_postgres {
     #[tokio::test]
     async fn an_insert_that_fails_takes_its_records_with_it() {
         records_and_inserts_share_one_commit(&*postgres_at(&Postgres::shared().fresh_database()).await).await;
+    }
+
+    #[tokio::test]
+    async fn a_write_needs_no_new_connection_while_the_pool_has_an_idle_one() {
+        let url = Postgres::shared().fresh_database();
+        let store = postgres_at(&url).await;
+        let Pools::Postgres(pool) = store.db.pools() else { unreachable!() };
+        while pool.num_idle() == 0 {
+            tokio::task::yield_now().await;
+        }
+        let (server, database) = url.rsplit_once('/').unwrap();
+        let refuse_connections = format!("ALTER DATABASE {database} ALLOW_CONNECTIONS false");
+        Postgres::shared().sql(&format!("{server}/postgres"), &refuse_connections);
+        for number in 1..=3 {
+            store.write(&[Record::Load(load(number))]).await.unwrap();
+        }
     }
 
     #[tokio::test]
