@@ -22,7 +22,7 @@ use tokio::{
 
 use super::replica::Replica;
 use crate::{
-    db::{DbError, Pools, TOPICS_CHANNEL, Topic, in_time},
+    db::{DbError, Pools, TOPICS_CHANNEL, Topic, acquire, in_time, open_beside},
     model::{Event, RawEvent, Timestamp},
     returner::Record,
     tasks::Tasks,
@@ -134,7 +134,7 @@ impl Relay {
             pieces.append(&mut direct);
             let notify =
                 sqlx::query("SELECT pg_notify($1, piece) FROM unnest($2::text[]) AS piece").bind(CHANNEL).bind(pieces);
-            let failed = in_time(notify.execute(&pool)).await.is_err();
+            let failed = in_time(async { notify.execute(&mut *acquire(&pool).await?).await }).await.is_err();
             number += u64::from(!failed || !message.is_empty() || number == 0);
             let is_idle = {
                 let queue = self.queue.lock();
@@ -163,13 +163,13 @@ async fn listen(pool: &PgPool) -> Result<PgListener, DbError> {
     // A listener that is dropped waits for an answer, so one that went silent would keep its place in a shared pool.
     let own = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
     let own = own.connect_lazy_with((*pool.connect_options()).clone());
-    in_time(async {
+    let opening = async {
         let mut listener = PgListener::connect_with(&own).await?;
         listener.eager_reconnect(false);
         listener.listen_all([CHANNEL, TOPICS_CHANNEL]).await?;
         Ok(listener)
-    })
-    .await
+    };
+    in_time(open_beside(pool, opening)).await
 }
 
 async fn hear_all(replica: Arc<Replica>, pool: PgPool, mut listener: Option<PgListener>, take: impl Fn(Relayed)) {

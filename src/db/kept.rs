@@ -5,7 +5,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use sqlx::{Connection, PgPool, Postgres, pool::PoolConnection};
 
-use super::pools::{PING_AFTER, responds};
+use super::acquire::{PING_AFTER, acquire, responds};
 
 /// The pool hands its connections out in turn, so each use would find a server process with cold caches. The kept one
 /// comes from the pool, since a server or a pooler may have no room for another.
@@ -32,7 +32,7 @@ impl KeptConnection {
         {
             return Ok(connection);
         }
-        self.pool.acquire().await
+        acquire(&self.pool).await
     }
 
     /// Keeps a connection that has just worked. Any other is dropped, and then the pool checks it.

@@ -1,5 +1,6 @@
 //! The SQL database, Postgres or SQLite: its pools, queries, transactions and migrations.
 
+mod acquire;
 mod datetime;
 mod error;
 mod insert;
@@ -13,6 +14,7 @@ mod transaction;
 mod value;
 
 pub use self::{
+    acquire::{acquire, open_beside},
     datetime::DateTime,
     error::{DbError, PATIENCE, in_time},
     insert::Insert,

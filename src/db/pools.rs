@@ -10,6 +10,7 @@ use sqlx::{
 use tokio::sync::watch;
 
 use super::{
+    acquire::{PING_AFTER, acquire, responds},
     error::{DbError, PATIENCE, in_time},
     postgres_url::connect_options,
     query::{Executor, sql},
@@ -21,8 +22,6 @@ use super::{
 pub const SQLITE_FILE: &str = "saltgate.db";
 const POSTGRES_CONNECTIONS: u32 = 12;
 const SQLITE_READERS: u32 = 6;
-/// A busy connection needs no ping; one that was idle for this long may have outlived its server.
-pub(super) const PING_AFTER: Duration = Duration::from_secs(1);
 /// Compiling a query takes Postgres longer than running any of saltgate's. And a replica that freezes in a transaction
 /// must lose its locks within [`PATIENCE`], or no other could take its work over.
 const SESSION_SETTINGS: &str =
@@ -42,12 +41,6 @@ pub enum Pools {
         reader: SqlitePool,
         writer: SqlitePool,
     },
-}
-
-/// Pings with a timeout. If this fails, the pool drops the connection without waiting for the server.
-pub(super) async fn responds(connection: &mut sqlx::PgConnection) -> Result<bool, sqlx::Error> {
-    let ping = tokio::time::timeout(Duration::from_secs(1), sqlx::Connection::ping(connection));
-    ping.await.map_err(std::io::Error::from)?.map(|()| true)
 }
 
 impl Pools {
@@ -114,7 +107,10 @@ impl Db {
 
     pub async fn begin(&self) -> Result<Transaction, DbError> {
         let connection = match &self.pools {
-            Pools::Postgres(pool) => Connection::Postgres(in_time(pool.begin()).await?),
+            Pools::Postgres(pool) => {
+                let begin = async { sqlx::Transaction::begin(acquire(pool).await?, None).await };
+                Connection::Postgres(in_time(begin).await?)
+            }
             // A read that turns into a write would fail if another process wrote in between.
             Pools::Sqlite { writer, .. } => Connection::Sqlite(in_time(writer.begin_with("BEGIN IMMEDIATE")).await?),
         };

@@ -3,6 +3,7 @@
 use sqlx::{PgConnection, PgPool, SqlSafeStr, SqlStr, SqliteConnection, SqlitePool};
 
 use super::{
+    acquire::acquire,
     datetime::DateTime,
     error::{DbError, in_time},
     value::{FromRow, Param, Row, ToParam},
@@ -70,7 +71,7 @@ impl<'a> Query<'a> {
         let sqlite = |rows: Vec<_>| rows.into_iter().map(Row::Sqlite).collect();
         let fetch = Box::pin(async move {
             match on {
-                Executor::Postgres(pool) => self.build().fetch_all(pool).await.map(postgres),
+                Executor::Postgres(pool) => self.build().fetch_all(&mut *acquire(pool).await?).await.map(postgres),
                 Executor::InPostgres(connection) => self.build().fetch_all(connection).await.map(postgres),
                 Executor::Sqlite { reader, .. } => self.build().fetch_all(reader).await.map(sqlite),
                 Executor::InSqlite(connection) => self.build().fetch_all(connection).await.map(sqlite),
@@ -88,7 +89,7 @@ impl<'a> Query<'a> {
         let is_timed = self.is_timed;
         let execute = Box::pin(async move {
             Ok(match on {
-                Executor::Postgres(pool) => self.build().execute(pool).await?.rows_affected(),
+                Executor::Postgres(pool) => self.build().execute(&mut *acquire(pool).await?).await?.rows_affected(),
                 Executor::InPostgres(connection) => self.build().execute(connection).await?.rows_affected(),
                 Executor::Sqlite { writer, .. } => self.build().execute(writer).await?.rows_affected(),
                 Executor::InSqlite(connection) => self.build().execute(connection).await?.rows_affected(),

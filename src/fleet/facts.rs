@@ -3,7 +3,7 @@
 use sqlx::{AssertSqlSafe, PgPool};
 
 use crate::{
-    db::{Db, DbError, FromRow, Pools, Row, TOPICS_CHANNEL, Topic, in_time, sql},
+    db::{Db, DbError, FromRow, Pools, Row, TOPICS_CHANNEL, Topic, acquire, in_time, sql},
     model::Timestamp,
 };
 
@@ -85,7 +85,7 @@ async fn write_to_postgres(pool: &PgPool, facts: &[StoredFact]) -> Result<i64, D
         .bind(column(|fact| &fact.data))
         .bind(TOPICS_CHANNEL)
         .bind(Topic::Fleet.name());
-    in_time(query.fetch_one(pool)).await
+    in_time(async { query.fetch_one(&mut *acquire(pool).await?).await }).await
 }
 
 /// SQLite has no other replica to notify.
