@@ -111,8 +111,9 @@ async fn an_action_or_a_run_that_cannot_be_read_holds_up_no_other() {
     let database = Postgres::shared().fresh_database();
     let gateway = Gateway::builder().embedded(1).database(&database).start().await;
     let admin = gateway.admin().await;
+    let action = hourly(ping());
     for name in ["bad-action", "bad-run"] {
-        save(&admin, name, hourly(ping())).await.expect(201);
+        save(&admin, name, action.clone()).await.expect(201);
     }
     let spoil = "UPDATE actions SET delegation = '[' WHERE name = 'bad-action';
         INSERT INTO action_runs (action, due_at, run, is_open) VALUES ('bad-run', 1000000000000000, '[', TRUE)";
@@ -122,6 +123,6 @@ async fn an_action_or_a_run_that_cannot_be_read_holds_up_no_other() {
     last_run_once(&admin, "bad-run", |run| run["outcome"] == "started").await;
     assert_eq!(admin.get("/v1/actions/bad-run/runs").await.expect(200)["items"][1]["outcome"], "unknown");
     assert_eq!(admin.get("/v1/actions").await.expect(200)["items"][0]["name"], "bad-run");
-    save(&admin, "bad-action", hourly(ping())).await.expect(200);
+    save(&admin, "bad-action", action).await.expect(200);
     last_run_once(&admin, "bad-action", has_ended).await;
 }
