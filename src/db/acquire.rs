@@ -12,7 +12,7 @@ pub(super) const PING_AFTER: Duration = Duration::from_secs(1);
 /// Longer than opening a connection usually takes.
 const SLOW_TO_OPEN: Duration = Duration::from_millis(100);
 
-/// Pings with a timeout. If this fails, the pool drops the connection without waiting for the server.
+/// Pings with a timeout. Where a hook of the pool gets the error, it drops the connection without waiting for the server.
 pub(super) async fn responds(connection: &mut sqlx::PgConnection) -> Result<bool, sqlx::Error> {
     let ping = tokio::time::timeout(Duration::from_secs(1), sqlx::Connection::ping(connection));
     ping.await.map_err(std::io::Error::from)?.map(|()| true)

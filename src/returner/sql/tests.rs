@@ -8,7 +8,7 @@ use crate::{
     db::{Db, Insert, Pools, sql},
     returner::{
         Record, Returner,
-        conformance::{answer, conformance_suite, load},
+        conformance::{answer, conformance_suite, eventually, load},
     },
     services::Postgres,
 };
@@ -47,9 +47,7 @@ mod on_postgres {
         let url = Postgres::shared().fresh_database();
         let store = postgres_at(&url).await;
         let Pools::Postgres(pool) = store.db.pools() else { unreachable!() };
-        while pool.num_idle() == 0 {
-            tokio::task::yield_now().await;
-        }
+        eventually("a connection is idle", async || pool.num_idle() > 0).await;
         let (server, database) = url.rsplit_once('/').unwrap();
         let refuse_connections = format!("ALTER DATABASE {database} ALLOW_CONNECTIONS false");
         Postgres::shared().sql(&format!("{server}/postgres"), &refuse_connections);
