@@ -114,7 +114,9 @@ def check(callers: Rollouts) -> None:
             verdicts = wrong_verdicts(callers.clients, job, rollout.answers, ran_well)
             complaints += [f"{why}: {rollout}" for why in [*verdicts, *wrong_ledger(callers.clients[0], job)]]
     complain(complaints)
-    results = Counter(result["status"] for job in jobs.values() for result in job["results"].values())
+    # A new database also gets the jobs of the trial before, from the master's job cache.
+    own_jobs = [jobs[min(rollout.jids)] for rollout in callers.calls if rollout.jids]
+    results = Counter(result["status"] for job in own_jobs for result in job["results"].values())
     require(results["succeeded"] and results["cancelled"], f"no rollout got anywhere: {results}")
     print(f"{len(callers.calls)} rollouts, {len(lines) // 2} runs; results: {dict(results)}")
 
@@ -136,6 +138,13 @@ def run_trial(rig: Pair) -> None:
                 break
             kill(replica, "saltgate", SHORT)
             let_minions_begin()
+        # An outage may have ended each rollout that had a budget before it could spend it.
+        earlier = len(callers.calls)
+        wait_until(
+            "a later rollout to spend its budget",
+            lambda: any(rollout.fails_on and rollout.answers for rollout in callers.calls[earlier:]),
+            2 * HANGS_AFTER,
+        )
     check(callers)
     takeovers = rig.count_in_logs(TAKEOVER)
     require(takeovers, "no kill has hit a rollout")
