@@ -90,6 +90,28 @@ async fn postgres_a_follower_that_has_missed_a_return_does_not_say_that_the_job_
 }
 
 #[tokio::test]
+async fn postgres_a_job_that_has_ended_on_one_replica_has_ended_on_one_that_heard_nothing() {
+    let database = Postgres::shared().fresh_database();
+    let a = Gateway::builder().embedded(3).database(&database).start().await;
+    let b = Gateway::builder().embedded(3).replica_of(&a).start().await;
+    let on_a = a.admin().await;
+    let on_b = on_a.at(b.url());
+    let runs = Runs::new(&a);
+    let job = start(&on_a, runs.in_waves_of_one()).await;
+    runs.until(1).await;
+    assert_eq!(on_b.get(&path(&job)).await.expect(200)["status"], "running");
+
+    let lose_notifications = "ALTER FUNCTION pg_notify RENAME TO unused;
+                              CREATE FUNCTION pg_notify(text, text) RETURNS void LANGUAGE sql AS ''";
+    Postgres::shared().sql(&database, lose_notifications);
+    runs.release([1, 2, 3]);
+    let ended = on_a.get(&format!("{}?wait=100", path(&job))).await.expect(200);
+
+    assert_eq!(ended["status"], "succeeded");
+    assert_eq!(on_b.get(&path(&job)).await.expect(200), ended);
+}
+
+#[tokio::test]
 async fn postgres_a_stream_on_a_replica_that_has_missed_the_end_has_each_return_once_and_the_end() {
     let database = Postgres::shared().fresh_database();
     let a = Gateway::builder().embedded(3).database(&database).start().await;
