@@ -102,6 +102,12 @@ def wrong_ledger(client: Client, job: Any) -> Iterator[str]:
 
 
 def check(callers: Rollouts) -> None:
+    # A replica lists jobs only once it has the store again, and has emptied its spool.
+    wait_until(
+        "each replica to have the store",
+        lambda: all(client.ask("/v1/jobs?limit=1").status == 200 for client in callers.clients),
+        HANGS_AFTER,
+    )
     jobs = ended_jobs(callers.clients[0])
     lines = [line.split() for line in callers.effects.read_text().splitlines()]
     complaints = list(callers.errors)

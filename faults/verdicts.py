@@ -5,9 +5,6 @@ from typing import Any, NamedTuple
 
 from faults.load import Client
 
-# After an outage a follower says `running` until it reads the store, at least every ten seconds.
-CATCHES_UP_WITHIN = 12
-
 
 class Verdict(NamedTuple):
     source: str
@@ -34,7 +31,7 @@ def wrong_verdicts(clients: list[Client], job: Any, given: Iterable[Verdict], ra
 
     A verdict may lack a return that came after it, and nothing else.
     """
-    path = f"/v1/jobs/{job['jid']}?wait={CATCHES_UP_WITHIN}"
+    path = f"/v1/jobs/{job['jid']}"
     now = [answer_of(client.ask(path).body, "a replica") for client in clients]
     if any(answer != now[0] for answer in now):
         yield f"is not the same on all replicas: {now}"

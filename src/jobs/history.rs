@@ -70,7 +70,7 @@ impl History {
 
     /// Someone else's job is not found.
     pub async fn watch(&self, viewer: &Principal, jid: &Jid) -> Result<Watch, JobError> {
-        let found = self.tracker.find(jid).await?.filter(|live| live.lock().state.is_a_job());
+        let found = self.tracker.find_current(jid).await?.filter(|live| live.lock().state.is_a_job());
         let visible = found.filter(|live| viewer.sees_job(&live.load()));
         let live = visible.ok_or_else(|| JobError::NotFound(format!("job {jid}")))?;
         Ok(Watch::new(&self.tracker, &self.policy, viewer, live))

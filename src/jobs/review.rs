@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{JobError, state::Role, tracker::Tracker};
+use super::{JobError, tracker::Tracker};
 use crate::{
     cluster::work::{Item, Kind},
     model::{Jid, JobKind, JobSummary, MasterName, Timestamp},
@@ -99,12 +99,7 @@ impl Review {
 
     async fn driven_elsewhere(&self, mut jids: HashSet<Jid>) -> Result<HashMap<Jid, Arc<Running>>, JobError> {
         let tracker = &self.tracker;
-        jids.retain(|jid| {
-            tracker.table.get(jid).is_none_or(|live| {
-                let state = &live.lock().state;
-                state.role() == Role::Follower && !state.has_ended()
-            })
-        });
+        jids.retain(|jid| tracker.table.get(jid).is_none_or(|live| live.lock().state.is_followed()));
         let mut known = self.known.lock().clone();
         known.retain(|jid, _| jids.contains(jid));
         if tracker.take_missed_records() {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 
 use super::{
-    state::{Input, JobState, Role, Timing},
+    state::{Input, JobState, Timing},
     tracker::{LiveJob, Supervisor, Tracker},
 };
 use crate::{
@@ -82,8 +82,7 @@ pub async fn catch_up(tracker: &Arc<Tracker>, live: &LiveJob, timing: Timing) ->
 /// Gives `Done` once the job's end is stored.
 pub async fn drive_to_end(tracker: &Arc<Tracker>, live: &Arc<LiveJob>) -> Result<Next, WorkError> {
     let drive = async {
-        let is_unattended =
-            Some(live.lock()).is_some_and(|entry| entry.state.role() == Role::Follower && !entry.state.has_ended());
+        let is_unattended = live.lock().state.is_followed();
         if is_unattended {
             let begin = catch_up(tracker, live, timing(tracker, &live.load(), None)).await?;
             let _driving = Driving::new(tracker, live);

@@ -92,6 +92,10 @@ async fn postgres_a_follower_that_has_missed_a_return_does_not_say_that_the_job_
 #[tokio::test]
 async fn postgres_a_job_that_has_ended_on_one_replica_has_ended_on_one_that_heard_nothing() {
     let database = Postgres::shared().fresh_database();
+    // Prepared statements keep a built-in function, whatever becomes of its name. So it is wrapped before there are any.
+    let wrap = "ALTER FUNCTION pg_notify RENAME TO built_in_notify;
+                CREATE FUNCTION pg_notify(text, text) RETURNS void LANGUAGE sql AS 'SELECT built_in_notify($1, $2)'";
+    Postgres::shared().sql(&database, wrap);
     let a = Gateway::builder().embedded(3).database(&database).start().await;
     let b = Gateway::builder().embedded(3).replica_of(&a).start().await;
     let on_a = a.admin().await;
@@ -101,8 +105,7 @@ async fn postgres_a_job_that_has_ended_on_one_replica_has_ended_on_one_that_hear
     runs.until(1).await;
     assert_eq!(on_b.get(&path(&job)).await.expect(200)["status"], "running");
 
-    let lose_notifications = "ALTER FUNCTION pg_notify RENAME TO unused;
-                              CREATE FUNCTION pg_notify(text, text) RETURNS void LANGUAGE sql AS ''";
+    let lose_notifications = "CREATE OR REPLACE FUNCTION pg_notify(text, text) RETURNS void LANGUAGE sql AS ''";
     Postgres::shared().sql(&database, lose_notifications);
     runs.release([1, 2, 3]);
     let ended = on_a.get(&format!("{}?wait=100", path(&job))).await.expect(200);

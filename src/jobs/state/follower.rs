@@ -16,6 +16,11 @@ struct EndData {
 }
 
 impl JobState {
+    /// Whether the job still runs, as far as this replica knows, and is not its own to end.
+    pub fn is_followed(&self) -> bool {
+        self.role == Role::Follower && !self.has_ended()
+    }
+
     /// Whether the job must be read from the store again.
     pub fn is_behind(&self) -> bool {
         self.is_behind

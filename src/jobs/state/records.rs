@@ -17,7 +17,7 @@ impl JobState {
     /// Adds a record to the job, and tells whether it was news.
     pub(super) fn absorb(&mut self, record: &Record) -> bool {
         let names = match record {
-            _ if self.role == Role::Follower && !self.has_ended() => &[],
+            _ if self.is_followed() => &[],
             Record::Minions { minions, .. } => &minions[..],
             Record::Return(answer) => std::slice::from_ref(&answer.minion),
             _ => &[],

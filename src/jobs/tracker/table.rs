@@ -174,8 +174,7 @@ impl Table {
 
     /// The running jobs that this replica does not drive.
     pub fn followed(&self) -> Vec<Jid> {
-        let is_followed = |state: &JobState| state.role() == Role::Follower && !state.has_ended();
-        self.jobs.read().values().filter(|live| is_followed(&live.lock().state)).map(|live| live.jid.clone()).collect()
+        self.jobs.read().values().filter(|live| live.lock().state.is_followed()).map(|live| live.jid.clone()).collect()
     }
 
     /// The jobs that must be read from the store again.
