@@ -102,12 +102,6 @@ def wrong_ledger(client: Client, job: Any) -> Iterator[str]:
 
 
 def check(callers: Rollouts) -> None:
-    # A replica lists jobs only once it has the store again, and has emptied its spool.
-    wait_until(
-        "each replica to have the store",
-        lambda: all(client.ask("/v1/jobs?limit=1").status == 200 for client in callers.clients),
-        HANGS_AFTER,
-    )
     jobs = ended_jobs(callers.clients[0])
     lines = [line.split() for line in callers.effects.read_text().splitlines()]
     complaints = list(callers.errors)
@@ -151,6 +145,11 @@ def run_trial(rig: Pair) -> None:
             lambda: any(rollout.fails_on and rollout.answers for rollout in callers.calls[earlier:]),
             2 * HANGS_AFTER,
         )
+    wait_until(
+        "each replica to be ready",
+        lambda: all(each.is_ready(each.part) for each in rig.replicas),
+        HANGS_AFTER,
+    )
     check(callers)
     takeovers = rig.count_in_logs(TAKEOVER)
     require(takeovers, "no kill has hit a rollout")

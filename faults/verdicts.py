@@ -31,8 +31,7 @@ def wrong_verdicts(clients: list[Client], job: Any, given: Iterable[Verdict], ra
 
     A verdict may lack a return that came after it, and nothing else.
     """
-    path = f"/v1/jobs/{job['jid']}"
-    now = [answer_of(client.ask(path).body, "a replica") for client in clients]
+    now = [answer_of(client.ask(f"/v1/jobs/{job['jid']}").body, "a replica") for client in clients]
     if any(answer != now[0] for answer in now):
         yield f"is not the same on all replicas: {now}"
         return

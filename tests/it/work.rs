@@ -39,6 +39,35 @@ impl Runs {
     }
 }
 
+/// Two replicas. The first drives a rollout over three minions, and its first run has begun.
+struct RolloutOnPair {
+    a: Gateway,
+    b: Gateway,
+    on_a: Client,
+    on_b: Client,
+    runs: Runs,
+    job: Value,
+}
+
+impl RolloutOnPair {
+    async fn start(database: &str) -> Self {
+        let a = Gateway::builder().embedded(3).database(database).start().await;
+        let b = Gateway::builder().embedded(3).replica_of(&a).start().await;
+        let on_a = a.admin().await;
+        let on_b = on_a.at(b.url());
+        let runs = Runs::new(&a);
+        let job = start(&on_a, runs.in_waves_of_one()).await;
+        runs.until(1).await;
+        Self { a, b, on_a, on_b, runs, job }
+    }
+}
+
+fn cut_listeners(database: &str) {
+    let cut = "SELECT bool_and(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity
+               WHERE datname = current_database() AND query LIKE 'LISTEN%'";
+    assert_eq!(Postgres::shared().sql(database, cut), "t");
+}
+
 fn path(job: &Value) -> String {
     format!("/v1/jobs/{}", jid(job))
 }
@@ -57,21 +86,13 @@ async fn end_statuses(client: &Client, job: &Value) -> Vec<Value> {
 #[tokio::test]
 async fn postgres_a_follower_that_has_missed_a_return_does_not_say_that_the_job_failed() {
     let database = Postgres::shared().fresh_database();
-    let a = Gateway::builder().embedded(3).database(&database).start().await;
-    let mut b = Gateway::builder().embedded(3).replica_of(&a).start().await;
-    let on_a = a.admin().await;
-    let on_b = on_a.at(b.url());
-    let runs = Runs::new(&a);
-    let job = start(&on_a, runs.in_waves_of_one()).await;
-    runs.until(1).await;
+    let RolloutOnPair { a: _a, mut b, on_a, on_b, runs, job } = RolloutOnPair::start(&database).await;
     // The stream keeps the job in that replica's memory.
     let _followed = on_b.events(&format!("{}/events", path(&job))).await;
     let mut pokes = on_b.events("/v1/events?tag=poke").await;
 
     b.freeze().await;
-    let cut = "SELECT bool_and(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity
-               WHERE datname = current_database() AND query LIKE 'LISTEN%'";
-    assert_eq!(Postgres::shared().sql(&database, cut), "t");
+    cut_listeners(&database);
     runs.release([1]);
     runs.until(2).await;
     b.thaw();
@@ -96,13 +117,7 @@ async fn postgres_a_job_that_has_ended_on_one_replica_has_ended_on_one_that_hear
     let wrap = "ALTER FUNCTION pg_notify RENAME TO built_in_notify;
                 CREATE FUNCTION pg_notify(text, text) RETURNS void LANGUAGE sql AS 'SELECT built_in_notify($1, $2)'";
     Postgres::shared().sql(&database, wrap);
-    let a = Gateway::builder().embedded(3).database(&database).start().await;
-    let b = Gateway::builder().embedded(3).replica_of(&a).start().await;
-    let on_a = a.admin().await;
-    let on_b = on_a.at(b.url());
-    let runs = Runs::new(&a);
-    let job = start(&on_a, runs.in_waves_of_one()).await;
-    runs.until(1).await;
+    let RolloutOnPair { a: _a, b: _b, on_a, on_b, runs, job } = RolloutOnPair::start(&database).await;
     assert_eq!(on_b.get(&path(&job)).await.expect(200)["status"], "running");
 
     let lose_notifications = "CREATE OR REPLACE FUNCTION pg_notify(text, text) RETURNS void LANGUAGE sql AS ''";
@@ -117,20 +132,14 @@ async fn postgres_a_job_that_has_ended_on_one_replica_has_ended_on_one_that_hear
 #[tokio::test]
 async fn postgres_a_stream_on_a_replica_that_has_missed_the_end_has_each_return_once_and_the_end() {
     let database = Postgres::shared().fresh_database();
-    let a = Gateway::builder().embedded(3).database(&database).start().await;
-    let mut b = Gateway::builder().embedded(3).replica_of(&a).start().await;
-    let on_a = a.admin().await;
-    let runs = Runs::new(&a);
-    let job = start(&on_a, runs.in_waves_of_one()).await;
+    let RolloutOnPair { a: _a, mut b, on_a, on_b, runs, job } = RolloutOnPair::start(&database).await;
     runs.release([1]);
     runs.until(2).await;
-    let mut stream = on_a.at(b.url()).events(&format!("{}/events", path(&job))).await;
+    let mut stream = on_b.events(&format!("{}/events", path(&job))).await;
     stream.next_matching(|event| event.tag().contains("/ret/")).await;
 
     b.freeze().await;
-    let cut = "SELECT bool_and(pg_terminate_backend(pid, 60000)) FROM pg_stat_activity
-               WHERE datname = current_database() AND query LIKE 'LISTEN%'";
-    assert_eq!(Postgres::shared().sql(&database, cut), "t");
+    cut_listeners(&database);
     runs.release([2, 3]);
     assert_eq!(on_a.get(&format!("{}?wait=100", path(&job))).await.expect(200)["status"], "succeeded");
     b.thaw();
@@ -213,13 +222,7 @@ async fn postgres_a_minion_whose_return_died_with_its_replica_is_not_said_never_
 async fn postgres_a_rollout_that_waits_has_no_holder_and_goes_on_wherever_it_is_woken() {
     let postgres = Postgres::shared();
     let database = postgres.fresh_database();
-    let mut a = Gateway::builder().embedded(3).database(&database).start().await;
-    let b = Gateway::builder().embedded(3).replica_of(&a).start().await;
-    let on_a = a.admin().await;
-    let on_b = on_a.at(b.url());
-    let runs = Runs::new(&a);
-    let job = start(&on_a, runs.in_waves_of_one()).await;
-    runs.until(1).await;
+    let RolloutOnPair { mut a, b: _b, on_a: _, on_b, runs, job } = RolloutOnPair::start(&database).await;
     on_b.post(&format!("{}/pause", path(&job)), json!({})).await.expect(200);
     runs.release(1..10);
 
