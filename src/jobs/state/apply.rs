@@ -90,7 +90,8 @@ impl JobState {
                 self.is_behind = !self.has_ended() && self.told_counts.is_some();
             }
             Input::Relayed(record) => self.take_relayed(&record),
-            Input::Missed => self.is_behind = !self.has_ended(),
+            // Also after the end, since a late return corrects the status.
+            Input::Missed => self.is_behind = true,
             Input::Followed(timing) => self.drive(timing, now),
             Input::TakenOver { timing, survived, lost_returns } if self.role == Role::Follower => {
                 self.announced = true;

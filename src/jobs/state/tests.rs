@@ -269,6 +269,22 @@ fn a_follower_takes_the_drivers_end_only_with_the_drivers_results() {
 }
 
 #[test]
+fn a_follower_that_has_missed_records_after_the_end_reads_a_late_return_from_the_store() {
+    let mut run = Run::new(Role::Opening);
+    run.apply(Input::Published { minions: names(&["a"]), timing: TIMING });
+    while run.ends == 0 {
+        run.take(Step::Supervise(5, 1));
+    }
+    let mut follower = JobState::new(run.state.job().as_ref().clone(), Role::Follower);
+    run.apply(Input::Returned { answer: answer("a", true, false), has_more: false });
+
+    follower.apply(Input::Missed, run.now);
+    assert_eq!((follower.job().summary().status(), follower.is_behind()), (JobStatus::Failed, true));
+    follower.apply(Input::Loaded(run.state.job().clone()), run.now);
+    assert_eq!((follower.job().summary().status(), follower.is_behind()), (JobStatus::Succeeded, false));
+}
+
+#[test]
 fn a_large_value_is_offered_for_unloading_once_it_is_final_and_until_it_is_unloaded() {
     let value = Json::from(&json!("x".repeat(10_000)));
     let large = |minion, provisional| {

@@ -13,14 +13,18 @@ use crate::{
 /// A write that takes longer goes to its replica's spool, where no other replica can see it.
 const RELAYED_END_WITHIN: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
-/// After that, a reader gets what is in memory.
+/// A reader waits this long for the store, and then gets the job as it is in memory.
 const LOOK_WITHIN: Duration = Duration::from_secs(1);
 
 impl Tracker {
     /// [`Self::find`] for a reader, who may already have had the job's end from its driver, on another replica.
     pub async fn find_current(self: &Arc<Self>, jid: &Jid) -> Result<Option<Arc<LiveJob>>, StoreError> {
-        let is_followed = self.table.get(jid).is_some_and(|live| live.lock().state.is_followed());
-        if is_followed && self.replica().has_peers() && self.journal.check_current().is_ok() {
+        // `find` itself reads a job that is known to be behind.
+        let may_have_ended = self.table.get(jid).is_some_and(|live| {
+            let state = &live.lock().state;
+            state.is_followed() && !state.is_behind()
+        });
+        if may_have_ended && !self.replica().has_been_alone() && self.journal.check_current().is_ok() {
             let look = Box::pin(timeout(LOOK_WITHIN, self.has_stored_end(jid)));
             if let Ok(Ok(true)) = look.await {
                 // The job in memory is incomplete but not wrong, so it will do if the store cannot be read.

@@ -177,9 +177,10 @@ impl Table {
         self.jobs.read().values().filter(|live| live.lock().state.is_followed()).map(|live| live.jid.clone()).collect()
     }
 
-    /// The jobs that must be read from the store again.
+    /// The running jobs that must be read from the store again. One that has ended is read when it is next asked for.
     pub fn behind(&self) -> Vec<Jid> {
-        self.jobs.read().values().filter(|live| live.lock().state.is_behind()).map(|live| live.jid.clone()).collect()
+        let is_behind = |state: &JobState| state.is_behind() && !state.has_ended();
+        self.jobs.read().values().filter(|live| is_behind(&live.lock().state)).map(|live| live.jid.clone()).collect()
     }
 
     /// Forgets the stored jobs that nothing holds on to: those untouched for `linger`, and the oldest beyond the budget.
