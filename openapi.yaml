@@ -1867,6 +1867,13 @@ paths:
                   jid: "20261225040856123456"
                   approved_by:
                   - oidc:bob
+                  arg:
+                  - web
+                  kwarg: {}
+                  asked_at: "2026-12-24T16:20:00.123456Z"
+                  started_at: "2026-12-25T04:08:56.123456Z"
+                  ended_at: "2026-12-25T04:09:11.204800Z"
+                  status: succeeded
                   detail:
                     client: local
                     tgt: web*
@@ -1875,7 +1882,118 @@ paths:
             text/csv:
               schema:
                 type: string
-              example: at,what,user,eauth,from,subject,jid,approved_by,detail
+              example: >-
+                at,what,user,eauth,from,subject,jid,approved_by,detail,arg,kwarg,asked_at,started_at,ended_at,status,phase,result
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/changes:
+    get:
+      tags:
+      - minions
+      summary: List what has changed, newest first
+      description: |-
+        Each state that changed or failed in a job that you may see, and each grain that changed where you may run
+        `grains.items`. With `Accept: text/csv` it is a table of all that pass the filters.
+      operationId: list_changes
+      parameters:
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      - name: minion
+        in: query
+        description: A minion's id, or a glob.
+        required: false
+        schema:
+          type: string
+      - name: name
+        in: query
+        description: A state's name, such as a file's path, or a grain's name; or a glob.
+        required: false
+        schema:
+          type: string
+      - name: sls
+        in: query
+        description: A state's SLS, or a glob.
+        required: false
+        schema:
+          type: string
+      - name: kind
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/ChangeKind"
+      - name: outcome
+        in: query
+        description: Of a state.
+        required: false
+        schema:
+          $ref: "#/components/schemas/ChangeOutcome"
+      - name: since
+        in: query
+        description: At this time or later.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Timestamp"
+      - name: until
+        in: query
+        description: Before this time.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Timestamp"
+      - name: master
+        in: query
+        description: Only this master's minions.
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
+      responses:
+        "200":
+          description: A page of large changes may be short, and still have a `next`.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ChangePage"
+              example:
+                next: null
+                items:
+                - kind: state
+                  at: "2026-12-25T04:08:56.204800Z"
+                  minion: web1
+                  master: east
+                  name: /etc/motd
+                  id: motd
+                  fun: file.managed
+                  sls: base
+                  outcome: changed
+                  changes:
+                    diff: New file
+                  comment: File /etc/motd updated
+                  jid: "20261225040856123456"
+                  user: ann
+            text/csv:
+              schema:
+                type: string
+              example: at,minion,master,kind,name,id,fun,sls,outcome,changes,comment,jid,user,old,new
         "401":
           $ref: "#/components/responses/Error401"
         "403":
@@ -2084,6 +2202,22 @@ paths:
         required: false
         schema:
           type: string
+      - name: package
+        in: query
+        description: >-
+          Only the minions that have this package, or one that matches a glob. It takes
+          the right to run `pkg.list_pkgs`.
+        required: false
+        schema:
+          type: string
+      - name: below
+        in: query
+        description: >-
+          Only the versions of the package that are lower than this, as dpkg or rpm
+          orders them.
+        required: false
+        schema:
+          type: string
       responses:
         "200":
           description: Those that you may reach, by presence, by health and by a grain.
@@ -2197,6 +2331,22 @@ paths:
         required: false
         schema:
           type: string
+      - name: package
+        in: query
+        description: >-
+          Only the minions that have this package, or one that matches a glob. It takes
+          the right to run `pkg.list_pkgs`.
+        required: false
+        schema:
+          type: string
+      - name: below
+        in: query
+        description: >-
+          Only the versions of the package that are lower than this, as dpkg or rpm
+          orders them.
+        required: false
+        schema:
+          type: string
       responses:
         "200":
           description: From each minion's last highstate, if you may see that job. Failures come first.
@@ -2228,8 +2378,8 @@ paths:
       - jobs
       summary: List jobs, newest first
       description: >-
-        With a glob or a `result`, a page may be short, or even empty, and still have a
-        `next`.
+        With a glob, a `result`, `metadata` or `search`, a page may be short, or even
+        empty, and still have a `next`.
       operationId: list_jobs
       parameters:
       - name: limit
@@ -2303,6 +2453,22 @@ paths:
         required: false
         schema:
           $ref: "#/components/schemas/Timestamp"
+      - name: metadata
+        in: query
+        description: "`KEY:VALUE`: its metadata has exactly that, such as `ticket:CHG-1042`."
+        required: false
+        schema:
+          type: string
+          maxLength: 1024
+          pattern: ":"
+      - name: search
+        in: query
+        description: Any part of an argument, in any letter case. A keyword reads `name=value`.
+        required: false
+        schema:
+          type: string
+          maxLength: 1024
+          minLength: 1
       responses:
         "200":
           description: A page of the jobs that you may see.
@@ -2418,6 +2584,39 @@ paths:
           $ref: "#/components/responses/Error404"
         "422":
           $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+    delete:
+      tags:
+      - jobs
+      summary: Remove a job for good
+      description: |-
+        It takes the right `admin`, and the job must have ended. Its arguments, returns, events and changes go, with the jobs
+        that it started and those that looked it up. The audit trail keeps who ran which function where, and how that ended.
+      operationId: purge_job
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      responses:
+        "200":
+          description: It is gone.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Purge"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
         "429":
           $ref: "#/components/responses/Error429"
         "503":
@@ -2773,6 +2972,14 @@ paths:
       - name: states
         in: query
         description: Gives the return of a state run as `parts`, in the place of `return`.
+        required: false
+        schema:
+          type: boolean
+      - name: unchanged
+        in: query
+        description: >-
+          With `false`, a state run comes without the states that succeeded with no
+          change and no warning.
         required: false
         schema:
           type: boolean
@@ -3662,6 +3869,22 @@ paths:
         required: false
         schema:
           type: string
+      - name: package
+        in: query
+        description: >-
+          Only the minions that have this package, or one that matches a glob. It takes
+          the right to run `pkg.list_pkgs`.
+        required: false
+        schema:
+          type: string
+      - name: below
+        in: query
+        description: >-
+          Only the versions of the package that are lower than this, as dpkg or rpm
+          orders them.
+        required: false
+        schema:
+          type: string
       responses:
         "200":
           description: Those that are accepted or have returned, by id.
@@ -3771,6 +3994,143 @@ paths:
           $ref: "#/components/responses/Error429"
         "503":
           $ref: "#/components/responses/Error503"
+  /v1/packages:
+    get:
+      tags:
+      - minions
+      summary: Count minions by package and version
+      description: >-
+        No minion is asked, so those that are down count too. It takes the right to run
+        `pkg.list_pkgs` on them.
+      operationId: list_packages
+      parameters:
+      - name: name
+        in: query
+        description: "A package's name, or a glob: all unless it is given."
+        required: false
+        schema:
+          type: string
+      - name: limit
+        in: query
+        required: false
+        schema:
+          type: integer
+          format: int32
+          description: "The most items on a page: 100 unless it is given."
+          maximum: 1000
+          minimum: 1
+      - name: cursor
+        in: query
+        description: The `next` of the page before.
+        required: false
+        schema:
+          type: string
+      - name: tgt
+        in: query
+        description: Only the minions that a call with this target would go to.
+        required: false
+        schema:
+          type: string
+      - name: tgt_type
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/TargetType"
+      - name: master
+        in: query
+        description: Only this master's minions.
+        required: false
+        schema:
+          $ref: "#/components/schemas/MasterName"
+      - name: presence
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/Presence"
+      - name: health
+        in: query
+        required: false
+        schema:
+          $ref: "#/components/schemas/MinionHealth"
+      - name: seen_before
+        in: query
+        description: Last heard before this time, or never.
+        required: false
+        schema:
+          $ref: "#/components/schemas/Timestamp"
+      - name: search
+        in: query
+        description: Any part of the id, in any letter case.
+        required: false
+        schema:
+          type: string
+      - name: grain
+        in: query
+        description: "With `value`: only the minions whose grain has exactly that value, as `/v1/fleet` groups them."
+        required: false
+        schema:
+          type: string
+      - name: value
+        in: query
+        required: false
+        schema:
+          type: string
+      - name: state
+        in: query
+        description: The id of a state that failed or drifted in the last highstate.
+        required: false
+        schema:
+          type: string
+      - name: sls
+        in: query
+        description: The SLS of such a state.
+        required: false
+        schema:
+          type: string
+      - name: package
+        in: query
+        description: >-
+          Only the minions that have this package, or one that matches a glob. It takes
+          the right to run `pkg.list_pkgs`.
+        required: false
+        schema:
+          type: string
+      - name: below
+        in: query
+        description: >-
+          Only the versions of the package that are lower than this, as dpkg or rpm
+          orders them.
+        required: false
+        schema:
+          type: string
+      responses:
+        "200":
+          description: By name, and from the lowest version.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PackagePage"
+              example:
+                items:
+                - name: openssl
+                  version: 3.0.11-1~deb12u2
+                  count: 1
+                  minions:
+                  - web1
+                next: null
+                unknown: 0
+                oldest_list: "2026-12-25T04:08:56.204800Z"
+                higher_epoch: 0
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/permissions/check:
     post:
       tags:
@@ -3811,6 +4171,54 @@ paths:
           $ref: "#/components/responses/Error503"
         "504":
           $ref: "#/components/responses/Error504"
+  /v1/restore:
+    get:
+      tags:
+      - administration
+      summary: Whether the database has gone back, and what is held
+      operationId: get_restore
+      responses:
+        "200":
+          description: How things stand.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Restore"
+              example:
+                went_back_to: "2026-12-25T04:08:56.204800Z"
+                held:
+                - kind: schedule
+                  name: nightly
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/restore/resume:
+    post:
+      tags:
+      - administration
+      summary: Resume the work that is held after a restore
+      description: >-
+        It takes the right `admin`. First cancel what has run, or was called off, since
+        the backup.
+      operationId: resume_work
+      responses:
+        "204":
+          description: All of it goes on.
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
   /v1/returns:
     post:
       tags:
@@ -5819,58 +6227,105 @@ components:
         status: 200
         answer: ok
         seconds: 0.084
-    AuditRecord:
+    AuditCall:
       type: object
-      required:
-      - id
-      - at
-      - what
-      - user
-      - eauth
-      - from
-      - subject
-      - detail
+      description: What the record of a call adds.
       properties:
-        id:
-          type: string
-        at:
-          $ref: "#/components/schemas/Timestamp"
-        what:
-          type: string
-        user:
-          type:
-          - string
-          - "null"
-          description: "`null` for a stranger who gave no name. A command on the gateway's host has the eauth `host`."
-        eauth:
-          type:
-          - string
-          - "null"
-        from:
-          type:
-          - string
-          - "null"
-          description: The address that the request came from.
-        subject:
-          type:
-          - string
-          - "null"
-          description: The function that was called, the thing that was changed, or what was refused.
-        jid:
-          oneOf:
-          - $ref: "#/components/schemas/Jid"
-          - type: "null"
-        approved_by:
+        arg:
           type: array
-          items:
-            type: string
-          description: "Of a call that was approved: each approver, as `EAUTH:NAME`."
-        detail:
+          items: {}
+          description: >-
+            As its job shows them, without secrets. Both are absent once the job has been
+            purged.
+        kwarg:
           type: object
-          description: Such as a call's `tgt`, a refusal's `reason`, or an account's new `perms`.
           additionalProperties: {}
           propertyNames:
             type: string
+        arguments_cut:
+          type: boolean
+          description: Those were over 16 KiB, and are shortened.
+        asked_at:
+          $ref: "#/components/schemas/Timestamp"
+          description: When it was asked for, if it has started after a wait.
+        started_at:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: "`null` if it still waits, or has never run."
+          - type: "null"
+        ended_at:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+          - type: "null"
+        status:
+          oneOf:
+          - $ref: "#/components/schemas/JobStatus"
+            description: "`null` where that is not known: its job had expired before saltgate kept this."
+          - type: "null"
+        phase:
+          $ref: "#/components/schemas/Phase"
+          description: Of a rollout, while it runs or waits.
+        reason:
+          type: string
+          description: In words, where `status` alone would mislead.
+        result:
+          $ref: "#/components/schemas/ResultStatus"
+          description: "With the filter `minion`: that minion's own result."
+    AuditRecord:
+      allOf:
+      - $ref: "#/components/schemas/AuditCall"
+      - type: object
+        required:
+        - id
+        - at
+        - what
+        - user
+        - eauth
+        - from
+        - subject
+        - detail
+        properties:
+          id:
+            type: string
+          at:
+            $ref: "#/components/schemas/Timestamp"
+            description: "Of a call that had to wait: its start, once it has one."
+          what:
+            type: string
+          user:
+            type:
+            - string
+            - "null"
+            description: "`null` for a stranger who gave no name. A command on the gateway's host has the eauth `host`."
+          eauth:
+            type:
+            - string
+            - "null"
+          from:
+            type:
+            - string
+            - "null"
+            description: The address that the request came from.
+          subject:
+            type:
+            - string
+            - "null"
+            description: The function that was called, the thing that was changed, or what was refused.
+          jid:
+            oneOf:
+            - $ref: "#/components/schemas/Jid"
+            - type: "null"
+          approved_by:
+            type: array
+            items:
+              type: string
+            description: "Of a call that was approved: each approver, as `EAUTH:NAME`."
+          detail:
+            type: object
+            description: Such as a call's `tgt`, a refusal's `reason`, or an account's new `perms`.
+            additionalProperties: {}
+            propertyNames:
+              type: string
     BatchSize:
       oneOf:
       - type: integer
@@ -5936,6 +6391,113 @@ components:
         - 25%
         pattern: ^[0-9.]+%?$
       description: A count, or a percentage.
+    Change:
+      oneOf:
+      - type: object
+        title: StateChange
+        description: A state that changed something, or that failed.
+        required:
+        - at
+        - minion
+        - master
+        - name
+        - id
+        - fun
+        - sls
+        - outcome
+        - changes
+        - comment
+        - jid
+        - user
+        - kind
+        properties:
+          at:
+            $ref: "#/components/schemas/Timestamp"
+            description: When its run returned.
+          minion:
+            type: string
+          master:
+            $ref: "#/components/schemas/MasterName"
+          name:
+            type: string
+            description: Such as a file's path, or a package's name.
+          id:
+            type: string
+          fun:
+            type: string
+          sls:
+            type: string
+          outcome:
+            $ref: "#/components/schemas/ChangeOutcome"
+          changes: {}
+          comment:
+            type: string
+          jid:
+            $ref: "#/components/schemas/Jid"
+          user:
+            type:
+            - string
+            - "null"
+            description: "`null` for a run that the minion began."
+          cut:
+            type: boolean
+            description: Its texts were too long, and are shortened here. Its job has them whole.
+          kind:
+            type: string
+            enum:
+            - state
+      - type: object
+        title: GrainChange
+        description: A grain that has another value in the master's cache.
+        required:
+        - at
+        - minion
+        - master
+        - name
+        - old
+        - new
+        - kind
+        properties:
+          at:
+            $ref: "#/components/schemas/Timestamp"
+            description: When saltgate saw the new value.
+          minion:
+            type: string
+          master:
+            $ref: "#/components/schemas/MasterName"
+          name:
+            type: string
+          old:
+            description: "`null` where the minion lacked the grain, or lacks it now."
+          new: {}
+          kind:
+            type: string
+            enum:
+            - grain
+      description: Its JSON form is stored.
+    ChangeOutcome:
+      type: string
+      enum:
+      - changed
+      - failed
+    ChangePage:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Change"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+        incomplete:
+          type: boolean
+          description: "After an upgrade: the jobs from before it are still being read, so their changes may be missing."
     Check:
       type: object
       description: Tried on each minion after its job, until it passes.
@@ -6233,6 +6795,18 @@ components:
         unknown:
           type: integer
           minimum: 0
+    HeldWork:
+      type: object
+      required:
+      - kind
+      - name
+      properties:
+        kind:
+          type: string
+          description: "`rollout`, `stack`, `schedule` or `webhook`."
+        name:
+          type: string
+          description: A rollout's jid, or the name of a stack, an action or a webhook.
     Identity:
       type: object
       required:
@@ -6955,6 +7529,20 @@ components:
         grains_cut:
           type: boolean
           description: Its grains were too large, and the largest are left out.
+        packages_listed_at:
+          $ref: "#/components/schemas/Timestamp"
+          description: >-
+            When it last listed its packages. Changes since then are known as far as a
+            `pkg` function or state made them.
+        packages:
+          type: object
+          description: "In a list that is filtered by a package: the versions that pass the filter."
+          additionalProperties:
+            type: array
+            items:
+              type: string
+          propertyNames:
+            type: string
     MinionHealth:
       type: string
       enum:
@@ -6976,7 +7564,9 @@ components:
             minimum: 0
           undecided:
             type: integer
-            description: "How many more the target may or may not mean: their grains are not known, or not yours to see."
+            description: |-
+              How many more the target may or may not mean: their grains are not known, or not yours to see. With `package`,
+              also those whose packages are not.
             minimum: 0
     MinionResult:
       type: object
@@ -7041,6 +7631,9 @@ components:
             items:
               $ref: "#/components/schemas/ReturnPart"
             description: "With `states=true`, of a return that has a state run in it: one for each of the job's functions."
+          unchanged:
+            $ref: "#/components/schemas/UnchangedStates"
+            description: "With `unchanged=false`: the states that are left out of a state run."
     NewEvent:
       type: object
       required:
@@ -7119,6 +7712,52 @@ components:
       oneOf:
       - $ref: "#/components/schemas/Period"
       - type: string
+    Package:
+      type: object
+      required:
+      - name
+      - version
+      - count
+      - minions
+      properties:
+        name:
+          type: string
+        version:
+          type: string
+        count:
+          type: integer
+          format: int64
+          minimum: 0
+        minions:
+          type: array
+          items:
+            type: string
+          description: The first 100, by id. `/v1/minions` lists them all.
+    PackagePage:
+      allOf:
+      - $ref: "#/components/schemas/Page_Package"
+      - type: object
+        required:
+        - unknown
+        - oldest_list
+        - higher_epoch
+        properties:
+          unknown:
+            type: integer
+            description: "How many minions may have more than is listed: they have never listed their packages, or those are not yours to see."
+            minimum: 0
+          oldest_list:
+            oneOf:
+            - $ref: "#/components/schemas/Timestamp"
+              description: When the oldest of the other minions' lists was made.
+            - type: "null"
+          higher_epoch:
+            type: integer
+            format: int64
+            description: >-
+              How many minions are left out only because their version has an epoch, such as
+              `1:`, and `below` has none.
+            minimum: 0
     Page_Account:
       type: object
       required:
@@ -7249,6 +7888,21 @@ components:
           type: array
           items:
             $ref: "#/components/schemas/NamedResult"
+        next:
+          type:
+          - string
+          - "null"
+          description: The cursor of the next page; `null` on the last.
+    Page_Package:
+      type: object
+      required:
+      - items
+      - next
+      properties:
+        items:
+          type: array
+          items:
+            $ref: "#/components/schemas/Package"
         next:
           type:
           - string
@@ -7614,6 +8268,19 @@ components:
           type: integer
           format: int32
           minimum: 0
+    Purge:
+      type: object
+      required:
+      - purged
+      properties:
+        purged:
+          type: array
+          items:
+            $ref: "#/components/schemas/Jid"
+          description: The job, those that it started, and those that looked any of them up.
+      examples:
+      - purged:
+        - "20261225040856123456"
     Purpose:
       type: string
       description: Why a rollout has started a job.
@@ -7660,6 +8327,24 @@ components:
       - delete
       - keep
       - unknown
+    Restore:
+      type: object
+      required:
+      - went_back_to
+      - held
+      properties:
+        went_back_to:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: >-
+              The time that the database has gone back to. `null` unless that has happened,
+              and no admin has resumed the work.
+          - type: "null"
+        held:
+          type: array
+          items:
+            $ref: "#/components/schemas/HeldWork"
+          description: What waits for that. Only an admin is shown any.
     ResultStatus:
       type: string
       enum:
@@ -8495,6 +9180,19 @@ components:
           propertyNames:
             type: string
       additionalProperties: false
+    UnchangedStates:
+      type: object
+      required:
+      - count
+      - milliseconds
+      properties:
+        count:
+          type: integer
+          minimum: 0
+        milliseconds:
+          type: number
+          format: double
+          description: How long they took together.
     User:
       type: object
       description: Who someone is. The same name under another eauth is another user.

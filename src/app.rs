@@ -20,13 +20,14 @@ use crate::{
         salt::{MasterConfig, SaltEngine},
     },
     events::{Bus, EventSender, ipc},
-    fleet::Fleet,
+    fleet::{FindingsTap, Fleet},
     http::{self, Server, Services, Shutdown},
     identity::{AdminError, Identity, Keyring, random_token},
-    jobs::{Jobs, Parts},
+    jobs::{Jobs, Parts, TextIndex},
+    maintenance::{self, Converter, Purges, Restores},
     model::{MasterName, Secret},
     policy::Policy,
-    returner::{self, Spooled},
+    returner::{self, Purged, Spooled, Tap, Taps},
     rollouts::Rollouts,
     stacks::Stacks,
     tasks::{Tasks, backoff},
@@ -96,7 +97,10 @@ impl App {
         let sources = Tasks::default();
         let core = Tasks::default();
 
+        maintenance::check_before_opening(&data_dir, places.database.as_deref()).await?;
         let db = open_database(places.database.as_deref(), &data_dir).await?;
+        maintenance::check_once_open(&data_dir, &db).await??;
+        maintenance::make_shrinkable(&db).await?;
         let joined = Replica::join(
             db.clone(),
             &data_dir,
@@ -115,15 +119,10 @@ impl App {
         let own_url = || url.parse().map_err(|error| ConfigError(format!("{url}: {error}; give --public-url")));
         let outbox = Outbox::open(db.clone(), settings.webhooks.public_url.clone().map_or_else(own_url, Ok)?).await?;
         let audit = Trail::start(db.clone(), settings.keep_audit, &core);
-        let store = Spooled::open(
-            store,
-            vec![outbox.clone(), audit.clone()],
-            data_dir.join("spool"),
-            settings.spool_size,
-            unnamed,
-            &core,
-        )
-        .await;
+        let restores = Restores::start(db.clone(), &core).await?;
+        let mut taps = history_taps(&db).await?;
+        taps.all.extend([outbox.clone() as Arc<dyn Tap>, audit.clone()]);
+        let store = Spooled::open(store, taps, data_dir.join("spool"), settings.spool_size, unnamed, &core).await;
         let store = store.map_err(|error| AppError::Io("cannot open the spool", error))?;
         if let Some(keep) = places.keep_jobs() {
             returner::retain(store.clone(), keep, &core);
@@ -195,6 +194,11 @@ impl App {
 
         let fleet = Fleet::start(jobs.clone(), policy.clone(), engine.clone(), db.clone(), &settings, &core);
 
+        let purges =
+            Purges::start(jobs.clone(), store.clone(), fleet.clone(), rollouts.clone(), audit.clone(), &sources);
+        Converter::start(&jobs, store.clone(), audit.clone(), &sources);
+        maintenance::watch_size(&db, returner::sweep_period(places.keep_jobs().unwrap_or(Duration::MAX)), &core);
+
         let shutdown = Shutdown::default();
         let services = Services {
             jobs: jobs.clone(),
@@ -204,6 +208,8 @@ impl App {
             actions,
             webhooks,
             audit,
+            purges,
+            restores,
             identity: identity.clone(),
             policy,
             db,
@@ -256,6 +262,12 @@ impl App {
         tracing::info!("stopped");
         outcome.and(drained.map_err(AppError::RecordsLost))
     }
+}
+
+/// What each writer of the history keeps beside it, an import too.
+pub async fn history_taps(db: &Db) -> Result<Taps, DbError> {
+    let all: Vec<Arc<dyn Tap>> = vec![Arc::new(FindingsTap::new(db.clone())), Arc::new(TextIndex::new(db.clone()))];
+    Ok(Taps { all, purged: Purged::load(db.clone()).await? })
 }
 
 /// A cluster's peers serve the same minions. A character that a name cannot have becomes `-`.

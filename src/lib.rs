@@ -21,6 +21,7 @@ pub mod fuzzing;
 mod http;
 mod identity;
 mod jobs;
+mod maintenance;
 mod metrics;
 mod model;
 mod policy;

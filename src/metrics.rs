@@ -51,6 +51,10 @@ metrics! {
     bus_lag_seconds: Histogram = latency(), "Time from an event's stamp until subscribers could read it";
     gaps: Counter = Counter::default(), "Times that a subscriber was told of missing events";
     store_write_seconds: Histogram = latency(), "Time to write one batch to the store";
+    store_bytes: Family<Labels<1>, Gauge> = Family::default(), "Size of the SQL database, with its indexes";
+    store_daily_growth_bytes: Family<Labels<1>, Gauge> = Family::default(), "Its growth in a day, by the last day's";
+    store_free_bytes: Family<Labels<1>, Gauge> = Family::default(), "Free room on the disk of an SQLite database";
+    restore_unresolved: Gauge = Gauge::default(), "1 from a restore of the database until an admin resumes its work";
     records_dropped: Counter = Counter::default(), "Records that neither the store nor the spool could take";
     spool_bytes: Gauge = Gauge::default(), "Size of what waits in the spool for the store";
     spool_full: Gauge = Gauge::default(), "1 while the spool or its disk is full";

@@ -14,12 +14,12 @@ use super::{
     upgrade,
 };
 use crate::{
-    audit,
+    audit::{self, Version},
     db::{Db, DbError},
     events::Hidden,
     identity::{Delegation, Identity, Keyring, Principal, acl::Right},
     jobs::{IdempotencyKey, JobError, Jobs, Submission, Watch},
-    model::{MasterName, Timestamp, User, document::Faults},
+    model::{Map, MasterName, Timestamp, User, document::Faults},
     policy::{Policy, check_right},
     tasks::{Periodic, Tasks},
     template::{NAME_RULE, Occasion, is_name, refusals, shown},
@@ -87,9 +87,9 @@ impl Actions {
         let check = move || {
             let mut definition = Definition::read(&document, &mut faults);
             let calls = definition.check(&document, &mut faults);
-            (document.to_string(), definition.schedule, calls, faults)
+            (document, definition.schedule, calls, faults)
         };
-        let (text, schedule, calls, faults) = READING.run(check).await;
+        let (document, schedule, calls, faults) = READING.run(check).await;
         if !faults.0.is_empty() {
             return Err(ActionError::Invalid(faults.0));
         }
@@ -102,24 +102,41 @@ impl Actions {
         let schedule = schedule.filter(|schedule| !schedule.paused);
         let action = Saved {
             name: name.to_owned(),
-            document: self.runner.encrypt(&text),
+            document: self.runner.encrypt(&document.to_string()),
             delegation: Delegation::saved_by(saver),
             master: saver.master().clone(),
             saved_at: now,
             due_at: schedule.as_ref().and_then(|schedule| schedule.next_after(now)),
         };
+        let changed = self.changes_to(name, document).await?;
         let is_new = self.store.save(&action, schedule.map(|schedule| schedule.timing())).await?;
-        audit::act(saver, "save action", name);
+        audit::change(saver, "save action", name, changed);
         Ok(is_new)
     }
 
     pub async fn remove(&self, admin: &Principal, name: &str) -> Result<(), ActionError> {
         check_right(admin, Right::Admin, "remove an action")?;
-        if !(is_name(name) && self.store.remove(name).await?) {
+        if !is_name(name) {
             return Err(not_found(name));
         }
-        audit::act(admin, "remove action", name);
+        let changed = self.changes_to(name, Value::Null).await?;
+        if !self.store.remove(name).await? {
+            return Err(not_found(name));
+        }
+        audit::change(admin, "remove action", name, changed);
         Ok(())
+    }
+
+    /// How a document differs from the saved one, for the audit trail. Null stands for none.
+    async fn changes_to(&self, name: &str, new: Value) -> Result<Map, DbError> {
+        let saved = self.store.named(name).await?;
+        let runner = self.runner.clone();
+        let compare = move || {
+            let old = saved.and_then(|saved| runner.decrypt(&saved).ok()).unwrap_or_default();
+            let [old_shown, new_shown] = [&old, &new].map(|document| shown(document, &[], runner.jobs.redactor()));
+            audit::difference(Version { real: &old, shown: &old_shown }, Version { real: &new, shown: &new_shown })
+        };
+        Ok(READING.run(compare).await)
     }
 
     /// One that the viewer may neither run nor change is not found.

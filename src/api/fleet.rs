@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::page::{Limit, Page};
 use crate::{
-    fleet::{Filter, MinionReport, Presence},
+    fleet::{Filter, MinionReport, PackageCount, PackageFilter, Presence},
     jobs::LastJob,
     model::{MasterName, Target, TargetType, Timestamp},
     salt::state_run::Health,
@@ -28,8 +28,22 @@ pub struct MinionPage {
     pub page: Page<Minion>,
     /// On all pages.
     pub total: usize,
-    /// How many more the target may or may not mean: their grains are not known, or not yours to see.
+    /// How many more the target may or may not mean: their grains are not known, or not yours to see. With `package`,
+    /// also those whose packages are not.
     pub undecided: usize,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct PackagePage {
+    #[serde(flatten)]
+    pub page: Page<PackageCount>,
+    /// How many minions may have more than is listed: they have never listed their packages, or those are not yours to see.
+    pub unknown: usize,
+    /// When the oldest of the other minions' lists was made.
+    #[schema(required)]
+    pub oldest_list: Option<Timestamp>,
+    /// How many minions are left out only because their version has an epoch, such as `1:`, and `below` has none.
+    pub higher_epoch: u64,
 }
 
 pub fn example() -> serde_json::Value {
@@ -71,6 +85,10 @@ macro_rules! filtered_query {
             pub state: Option<String>,
             /// The SLS of such a state.
             pub sls: Option<String>,
+            /// Only the minions that have this package, or one that matches a glob. It takes the right to run `pkg.list_pkgs`.
+            pub package: Option<String>,
+            /// Only the versions of the package that are lower than this, as dpkg or rpm orders them.
+            pub below: Option<String>,
         }
 
         impl TryFrom<&$name> for Filter {
@@ -79,7 +97,10 @@ macro_rules! filtered_query {
             fn try_from(query: &$name) -> Result<Self, Self::Error> {
                 if query.grain.is_some() != query.value.is_some() {
                     return Err("grain, value: give both or neither");
+                } else if query.below.is_some() && query.package.is_none() {
+                    return Err("below: it is a package's version, so give package too");
                 }
+                let package = query.package.as_ref().map(|name| PackageFilter::new(name, query.below.clone()));
                 Ok(Self {
                     target: query.tgt.as_ref().map(|tgt| Target::new(tgt, query.tgt_type.unwrap_or_default())),
                     master: query.master.clone(),
@@ -90,6 +111,7 @@ macro_rules! filtered_query {
                     grain: query.grain.clone().zip(query.value.clone()),
                     state: query.state.clone(),
                     sls: query.sls.clone(),
+                    package: package.transpose()?,
                 })
             }
         }
@@ -123,6 +145,18 @@ filtered_query! {
         #[serde(default)]
         #[param(inline, required = false)]
         pub limit: Limit,
+    }
+}
+
+filtered_query! {
+    struct PackagesQuery {
+        /// A package's name, or a glob: all unless it is given.
+        pub name: Option<String>,
+        #[serde(default)]
+        #[param(inline, required = false)]
+        pub limit: Limit,
+        /// The `next` of the page before.
+        pub cursor: Option<String>,
     }
 }
 

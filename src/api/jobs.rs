@@ -256,10 +256,16 @@ pub struct JobsQuery {
     pub since: Option<Timestamp>,
     /// Started before this time.
     pub until: Option<Timestamp>,
+    /// `KEY:VALUE`: its metadata has exactly that, such as `ticket:CHG-1042`.
+    #[param(max_length = 1024, pattern = ":")]
+    pub metadata: Option<String>,
+    /// Any part of an argument, in any letter case. A keyword reads `name=value`.
+    #[param(min_length = 1, max_length = 1024)]
+    pub search: Option<String>,
 }
 
 impl From<JobsQuery> for JobFilter {
-    /// Without `result` and `limit`, which the store does not take.
+    /// Without `result`, `metadata`, `search` and `limit`, which the store does not take.
     fn from(query: JobsQuery) -> Self {
         let JobsQuery { cursor: before, status, fun, minion, user, client, origin, master, since, until, .. } = query;
         Self { before, status, fun, minion, user, owner: None, scope: None, client, origin, master, since, until }

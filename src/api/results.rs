@@ -79,11 +79,28 @@ pub struct NamedResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Vec<Part>, required = false)]
     pub parts: Option<Json>,
+    /// With `unchanged=false`: the states that are left out of a state run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub unchanged: Option<Unchanged>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[schema(as = UnchangedStates)]
+pub struct Unchanged {
+    pub count: usize,
+    /// How long they took together.
+    pub milliseconds: f64,
 }
 
 impl NamedResult {
     pub fn new(job: &Job, name: &str) -> Self {
-        Self { minion: job.shown_name(name).to_owned(), result: ResultDocument::new(job, name), parts: None }
+        Self {
+            minion: job.shown_name(name).to_owned(),
+            result: ResultDocument::new(job, name),
+            parts: None,
+            unchanged: None,
+        }
     }
 }
 
@@ -130,4 +147,6 @@ pub struct ResultsQuery {
     #[serde(default)]
     #[param(required = false)]
     pub states: bool,
+    /// With `false`, a state run comes without the states that succeeded with no change and no warning.
+    pub unchanged: Option<bool>,
 }

@@ -1,6 +1,7 @@
 //! Makes the records, logs them, and hands them on to be stored.
 //!
-//! What a user wrote goes into fields of type `str`, which every log format quotes. No argument's value goes in.
+//! What a user wrote goes into fields of type `str`, which every log format quotes. No argument's value goes into
+//! the log.
 
 use std::{
     net::IpAddr,
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::strangers::Strangers;
-use crate::model::{AuditRecord, Call, EventId, Jid, Load, Timestamp, User};
+use crate::model::{Arguments, AuditRecord, Call, Client, EventId, Jid, Job, Load, Map, Target, Timestamp, User};
 
 /// The most of any one text that a record holds, and the most that is stored of a stranger's.
 const MAX_TEXT_BYTES: usize = 1024;
@@ -86,14 +87,35 @@ pub fn logout(actor: &dyn Actor) {
 
 /// The caller stores this record with the call's job. `minions` are those that it is known to be for.
 pub fn call(actor: &dyn Actor, call: &Call, load: &Load, minions: Vec<String>) -> AuditRecord {
-    let tgt = call.target.as_ref().map(ToString::to_string);
+    let mut record = call_of(load, call.target.as_ref(), load.started_at);
+    if actor.user() != actor.requester() {
+        record.detail["rights_of"] = actor.user().to_string().into();
+    }
+    let AuditRecord { user, from, .. } = by(actor, AuditRecord::CALL, None);
+    AuditRecord { user, from, minions, ..record }
+}
+
+/// The second record of a call that had to wait, under which it is listed from its start on.
+pub fn start(job: &Job) -> Option<AuditRecord> {
+    let minions = job.results().into_iter().filter(|_| job.load.client == Client::Local);
+    let minions = minions.map(|(name, _)| job.id_of(name).to_owned()).collect();
+    Some(AuditRecord { minions, ..call_of(&job.load, job.load.target.as_ref(), job.released_at()?) })
+}
+
+fn call_of(load: &Load, target: Option<&Target>, time: Timestamp) -> AuditRecord {
+    let tgt = target.map(ToString::to_string);
     let tgt = tgt.as_deref().map(clip);
-    let tgt_type = call.target.as_ref().map(|target| target.tgt_type);
-    let rights_of = (actor.user() != actor.requester()).then(|| actor.user().to_string());
-    let mut detail = json!({"client": call.client, "tgt": tgt, "tgt_type": tgt_type, "master": load.master,
-        "action": load.cause.action, "stack": load.cause.stack, "parent": load.cause.parent, "rights_of": rights_of});
+    let tgt_type = target.map(|target| target.tgt_type);
+    let mut detail = json!({"client": load.client, "tgt": tgt, "tgt_type": tgt_type, "master": load.master,
+        "action": load.cause.action, "stack": load.cause.stack, "parent": load.cause.parent});
     detail.as_object_mut().into_iter().for_each(|detail| detail.retain(|_, value| !value.is_null()));
-    AuditRecord { jid: Some(load.jid.clone()), detail, minions, ..by(actor, "call", Some(&call.fun.to_string())) }
+    AuditRecord {
+        id: AuditRecord::id_of_call(&load.jid, time),
+        jid: Some(load.jid.clone()),
+        detail,
+        arguments: Some(Arguments::of(load)),
+        ..record_of(AuditRecord::CALL, load.requester().as_ref(), None, Some(&load.fun.to_string()), MAX_TEXT_BYTES)
+    }
 }
 
 pub fn log_call(AuditRecord { user, from, subject, jid, detail, .. }: &AuditRecord) {
@@ -117,6 +139,12 @@ pub fn act(actor: &dyn Actor, what: &str, subject: &str) {
     store(by(actor, what, Some(subject)));
 }
 
+/// An [`act`] that says what it has [changed](super::difference).
+pub fn change(actor: &dyn Actor, what: &str, subject: &str, changed: Map) {
+    log!("act", Some(actor.requester()), actor.address(), what = clip(what), subject = clip(subject));
+    store(AuditRecord { detail: json!({"changed": changed}), ..by(actor, what, Some(subject)) });
+}
+
 /// An [`act`] that gives something a new owner.
 pub fn handover(actor: &dyn Actor, what: &str, subject: &str, owner: &User) {
     log!("act", Some(actor.requester()), actor.address(), what = clip(what), subject = clip(subject));
@@ -128,6 +156,12 @@ pub fn act_on_job(actor: &dyn Actor, what: &str, jid: &Jid, comment: Option<&str
     log!("act", Some(actor.requester()), actor.address(), what = clip(what), subject = jid.as_str());
     let detail = comment.map(|comment| json!({"comment": clip(comment)})).unwrap_or_default();
     store(AuditRecord { jid: Some(jid.clone()), detail, ..by(actor, what, Some(jid.as_str())) });
+}
+
+/// The caller stores this record in the purge's own transaction.
+pub fn purge(actor: &dyn Actor, jid: &Jid) -> AuditRecord {
+    log!("act", Some(actor.requester()), actor.address(), what = "purge", subject = jid.as_str());
+    AuditRecord { jid: Some(jid.clone()), ..by(actor, "purge", Some(jid.as_str())) }
 }
 
 /// An [`act`] on a route that the master's settings open to everyone.

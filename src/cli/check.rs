@@ -18,6 +18,13 @@ pub async fn run(settings: Settings) -> Result<(), Failure> {
         report.add("database", state::database(db.as_ref()).await);
     }
     let db = db.flatten();
+    if let Err(why) = state::database_choice(places, db.as_ref()).await {
+        report.add("database", Err(why));
+    }
+    if let Some(db) = &db {
+        report.add("size", state::size(db).await);
+        report.unless_failed("restore", state::restore(db).await);
+    }
     report.add("secret file", state::secret_file(&places.secret_file(), db.as_ref()).await);
     if let Some(url) = &places.returner {
         report.add("returner", state::returner(url).await);

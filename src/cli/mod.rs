@@ -4,6 +4,7 @@
 #[macro_use]
 mod stdio;
 
+mod backup;
 mod check;
 mod client;
 mod database;

@@ -9,7 +9,7 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
-use super::{Failure, check, client, events, import, key, secret, serve, stdio, user};
+use super::{Failure, backup, check, client, events, import, key, secret, serve, stdio, user};
 use crate::config::Settings;
 
 /// An HTTP gateway for Salt: a fast, durable replacement for salt-api.
@@ -30,7 +30,9 @@ enum Command {
     Key(key::Arguments),
     /// Rotate the key that signs tokens
     Secret(secret::Arguments),
-    /// Bring in job history from Salt's local_cache or pgjsonb tables
+    /// Copy the SQLite database to a file, while the gateway runs
+    Backup(backup::Arguments),
+    /// Bring in job history from Salt's local_cache or pgjsonb tables, or move from SQLite to Postgres
     Import(import::Arguments),
     /// Print the OpenAPI document
     Openapi,
@@ -103,6 +105,7 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::User(arguments) => user::run(arguments).await,
         Command::Key(arguments) => key::run(arguments).await,
         Command::Secret(arguments) => secret::run(arguments).await,
+        Command::Backup(arguments) => backup::run(arguments).await,
         Command::Import(arguments) => import::run(arguments).await,
     }
 }

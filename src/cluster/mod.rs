@@ -4,6 +4,8 @@ mod masters;
 mod profile;
 mod relay;
 mod replica;
+mod replica_file;
+mod restores;
 mod rpc;
 mod slots;
 pub mod work;
@@ -13,5 +15,6 @@ pub use self::{
     profile::Profile,
     relay::{Relay, Relayed},
     replica::{JoinError, Replica},
+    restores::Restore,
     rpc::{Cipher, REQUEST_PATIENCE, Request},
 };

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    io::Write,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -12,16 +11,17 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     profile::Profile,
+    replica_file::{LastBeat, Saved},
+    restores::Restore,
     slots::{self, Slot},
 };
 use crate::{
-    db::{Db, DbError, Topic},
+    db::{Db, DbError, Topic, Transaction, sql},
     model::{JidClock, MasterName, Span, Timestamp},
     tasks::{Periodic, Tasks},
 };
@@ -41,24 +41,6 @@ const CLOCK_JUMP: Duration = Duration::from_secs(5);
 
 /// The beat of a replica that has stopped.
 const STOPPED: Timestamp = Timestamp::ZERO;
-
-const FILE: &str = "replica.json";
-
-/// `replica.json` in the data folder. It can be written while the database is down.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Saved {
-    /// New at each start, so that of two copies of a data folder only one keeps the slot.
-    id: String,
-    jid_floor: Timestamp,
-    /// The times up to `jid_floor` that jids were drawn from.
-    #[serde(default)]
-    used: Vec<Span>,
-    first_started_at: Timestamp,
-    heard_until: Option<Timestamp>,
-    /// Kept, since a container's host name changes whenever it is made anew.
-    #[serde(default)]
-    master: Option<MasterName>,
-}
 
 /// Another replica, running or not, that has told of its master.
 pub(super) struct Member {
@@ -126,12 +108,23 @@ impl Replica {
         master: Option<MasterName>,
         default: MasterName,
     ) -> Result<Self, JoinError> {
-        let file = data_dir.join(FILE);
+        let file = Saved::path(data_dir);
         let now = Timestamp::now();
-        let earlier = read(&file).await.unwrap_or(Saved { first_started_at: now, ..Saved::default() });
+        let earlier = Saved::read(data_dir).await.unwrap_or(Saved { first_started_at: now, ..Saved::default() });
         let id = format!("{:032x}", fastrand::u128(..));
         let master = master.or(earlier.master.clone()).unwrap_or(default);
-        let (slot, used) = loop {
+        if let Some(last) = earlier.last_beat {
+            let mut transaction = db.begin().await?;
+            let rows = slots::all((&mut transaction).into()).await?;
+            hold_if_gone_back(last, &rows, &mut transaction).await?;
+            transaction.commit().await?;
+            if rows.is_empty() {
+                tracing::warn!(
+                    "the database is new, though this data folder has run before: it has no rules and no keys"
+                );
+            }
+        }
+        let (slot, used, beats) = loop {
             let rows = slots::all((&db).into()).await?;
             let own = rows.iter().find(|row| row.id == earlier.id);
             let unused = (0..JidClock::SLOTS).find(|slot| rows.iter().all(|row| row.slot != *slot));
@@ -140,15 +133,18 @@ impl Replica {
             let taken = own.or(stale.filter(|_| unused.is_none()));
             let slot = taken.map(|row| row.slot).or(unused).ok_or(JoinError::Full)?;
             let jid_floor = taken.map(|row| row.jid_floor).unwrap_or_default();
-            let row = Slot { slot, id: id.clone(), beat: now, jid_floor, master: Some(master.clone()), profile: None };
+            let beats = taken.map_or(0, |row| row.beats) + 1;
+            let row =
+                Slot { slot, id: id.clone(), beat: now, beats, jid_floor, master: Some(master.clone()), profile: None };
             if row.store_over(taken.map_or("", |row| &row.id), (&db).into()).await? {
                 let floor = jid_floor.max(earlier.jid_floor);
                 let is_whole = own.is_some() && earlier.used.last().is_some_and(|(_, last)| *last == floor);
-                break (slot, if is_whole { earlier.used.clone() } else { vec![(Timestamp::ZERO, floor)] });
+                break (slot, if is_whole { earlier.used.clone() } else { vec![(Timestamp::ZERO, floor)] }, beats);
             }
         };
         let heard_until = earlier.heard_until.filter(|time| *time <= now);
-        let saved = Saved { id, heard_until, master: Some(master.clone()), ..earlier };
+        let last_beat = Some(LastBeat { slot, count: beats, at: now, is_on_postgres: db.dialect(true, false) });
+        let saved = Saved { id, heard_until, last_beat, master: Some(master.clone()), ..earlier };
         let replica = Self {
             db,
             master,
@@ -175,10 +171,21 @@ impl Replica {
 
     /// For a command on the host: the master of the replica with this data folder, or else the only one in the database.
     pub async fn master_of(db: &Db, data_dir: &Path) -> Result<Option<MasterName>, DbError> {
-        match read(&data_dir.join(FILE)).await.and_then(|saved| saved.master) {
+        match Saved::read(data_dir).await.and_then(|saved| saved.master) {
             Some(own) => Ok(Some(own)),
             None => Self::only_master(db).await,
         }
+    }
+
+    pub async fn was_on_postgres(data_dir: &Path) -> bool {
+        Saved::read(data_dir).await.and_then(|saved| saved.last_beat).is_some_and(|last| last.is_on_postgres)
+    }
+
+    /// Whether the database has the row that this data folder wrote last. It need not have been migrated.
+    pub async fn is_known_to(db: &Db, data_dir: &Path) -> Result<bool, DbError> {
+        let Some(saved) = Saved::read(data_dir).await else { return Ok(false) };
+        let own = sql("SELECT id FROM replicas WHERE id = $1").bind(saved.id);
+        Ok(db.has_table("replicas").await? && own.optional::<String>(db).await?.is_some())
     }
 
     /// The master of all replicas, unless there are several or none.
@@ -241,15 +248,36 @@ impl Replica {
             *last = covered.max(*last + FLOOR_MARGIN);
         }
         let row = self.save_file(now, used).await;
+        self.store_beat(row).await
+    }
+
+    async fn store_beat(&self, mut row: Slot) -> Result<(), DbError> {
         let _looking = self.looking.lock().await;
+        let last = self.saved.lock().last_beat;
         let mut transaction = self.db.begin().await?;
-        if !row.store_over(&row.id, (&mut transaction).into()).await? {
+        let rows = slots::all((&mut transaction).into()).await?;
+        let stored = rows.iter().find(|stored| stored.slot == self.slot);
+        let mut holder = row.id.clone();
+        if let Some(last) = last
+            && hold_if_gone_back(last, &rows, &mut transaction).await?
+        {
+            holder = stored.map_or(holder, |earlier| earlier.id.clone());
+        }
+        row.beats = row.beats.max(stored.map_or(0, |stored| stored.beats)) + 1;
+        let is_own = row.store_over(&holder, (&mut transaction).into()).await?;
+        transaction.commit().await?;
+        if is_own {
+            self.saved.lock().last_beat = last.map(|last| LastBeat { count: row.beats, at: Timestamp::now(), ..last });
+        } else {
             self.displaced.cancel();
         }
-        let rows = slots::all((&mut transaction).into()).await?;
-        transaction.commit().await?;
         self.take_rows(rows);
         Ok(())
+    }
+
+    /// How many beats of this slot the database is known to have had.
+    pub(super) fn beats(&self) -> i64 {
+        self.saved.lock().last_beat.map_or(0, |last| last.count)
     }
 
     /// Reads the other replicas' rows.
@@ -289,18 +317,21 @@ impl Replica {
         };
         let file = self.file.clone();
         let id = saved.id.clone();
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || save(&file, &saved)).await {
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || saved.write(&file)).await {
             tracing::debug!(%error, "cannot write replica.json");
         }
         let profile = self.profile.lock().clone();
-        Slot { slot: self.slot, id, beat, jid_floor, master: Some(self.master.clone()), profile }
+        Slot { slot: self.slot, id, beat, beats: self.beats(), jid_floor, master: Some(self.master.clone()), profile }
     }
 
     /// Tells the others that this replica is gone, so that they take up its work at once.
     pub async fn leave(&self) {
+        let _turn = self.beating.lock().await;
         let row = self.save_file(STOPPED, self.clock.used()).await;
-        if let Err(error) = row.store_over(&row.id, (&self.db).into()).await {
-            tracing::debug!(%error, "cannot tell the other replicas that this one has stopped");
+        match self.store_beat(row).await {
+            // With this last beat in the file, a backup of any earlier moment is known for one.
+            Ok(()) => _ = self.save_file(STOPPED, self.clock.used()).await,
+            Err(error) => tracing::debug!(%error, "cannot tell the other replicas that this one has stopped"),
         }
     }
 
@@ -332,6 +363,10 @@ impl Replica {
             self.look_for_missed();
         }
         self.had_peers.fetch_or(bits != 0, Ordering::Relaxed);
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.file.parent().unwrap_or(&self.file)
     }
 
     /// The master that this replica stands beside.
@@ -403,18 +438,18 @@ impl Replica {
     }
 }
 
+/// Tells whether the database has gone back.
+async fn hold_if_gone_back(last: LastBeat, rows: &[Slot], transaction: &mut Transaction) -> Result<bool, DbError> {
+    if !last.is_missing_from(rows) {
+        return Ok(false);
+    }
+    // A replica that has stopped has no beat, and its last jid tells the time.
+    let last_sign = |row: &Slot| if row.beat == STOPPED { row.jid_floor } else { row.beat };
+    let signs = rows.iter().map(last_sign).filter(|time| *time <= last.at);
+    let restore = Restore { noticed_at: Timestamp::now(), went_back_to: signs.max().unwrap_or(last.at) };
+    restore.hold(last.at, transaction).await.map(|()| true)
+}
+
 fn bit(slot: u8) -> u32 {
     1 << (slot % JidClock::SLOTS)
-}
-
-async fn read(file: &Path) -> Option<Saved> {
-    serde_json::from_slice(&tokio::fs::read(file).await.ok()?).ok()
-}
-
-fn save(file: &Path, saved: &Saved) -> std::io::Result<()> {
-    let draft = file.with_extension("new");
-    let mut out = std::fs::File::create(&draft)?;
-    out.write_all(&serde_json::to_vec(saved)?)?;
-    out.sync_data()?;
-    std::fs::rename(draft, file)
 }

@@ -11,6 +11,10 @@ pub enum DbError {
     Sql(#[from] sqlx::Error),
     #[error("the database did not answer within {} seconds", PATIENCE.as_secs())]
     Timeout,
+    #[error("the search has taken too long: narrow its filters, or try again")]
+    SlowSearch,
+    #[error("{0} after an upgrade: try again in a few minutes")]
+    Converting(&'static str),
     #[error("a stored row cannot be read: {0}")]
     Undecodable(String),
     #[error("write postgres://USER:PASSWORD@HOST/DATABASE, or leave it out for SQLite")]

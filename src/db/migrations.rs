@@ -32,13 +32,23 @@ impl Db {
     /// Opens Postgres at `url`, or else SQLite in `data_dir`, and migrates it.
     pub async fn open(url: Option<&str>, data_dir: &Path) -> Result<Self, DbError> {
         let db = Self::connect(url, data_dir).await?;
-        db.check_version().await?;
-        let migrator = Migrator::with_migrations(db.migrations());
-        match db.pools() {
+        db.migrate().await?;
+        Ok(db)
+    }
+
+    pub async fn migrate(&self) -> Result<(), DbError> {
+        self.check_version().await?;
+        let migrator = Migrator::with_migrations(self.migrations());
+        match self.pools() {
             Pools::Postgres(pool) => migrator.run(pool).await?,
             Pools::Sqlite { writer, .. } => migrator.run(writer).await?,
         }
-        Ok(db)
+        Ok(())
+    }
+
+    /// Whether it has this release's schema.
+    pub async fn is_migrated(&self) -> Result<bool, DbError> {
+        Ok(self.version().await? == self.migrations().iter().map(|migration| migration.version).max())
     }
 
     /// Refuses a newer database, and an older one that a replica is using.
@@ -80,7 +90,7 @@ impl Db {
     }
 
     /// It watches the beats change, since another host's clock may differ. A replica that has stopped has the beat 0.
-    async fn has_live_replica(&self) -> Result<bool, DbError> {
+    pub async fn has_live_replica(&self) -> Result<bool, DbError> {
         if !self.has_table("replicas").await? {
             return Ok(false);
         }
@@ -93,7 +103,7 @@ impl Db {
         Ok(beats().await?.iter().any(|beat| !earlier.contains(beat)))
     }
 
-    async fn has_table(&self, name: &str) -> Result<bool, DbError> {
+    pub async fn has_table(&self, name: &str) -> Result<bool, DbError> {
         let select = self
             .dialect("SELECT to_regclass($1) IS NOT NULL", "SELECT count(*) > 0 FROM sqlite_schema WHERE name = $1");
         sql(select).bind(name).one(self).await

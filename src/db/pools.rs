@@ -1,13 +1,17 @@
 //! The pools of connections to Postgres or SQLite.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use sqlx::{
     ConnectOptions, PgPool, SqlitePool,
     postgres::PgPoolOptions,
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+    sqlite::{SqliteAutoVacuum, SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::{
     acquire::{PING_AFTER, acquire, responds},
@@ -21,7 +25,8 @@ use super::{
 /// In the data folder.
 pub const SQLITE_FILE: &str = "saltgate.db";
 const POSTGRES_CONNECTIONS: u32 = 12;
-const SQLITE_READERS: u32 = 6;
+const SQLITE_READERS: u32 = 8;
+const SEARCHES_AT_ONCE: usize = 2;
 /// Compiling a query takes Postgres longer than running any of saltgate's. And a replica that freezes in a transaction
 /// must lose its locks within [`PATIENCE`], or no other could take its work over.
 const SESSION_SETTINGS: &str =
@@ -31,6 +36,7 @@ const SESSION_SETTINGS: &str =
 pub struct Db {
     pools: Pools,
     topics: Arc<Topics>,
+    searches: Arc<Semaphore>,
 }
 
 #[derive(Clone, Debug)]
@@ -79,7 +85,13 @@ impl Pools {
             .busy_timeout(PATIENCE)
             .disable_statement_logging();
         let pool = || SqlitePoolOptions::new().acquire_timeout(PATIENCE).test_before_acquire(false);
-        let writer = pool().max_connections(1).idle_timeout(None).connect_with(options.clone()).await?;
+        // The first two hold for a new file. Three packed state runs do not fit into a page of the usual size.
+        let writing = (options.clone())
+            .page_size(8192)
+            .auto_vacuum(SqliteAutoVacuum::Incremental)
+            .pragma("secure_delete", "FAST")
+            .pragma("journal_size_limit", "16777216");
+        let writer = pool().max_connections(1).idle_timeout(None).connect_with(writing).await?;
         let reader = pool().max_connections(SQLITE_READERS).connect_lazy_with(options.read_only(true));
         Ok(Self::Sqlite { reader, writer })
     }
@@ -92,7 +104,26 @@ impl Db {
             Some(url) => Pools::postgres(url).await?,
             None => Pools::sqlite(&data_dir.join(SQLITE_FILE)).await?,
         };
-        Ok(Self { pools, topics: Arc::default() })
+        Ok(Self::new(pools))
+    }
+
+    /// As [`Self::connect`], to an SQLite file of any name.
+    pub async fn connect_to_file(file: &Path) -> Result<Self, DbError> {
+        Pools::sqlite(file).await.map(Self::new)
+    }
+
+    fn new(pools: Pools) -> Self {
+        Self { pools, topics: Arc::default(), searches: Arc::new(Semaphore::new(SEARCHES_AT_ONCE)) }
+    }
+
+    /// `None` on Postgres.
+    pub fn sqlite_file(&self) -> Option<PathBuf> {
+        let Pools::Sqlite { writer, .. } = &self.pools else { return None };
+        Some(writer.connect_options().get_filename().to_owned())
+    }
+
+    pub(super) fn searches(&self) -> Arc<Semaphore> {
+        self.searches.clone()
     }
 
     /// For what only one dialect can do.
@@ -128,9 +159,10 @@ impl Db {
         self.topics.wake(topic);
     }
 
-    /// How many connections reads of the job history may take. The rest stay free for logins, writes and pings.
+    /// How many connections reads of the job history may take. Searches take two more, and the rest stay free
+    /// for logins, writes and pings.
     pub fn connections_for_history(&self) -> usize {
-        self.dialect(POSTGRES_CONNECTIONS, SQLITE_READERS) as usize * 2 / 3
+        self.dialect(POSTGRES_CONNECTIONS, SQLITE_READERS) as usize / 2
     }
 
     pub async fn ping(&self) -> Result<(), DbError> {

@@ -15,10 +15,14 @@ pub enum Topic {
     Webhooks,
     /// The table `minion_facts`.
     Fleet,
+    /// The table `minion_packages`.
+    Packages,
+    /// The table `purged_jobs`.
+    Purges,
 }
 
 impl Topic {
-    pub const ALL: [Self; 4] = [Self::Work, Self::Access, Self::Webhooks, Self::Fleet];
+    pub const ALL: [Self; 6] = [Self::Work, Self::Access, Self::Webhooks, Self::Fleet, Self::Packages, Self::Purges];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -26,6 +30,8 @@ impl Topic {
             Self::Access => "access",
             Self::Webhooks => "webhooks",
             Self::Fleet => "fleet",
+            Self::Packages => "packages",
+            Self::Purges => "purges",
         }
     }
 

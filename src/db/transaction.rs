@@ -17,6 +17,16 @@ pub struct Transaction {
     changed: Vec<Topic>,
 }
 
+/// Rows that many transactions rely on, and that a clean-up removes.
+#[derive(Clone, Copy)]
+pub enum Lock {
+    PackedValues = 1,
+    ChangeNames = 2,
+}
+
+/// The first half of each advisory lock's key, which keeps them apart from other programs' in the same database.
+const LOCK_CLASS: i64 = 0x5a17_6a7e << 32;
+
 pub(super) enum Connection {
     Postgres(sqlx::Transaction<'static, Postgres>),
     Sqlite(sqlx::Transaction<'static, Sqlite>),
@@ -30,6 +40,23 @@ impl Transaction {
     /// Picks one of two texts, where the dialects differ.
     pub fn dialect<T>(&self, postgres: T, sqlite: T) -> T {
         if matches!(self.connection, Connection::Postgres(_)) { postgres } else { sqlite }
+    }
+
+    /// Waits for whoever holds the lock alone. SQLite has one writer, and so needs no locks.
+    pub async fn lock_shared(&mut self, lock: Lock) -> Result<(), DbError> {
+        self.lock("SELECT pg_advisory_xact_lock_shared($1)", lock).await
+    }
+
+    /// Waits for all who hold the lock, and keeps others from it until this transaction ends.
+    pub async fn lock_exclusive(&mut self, lock: Lock) -> Result<(), DbError> {
+        self.lock("SELECT pg_advisory_xact_lock($1)", lock).await
+    }
+
+    async fn lock(&mut self, statement: &'static str, lock: Lock) -> Result<(), DbError> {
+        if matches!(self.connection, Connection::Postgres(_)) {
+            sql(statement).bind(LOCK_CLASS | lock as i64).execute(self).await?;
+        }
+        Ok(())
     }
 
     /// Has the commit wake the topic's subscribers, on every replica.

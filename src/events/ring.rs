@@ -14,7 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     metrics::METRICS,
-    model::{Event, EventId, Json, MasterName, RawEvent, Timestamp},
+    model::{Event, EventId, Jid, Json, MasterName, RawEvent, Timestamp},
 };
 
 /// The limits of the ring. A subscriber that falls further behind misses events, and is told so.
@@ -83,6 +83,8 @@ pub enum Via {
 struct Entry {
     arrived: Instant,
     published: Published,
+    /// No subscriber gets it any more.
+    is_purged: bool,
 }
 
 /// Where an event is in the ring, and how it got there.
@@ -162,7 +164,7 @@ impl Bus {
         let number = ring.end();
         ring.places.insert(id, Place { number, via });
         ring.bytes += published.event.weight();
-        ring.entries.push_back(Entry { arrived: Instant::now(), published });
+        ring.entries.push_back(Entry { arrived: Instant::now(), published, is_purged: false });
         while ring.entries.len() > MAX_EVENTS || (ring.bytes > MAX_BYTES && ring.entries.len() > 1) {
             ring.drop_oldest();
         }
@@ -170,6 +172,13 @@ impl Bus {
         METRICS.events.inc();
         self.shared.published.notify_one();
         true
+    }
+
+    /// Keeps the events of those jobs from subscribers that have yet to read them.
+    pub fn purge(&self, jids: &HashSet<Jid>) {
+        for entry in &mut self.shared.ring.write().entries {
+            entry.is_purged |= entry.published.event.jid.as_ref().is_some_and(|jid| jids.contains(jid));
+        }
     }
 
     /// Gives back the memory of old events.
@@ -243,9 +252,10 @@ impl Subscription {
             self.next = ring.first;
             let _ = take(&gap("this stream fell behind"));
         }
-        for Entry { published, .. } in ring.entries.range((self.next - ring.first) as usize..).take(AT_ONCE) {
+        for Entry { published, is_purged, .. } in ring.entries.range((self.next - ring.first) as usize..).take(AT_ONCE)
+        {
             self.next += 1;
-            if !self.read_early.contains(&published.event.id) && take(published).is_break() {
+            if !is_purged && !self.read_early.contains(&published.event.id) && take(published).is_break() {
                 break;
             }
         }

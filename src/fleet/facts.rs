@@ -3,7 +3,7 @@
 use sqlx::{AssertSqlSafe, PgPool};
 
 use crate::{
-    db::{Db, DbError, FromRow, Pools, Row, TOPICS_CHANNEL, Topic, acquire, in_time, sql},
+    db::{Db, DbError, FromRow, Pools, Row, TOPICS_CHANNEL, Topic, acquire, in_time, sql, to_json},
     model::Timestamp,
 };
 
@@ -19,6 +19,7 @@ const UNLESS_OLDER: &str = "ON CONFLICT (master, minion, kind) DO UPDATE
     SET as_of = excluded.as_of, data = excluded.data, serial = excluded.serial
     WHERE excluded.as_of >= minion_facts.as_of";
 
+#[derive(Clone)]
 pub struct StoredFact {
     pub master: String,
     pub minion: String,
@@ -116,6 +117,12 @@ pub async fn read(db: &Db, serial: i64, limit: usize) -> Result<Vec<NumberedFact
         .bind(limit)
         .all(db)
         .await
+}
+
+pub async fn of_minions(db: &Db, master: &str, minions: &[&str], kind: &str) -> Result<Vec<StoredFact>, DbError> {
+    let select = format!("SELECT * FROM minion_facts WHERE master = $2 AND minion {} AND kind = $3", db.in_texts("$1"));
+    let select = sql(AssertSqlSafe(select)).bind(to_json(&minions)?).bind(master).bind(kind).keep_plan(false);
+    Ok(select.all::<NumberedFact>(db).await?.into_iter().map(|row| row.fact).collect())
 }
 
 pub async fn remove(db: &Db, master: &str, minion: &str, before: Timestamp) -> Result<(), DbError> {

@@ -13,6 +13,7 @@ use super::{
     contact::Presence,
     facts::StoredFact,
     minion::{Fact, Key, Kind, Minion},
+    packages::PackageIndex,
     texts::Texts,
 };
 use crate::{
@@ -31,6 +32,7 @@ pub struct Index {
     /// By id, and then by master. An id usually has one minion, which is stored inline to spare a scan the pointer.
     minions: BTreeMap<Box<str>, SmallVec<[Minion; 1]>>,
     pub texts: Texts,
+    pub packages: PackageIndex,
     /// Only this master's facts are stored and announced here. The replicas beside each other master see to theirs.
     own: MasterName,
     /// How long a sign of life counts as up.
@@ -51,6 +53,7 @@ impl Index {
         Self {
             minions: BTreeMap::new(),
             texts: Texts::default(),
+            packages: PackageIndex::default(),
             own,
             up_for,
             is_embedded,
@@ -74,7 +77,7 @@ impl Index {
     }
 
     /// Changes a minion, which is made if it is new. `change` tells whether to store it soon.
-    fn update(&mut self, master: &MasterName, id: &str, change: impl FnOnce(&mut Minion, &mut Texts) -> bool) {
+    pub fn update(&mut self, master: &MasterName, id: &str, change: impl FnOnce(&mut Minion, &mut Texts) -> bool) {
         if id.is_empty() || id.len() > MAX_ID_BYTES || id.contains('\0') {
             return;
         }
@@ -218,6 +221,7 @@ impl Index {
     /// Removes the minions of which nothing is newer than `before`, unless they have a key on one of `masters`.
     pub fn expire(&mut self, before: Timestamp, masters: &[MasterName]) -> Vec<(MasterName, Box<str>)> {
         let mut gone = Vec::new();
+        let mut numbers = roaring::RoaringBitmap::new();
         self.minions.retain(|id, minions| {
             let is_old = |minion: &mut Minion| {
                 let has_key = minion.key.is_accepted && masters.contains(&minion.master);
@@ -226,10 +230,12 @@ impl Index {
             for minion in minions.drain_filter(is_old) {
                 minion.grains.iter().for_each(|grains| self.texts.release_grains(grains, None));
                 minion.run.iter().for_each(|run| self.texts.release(run.faults));
+                numbers.insert(minion.number as u32);
                 gone.push((minion.master, id.clone()));
             }
             !minions.is_empty()
         });
+        self.packages.remove(&numbers);
         gone
     }
 

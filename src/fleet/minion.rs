@@ -70,6 +70,15 @@ pub struct Run {
     pub faults: Symbol,
 }
 
+/// What the index of packages has of a minion.
+#[derive(Clone, Copy, Default)]
+pub struct PackageState {
+    /// Zero without a list.
+    pub listed_at: Timestamp,
+    /// Of its list and the changes since. Zero if nothing is known.
+    pub fingerprint: u64,
+}
+
 pub struct Minion {
     pub master: MasterName,
     /// Its place in a list of verdicts. No two minions ever have the same.
@@ -80,6 +89,7 @@ pub struct Minion {
     pub grains_as_of: Timestamp,
     pub contact: Contact,
     pub run: Option<Box<Run>>,
+    pub packages: PackageState,
     /// The health of `run`, copied here so that a scan need not follow the pointer.
     health: Health,
     /// Which facts have changed since they were stored, indexed by [`Kind`].
@@ -98,6 +108,7 @@ impl Minion {
             grains_as_of: Timestamp::ZERO,
             contact: Contact::default(),
             run: None,
+            packages: PackageState::default(),
             health: Health::Unknown,
             unsaved: [false; 4],
             is_queued: false,

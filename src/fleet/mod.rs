@@ -5,13 +5,17 @@
 //! lists the tasks that do all this.
 
 mod census;
+mod changes;
 mod contact;
 mod facts;
+mod findings;
 mod history;
 mod index;
 mod matching;
 mod minion;
+mod packages;
 mod progress;
+mod purge;
 mod reports;
 mod sightings;
 mod start;
@@ -23,8 +27,11 @@ mod view;
 pub use self::state::Fleet;
 use self::state::Stage;
 pub use self::{
+    changes::{Change, ChangeFilter, ChangeKind, FoundChange},
     contact::Presence,
     facts::note_import,
+    findings::FindingsTap,
+    packages::{PackageCount, PackageFilter, PackageListing},
     reports::{MinionReport, StateCount, Summary},
     view::{Filter, View},
 };

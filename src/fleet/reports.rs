@@ -10,6 +10,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+use smallvec::SmallVec;
 use utoipa::ToSchema;
 
 use super::{
@@ -58,6 +59,14 @@ pub struct MinionReport {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub grains_cut: bool,
+    /// When it last listed its packages. Changes since then are known as far as a `pkg` function or state made them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub packages_listed_at: Option<Timestamp>,
+    /// In a list that is filtered by a package: the versions that pass the filter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub packages: Option<BTreeMap<String, Vec<String>>>,
     /// Whether another master has a different minion with this id.
     #[serde(skip)]
     pub has_namesake: bool,
@@ -179,6 +188,8 @@ fn report(id: &str, entry: Entry, others: &[Minion], texts: &Texts, wanted: Opti
             wanted.map_or_else(|| texts.grains(all).values, |paths| paths.iter().filter_map(grain).collect())
         }),
         grains_cut: known.is_some_and(|grains| grains.is_cut),
+        packages_listed_at: entry.packages_listed_at(),
+        packages: None,
         has_namesake: others
             .iter()
             .any(|other| other.number != minion.number && other.is_listed() && !entry.is_same(other)),
@@ -198,14 +209,19 @@ impl View {
         let view = self.clone();
         let page = self.fleet.read(move |index| {
             let mut page = Listing::default();
-            let mut pass = Pass::new(&view, &index.texts);
+            let mut pass = Pass::new(&view, index);
             for (id, minions) in index.after(after.as_deref().filter(|_| !counts)) {
                 let is_due = page.next.is_none() && Some(id) > after.as_deref();
                 let before = page.items.len();
+                let mut due = SmallVec::<[_; 1]>::new();
                 pass.each(id, minions, |entry| {
                     page.total += 1;
-                    page.items.extend(is_due.then(|| report(id, entry, minions, &index.texts, Some(&grains))));
+                    due.extend(is_due.then_some(entry));
                 });
+                page.items.extend(due.into_iter().map(|entry| MinionReport {
+                    packages: pass.packages_of(entry.minion),
+                    ..report(id, entry, minions, &index.texts, Some(&grains))
+                }));
                 if is_due && before > 0 && page.items.len() > before.max(limit) {
                     page.items.truncate(before);
                     page.next = page.items.last().map(|last| last.id.clone());
@@ -225,7 +241,7 @@ impl View {
         let found = self.fleet.read(move |index| {
             let minions = index.named(&id);
             let mut first = None;
-            Pass::new(&view, &index.texts).each(&id, minions, |entry| first = first.or(Some(entry)));
+            Pass::new(&view, index).each(&id, minions, |entry| first = first.or(Some(entry)));
             first.map(|entry| report(&id, entry, minions, &index.texts, None))
         });
         found.await
@@ -236,7 +252,7 @@ impl View {
         let view = self.clone();
         let summary = self.fleet.read(move |index| {
             let mut summary = Summary::default();
-            let mut pass = Pass::new(&view, &index.texts);
+            let mut pass = Pass::new(&view, index);
             let mut tops = foldhash::HashMap::<_, usize>::default();
             let name = by.as_deref().and_then(|path| index.texts.find(top_of(path)));
             for (id, minions) in index.after(None) {
@@ -267,7 +283,7 @@ impl View {
     pub async fn states(self: &Arc<Self>, limit: usize) -> Vec<StateCount> {
         let view = self.clone();
         let states = self.fleet.read(move |index| {
-            let mut pass = Pass::new(&view, &index.texts);
+            let mut pass = Pass::new(&view, index);
             let mut by_faults = HashMap::<_, (usize, Vec<&str>)>::new();
             for (id, minions) in index.after(None) {
                 pass.each(id, minions, |entry| {

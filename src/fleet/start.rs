@@ -4,13 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use super::state::{Fleet, Stage};
+use super::{
+    changes::Changes,
+    state::{Fleet, Stage},
+};
 use crate::{
     config::Settings,
     db::{Db, Topic},
     engine::{Engine, EngineError},
     jobs::Jobs,
+    model::Timestamp,
     policy::Policy,
+    returner::sweep_period,
     tasks::{Periodic, Tasks, retry},
 };
 
@@ -20,6 +25,8 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 const POSTGRES_POLL: Duration = Duration::from_secs(10);
 /// On SQLite `saltgate import` cannot notify the gateway.
 const SQLITE_POLL: Duration = Duration::from_secs(1);
+/// A reader first takes in the packages that are new, so this only keeps its share small.
+const PACKAGES_POLL: Duration = Duration::from_secs(300);
 /// How often the times at which minions were heard are stored. Any other change is stored at the next check.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(60);
 const AFTER_FAILED_CENSUS: Duration = Duration::from_secs(30);
@@ -48,6 +55,18 @@ impl Fleet {
         Periodic::new("fleet_pull", self.db.dialect(POSTGRES_POLL, SQLITE_POLL))
             .woken_by(self.db.subscribe(Topic::Fleet))
             .spawn(&tasks, self.clone(), |fleet| async move { fleet.pull().await });
+        Periodic::new("fleet_packages", PACKAGES_POLL).woken_by(self.db.subscribe(Topic::Packages)).spawn(
+            &tasks,
+            self.clone(),
+            |fleet| async move { fleet.pull_packages().await },
+        );
+        if let Some(keep) = keep_jobs {
+            Periodic::new("old_changes", sweep_period(keep)).spawn_sweep(
+                &tasks,
+                self.db.clone(),
+                move |db| async move { Changes { db: &db }.remove_old(Timestamp::now() - keep).await },
+            );
+        }
         Periodic::new("fleet_push", CHECK_EVERY).spawn(&tasks, self.clone(), |fleet| async move { fleet.push().await });
         Periodic::new("fleet_census", AFTER_FAILED_CENSUS).spawn_paced(&tasks, self.clone(), |fleet| async move {
             let pause = fleet.take_census().await;

@@ -41,6 +41,8 @@ pub struct Fleet {
     /// Held from reading minions' records until they are in the index.
     pub(super) reading: tokio::sync::Mutex<()>,
     pub(super) sync: tokio::sync::Mutex<SyncState>,
+    /// Of the last row of `minion_packages` that the index has.
+    pub(super) packages_serial: tokio::sync::Mutex<i64>,
     pub(super) history: Mutex<Progress>,
     pub(super) jobs: Jobs,
     pub(super) policy: Arc<Policy>,
@@ -58,6 +60,7 @@ impl Fleet {
             changed: Mutex::default(),
             reading: tokio::sync::Mutex::default(),
             sync: tokio::sync::Mutex::default(),
+            packages_serial: tokio::sync::Mutex::default(),
             history: Mutex::default(),
             jobs,
             policy,

@@ -3,8 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    changes::note_changed_grains,
     facts::{self, CHECKPOINT, IMPORT, NumberedFact, StoredFact},
     minion::Fact,
+    packages::PackageTable,
     state::{Fleet, Stage, SyncState},
 };
 use crate::{
@@ -75,6 +77,7 @@ impl Fleet {
 
     async fn write_rows(&self, sync: &mut SyncState) -> Result<(), DbError> {
         if !sync.unwritten.is_empty() {
+            note_changed_grains(&self.db, &sync.unwritten).await?;
             let last = facts::write(&self.db, &sync.unwritten).await?;
             // With nobody else's rows between, there is no need to read these back.
             if last - std::mem::take(&mut sync.unwritten).len() as i64 == sync.serial {
@@ -106,6 +109,7 @@ impl Fleet {
             })
             .await;
         for (master, id) in gone {
+            PackageTable { db: &self.db }.remove(&master, &id).await?;
             facts::remove(&self.db, &master, &id, before).await?;
         }
         Ok(())

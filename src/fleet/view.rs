@@ -1,14 +1,19 @@
 //! The part of the fleet that a viewer may see and a filter lets through.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use serde_json::Value;
 
 use super::{
     Fleet,
     contact::Presence,
+    index::Index,
     matching::Verdicts,
     minion::{Minion, Run},
+    packages::{Matches, PackageFilter},
     texts::{Symbol, Texts},
 };
 use crate::{
@@ -17,6 +22,7 @@ use crate::{
     model::{MasterChoice, MasterName, Target, Timestamp},
     salt::{
         matcher::traverse,
+        packages::Order,
         state_run::{Faults, Health},
     },
 };
@@ -24,6 +30,7 @@ use crate::{
 /// A caller who may run one of these functions on a minion may see the stored data that it would return.
 const GRAINS: &str = "grains.items";
 const PILLAR: &str = "pillar.items";
+const PACKAGES: &str = "pkg.list_pkgs";
 
 /// Every field that is set must hold.
 #[derive(Default)]
@@ -41,6 +48,7 @@ pub struct Filter {
     /// The id and the SLS of a state that failed or drifted.
     pub state: Option<String>,
     pub sls: Option<String>,
+    pub package: Option<PackageFilter>,
 }
 
 /// The minions that some permissions cover.
@@ -58,7 +66,7 @@ impl Cover {
         }
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         matches!(self, Self::Targets(targets) if targets.is_empty())
     }
 }
@@ -71,8 +79,37 @@ pub(super) struct Scope {
     reach: Cover,
     pub grains: Cover,
     pillar: Cover,
+    packages: Cover,
     /// Embedded minions are up for as long as their replica is.
     embedded: Option<Presence>,
+}
+
+impl Scope {
+    pub fn shows_grains_of(&self, minion: &Minion) -> bool {
+        self.master == minion.master && self.grains.has(minion)
+    }
+}
+
+/// The grain `os_family` and those of its values that mean rpm, as far as any minion has them.
+#[derive(Clone, Copy)]
+pub(super) struct Families {
+    grain: Option<Symbol>,
+    rpm: [Option<Symbol>; Order::RPM_FAMILIES.len()],
+}
+
+impl Families {
+    fn new(texts: &Texts) -> Self {
+        Self {
+            grain: texts.find("os_family"),
+            rpm: Order::RPM_FAMILIES.map(|family| texts.find(&format!("\"{family}\""))),
+        }
+    }
+
+    pub fn order_of(self, minion: &Minion) -> Order {
+        let grains = minion.grains.as_ref().filter(|_| self.rpm.iter().any(Option::is_some));
+        let family = grains.zip(self.grain).and_then(|(grains, name)| grains.get(name));
+        if family.is_some() && self.rpm.contains(&family) { Order::Rpm } else { Order::Dpkg }
+    }
 }
 
 pub struct View {
@@ -108,6 +145,17 @@ impl<'a> Entry<'a> {
         self.minion.grains.as_ref().filter(|_| self.scope.grains.has(self.minion))?.get(name?)
     }
 
+    /// Whether any of its packages are known, and the viewer may see them. What is older than the removal of its key may
+    /// be of another host.
+    pub fn has_packages(&self) -> bool {
+        let Minion { packages, key, .. } = self.minion;
+        packages.fingerprint != 0 && packages.listed_at >= key.removed_at && self.scope.packages.has(self.minion)
+    }
+
+    pub fn packages_listed_at(&self) -> Option<Timestamp> {
+        super::contact::ever(self.minion.packages.listed_at).filter(|_| self.has_packages())
+    }
+
     /// Whether both are one minion, which has several masters.
     pub fn is_same(&self, other: &Minion) -> bool {
         self.minion.key.digest.is_some() && self.minion.key.digest == other.key.digest
@@ -141,6 +189,23 @@ pub(super) fn faults_of(symbol: Symbol, texts: &Texts) -> Faults {
 }
 
 impl Fleet {
+    /// A view for a reply that shows packages.
+    pub async fn view_of_packages(self: &Arc<Self>, viewer: &Principal, filter: Filter) -> Result<Arc<View>, JobError> {
+        let view = self.view(viewer, filter, false).await?;
+        self.prepare_packages(viewer, &view.scopes).await.map(|()| view)
+    }
+
+    async fn prepare_packages(self: &Arc<Self>, viewer: &Principal, scopes: &[Scope]) -> Result<(), JobError> {
+        if scopes.iter().all(|scope| scope.packages.is_empty()) {
+            return Err(JobError::denied(
+                viewer,
+                "read packages, or filter by them",
+                &format!("that takes {PACKAGES}"),
+            ));
+        }
+        self.catch_up_with_packages().await
+    }
+
     /// `reads_grains` says that the reply will show grains, or count minions by one.
     pub async fn view(
         self: &Arc<Self>,
@@ -166,14 +231,26 @@ impl Fleet {
             let reach = self.cover(there.reach(), &masters, &mut known).await;
             let grains = self.cover(there.reach_of(GRAINS), &masters, &mut known).await;
             let pillar = self.cover(there.reach_of(PILLAR).filter(|_| needs_pillar), &masters, &mut known).await;
+            let packages = self.cover(there.reach_of(PACKAGES), &masters, &mut known).await;
             let master = there.master().clone();
-            scopes.push(Scope { embedded: self.embedded(&master), master, viewer: Some(there), reach, grains, pillar });
+            scopes.push(Scope {
+                embedded: self.embedded(&master),
+                master,
+                viewer: Some(there),
+                reach,
+                grains,
+                pillar,
+                packages,
+            });
         }
         let has_none = |cover: fn(&Scope) -> &Cover| scopes.iter().all(|scope| cover(scope).is_empty());
         if needs_grains && has_none(|scope| &scope.grains) {
             return Err(JobError::denied(viewer, "read grains, or filter by them", &format!("that takes {GRAINS}")));
         } else if needs_pillar && has_none(|scope| &scope.pillar) {
             return Err(JobError::denied(viewer, "filter by pillar", &format!("that takes {PILLAR}")));
+        }
+        if filter.package.is_some() {
+            self.prepare_packages(viewer, &scopes).await?;
         }
         filter.search = filter.search.map(|text| text.to_lowercase());
         Ok(Arc::new(View { fleet: self.clone(), scopes, filter, target, now: Timestamp::now() }))
@@ -184,7 +261,15 @@ impl Fleet {
         let reach = Cover::All;
         let grains = Cover::All;
         let pillar = Cover::All;
-        let scope = Scope { embedded: self.embedded(&master), master, viewer: None, reach, grains, pillar };
+        let scope = Scope {
+            embedded: self.embedded(&master),
+            master,
+            viewer: None,
+            reach,
+            grains,
+            pillar,
+            packages: Cover::All,
+        };
         Arc::new(View {
             fleet: self.clone(),
             scopes: vec![scope],
@@ -225,16 +310,30 @@ pub(super) struct Pass<'a> {
     view: &'a View,
     texts: &'a Texts,
     grain: Option<Symbol>,
+    pub families: Families,
+    /// Of the filter's package.
+    packages: Option<Matches<'a>>,
     passes_grain: HashMap<Symbol, bool>,
     passes_state: HashMap<Symbol, bool>,
-    /// How many minions pass the rest of the filter, while it is unknown whether the target matches them.
+    /// How many minions pass the rest of the filter, while it is unknown whether the target matches them, or
+    /// whether they have the package.
     pub undecided: usize,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(view: &'a View, texts: &'a Texts) -> Self {
+    pub fn new(view: &'a View, index: &'a Index) -> Self {
+        let texts = &index.texts;
         let grain = view.filter.grain.as_ref().and_then(|(path, _)| texts.find(top_of(path)));
-        Self { view, texts, grain, passes_grain: HashMap::new(), passes_state: HashMap::new(), undecided: 0 }
+        Self {
+            view,
+            texts,
+            grain,
+            families: Families::new(texts),
+            packages: view.filter.package.as_ref().map(|filter| index.packages.matches(filter)),
+            passes_grain: HashMap::new(),
+            passes_state: HashMap::new(),
+            undecided: 0,
+        }
     }
 
     /// Calls `take` for each minion of this id that is in the view.
@@ -247,11 +346,29 @@ impl<'a> Pass<'a> {
             {
                 continue;
             }
-            match entry.verdict {
-                Some(_) => take(entry),
-                None => self.undecided += 1,
+            match (entry.verdict, self.has_package(&entry)) {
+                (_, Some(false)) => {}
+                (Some(_), Some(true)) => take(entry),
+                _ => self.undecided += 1,
             }
         }
+    }
+
+    /// `None` if its list of packages is not known.
+    fn has_package(&self, entry: &Entry) -> Option<bool> {
+        let Some(matches) = &self.packages else { return Some(true) };
+        let has_it =
+            entry.has_packages() && matches.has(entry.minion.number as u32, self.families.order_of(entry.minion));
+        (has_it || entry.packages_listed_at().is_some()).then_some(has_it)
+    }
+
+    /// The versions of each of a minion's packages that pass the filter, if it has one.
+    pub fn packages_of(&self, minion: &Minion) -> Option<BTreeMap<String, Vec<String>>> {
+        let mut packages = BTreeMap::<_, Vec<_>>::new();
+        for own in self.packages.as_ref()?.of(minion.number as u32, self.families.order_of(minion)) {
+            packages.entry(own.name.to_owned()).or_default().push(own.version.to_owned());
+        }
+        Some(packages)
     }
 
     /// `None` if the viewer may not know of it, or the target does not mean it.

@@ -12,7 +12,10 @@ use futures_util::FutureExt;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{problem::Problem, readiness::Health, state::Api};
-use crate::{api::problem::Fault, engine::Link, identity::Principal, metrics::METRICS, returner::Returner, tasks};
+use crate::{
+    api::problem::Fault, engine::Link, identity::Principal, maintenance::Size, metrics::METRICS, returner::Returner,
+    tasks,
+};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -80,7 +83,9 @@ async fn check_parts(api: Api) -> Result<Health, Problem> {
     if !faults.is_empty() {
         return Err(not_ready(faults));
     }
-    Ok(Health { status: "ok", parts: parts.iter().map(|(part, _)| (*part, "ok")).collect() })
+    // It stays ready, or no admin could reach it to resume the work.
+    let held = (METRICS.restore_unresolved.get() == 1).then_some(("work", "held after a restore"));
+    Ok(Health { status: "ok", parts: parts.iter().map(|(part, _)| (*part, "ok")).chain(held).collect() })
 }
 
 /// `None` if the ping succeeds in time.
@@ -105,6 +110,12 @@ fn not_ready(faults: Vec<Fault>) -> Problem {
         content_type = "application/openmetrics-text", example = "saltgate_streams 3\n# EOF\n")))]
 async fn metrics(State(api): State<Api>, caller: Option<Extension<Principal>>) -> Response {
     api.fleet.update_gauges().await;
+    // A database that is down must not cost the other metrics. Its last size stands.
+    if api.jobs.replica().reaches_database()
+        && let Ok(Ok(size)) = tokio::time::timeout(Duration::from_secs(1), Size::of(&api.db)).await
+    {
+        size.set_gauges();
+    }
     let shows_fleet = caller.is_none_or(|caller| api.policy.reach.knows_of_all_minions(&caller));
     let media = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     (StatusCode::OK, [(header::CONTENT_TYPE, media)], METRICS.render(shows_fleet)).into_response()

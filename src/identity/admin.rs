@@ -18,7 +18,7 @@ use super::{
     store::{Edit, Store},
 };
 use crate::{
-    audit::AccountChange,
+    audit::{AccountChange, Version, difference},
     config::{ConfigError, parse_duration},
     db::{Db, DbError},
     model::{Secret, Timestamp, User},
@@ -134,7 +134,7 @@ impl Admin {
     }
 
     fn audit_addition(&self, account: &Account) -> AccountChange {
-        self.audit_account("add", &account.user, json!({"perms": account.perms, "expires_at": account.expires_at}))
+        self.audit_account("add", &account.user, rights_of(account))
     }
 
     fn account(&self, user: User, secret_hash: String, perms: Vec<Value>, expires_at: Option<Timestamp>) -> Account {
@@ -246,8 +246,13 @@ impl Admin {
             ("expires_at", change.expires_at.map(|time| json!(time))),
             ("new_password", secret_hash.as_ref().map(|_| json!(true))),
         ];
-        let detail = changed.into_iter().filter_map(|(field, value)| Some((field, value?))).collect();
+        let mut detail: Value = changed.into_iter().filter_map(|(field, value)| Some((field, value?))).collect();
         let mut edit = self.store.edit().await?;
+        let old = rights_of(&edit.find(user).await?.ok_or_else(|| AdminError::Missing(user.clone()))?);
+        let new = Value::from_iter(
+            ["perms", "expires_at"].map(|field| (field, detail.get(field).unwrap_or(&old[field]).clone())),
+        );
+        detail["changed"] = difference(Version::plain(&old), Version::plain(&new)).into();
         if perms.is_some_and(|perms| !gives_admin(perms)) {
             self.check_not_last_admin(&mut edit, user).await?;
         }
@@ -260,10 +265,9 @@ impl Admin {
     pub async fn remove(&self, user: &User) -> Result<(), AdminError> {
         let mut edit = self.store.edit().await?;
         self.check_not_last_admin(&mut edit, user).await?;
-        if !edit.remove(user).await? {
-            return Err(AdminError::Missing(user.clone()));
-        }
-        self.publish(edit, &self.audit_account("remove", user, json!({}))).await
+        let account = edit.find(user).await?.ok_or_else(|| AdminError::Missing(user.clone()))?;
+        edit.remove(user).await?;
+        self.publish(edit, &self.audit_account("remove", user, rights_of(&account))).await
     }
 
     /// It reads within the edit, so that two admins who remove each other at once cannot both succeed.
@@ -333,6 +337,10 @@ impl Admin {
         }
         Ok(())
     }
+}
+
+fn rights_of(account: &Account) -> Value {
+    json!({"perms": account.perms, "expires_at": account.expires_at})
 }
 
 fn host_user() -> Option<String> {

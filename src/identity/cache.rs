@@ -20,6 +20,7 @@ use super::{
     grant::Grant,
     jwt::SigningKeys,
     keyring::Keyring,
+    mirror::Mirror,
     snapshot::Snapshot,
     store::{Counts, Store},
 };
@@ -45,6 +46,7 @@ pub struct Cache {
     keyring: Keyring,
     snapshot: RwLock<Snapshot>,
     last_refresh: Mutex<Option<Refresh>>,
+    mirror: Mutex<Mirror>,
     /// Whether the last poll has worked.
     reachable: AtomicBool,
     /// Changes when there is something to [write back](super::write_back).
@@ -71,12 +73,13 @@ fn is_idle(grant: &Arc<Grant>) -> bool {
 }
 
 impl Cache {
-    pub async fn load(store: Store, keyring: Keyring) -> Result<Self, DbError> {
+    pub async fn load(store: Store, keyring: Keyring, mirror: Mirror) -> Result<Self, DbError> {
         let cache = Self {
             store,
             keyring,
             snapshot: RwLock::default(),
             last_refresh: Mutex::default(),
+            mirror: Mutex::new(mirror),
             reachable: AtomicBool::new(true),
             backlog: watch::Sender::default(),
         };
@@ -131,7 +134,7 @@ impl Cache {
         let seen = last.map(|last| last.counts);
         let counts = self.store.counts().await?;
         if seen.is_none_or(|seen| seen.changes != counts.changes) {
-            let accounts = self.store.accounts().await?;
+            let accounts = self.mirror.lock().await.current_accounts(&self.store, counts.changes).await?;
             let signing_keys = SigningKeys::decrypt(&self.keyring, &self.store.signing_keys().await?);
             let ended_sessions = self.store.ended_sessions().await?;
             self.change(|state| {

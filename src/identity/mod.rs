@@ -17,6 +17,7 @@ mod jwt;
 mod keyring;
 mod last_login;
 mod master_eauth;
+mod mirror;
 mod oidc;
 mod password;
 mod persons;

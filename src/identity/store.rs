@@ -13,7 +13,7 @@ use super::{
     last_login::LastLogin,
 };
 use crate::{
-    audit::{AccountChange, Trail},
+    audit::{self, AccountChange},
     db::{Db, DbError, FromRow, Row, Topic, Transaction, sql, to_json},
     model::{Timestamp, User},
 };
@@ -229,9 +229,8 @@ impl Store {
         let claim = sql("UPDATE account_changes SET logged = TRUE WHERE NOT logged RETURNING *");
         let mut rows: Vec<ChangeRow> = claim.all(&mut transaction).await?;
         rows.sort_by_key(|row| row.serial);
-        let trail = Trail::new(self.db.clone());
-        let batch = trail.prepare(rows.iter().map(|row| row.change.record(row.serial).into()).collect()).await;
-        trail.insert(&mut transaction, &batch).await?;
+        let records = Vec::from_iter(rows.iter().map(|row| row.change.record(row.serial)));
+        audit::insert(&self.db, &mut transaction, records).await?;
         rows.iter().for_each(|row| row.change.log());
         transaction.commit().await
     }
@@ -240,6 +239,10 @@ impl Store {
 impl Edit {
     pub async fn accounts(&mut self) -> Result<Vec<Account>, DbError> {
         sql(SELECT_ACCOUNTS).all(&mut self.transaction).await
+    }
+
+    pub async fn find(&mut self, user: &User) -> Result<Option<Account>, DbError> {
+        Ok(self.accounts().await?.into_iter().find(|account| account.user == *user))
     }
 
     /// False if the name is taken.
@@ -302,6 +305,13 @@ impl Edit {
             .execute(&mut self.transaction)
             .await?;
         Ok(updated > 0)
+    }
+
+    /// The token that a key had before its last rotation works no more.
+    pub async fn end_overlap(&mut self, user: &User) -> Result<(), DbError> {
+        let update =
+            sql("UPDATE accounts SET earlier_hash = NULL, earlier_until = NULL WHERE eauth = $1 AND name = $2");
+        update.bind(&user.eauth).bind(&user.name).execute(&mut self.transaction).await.map(drop)
     }
 
     /// False if there is no such account.

@@ -1,7 +1,7 @@
 //! Reads of the history, each held to what its viewer may see.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -12,19 +12,21 @@ use serde_json::Value;
 
 use super::{
     JobError, Watch, secret_returns,
+    text_index::TextIndex,
     tracker::{FIND_JOB, RUNNING, Tracker, is_probe, requests},
 };
 use crate::{
     engine::EngineError,
     identity::Principal,
-    model::{Event, EventId, Jid, Job, JobSummary, Map, MasterName, Return, Target, TargetType},
+    model::{Abridged, CallOutcome, Event, EventId, Jid, Job, JobSummary, Map, MasterName, Return, Target, TargetType},
     policy::{Authorized, Policy},
     returner::{EventFilter, JobFilter, PageSize, Returner, Scope, Spooled, StoreError},
-    salt::{secrets, view::Query},
+    salt::{secrets, states, view::Query},
+    tasks::Offload,
 };
 
 /// An upper bound on the difference between two replicas' clocks.
-const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(24 * 3600);
+pub(super) const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(24 * 3600);
 
 /// A job's process on a minion.
 #[derive(Serialize, serde::Deserialize, utoipa::ToSchema)]
@@ -45,11 +47,12 @@ pub struct Process {
 pub struct History {
     pub(super) tracker: Arc<Tracker>,
     pub(super) policy: Arc<Policy>,
+    pub texts: Arc<TextIndex>,
 }
 
 impl History {
-    pub(super) fn new(tracker: Arc<Tracker>, policy: Arc<Policy>) -> Self {
-        Self { tracker, policy }
+    pub(super) fn new(tracker: Arc<Tracker>, policy: Arc<Policy>, texts: Arc<TextIndex>) -> Self {
+        Self { tracker, policy, texts }
     }
 
     /// All of the history, whoever may see it.
@@ -66,6 +69,65 @@ impl History {
     /// decrypted, so for a reply take them from [`Watch::outline`].
     pub fn loaded(&self, returns: Vec<Arc<Return>>) -> BoxStream<'static, Result<Arc<Return>, StoreError>> {
         self.tracker.loaded(returns).boxed()
+    }
+
+    /// Each of the returns without its states that did nothing, in the same order. They are all of one job.
+    pub fn abridged(self: Arc<Self>, returns: Vec<Arc<Return>>) -> BoxStream<'static, Result<Abridged, StoreError>> {
+        Box::pin(async_stream::try_stream! {
+            let mut size = PageSize::default();
+            let mut rest = &returns[..];
+            while !rest.is_empty() {
+                let some;
+                (some, rest) = rest.split_at(size.get().min(rest.len()));
+                let page = self.abridge(some).await?;
+                size.fit(page.len(), page.iter().map(|own| own.value.text().len()).sum());
+                for abridged in page {
+                    yield abridged;
+                }
+            }
+        })
+    }
+
+    async fn abridge(&self, returns: &[Arc<Return>]) -> Result<Vec<Abridged>, StoreError> {
+        static READING: Offload = Offload::new(2);
+        let is_stored = |answer: &Return| answer.unloaded && !answer.is_encrypted();
+        let minions = Vec::from_iter(returns.iter().filter(|answer| is_stored(answer)).map(|own| own.minion.clone()));
+        let mut stored = HashMap::new();
+        if let Some(first) = returns.first().filter(|_| !minions.is_empty()) {
+            stored.extend(self.tracker.journal.store.abridged(&first.jid, &minions).await?);
+        }
+        let mut all = Vec::new();
+        for answer in returns {
+            all.push(match stored.remove(&answer.minion) {
+                Some(abridged) => abridged,
+                None => {
+                    let value = self
+                        .tracker
+                        .load_one(Some(answer.clone()))
+                        .await?
+                        .map_or(answer.value.clone(), |own| own.value.clone());
+                    if states::may_be_in(value.text()) {
+                        READING.run(move || Abridged::of(&value)).await
+                    } else {
+                        Abridged::whole(value)
+                    }
+                }
+            });
+        }
+        Ok(all)
+    }
+
+    /// How each of those jobs stands now, whoever may see it. One that is gone is left out.
+    pub async fn outcomes(&self, jids: &[Jid]) -> Result<HashMap<Jid, CallOutcome>, StoreError> {
+        let mut outcomes = HashMap::new();
+        if jids.is_empty() {
+            return Ok(outcomes);
+        }
+        for JobSummary { load, .. } in self.store().await?.summaries(jids).await? {
+            let live = self.tracker.find(&load.jid).await?;
+            outcomes.extend(live.map(|live| (load.jid.clone(), CallOutcome::of(&live.job()))));
+        }
+        Ok(outcomes)
     }
 
     /// Someone else's job is not found.
@@ -246,7 +308,7 @@ impl History {
     }
 
     /// The jobs that the viewer may see. `None` for all.
-    pub(super) fn scope(&self, viewer: &Principal) -> Option<Scope> {
+    pub fn scope(&self, viewer: &Principal) -> Option<Scope> {
         let all = self.tracker.masters.names().into_iter().chain([MasterName::several()]);
         let (masters, hidden): (Vec<_>, Vec<_>) = all.partition(|master| viewer.sees_everyone_on(master));
         (!hidden.is_empty()).then(|| Scope { masters, or_owner: Some(viewer.user().clone()) })

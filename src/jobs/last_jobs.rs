@@ -34,7 +34,7 @@ impl History {
     ) -> Result<(BTreeMap<String, LastJob>, Option<Timestamp>), JobError> {
         let store = self.store().await?;
         let mut fun = fun.map(str::to_owned);
-        let pattern = super::search::Pattern::take(&mut fun);
+        let pattern = crate::salt::Pattern::take(&mut fun);
         let fun = fun.as_deref();
         let latest = async |fun: Option<&str>, limit| {
             let minion = Some(id.to_owned());

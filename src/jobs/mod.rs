@@ -6,6 +6,7 @@
 mod calls;
 mod error;
 mod events;
+pub mod findings;
 mod history;
 mod journal;
 mod last_jobs;
@@ -19,10 +20,12 @@ mod secret_returns;
 mod sightings;
 pub mod state;
 pub mod takeover;
+mod text_index;
 pub mod tracker;
+mod wanted;
 mod watch;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::sync::mpsc;
 
@@ -46,7 +49,9 @@ pub use self::{
     netapi::Netapi,
     open::Submission,
     sightings::{Channel, Seen, Sighting, Sightings, StateRun},
+    text_index::{ANSWERS_IN_JOBS, TextIndex},
     tracker::masking::{self, Masking},
+    wanted::Wanted,
     watch::Watch,
 };
 use crate::{
@@ -91,13 +96,17 @@ impl Jobs {
         let masking = Masking::new(Redactor::new(&settings.places.redact), keyring.clone());
         let relay = masters.relay.clone();
         let replica = masters.replica.clone();
+        let texts = Arc::new(TextIndex::new(replica.db.clone()));
+        if let Some(keep) = keep_jobs {
+            texts.retain(store.clone(), keep, tasks);
+        }
         let journal = Arc::new(Journal { bus, store, recorder: Default::default(), relay, replica });
         let records = journal.clone();
         audit::send_to(move |record| {
             records.recorder.push([Record::Audit(record.into())]);
         });
         let tracker = Tracker::start(engine, engine_events, journal, masters, masking, keep_jobs, tasks).await;
-        let history = Arc::new(History::new(tracker.clone(), policy.clone()));
+        let history = Arc::new(History::new(tracker.clone(), policy.clone(), texts));
         let secrets = SecretReturns { tracker: tracker.clone(), policy: policy.clone() };
         tracker.masters.work.register(Kind::Job, Arc::new(Takeover { tracker: tracker.clone() }), usize::MAX, tasks);
         Review::start(tracker.clone(), tasks);
@@ -142,6 +151,12 @@ impl Jobs {
     /// A target with that master's nodegroups written out.
     pub async fn expand(&self, master: &MasterName, target: Target) -> Result<Target, EngineError> {
         self.tracker.ask(&master.clone().into(), requests::Expand { target }).await.map_err(EngineError::harmless)
+    }
+
+    /// Takes purged jobs out of this replica's memory.
+    pub fn forget(&self, jids: &HashSet<Jid>) {
+        jids.iter().for_each(|jid| self.tracker.table.remove(jid));
+        self.tracker.journal.bus.purge(jids);
     }
 
     /// Where the bus's socket puts its events.

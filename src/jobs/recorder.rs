@@ -79,7 +79,7 @@ impl Recorder {
             let weight = record.weight();
             queue.bytes += weight;
             queue.last.0 += 1;
-            if !matches!(record, Record::Event(_) | Record::Audit(_))
+            if !matches!(record, Record::Event(_) | Record::Audit(_) | Record::Findings(_))
                 || queue.records.len() >= LINGERING_RECORDS
                 || queue.bytes > BATCH_BYTES
             {

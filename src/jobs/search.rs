@@ -1,37 +1,29 @@
-//! Finds jobs by what no store has an index for: globs of functions and of minions, and a minion's own result.
+//! Finds jobs by what no store has an index for: globs of functions and of minions, a minion's own result, and what
+//! is in a job's arguments or metadata.
 
 use std::time::{Duration, Instant};
 
-use super::{JobError, history::History};
+use super::{
+    JobError,
+    history::{CLOCKS_DIFFER_BY, History},
+    wanted::Wanted,
+};
 use crate::{
     identity::Principal,
     model::{Jid, JobStatus, JobSummary, ResultStatus},
-    returner::JobFilter,
-    salt::Glob,
+    returner::{JobFilter, Returner},
+    salt::Pattern,
 };
 
 /// After this long a search gives what it has, and where to go on.
 const PATIENCE: Duration = Duration::from_secs(2);
 const PAGE: usize = 500;
-const MAX_GLOB_BYTES: usize = 1024;
+const MAX_TEXT_BYTES: usize = 1024;
 
-/// A glob that also matches its own text, since a name may contain `*`, `?` or `[`.
-pub(super) struct Pattern {
-    text: String,
-    glob: Glob,
-}
-
-impl Pattern {
-    /// Takes a glob out of a filter. A plain name stays there, for the store's index.
-    pub fn take(field: &mut Option<String>) -> Option<Self> {
-        let text = field.take_if(|text| text.contains(['*', '?', '[']) && text.len() <= MAX_GLOB_BYTES)?;
-        let glob = Glob::new(&text);
-        Some(Self { text, glob })
-    }
-
-    pub fn matches(&self, name: &str) -> bool {
-        name == self.text || self.glob.matches(name)
-    }
+/// Some jobs, newest first, and the jid below which there may be more.
+struct Batch {
+    jobs: Vec<JobSummary>,
+    next: Option<Jid>,
 }
 
 impl History {
@@ -41,40 +33,77 @@ impl History {
         viewer: &Principal,
         mut filter: JobFilter,
         result: Option<ResultStatus>,
+        wanted: &Wanted,
         limit: usize,
     ) -> Result<(Vec<JobSummary>, Option<Jid>), JobError> {
-        if result.is_some() && filter.minion.is_none() {
-            return Err(JobError::Invalid("result: it is a minion's, so give minion too".into()));
-        }
+        check(&filter, result, wanted)?;
         let fun = Pattern::take(&mut filter.fun);
         let minions = Pattern::take(&mut filter.minion);
-        if fun.is_none() && minions.is_none() && result.is_none() {
+        let wants_text = *wanted != Wanted::default();
+        if fun.is_none() && minions.is_none() && result.is_none() && !wants_text {
             return Ok((self.list(viewer, filter, limit).await?, None));
         }
         let is_of_function = |job: &JobSummary| {
             let names = job.load.fun.names();
             fun.as_ref().is_none_or(|fun| names.iter().any(|name| fun.matches(name)) || fun.matches(&names.join(",")))
         };
+        let uses_index = wants_text && self.texts.is_complete().await?;
+        // The index of texts knows nothing of minions.
+        let minions = minions.or(filter.minion.as_deref().filter(|_| uses_index).map(Pattern::exactly));
         let began = Instant::now();
         let mut found = Vec::new();
         loop {
-            let page = self.list(viewer, filter.clone(), PAGE).await?;
-            let is_last = page.len() < PAGE;
-            for job in page {
-                filter.before = Some(job.load.jid.clone());
-                if is_of_function(&job)
+            let Batch { jobs, next } = match uses_index {
+                true => self.with_text(&filter, wanted, limit).await?,
+                false => Batch::of(self.list(viewer, filter.clone(), PAGE).await?),
+            };
+            for job in jobs {
+                let jid = job.load.jid.clone();
+                if viewer.sees_job(&job.load)
+                    && wanted.is_in(&job.load)
+                    && is_of_function(&job)
                     && self.has_result(&job, filter.minion.as_deref(), minions.as_ref(), result).await?
                 {
                     found.push(job);
                 }
                 if found.len() == limit || began.elapsed() > PATIENCE {
-                    return Ok((found, filter.before));
+                    return Ok((found, Some(jid)));
                 }
             }
-            if is_last {
-                return Ok((found, None));
+            filter.before = next;
+            if filter.before.is_none() || began.elapsed() > PATIENCE {
+                return Ok((found, filter.before));
             }
         }
+    }
+
+    /// All jobs from that one on that are wanted, whoever may see them.
+    pub async fn all_wanted(&self, wanted: &Wanted, first: &Jid) -> Result<Vec<JobSummary>, JobError> {
+        let uses_index = self.texts.is_complete().await?;
+        let mut filter = JobFilter { since: Some(first.time() - CLOCKS_DIFFER_BY), ..JobFilter::default() };
+        let mut found = Vec::new();
+        loop {
+            let Batch { jobs, next } = match uses_index {
+                true => self.with_text(&filter, wanted, PAGE).await?,
+                false => Batch::of(self.store().await?.jobs(&filter, PAGE).await?),
+            };
+            found.extend(jobs.into_iter().filter(|job| wanted.is_in(&job.load)));
+            filter.before = next;
+            if filter.before.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Jobs that the index of texts gives, and that pass all of the filter but its minion.
+    async fn with_text(&self, filter: &JobFilter, wanted: &Wanted, limit: usize) -> Result<Batch, JobError> {
+        let store = self.store().await?;
+        let before = filter.before.iter().cloned().chain(filter.until.map(Jid::at)).min();
+        let candidates = self.texts.find(wanted, before.as_ref(), filter.since.map(Jid::at).as_ref(), limit).await?;
+        let mut jobs = store.summaries(&candidates.jids).await?;
+        jobs.retain(|job| filter.passes_summary(job));
+        jobs.sort_unstable_by(|one, other| other.load.jid.cmp(&one.load.jid));
+        Ok(Batch { jobs, next: candidates.next })
     }
 
     async fn has_result(
@@ -96,4 +125,24 @@ impl History {
         let mut meant = job.results().into_iter().map(|(name, _)| name).filter(is_meant);
         Ok(meant.any(|name| result.is_none_or(|result| job.status_of(name) == result)))
     }
+}
+
+impl Batch {
+    /// Of a list that was asked for [`PAGE`] jobs.
+    fn of(jobs: Vec<JobSummary>) -> Self {
+        Self { next: jobs.get(PAGE - 1).map(|last| last.load.jid.clone()), jobs }
+    }
+}
+
+fn check(filter: &JobFilter, result: Option<ResultStatus>, wanted: &Wanted) -> Result<(), JobError> {
+    let is_unfit =
+        |text: &Option<String>| text.as_ref().is_some_and(|text| !(1..=MAX_TEXT_BYTES).contains(&text.len()));
+    Err(JobError::Invalid(match () {
+        () if result.is_some() && filter.minion.is_none() => "result: it is a minion's, so give minion too".into(),
+        () if is_unfit(&wanted.text) => format!("search: it must have 1 to {MAX_TEXT_BYTES} bytes"),
+        () if is_unfit(&wanted.metadata) || wanted.metadata.as_ref().is_some_and(|field| !field.contains(':')) => {
+            format!("metadata: write KEY:VALUE, such as ticket:CHG-1042, in up to {MAX_TEXT_BYTES} bytes")
+        }
+        () => return Ok(()),
+    }))
 }

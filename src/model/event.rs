@@ -130,6 +130,13 @@ impl Event {
         Self::from_raw(raw, time, Some(load.jid.clone()), load.owner(), load.master.clone())
     }
 
+    /// As [`Event::of_job`], for the event of a return. The return's value is not serialised again.
+    pub fn of_return(raw: RawEvent, time: Timestamp, load: &Load, value: &Json) -> Self {
+        let Value::Object(fields) = &raw.data else { return Self::of_job(raw, time, load) };
+        let data = Json::with_written(fields, "return", value);
+        Self::new(time, raw.tag, data, Some(load.jid.clone()), load.owner(), load.master.clone())
+    }
+
     /// When its job began, or else when it was fired.
     pub fn begun_at(&self) -> Timestamp {
         self.jid.as_ref().map_or(self.id.time, Jid::time)

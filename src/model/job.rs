@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{
     Client, Counts, End, Jid, JobSummary, Load, MasterName, Notes, Progress, Reason, ResultStatus, Return,
-    RolloutCounts, TRIMMED,
+    RolloutCounts, TRIMMED, Timestamp,
     rollout::{Phase, StepKind},
 };
 
@@ -14,6 +14,9 @@ use super::{
 pub const MASTER: &str = "master";
 /// In `*@NAME`, the name of a result that stands for all minions behind a master or a syndic that did not answer.
 pub const UNKNOWN_MINIONS: &str = "*";
+
+/// How the reason of a job begins that the engine has refused.
+pub const NEVER_SENT: &str = "The job was never sent";
 
 /// All that is known of a job. Each change is idempotent, and their order does not matter: this is the model that
 /// every store follows.
@@ -140,6 +143,11 @@ impl Job {
         Some((master, id_at(master).unwrap_or(name)))
     }
 
+    /// The minion's id behind a result's name.
+    pub fn id_of<'a>(&'a self, name: &'a str) -> &'a str {
+        self.place_of(name).map_or(name, |(_, id)| id)
+    }
+
     pub fn status_of(&self, minion: &str) -> ResultStatus {
         match self.returns.get(minion) {
             Some(answer) if answer.success => ResultStatus::Succeeded,
@@ -167,6 +175,11 @@ impl Job {
         !self.load.kind.is_rollout()
             || self.load.gates().is_open()
             || self.notes.steps.find(StepKind::Started).is_some()
+    }
+
+    /// When a rollout began that had to wait for its approval or its time.
+    pub fn released_at(&self) -> Option<Timestamp> {
+        self.notes.steps.find(StepKind::Started).filter(|_| !self.load.gates().is_open()).map(|step| step.at)
     }
 
     pub fn phase(&self) -> Option<Phase> {

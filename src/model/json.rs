@@ -1,11 +1,17 @@
 //! JSON values: shared text, and questions about trees.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    sync::{Arc, OnceLock},
+};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Value, value::RawValue};
 
-use super::big_integers::{self, Syntax};
+use super::{
+    big_integers::{self, Syntax},
+    state_spans::StateSpans,
+};
 
 pub type Map = serde_json::Map<String, Value>;
 
@@ -13,13 +19,58 @@ pub type Map = serde_json::Map<String, Value>;
 pub const MAX_DEPTH: usize = 100;
 
 /// A JSON value that is serialised once, and shared from then on.
-#[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, utoipa::ToSchema)]
 #[schema(value_type = Value)]
-pub struct Json(Arc<RawValue>);
+pub struct Json(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    raw: Box<RawValue>,
+    states: OnceLock<Option<Box<[StateSpans]>>>,
+}
 
 impl Json {
+    fn new(raw: Box<RawValue>) -> Self {
+        Self(Arc::new(Shared { raw, states: OnceLock::new() }))
+    }
+
     pub fn text(&self) -> &str {
-        self.0.get()
+        self.0.raw.get()
+    }
+
+    /// Of a state run's return: where each state stands in the text. Only the first caller reads the text for that.
+    pub fn states(&self) -> Option<&[StateSpans]> {
+        self.0.states.get_or_init(|| self.text().starts_with('{').then(|| StateSpans::scan(self.text()))?).as_deref()
+    }
+
+    /// Serialises a map in which the value of `field` has been serialised already, as `written`.
+    pub fn with_written(map: &Map, field: &str, written: &Self) -> Self {
+        struct Fields<'a> {
+            map: &'a Map,
+            field: &'a str,
+            written: &'a Json,
+        }
+        impl Serialize for Fields<'_> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                let mut out = serializer.serialize_map(Some(self.map.len()))?;
+                for (name, value) in self.map {
+                    match name == self.field {
+                        true => out.serialize_entry(name, self.written)?,
+                        false => out.serialize_entry(name, value)?,
+                    }
+                }
+                out.end()
+            }
+        }
+        Self::written(&Fields { map, field, written })
+    }
+
+    fn written(value: &impl Serialize) -> Self {
+        let raw = serde_json::value::to_raw_value(value).unwrap_or_default();
+        match big_integers::restore(raw.get()) {
+            Cow::Owned(exact) => Self::new(RawValue::from_string(exact).unwrap_or_default()),
+            Cow::Borrowed(_) => Self::new(raw),
+        }
     }
 
     /// An integer beyond 64 bits becomes a string of its digits.
@@ -34,7 +85,7 @@ impl Json {
 
     /// Checks that `text` is JSON, without building a tree.
     pub fn from_text(text: String) -> serde_json::Result<Self> {
-        RawValue::from_string(text).map(|raw| Self(raw.into()))
+        RawValue::from_string(text).map(Self::new)
     }
 
     /// For `deserialize_with`: an optional field in which `null` is a value. It goes through a tree, so that it also
@@ -46,17 +97,19 @@ impl Json {
 
 impl From<&Value> for Json {
     fn from(value: &Value) -> Self {
-        let raw = serde_json::value::to_raw_value(value).unwrap_or_default();
-        match big_integers::restore(raw.get()) {
-            Cow::Owned(exact) => Self(RawValue::from_string(exact).unwrap_or_default().into()),
-            Cow::Borrowed(_) => Self(raw.into()),
-        }
+        Self::written(value)
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.raw.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Box::<RawValue>::deserialize(deserializer).map(|raw| Self(raw.into()))
+        Box::<RawValue>::deserialize(deserializer).map(Self::new)
     }
 }
 

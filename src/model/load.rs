@@ -204,6 +204,11 @@ impl Load {
         }
     }
 
+    /// Whether someone has asked saltgate for it, so that the audit trail has its call.
+    pub fn is_call(&self) -> bool {
+        self.authority == Authority::Submitted && self.kind != JobKind::Posted
+    }
+
     pub fn is_fan_out(&self) -> bool {
         !self.masters.is_empty()
     }

@@ -56,7 +56,7 @@ impl<'a> Batch<'a> {
                     let change = batch.jobs.entry(jid).or_default();
                     change.end = merge_ends(change.end, Some(*end));
                 }
-                Record::Audit(_) => {}
+                Record::Audit(_) | Record::Findings(_) => {}
                 Record::Event(event) => {
                     if let Some((jid, note)) = event.jid.as_ref().zip(Note::of(event)) {
                         batch.jobs.entry(jid).or_default().notes.insert(event.id, note);

@@ -5,10 +5,10 @@ use std::{collections::HashMap, ops::Deref, sync::Arc};
 use async_trait::async_trait;
 use futures_util::{Stream, TryStreamExt, future::try_join_all};
 
-use super::{EventFilter, JobFilter, LastJob, Minion, PageSize, Record, StoreError};
+use super::{EventFilter, JobFilter, LastJob, Minion, PageSize, Record, StoreError, large_reads::parse};
 use crate::{
     db::Insert,
-    model::{Event, Jid, Job, JobSummary, Json, Load, Return, Timestamp},
+    model::{Abridged, Event, Jid, Job, JobSummary, Json, Load, Return, Timestamp},
 };
 
 /// A store of job history. One conformance suite holds each store to this text.
@@ -36,6 +36,23 @@ pub trait Returner: Send + Sync {
 
     /// The values of those of the minions' returns that are stored, in any order.
     async fn values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError>;
+
+    /// As [`Returner::values`], without the states that did nothing.
+    async fn abridged(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Abridged)>, StoreError> {
+        let mut abridged = Vec::new();
+        let mut size = PageSize::default();
+        let mut rest = minions;
+        while !rest.is_empty() {
+            let some;
+            (some, rest) = rest.split_at(size.get().min(rest.len()));
+            let page = self.values(jid, some).await?;
+            let bytes = page.iter().map(|(_, value)| value.text().len()).sum();
+            size.fit(page.len(), bytes);
+            let abridge = |(minion, value): (String, Json)| (minion, Abridged::of(&value));
+            abridged.extend(parse(bytes, move || Ok(Vec::from_iter(page.into_iter().map(abridge)))).await?);
+        }
+        Ok(abridged)
+    }
 
     /// Those of the minions whose stored return is not provisional, in any order.
     async fn answered(&self, jid: &Jid, minions: &[String]) -> Result<Vec<String>, StoreError>;
@@ -71,22 +88,16 @@ pub trait Returner: Send + Sync {
     /// never came, and events of no job. Tells whether there may be more to remove.
     async fn clean_old_jobs(&self, before: Timestamp) -> Result<bool, StoreError>;
 
+    /// Removes a job with its returns and events, whatever its age, and the further events that are `copies` of parts of it.
+    async fn remove(&self, jid: &Jid, copies: &[Arc<Event>]) -> Result<(), StoreError>;
+
+    /// Frees what only removed jobs have used, in a store that shares data between jobs.
+    async fn free_unused(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Whether the store takes writes now, and if not, why.
     async fn ping(&self) -> Result<(), StoreError>;
-}
-
-/// Keeps what follows from records, apart from the job history. It gets each record that goes to the store, and gets
-/// it again until both have taken it.
-#[async_trait]
-pub trait Tap: Send + Sync {
-    /// The store waits for this, so after a crash it has nothing that the tap has not seen. An insert that is given
-    /// back is run with the store's write.
-    async fn write(&self, records: &[Record]) -> Result<Option<Insert>, StoreError>;
-
-    /// Whether anything may follow from an event with this tag.
-    fn wants(&self, _tag: &str) -> bool {
-        false
-    }
 }
 
 /// Gives each return with its value, in the same order. Only those that are unloaded cost a read.

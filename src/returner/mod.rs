@@ -10,23 +10,28 @@ mod etcd;
 mod large_reads;
 mod open;
 mod paging;
+mod purged;
 mod query;
 mod record;
 mod retention;
 mod spool;
 mod sql;
-mod text;
+mod taps;
+pub mod text;
 mod time_limit;
 mod upgrade;
 
 use self::time_limit::within;
 pub use self::{
-    contract::{Returner, Tap, loaded},
+    contract::{Returner, loaded},
     error::StoreError,
     open::{OpenError, open, probe},
     paging::PageSize,
+    purged::Purged,
     query::{EventFilter, JobFilter, LastJob, Minion, Scope},
     record::Record,
     retention::{retain, sweep_period},
     spool::Spooled,
+    sql::{keep_floats, repack},
+    taps::{Tap, Taps},
 };

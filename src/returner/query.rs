@@ -1,6 +1,6 @@
 //! What a store is asked for, and the rows that it gives beside jobs and events.
 
-use crate::model::{Client, EventId, Jid, JobStatus, Load, MasterName, Origin, Timestamp, User};
+use crate::model::{Client, EventId, Jid, JobStatus, JobSummary, Load, MasterName, Origin, Timestamp, User};
 
 /// Every field that is set must hold.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +34,18 @@ pub struct Scope {
 }
 
 impl JobFilter {
+    /// Whether all fields hold that a summary tells of, but for the range of jids.
+    pub fn passes_summary(&self, job: &JobSummary) -> bool {
+        let load = &job.load;
+        self.status.is_none_or(|status| job.status() == status)
+            && self.fun.as_ref().is_none_or(|fun| load.fun.to_string() == *fun)
+            && (self.user.is_none() || self.user == load.user)
+            && (self.owner.is_none() || self.owner == load.requester())
+            && self.client.is_none_or(|client| load.client == client)
+            && self.origin.is_none_or(|origin| load.origin == origin)
+            && self.is_of_its_masters(load)
+    }
+
     /// Whether `master` and `scope` hold.
     pub fn is_of_its_masters(&self, load: &Load) -> bool {
         let is_within = |scope: &Scope| {

@@ -12,6 +12,11 @@ use crate::{
 const PAGE: usize = 50;
 
 impl Rollouts {
+    /// Removes the call and the ledger of a job that is purged, if it was a rollout.
+    pub async fn purge(&self, jid: &Jid) -> Result<(), JobError> {
+        Ok(self.store.remove(jid).await?)
+    }
+
     /// Removes a few of those whose job is gone, and tells whether there may be more.
     pub(super) async fn remove_old(self: Arc<Self>, keep_jobs: Duration) -> Result<bool, JobError> {
         let journal = &self.tracker.journal;

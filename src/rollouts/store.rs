@@ -260,7 +260,11 @@ impl LockedHead {
         match by {
             Stepper::Driver(fence) => fence.commit(transaction).await?,
             Stepper::Person => {
-                Item::new(Kind::Rollout, &jid).wake(&mut transaction).await?;
+                let item = Item::new(Kind::Rollout, &jid);
+                item.wake(&mut transaction).await?;
+                if head.steps.abort().is_some() {
+                    item.release(&mut transaction).await?;
+                }
                 transaction.commit().await?;
             }
         }

@@ -68,6 +68,43 @@ impl Glob {
     }
 }
 
+/// A filter's glob. It also matches its own text, since a name may contain `*`, `?` or `[`.
+pub struct Pattern {
+    text: String,
+    glob: Glob,
+}
+
+impl Pattern {
+    /// A longer text is taken for a name, since a glob is tried on each item of a list.
+    const MAX_BYTES: usize = 1024;
+
+    /// `None` for a plain name, which an index can find.
+    pub fn of(text: &str) -> Option<Self> {
+        let is_glob = text.contains(['*', '?', '[']) && text.len() <= Self::MAX_BYTES;
+        is_glob.then(|| Self { text: text.to_owned(), glob: Glob::new(text) })
+    }
+
+    /// Matches that name and no other.
+    pub fn exactly(name: &str) -> Self {
+        Self { text: name.to_owned(), glob: Glob { parts: name.chars().map(Part::Char).collect() } }
+    }
+
+    /// Takes a glob out of a filter. A plain name stays there.
+    pub fn take(field: &mut Option<String>) -> Option<Self> {
+        Self::of(field.as_ref()?).inspect(|_| *field = None)
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        name == self.text || self.glob.matches(name)
+    }
+
+    /// A text that each match has in it.
+    pub fn longest_literal(&self) -> &str {
+        let before_any_set = self.text.split('[').next().unwrap_or_default();
+        before_any_set.split(['*', '?']).max_by_key(|part| part.len()).unwrap_or_default()
+    }
+}
+
 impl Part {
     fn accepts(&self, found: char) -> bool {
         match self {

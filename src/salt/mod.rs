@@ -1,6 +1,7 @@
 //! Salt's semantics, with no I/O: targets, arguments, Python's values, job events, and the `jobs` runner's shapes.
 
 pub mod arguments;
+pub mod findings;
 mod glob;
 mod grains;
 pub mod invocation;
@@ -9,6 +10,7 @@ mod listed;
 pub mod matcher;
 pub mod orchestration;
 pub mod outcome;
+pub mod packages;
 pub mod plan;
 pub mod python;
 pub mod queue;
@@ -21,7 +23,7 @@ pub mod states;
 mod topology;
 pub mod view;
 
-pub use glob::Glob;
+pub use glob::{Glob, Pattern};
 pub use grains::Grains;
 pub use job_event::{FAILURE, JobTag, Stage, WRONG_ARGUMENTS, is_failed_state, progress_in};
 pub use listed::{exact_minions, listed_minions};

@@ -9,7 +9,7 @@ use super::{
     arguments, python,
     states::{Outcome, id_in},
 };
-use crate::model::{Client, Functions, Load, Origin, Return};
+use crate::model::{Client, Functions, Json, Load, Map, Origin, Return, StateSpans};
 
 /// The functions that can run a highstate.
 pub const FUNCTIONS: [&str; 3] = ["state.highstate", "state.apply", "state.test"];
@@ -72,22 +72,16 @@ pub struct Highstate<'a> {
     is_partial: bool,
 }
 
-#[derive(Deserialize)]
-struct State<'a> {
-    result: Value,
-    #[serde(borrow)]
-    changes: Option<&'a RawValue>,
-    #[serde(default, rename = "__sls__")]
-    sls: Value,
+/// The arguments of one of a job's functions, as its minion reads them.
+pub(super) struct Arguments {
+    pub positional: Vec<Value>,
+    keywords: Map,
 }
 
-impl<'a> Highstate<'a> {
-    pub fn of(load: &'a Load) -> Option<Self> {
-        let names = load.fun.names();
-        let at = names.iter().rposition(|fun| FUNCTIONS.contains(&fun.as_str()))?;
-        let fun = names[at].as_str();
-        let is_one = matches!(load.fun, Functions::One(_));
-        let arg = if is_one { &load.arg } else { load.arg.get(at)?.as_array()? };
+impl Arguments {
+    /// `at` is the function's place among the job's.
+    pub fn of(load: &Load, at: usize) -> Option<Self> {
+        let arg = if matches!(load.fun, Functions::One(_)) { &load.arg } else { load.arg.get(at)?.as_array()? };
         // `salt-call` reports its arguments as they were typed.
         let parse = if load.origin == Origin::Minion { arguments::parse } else { arguments::parse_as_minion };
         let (mut positional, mut keywords) = parse(arg);
@@ -96,33 +90,57 @@ impl<'a> Highstate<'a> {
         if let Some(Value::Object(scheduled)) = positional.pop_if(|last| last.is_object()) {
             keywords.extend(scheduled);
         }
-        if let Some(first) = positional.into_iter().next() {
-            keywords.insert(if fun == "state.highstate" { "test" } else { "mods" }.into(), first);
+        Some(Self { positional, keywords })
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.keywords.get(name).is_some_and(python::is_true)
+    }
+
+    /// Whether they make a state function a test run.
+    pub fn is_test(&self, fun: &str) -> bool {
+        let by_position = match fun {
+            "state.test" | "state.request" => return true,
+            "state.highstate" => self.positional.first(),
+            "state.sls" | "state.top" | "state.high" => self.positional.get(1),
+            "state.single" | "state.sls_id" => self.positional.get(2),
+            _ => None,
+        };
+        match by_position.or(self.keywords.get("test")).filter(|test| !test.is_null()) {
+            Some(test) => *test != false,
+            None => self.keywords.iter().any(|(name, value)| name.eq_ignore_ascii_case("test") && is_true(value)),
         }
-        let is_set = |name: &str| keywords.get(name).is_some_and(python::is_true);
-        if load.client != Client::Local || is_set("mock") || (fun != "state.highstate" && is_set("mods")) {
+    }
+}
+
+impl<'a> Highstate<'a> {
+    pub fn of(load: &'a Load) -> Option<Self> {
+        let names = load.fun.names();
+        let at = names.iter().rposition(|fun| FUNCTIONS.contains(&fun.as_str()))?;
+        let fun = names[at].as_str();
+        let arguments = Arguments::of(load, at)?;
+        let has_mods = arguments.positional.first().map_or(arguments.is_set("mods"), python::is_true);
+        if load.client != Client::Local || arguments.is_set("mock") || (fun != "state.highstate" && has_mods) {
             return None;
         }
-        let test = match keywords.get("test").filter(|test| !test.is_null()) {
-            _ if fun == "state.test" => true,
-            Some(test) => *test != false,
-            None => keywords.iter().any(|(name, value)| name.eq_ignore_ascii_case("test") && is_true(value)),
-        };
-        Some(Self { place: (!is_one).then_some((at, fun)), test, is_partial: PARTIAL.into_iter().any(is_set) })
+        Some(Self {
+            place: matches!(load.fun, Functions::Several(_)).then_some((at, fun)),
+            test: arguments.is_test(fun),
+            is_partial: PARTIAL.into_iter().any(|name| arguments.is_set(name)),
+        })
     }
 
     /// `None` if the return says nothing of the minion's health, as when the run was refused.
     pub fn read(&self, answer: &Return) -> Option<(Verdict, Faults)> {
         let has_failed = !answer.success && self.place.is_none();
-        let text = match self.place {
-            None => answer.value.text(),
-            Some((at, fun)) => part_of(answer.value.text(), at, fun)?,
+        let run = match self.place {
+            None => answer.value.clone(),
+            Some((at, fun)) => Json::from_text(part_of(answer.value.text(), at, fun)?.to_owned()).ok()?,
         };
-        let states = serde_json::from_str::<IndexMap<String, State>>(text).ok();
-        let (verdict, faults) = match states.filter(|states| states.keys().all(|key| id_in(key).is_some())) {
+        let (verdict, faults) = match run.states().or((run.text() == "{}").then_some(&[])) {
             _ if answer.provisional => self.failure(has_failed.then_some("Salt trimmed the return.")?),
-            Some(states) => self.count(&states, has_failed),
-            None => self.failure(&error_in(&serde_json::from_str(text).ok()?, has_failed)?),
+            Some(states) => self.count(run.text(), states, has_failed),
+            None => self.failure(&error_in(&run.parse(), has_failed)?),
         };
         (verdict.health != Health::InSync || !self.is_partial).then_some((verdict, faults))
     }
@@ -132,21 +150,23 @@ impl<'a> Highstate<'a> {
         (verdict, Faults { states: Vec::new(), error: Some(clipped(error)) })
     }
 
-    fn count(&self, states: &IndexMap<String, State>, has_failed: bool) -> (Verdict, Faults) {
+    fn count(&self, text: &str, states: &[StateSpans], has_failed: bool) -> (Verdict, Faults) {
         // A minion's own settings can make any run a test.
-        let test = self.test || states.values().any(|state| state.result.is_null());
+        let test = self.test || states.iter().any(|state| state.result.of(text) == "null");
         let mut verdict = Verdict { test, ..Verdict::default() };
         let mut faults = Vec::new();
-        for (key, state) in states {
-            let has_changes = state.changes.is_some_and(|changes| !["{}", "[]", "\"\""].contains(&changes.get()));
-            let (status, count) = match Outcome::of(&state.result, has_changes) {
+        for spans in states.iter().filter(|spans| !spans.is_plain(text)) {
+            let entry: Map = serde_json::from_str(&format!("{{{}}}", spans.entry.of(text))).unwrap_or_default();
+            let Some((key, state)) = entry.iter().next() else { continue };
+            let has_changes = !["", "{}", "[]", "\"\""].contains(&spans.changes.of(text));
+            let (status, count) = match Outcome::of(&state["result"], has_changes) {
                 Outcome::Failed => (StateStatus::Failed, &mut verdict.failed),
                 Outcome::WouldChange | Outcome::Changed => (StateStatus::Drifted, &mut verdict.changed),
                 Outcome::Unchanged => continue,
             };
             *count += 1;
             if test || status == StateStatus::Failed {
-                let sls = state.sls.as_str().unwrap_or_default();
+                let sls = state["__sls__"].as_str().unwrap_or_default();
                 let id = id_in(key).unwrap_or(key);
                 faults.push(StateFault { status, sls: clipped(sls), id: clipped(id) });
             }
@@ -165,7 +185,7 @@ impl<'a> Highstate<'a> {
 }
 
 /// One function's return out of several: a map by function, or a list with `multifunc_ordered`.
-fn part_of<'a>(text: &'a str, at: usize, fun: &str) -> Option<&'a str> {
+pub(super) fn part_of<'a>(text: &'a str, at: usize, fun: &str) -> Option<&'a str> {
     let by_name = || serde_json::from_str::<IndexMap<String, &RawValue>>(text).ok()?.swap_remove(fun);
     by_name().or_else(|| serde_json::from_str::<Vec<&RawValue>>(text).ok()?.get(at).copied()).map(RawValue::get)
 }

@@ -8,9 +8,7 @@ use utoipa::ToSchema;
 
 use super::python;
 use crate::model::Functions;
-
-/// What separates the module, the id, the name and the function in a state's key.
-pub const SEPARATOR: &str = "_|-";
+pub use crate::model::SEPARATOR;
 
 /// The worst comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

@@ -58,7 +58,10 @@ impl FromRow for Pending {
         Ok(Self {
             delivery: Delivery::from_row(row)?,
             bundle: row.get("bundle")?,
-            message: row.json("message").map_err(|error| error.to_string()),
+            message: row
+                .json::<Option<_>>("message")
+                .map_err(|error| error.to_string())
+                .and_then(|own| own.ok_or_else(|| "its job has been purged".into())),
             key: row.get("event")?,
             batch: row.get("batch")?,
         })

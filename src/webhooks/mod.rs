@@ -19,6 +19,7 @@ mod store;
 mod subscribers;
 mod upgrade;
 
+pub use self::retention::purge_messages;
 pub use self::{
     client::Attempt,
     delivery::{Delivery, Status, delivery_id},

@@ -123,8 +123,8 @@ impl Tap for Outbox {
         self.subscribers.read().of_tag(tag).next().is_some()
     }
 
-    async fn write(&self, records: &[Record]) -> Result<Option<Insert>, StoreError> {
+    async fn write(&self, records: &[Record]) -> Result<Vec<Insert>, StoreError> {
         self.queue(records).await.map_err(|error| StoreError::Unavailable(format!("the webhooks' outbox: {error}")))?;
-        Ok(None)
+        Ok(Vec::new())
     }
 }

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use sqlx::AssertSqlSafe;
+
 use super::backlog::Backlog;
 use crate::{
-    db::{Db, DbError, sql},
+    db::{Db, DbError, sql, to_json},
     model::{EventId, Timestamp},
     tasks::{Periodic, Tasks},
 };
@@ -19,6 +21,12 @@ pub fn start(db: &Db, tasks: &Tasks) {
     Periodic::new("old_deliveries", SWEEP_EVERY).spawn_sweep(tasks, db.clone(), forget_old_deliveries);
     Periodic::new("deliveries_of_removed_webhooks", SWEEP_EVERY).spawn_sweep(tasks, db.clone(), forget_orphans);
     Periodic::new("sent_messages", SWEEP_EVERY).spawn_sweep(tasks, db.clone(), forget_messages);
+}
+
+/// Removes what webhooks were to say of those events. A delivery that waits for such a message fails.
+pub async fn purge_messages(db: &Db, events: &[EventId]) -> Result<(), DbError> {
+    let delete = sql(AssertSqlSafe(format!("DELETE FROM webhook_messages WHERE event {}", db.in_texts("$1"))));
+    delete.bind(to_json(&events)?).keep_plan(false).untimed().execute(db).await.map(drop)
 }
 
 async fn forget_old_deliveries(db: Db) -> Result<bool, DbError> {

@@ -2,14 +2,17 @@
 
 use std::{fs::File, path::Path};
 
+use indicatif::HumanBytes;
 use rustix::fs::{Access, access};
 
 use super::report::Finding;
 use crate::{
+    cluster::Restore,
     config::{IpcAddress, Places},
     db::{Db, Pools, sql},
     events::ipc,
     identity::{Admin, Keyring},
+    maintenance::{self, Size},
     returner,
 };
 
@@ -65,6 +68,46 @@ pub async fn database(db: Option<&Db>) -> Finding {
             Ok(false) => Err("saltgate may not make tables: name the primary, and grant CREATE on the schema".into()),
             Err(error) => Err(error.to_string()),
         },
+    }
+}
+
+pub async fn database_choice(places: &Places, db: Option<&Db>) -> Result<(), String> {
+    let data_dir = places.data_dir();
+    maintenance::check_before_opening(&data_dir, places.database.as_deref()).await.map_err(|why| why.to_string())?;
+    let Some(db) = db else { return Ok(()) };
+    let checked = maintenance::check_once_open(&data_dir, db).await.map_err(|error| error.to_string())?;
+    checked.map_err(|why| why.to_string())
+}
+
+pub async fn size(db: &Db) -> Finding {
+    /// With less room than for this many days, the check fails.
+    const FEWEST_DAYS: f64 = 3.0;
+    let size = Size::of(db).await.map_err(|error| error.to_string())?;
+    let bytes = |count: i64| HumanBytes(count.unsigned_abs());
+    let growth = match size.growth_a_day {
+        None => "its growth is known once a gateway has run for an hour".into(),
+        Some(growth) if growth <= 0 => "it does not grow".into(),
+        Some(growth) => format!("it grows by {} a day", bytes(growth)),
+    };
+    let room = match (size.free_bytes, size.days_left()) {
+        (None, _) => "Postgres does not tell what is free on its disk".into(),
+        (Some(free), None) => format!("{} are free", HumanBytes(free)),
+        (Some(free), Some(days)) => format!("{} are free, which lasts {days:.0} days at that rate", HumanBytes(free)),
+    };
+    let words = format!("the database takes {}; {growth}; {room}", bytes(size.bytes));
+    match size.days_left().is_some_and(|days| days < FEWEST_DAYS) {
+        true => Err(format!("{words}; make room, or lower --keep-jobs")),
+        false => Ok(words),
+    }
+}
+
+pub async fn restore(db: &Db) -> Result<(), String> {
+    // Before the first start of this release there is no such table.
+    match Restore::unresolved(db).await {
+        Ok(Some(Restore { went_back_to, .. })) => {
+            Err(format!("the database has gone back to {went_back_to}, and its work is held; see `saltgate restore`"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -5,17 +5,18 @@ use serde_json::json;
 
 use super::{
     connection::{Connection, Options},
-    output::{print_json, print_table, text, to_the_second},
+    jobs::call_of,
+    output::{print_json, print_table, text, to_the_second, words},
     past,
     received::Received,
 };
 use crate::{
     api::{
-        audit::{AuditQuery, RecordDocument},
+        audit::{AuditQuery, CallDocument, RecordDocument},
         page::{Limit, Page},
     },
     cli::Failure,
-    model::{Jid, Timestamp},
+    model::{AuditRecord, Functions, Jid, JobStatus, Timestamp},
 };
 
 #[derive(clap::Args, Debug)]
@@ -69,27 +70,53 @@ pub async fn run(Arguments { filter, csv, options }: Arguments) -> Result<(), Fa
     let gateway = Connection::new(&options)?;
     let request = gateway.request(Method::GET, &["audit"]).query(&AuditQuery::from(filter));
     if csv {
-        return gateway.print(request.header(header::ACCEPT, "text/csv")).await;
+        return gateway.print_table(request.header(header::ACCEPT, "text/csv")).await;
     }
     let page: Received<Page<RecordDocument>> = gateway.send(request).await?;
     if options.json {
         print_json(&page);
         return Ok(());
     }
-    print_table(["TIME", "USER", "WHAT", "SUBJECT", "DETAIL"], page.items.iter().map(row).collect());
+    print_table(["TIME", "USER", "WHAT", "SUBJECT", "OUTCOME", "DETAIL"], page.items.iter().map(row).collect());
     if page.next.is_some() {
         note!("There are older ones: narrow the filters, raise -n, or use --csv.");
     }
     Ok(())
 }
 
-fn row(record: &RecordDocument) -> [String; 5] {
+fn row(record: &RecordDocument) -> [String; 6] {
     const LEFT_OUT: [&str; 3] = ["client", "tgt_type", "master"];
     let user = record.user.as_ref().map_or("-".into(), |name| format!("{}:{}", text(&record.eauth), text(name)));
     let approved_by = Some(&record.approved_by).filter(|approvers| !approvers.is_empty());
-    let own = [("jid", json!(record.jid)), ("approved_by", json!(approved_by)), ("from", json!(record.from))];
+    let call = record.call.as_ref().filter(|_| record.what == AuditRecord::CALL);
+    let asked_at = call.and_then(|call| call.asked_at).map(to_the_second);
+    let own = [
+        ("jid", json!(record.jid)),
+        ("approved_by", json!(approved_by)),
+        ("asked_at", json!(asked_at)),
+        ("from", json!(record.from)),
+    ];
     let detail = record.detail.iter().map(|(name, value)| (name.as_str(), value.clone())).chain(own);
     let detail = detail.filter(|(name, value)| !value.is_null() && !LEFT_OUT.contains(name));
     let detail = Vec::from_iter(detail.map(|(name, value)| format!("{name}={}", text(&value)))).join(" ");
-    [to_the_second(record.at), user, text(&record.what), text(&record.subject), detail]
+    let subject = match call.zip(record.subject.as_ref()) {
+        Some((CallDocument { arg: Some(arg), kwarg: Some(kwarg), .. }, fun)) => {
+            call_of(&Functions::One(fun.clone()), arg, kwarg)
+        }
+        _ => text(&record.subject),
+    };
+    [to_the_second(record.at), user, text(&record.what), subject, call.map_or("-".into(), outcome_of), detail]
+}
+
+/// With the filter's minion, its own result comes first.
+fn outcome_of(call: &CallDocument) -> String {
+    match (call.status, call.started_at, call.result) {
+        (None, ..) => "not known".into(),
+        (Some(JobStatus::Running), None, _) => words(&call.phase),
+        (Some(status), None, _) => format!("never ran ({status})"),
+        (Some(status), _, Some(result)) if text(&result) != text(&status) => {
+            format!("{} (job {status})", words(&result))
+        }
+        (Some(status), ..) => status.to_string(),
+    }
 }

@@ -1,6 +1,6 @@
 //! The commands that are a client of a running gateway.
 
-use super::{action, audit, call, connection, fleet, jobs, login, masters, rules, stack, webhook};
+use super::{action, audit, call, changes, connection, fleet, jobs, login, masters, restore, rules, stack, webhook};
 use crate::cli::Failure;
 
 #[derive(clap::Subcommand, Debug)]
@@ -17,12 +17,16 @@ pub enum Command {
     Runner(call::Function),
     /// Run a wheel function on the master
     Wheel(call::Function),
-    /// List jobs, or show, follow, steer or approve one
+    /// List jobs, or show, follow, steer, approve or purge one
     Jobs(jobs::Arguments),
     /// List minions with their presence, health and grains, without asking one
     Minions(fleet::Minions),
     /// Count minions by presence, health and a grain, and list the states that fail
     Fleet(fleet::Counts),
+    /// List the states that changed or failed on minions, and the grains that changed
+    Changes(changes::Arguments),
+    /// Count minions by package and version, without asking one
+    Packages(fleet::Packages),
     /// List the masters, and how each is
     Masters(masters::Arguments),
     /// Create, update and delete stacks
@@ -35,6 +39,8 @@ pub enum Command {
     Webhook(webhook::Arguments),
     /// Read the audit trail
     Audit(audit::Arguments),
+    /// After a restore of the database: show the work that is held, or resume it
+    Restore(restore::Arguments),
 }
 
 pub async fn run(command: Command) -> Result<(), Failure> {
@@ -45,6 +51,9 @@ pub async fn run(command: Command) -> Result<(), Failure> {
         Command::Ssh(arguments) => call::ssh(arguments).await,
         Command::Minions(arguments) => fleet::minions(arguments).await,
         Command::Fleet(arguments) => fleet::counts(arguments).await,
+        Command::Changes(arguments) => changes::run(arguments).await,
+        Command::Packages(arguments) => fleet::packages(arguments).await,
+        Command::Restore(arguments) => restore::run(arguments).await,
         Command::Masters(arguments) => masters::run(arguments).await,
         Command::Runner(function) => call::on_master("runner", function).await,
         Command::Wheel(function) => call::on_master("wheel", function).await,

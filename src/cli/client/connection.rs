@@ -2,12 +2,15 @@
 
 use std::{fs, path::PathBuf, time::Duration};
 
+use futures_util::TryStreamExt;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{
     Deserialize, Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
 use serde_json::Value;
+use std::io::IsTerminal;
+use tokio::io::AsyncBufReadExt;
 use url::Url;
 
 use super::{exit::NO_ANSWER, output::printable, received::Received, saved_session::SavedSession};
@@ -162,6 +165,19 @@ impl Connection {
             if !crate::cli::stdio::write(&chunk) {
                 break;
             }
+        }
+        Ok(())
+    }
+
+    /// As [`Self::print`], for CSV. What a minion wrote must not reach a terminal as a command.
+    pub async fn print_table(&self, request: RequestBuilder) -> Result<(), Failure> {
+        if !std::io::stdout().is_terminal() {
+            return self.print(request).await;
+        }
+        let chunks = self.respond(request).await?.bytes_stream().map_err(std::io::Error::other);
+        let mut lines = tokio_util::io::StreamReader::new(chunks).lines();
+        while let Some(line) = lines.next_line().await? {
+            super::output::print(&super::output::printable(&line));
         }
         Ok(())
     }

@@ -1,19 +1,17 @@
-//! `saltgate minions` and `saltgate fleet`.
-
-use std::io::IsTerminal;
+//! `saltgate minions`, `saltgate fleet` and `saltgate packages`.
 
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
 
 use super::{
     connection::{Connection, Options},
-    output::{print, print_json, print_table, printable, text, to_the_second},
+    output::{print, print_json, print_table, some_names, text, to_the_second},
     received::Received,
     salt_syntax::TargetFlags,
 };
 use crate::{
     api::{
-        fleet::{CountQuery, FilterQuery, MinionPage, MinionsQuery},
+        fleet::{CountQuery, FilterQuery, MinionPage, MinionsQuery, PackagePage, PackagesQuery},
         page::{Limit, List},
     },
     cli::Failure,
@@ -49,6 +47,14 @@ struct Filter {
     /// Only those on which the state with this id fails or drifts
     #[arg(long, value_name = "ID")]
     state: Option<String>,
+
+    /// Only those that have this package, or one that matches a glob
+    #[arg(long, value_name = "NAME")]
+    package: Option<String>,
+
+    /// Only the package's versions that are lower than this
+    #[arg(long, value_name = "VERSION")]
+    below: Option<String>,
 
     /// Only those last heard before this time, or never
     #[arg(long, value_name = "TIME")]
@@ -89,7 +95,33 @@ pub struct Counts {
     options: Options,
 }
 
+#[derive(clap::Args, Debug)]
+#[command(
+    after_help = "Examples:\n  saltgate packages --name openssl --below 3.0.14\n  saltgate packages --name 'linux-image-*' 'web*'"
+)]
+pub struct Packages {
+    /// Only this package, or those that match a glob
+    #[arg(long, value_name = "GLOB")]
+    name: Option<String>,
+
+    #[command(flatten)]
+    filter: Filter,
+
+    #[command(flatten)]
+    options: Options,
+}
+
 impl Filter {
+    fn note_undecided(&self, count: usize) {
+        match &self.package {
+            _ if count == 0 => {}
+            Some(_) => {
+                note!("{count} more may pass the filters: their packages or grains are not known, or not yours to see.")
+            }
+            None => note!("The target may mean {count} more, whose grains are not known or not yours to see."),
+        }
+    }
+
     fn request(&self, gateway: &Connection, path: &[&str]) -> RequestBuilder {
         gateway.request(Method::GET, path).query(&FilterQuery {
             tgt: self.tgt.clone(),
@@ -97,6 +129,8 @@ impl Filter {
             presence: self.presence.or(self.down.then_some(Presence::Down)),
             health: self.health,
             state: self.state.clone(),
+            package: self.package.clone(),
+            below: self.below.clone(),
             seen_before: self.seen_before,
             master: self.master.clone(),
             ..FilterQuery::default()
@@ -109,12 +143,7 @@ pub async fn minions(Minions { filter, grains, csv, options }: Minions) -> Resul
     let query = MinionsQuery { grains: Some(grains.join(",")), limit: Limit::MAX, ..MinionsQuery::default() };
     let request = || filter.request(&gateway, &["minions"]).query(&query);
     if csv {
-        let request = request().header("accept", "text/csv");
-        if !std::io::stdout().is_terminal() {
-            return gateway.print(request).await;
-        }
-        gateway.text(request).await?.lines().for_each(|line| print(&printable(line)));
-        return Ok(());
+        return gateway.print_table(request().header("accept", "text/csv")).await;
     }
     let found = gateway.all_pages::<MinionPage>(request).await?;
     if options.json {
@@ -122,9 +151,10 @@ pub async fn minions(Minions { filter, grains, csv, options }: Minions) -> Resul
         return Ok(());
     }
     let heads = ["MINION", "MASTER", "PRESENCE", "HEALTH", "LAST HEARD"];
+    let of_packages = ["PACKAGES", "LISTED"].into_iter().filter(|_| filter.package.is_some());
     let rows = found.page.items.iter().map(|minion| minion_row(&minion.facts, &grains));
-    print_table(heads.into_iter().chain(grains.iter().map(String::as_str)), rows.collect());
-    note_undecided(found.undecided);
+    print_table(heads.into_iter().chain(of_packages).chain(grains.iter().map(String::as_str)), rows.collect());
+    filter.note_undecided(found.undecided);
     Ok(())
 }
 
@@ -133,6 +163,12 @@ fn minion_row(minion: &MinionReport, grains: &[String]) -> Vec<String> {
     let grain = |name: &String| Some(minion.grains.as_ref()?.get(name)?.parse_exactly());
     let mut row =
         vec![text(&minion.id), text(&minion.master), text(&minion.presence), text(&minion.health), text(&heard)];
+    if let Some(packages) = &minion.packages {
+        let each = packages
+            .iter()
+            .flat_map(|(name, versions)| versions.iter().map(move |version| format!("{name} {version}")));
+        row.extend([text(&Vec::from_iter(each)), text(&minion.packages_listed_at.map(to_the_second))]);
+    }
     row.extend(grains.iter().map(|name| text(&grain(name))));
     row
 }
@@ -175,7 +211,7 @@ pub async fn counts(Counts { filter, by, options }: Counts) -> Result<(), Failur
             states.items.iter().map(|state| state_row(state)).collect(),
         );
     }
-    note_undecided(undecided);
+    filter.note_undecided(undecided);
     Ok(())
 }
 
@@ -185,8 +221,29 @@ fn state_row(StateCount { state, count, minions }: &StateCount) -> [String; 5] {
     [text(&state.status), text(&state.sls), text(&state.id), text(count), on]
 }
 
-fn note_undecided(count: usize) {
-    if count > 0 {
-        note!("The target may mean {count} more, whose grains are not known or not yours to see.");
+pub async fn packages(Packages { name, filter, options }: Packages) -> Result<(), Failure> {
+    let gateway = Connection::new(&options)?;
+    let query = PackagesQuery { name, limit: Limit::MAX, ..PackagesQuery::default() };
+    let found = gateway.all_pages::<PackagePage>(|| filter.request(&gateway, &["packages"]).query(&query)).await?;
+    if options.json {
+        print_json(&found);
+        return Ok(());
     }
+    let rows = found.page.items.iter().map(|own| {
+        [text(&own.name), text(&own.version), text(&own.count), some_names(&own.minions, own.count as usize)]
+    });
+    print_table(["PACKAGE", "VERSION", "MINIONS", "ON"], rows.collect());
+    if let Some(time) = found.oldest_list {
+        note!("The oldest list is from {}.", to_the_second(time));
+    }
+    if found.unknown > 0 {
+        note!("Minions with no list of their packages that you may see: {}. Run pkg.list_pkgs there.", found.unknown);
+    }
+    if found.higher_epoch > 0 {
+        note!(
+            "Minions that are left out only for their version's epoch: {}. Give --below one, as in 1:3.0.14.",
+            found.higher_epoch
+        );
+    }
+    Ok(())
 }

@@ -125,7 +125,7 @@ impl Follower<'_> {
                 bar.inc(1);
                 // A provisional return may be trimmed. The finished job has the whole one.
                 if prints_returns && !answer.provisional {
-                    bar.suspend(|| report.add(&answer.minion, &result_of(&answer)));
+                    bar.suspend(|| report.add(&answer.minion, &result_of(&answer), None));
                 } else if !answer.success && told < MAX_TOLD && !bar.is_hidden() {
                     told += 1;
                     bar.println(format!("{} has failed", printable(&answer.minion)));
@@ -151,11 +151,19 @@ impl Follower<'_> {
             (Some(_), true) => print_json(job),
             (None, true) => gateway.print(gateway.request(Method::GET, &["jobs", jid])).await.map(|()| print(""))?,
             _ if is_quiet || job.outline.summary.counts.total == report.count() => {}
-            (Some(results), false) => results.iter().for_each(|(minion, result)| report.add(minion, result)),
+            (Some(results), false) => results.iter().for_each(|(minion, result)| report.add(minion, result, None)),
             (None, false) => {
-                let add_all =
-                    |page: Vec<NamedResult>| page.iter().for_each(|named| report.add(&named.minion, &named.result));
-                gateway.each_page(|| gateway.request(Method::GET, &["jobs", jid, "results"]), add_all).await?;
+                // Without their unchanged states, many returns make a small page.
+                let short = report.counts_unchanged().then_some([("unchanged", "false"), ("limit", "1000")]);
+                let request = || {
+                    gateway
+                        .request(Method::GET, &["jobs", jid, "results"])
+                        .query(short.as_ref().map_or(&[][..], |own| own))
+                };
+                let add_all = |page: Vec<NamedResult>| {
+                    page.iter().for_each(|own| report.add(&own.minion, &own.result, own.unchanged))
+                };
+                gateway.each_page(request, add_all).await?;
             }
         }
         if !self.as_json && !is_quiet {

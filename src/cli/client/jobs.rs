@@ -1,5 +1,6 @@
 //! `saltgate jobs`.
 
+use reqwest::Method;
 use serde_json::Value;
 
 use super::{
@@ -7,7 +8,7 @@ use super::{
     connection::{Connection, Options},
     exit,
     follow::{self, Follower, Job},
-    output::{print_json, print_table, printable, text},
+    output::{print, print_json, print_table, printable, text},
     past,
     received::Received,
     report::{Format, Report},
@@ -17,6 +18,7 @@ use super::{
 use crate::{
     api::{
         jobs::{JobOutline, JobsQuery, SummaryDocument},
+        maintenance::PurgeDocument,
         page::{Limit, Page},
         rollouts::Decision,
     },
@@ -34,7 +36,7 @@ pub struct Arguments {
     jid: Option<String>,
 
     /// Follow the job to its end
-    #[arg(long, requires = "jid", conflicts_with_all = ["cancel", "pause", "reject"])]
+    #[arg(long, requires = "jid", conflicts_with_all = ["cancel", "pause", "reject", "purge"])]
     wait: bool,
 
     #[command(flatten)]
@@ -82,6 +84,9 @@ struct Verb {
     /// As an admin: have a rollout go on by your rights
     #[arg(long)]
     take_over: bool,
+    /// As an admin: remove an ended job's arguments, returns and events for good
+    #[arg(long)]
+    purge: bool,
 }
 
 #[derive(clap::Args, Debug)]
@@ -123,6 +128,12 @@ struct Filter {
     /// Started before this time
     #[arg(long, value_name = "WHEN", value_parser = past)]
     until: Option<Timestamp>,
+    /// With exactly this in its metadata, such as ticket:CHG-1042
+    #[arg(long, value_name = "KEY:VALUE")]
+    metadata: Option<String>,
+    /// With this text in an argument, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
 }
 
 impl Verb {
@@ -143,8 +154,38 @@ impl Verb {
 
 impl From<Filter> for JobsQuery {
     fn from(filter: Filter) -> Self {
-        let Filter { limit, cursor, status, fun, minion, result, user, master, client, origin, since, until } = filter;
-        Self { limit, cursor, status, fun, minion, result, user, master, client, origin, since, until }
+        let Filter {
+            limit,
+            cursor,
+            status,
+            fun,
+            minion,
+            result,
+            user,
+            master,
+            client,
+            origin,
+            since,
+            until,
+            metadata,
+            search,
+        } = filter;
+        Self {
+            limit,
+            cursor,
+            status,
+            fun,
+            minion,
+            result,
+            user,
+            master,
+            client,
+            origin,
+            since,
+            until,
+            metadata,
+            search,
+        }
     }
 }
 
@@ -159,6 +200,9 @@ pub async fn run(
             list(&gateway, filter.into(), options.json).await
         };
     };
+    if verb.purge {
+        return purge(&gateway, &jid, options.json).await;
+    }
     let follower = Follower { gateway: &gateway, format: &format, as_json: options.json };
     let route = verb.route();
     let decision = Decision { comment };
@@ -188,6 +232,17 @@ pub async fn run(
     if is_look_up { summary::outcome(&job.outline.summary) } else { Ok(()) }
 }
 
+async fn purge(gateway: &Connection, jid: &str, as_json: bool) -> Result<(), Failure> {
+    let done: Received<PurgeDocument> = gateway.send(gateway.request(Method::DELETE, &["jobs", jid])).await?;
+    if as_json {
+        print_json(&done);
+        return Ok(());
+    }
+    done.purged.iter().for_each(|jid| print(&format!("purged job {jid}")));
+    note!("The master's own job cache and earlier backups may still have it.");
+    Ok(())
+}
+
 async fn list_approvals(gateway: &Connection, as_json: bool) -> Result<(), Failure> {
     let page: Received<Page<JobOutline>> = gateway.get(&["approvals"]).await?;
     match as_json {
@@ -197,7 +252,7 @@ async fn list_approvals(gateway: &Connection, as_json: bool) -> Result<(), Failu
     Ok(())
 }
 
-/// A search by a glob may give a short page, so this goes on until it has the `limit`.
+/// A search may give a short page, so this goes on until it has the `limit`.
 async fn list(gateway: &Connection, mut query: JobsQuery, as_json: bool) -> Result<(), Failure> {
     let wanted = query.limit.get();
     let mut found = Page::whole(Vec::new());
@@ -222,19 +277,26 @@ fn print_list<'a>(jobs: impl Iterator<Item = &'a SummaryDocument>) {
     let rows = jobs.map(|job| {
         let succeeded = format!("{}/{}", job.counts.succeeded, job.counts.total);
         let target = job.tgt.as_ref().map_or_else(|| job.client.to_string(), text);
-        [job.jid.to_string(), summary::status_of(job), succeeded, text(&job.user), call_of(job), target]
+        [
+            job.jid.to_string(),
+            summary::status_of(job),
+            succeeded,
+            text(&job.user),
+            call_of(&job.fun, &job.arg, &job.kwarg),
+            target,
+        ]
     });
     print_table(["JID", "STATUS", "OK", "USER", "FUNCTION", "TARGET"], rows.collect());
 }
 
 /// As it could have been typed, and cut to fit a column.
-fn call_of(job: &SummaryDocument) -> String {
+pub(super) fn call_of(fun: &Functions, arg: &[Value], kwarg: &Map) -> String {
     let of_one_function = |own: &Value| typed_arguments(own.as_array().map_or(&[], Vec::as_slice), &Map::new());
-    let given = match job.fun {
-        Functions::One(_) => typed_arguments(&job.arg, &job.kwarg),
-        Functions::Several(_) => Vec::from_iter(job.arg.iter().map(of_one_function)).join(" , "),
+    let given = match fun {
+        Functions::One(_) => typed_arguments(arg, kwarg),
+        Functions::Several(_) => Vec::from_iter(arg.iter().map(of_one_function)).join(" , "),
     };
-    let whole = printable(format!("{} {given}", job.fun).trim_end_matches([' ', ',']));
+    let whole = printable(format!("{fun} {given}").trim_end_matches([' ', ',']));
     console::truncate_str(&whole, MAX_CALL_CHARS, "…").into_owned()
 }
 

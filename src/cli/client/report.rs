@@ -11,7 +11,7 @@ use super::{
     states::{self, Detail, StateOutput, Tally},
 };
 use crate::{
-    api::results::ResultDocument,
+    api::results::{ResultDocument, Unchanged},
     model::{Functions, Json, Map, ResultStatus},
     salt::{python, states as runs},
 };
@@ -85,6 +85,11 @@ impl Report {
         !self.at_end && ![Out::Highstate, Out::Quiet].contains(&self.out)
     }
 
+    /// Whether it only counts the states that did nothing.
+    pub fn counts_unchanged(&self) -> bool {
+        self.out == Out::Highstate && !self.detail.is_verbose
+    }
+
     pub fn is_quiet(&self) -> bool {
         self.out == Out::Quiet
     }
@@ -93,14 +98,14 @@ impl Report {
         self.seen.len()
     }
 
-    /// A minion's first result stands.
-    pub fn add(&mut self, minion: &str, result: &ResultDocument) {
+    /// A minion's first result stands. `unchanged` are the states that its return leaves out.
+    pub fn add(&mut self, minion: &str, result: &ResultDocument, unchanged: Option<Unchanged>) {
         if !self.seen.insert(minion.to_owned()) {
             return;
         }
         match self.out {
             Out::Quiet => {}
-            Out::Highstate => self.group(minion, result),
+            Out::Highstate => self.group(minion, result, unchanged),
             Out::Nested => print(&format!("{}:{}", printable(minion), nested(result))),
             Out::Txt => python::text(&return_or_words(result))
                 .lines()
@@ -119,11 +124,12 @@ impl Report {
         }
     }
 
-    fn group(&mut self, minion: &str, result: &ResultDocument) {
-        let returned = result.value.as_ref().map(Json::parse_exactly);
-        let mut tally = Tally::default();
+    fn group(&mut self, minion: &str, result: &ResultDocument, unchanged: Option<Unchanged>) {
+        let has_more = |value: &&Json| unchanged.is_none() || value.text() != "{}";
+        let returned = result.value.as_ref().filter(has_more).map(Json::parse_exactly);
+        let mut tally = Tally::unchanged(unchanged.map_or(0, |own| own.count));
         let mut lines = Vec::new();
-        let mut milliseconds = 0.0;
+        let mut milliseconds = unchanged.map_or(0.0, |own| own.milliseconds);
         for (fun, value) in returned.as_ref().map(|value| runs::parts(&self.funs, value)).unwrap_or_default() {
             let depth = 1 + usize::from(fun.is_some());
             lines.extend(fun.map(|fun| format!("    {}:", printable(fun))));

@@ -45,6 +45,10 @@ impl Tally {
         self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own += other * times);
     }
 
+    pub fn unchanged(count: usize) -> Self {
+        Self([0, 0, 0, count, 0])
+    }
+
     pub fn of(states: &[State]) -> Self {
         let [failed, would, changed, same] = Outcome::ALL.map(|own| states.iter().filter(|s| s.outcome == own).count());
         Self([failed, would, changed, same, states.iter().filter(|state| !state.warnings.is_empty()).count()])
@@ -130,7 +134,7 @@ fn write_runs(runs: &BTreeMap<String, Vec<State>>, detail: Detail, depth: usize,
 }
 
 /// As an outline, since YAML would quote a diff into one line.
-fn write_changes(changes: &Value, depth: usize, all: &mut Vec<String>) {
+pub fn write_changes(changes: &Value, depth: usize, all: &mut Vec<String>) {
     let indent = "    ".repeat(depth);
     let Value::Object(fields) = changes else {
         let lines = if python::is_true(changes) { python::text(changes) } else { "".into() };

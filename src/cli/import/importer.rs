@@ -11,9 +11,9 @@ use crate::{
     events::Redactor,
     fleet,
     identity::{Admin, Keyring},
-    jobs::{Masking, masking},
-    model::{End, Event, Jid, Load, MasterName, RawEvent, Timestamp, big_integers},
-    returner::{Record, Returner},
+    jobs::{Masking, findings, masking},
+    model::{End, Event, Jid, Job, Load, MasterName, RawEvent, Timestamp, big_integers},
+    returner::{Record, Returner, Taps},
     salt::{JobTag, Stage, outcome, secrets},
 };
 
@@ -23,6 +23,7 @@ const BATCH_BYTES: usize = 4 << 20;
 pub struct Importer {
     pub progress: ProgressBar,
     store: Arc<dyn Returner>,
+    taps: Taps,
     db: Db,
     /// Retention removes the jobs that ended before this.
     kept_from: Option<Timestamp>,
@@ -47,11 +48,12 @@ struct Totals {
 }
 
 impl Importer {
-    pub fn new(store: Arc<dyn Returner>, db: Db, places: &Places, master: MasterName) -> Self {
+    pub fn new(store: Arc<dyn Returner>, taps: Taps, db: Db, places: &Places, master: MasterName) -> Self {
         let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}, {eta} left");
         Self {
             progress: ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
             store,
+            taps,
             db,
             redactor: Redactor::new(&places.redact),
             master,
@@ -93,6 +95,7 @@ impl Importer {
                 if secrets::are_returned_by(load) || !quotes.is_empty() {
                     self.masking().await?.encrypt_return(&mut answer, quotes);
                 }
+                findings::of_return(&Job::new(load.clone()), &answer).into_iter().for_each(|own| self.push(own));
                 self.push(Record::Return(Arc::new(answer)));
                 self.totals.returns += 1;
             }
@@ -153,7 +156,7 @@ impl Importer {
         let stored: HashSet<_> = stored.iter().map(|job| &job.load.jid).collect();
         batch.retain(|record| ending(record).is_none_or(|jid| !stored.contains(&jid)));
         for part in batch.chunks(2 * BATCH_RECORDS) {
-            self.store.write(part).await?;
+            self.taps.write_through(&*self.store, part).await?;
         }
         Ok(())
     }

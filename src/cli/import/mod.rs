@@ -1,7 +1,8 @@
-//! `saltgate import`: job history from Salt's own stores.
+//! `saltgate import`: job history from Salt's own stores, or all of saltgate's SQLite database.
 
 mod importer;
 mod pgjsonb;
+mod sqlite;
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use tokio::task::spawn_blocking;
 use self::importer::Importer;
 use super::Failure;
 use crate::{
-    app::default_master_name,
+    app::{default_master_name, history_taps},
     cluster::Replica,
     config::Places,
     db::Db,
@@ -45,6 +46,11 @@ enum Source {
         /// Their database: postgres://USER@HOST/DATABASE, with the password in it or in PGPASSWORD
         url: String,
     },
+    /// All of a stopped gateway's SQLite database, into the empty Postgres of --database
+    Sqlite {
+        /// saltgate.db in its data folder, or a backup
+        file: PathBuf,
+    },
 }
 
 pub async fn run(Arguments { places, master_name, source }: Arguments) -> Result<(), Failure> {
@@ -57,10 +63,11 @@ pub async fn run(Arguments { places, master_name, source }: Arguments) -> Result
         };
         let unnamed = Replica::only_master(&db).await?.unwrap_or_else(MasterName::unknown);
         let store = returner::open(places.returner.as_deref(), &db, places.keep_jobs(), &unnamed).await?;
-        Ok::<_, Failure>(Importer::new(store, db, &places, master))
+        Ok::<_, Failure>(Importer::new(store, history_taps(&db).await?, db, &places, master))
     };
     match source {
         Source::LocalCache { dir } => from_local_cache(job_cache(dir, &places).await?, start().await?).await,
+        Source::Sqlite { file } => sqlite::run(&file, &places).await,
         Source::Pgjsonb { url } => pgjsonb::Tables::open(&url).await?.import(start().await?).await,
     }
 }

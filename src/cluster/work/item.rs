@@ -17,10 +17,15 @@ pub enum Kind {
     Schedule,
     /// A webhook's deliveries. Its id is the webhook's.
     Webhook,
+    /// The history of an earlier release. A migration writes its one row.
+    Conversion,
+    /// The second erasure of a purged job. Its id is the jid.
+    Purge,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [Self::Job, Self::Rollout, Self::Stack, Self::Schedule, Self::Webhook];
+    pub const ALL: [Self; 7] =
+        [Self::Job, Self::Rollout, Self::Stack, Self::Schedule, Self::Webhook, Self::Conversion, Self::Purge];
 
     /// As the table has it.
     pub fn name(self) -> &'static str {
@@ -30,6 +35,8 @@ impl Kind {
             Self::Stack => "stack",
             Self::Schedule => "schedule",
             Self::Webhook => "webhook",
+            Self::Conversion => "conversion",
+            Self::Purge => "purge",
         }
     }
 
@@ -72,6 +79,12 @@ impl Item {
         let update = "UPDATE work SET due_at = 0, wakes = wakes + 1 WHERE kind = $1 AND id = $2";
         transaction.notify(Topic::Work);
         sql(update).bind(self.kind.name()).bind(&self.id).execute(transaction).await.map(drop)
+    }
+
+    /// Lets work go on that is held after a restore, for when it has been called off and has only to end.
+    pub async fn release(&self, transaction: &mut Transaction) -> Result<(), DbError> {
+        let update = sql("UPDATE work SET is_held = FALSE WHERE kind = $1 AND id = $2");
+        update.bind(self.kind.name()).bind(&self.id).execute(transaction).await.map(drop)
     }
 
     /// Ends the work. A worker that has it now can write nothing more, and is stopped.

@@ -124,7 +124,7 @@ impl Supervisor {
         };
         let taken = Vec::from_iter(offered.into_iter().filter(has_room).take(PAGE));
         if !taken.is_empty() {
-            for claim in self.table.claim(taken).await? {
+            for claim in self.table.claim(taken, self.replica.beats()).await? {
                 self.reservation(claim).run_registered();
             }
             if may_have_more {

@@ -61,7 +61,7 @@ impl Table {
     /// Rows without a holder are only of these `kinds`, and for this replica's master.
     pub async fn scan(&self, peers: u32, kinds: &[Kind], now: Timestamp) -> Result<Vec<WorkRow>, DbError> {
         let kinds = list_of(kinds);
-        let free = format!("holder IS NULL AND kind IN ({kinds}) AND (master IS NULL OR master = $2)");
+        let free = format!("holder IS NULL AND NOT is_held AND kind IN ({kinds}) AND (master IS NULL OR master = $2)");
         let select = format!(
             "SELECT * FROM work WHERE holder IS NOT NULL AND ($1 >> holder) & 1 = 0
              UNION ALL SELECT * FROM (SELECT * FROM work WHERE {free} AND due_at <= $3 ORDER BY due_at LIMIT {PAGE}) AS due
@@ -74,16 +74,18 @@ impl Table {
         Ok(rows.iter().flat_map(decode).collect())
     }
 
-    /// Gives those that no other replica was first to claim.
-    pub async fn claim(&self, mut rows: Vec<WorkRow>) -> Result<Vec<Claim>, DbError> {
+    /// Gives those that no other replica was first to claim. It takes none from a database that lacks some of this
+    /// replica's `beats`: that has gone back, and the next beat holds its work.
+    pub async fn claim(&self, mut rows: Vec<WorkRow>, beats: i64) -> Result<Vec<Claim>, DbError> {
         let update = "UPDATE work SET holder = $4, epoch = epoch + 1 WHERE kind = $1 AND id = $2 AND epoch = $3
+                      AND NOT is_held AND (SELECT beats FROM replicas WHERE slot = $4) >= $5
                       RETURNING wakes";
         // All replicas lock in one order.
         rows.sort_unstable_by(|a, b| (a.item.kind.name(), &a.item.id).cmp(&(b.item.kind.name(), &b.item.id)));
         let mut transaction = self.db.begin().await?;
         let mut claims = Vec::new();
         for WorkRow { item, epoch, failures, .. } in rows {
-            let update = sql(update).bind(item.kind.name()).bind(&item.id).bind(epoch).bind(self.slot);
+            let update = sql(update).bind(item.kind.name()).bind(&item.id).bind(epoch).bind(self.slot).bind(beats);
             if let Some(wakes) = update.optional(&mut transaction).await? {
                 claims.push(Claim { fence: Fence { item, epoch: epoch + 1 }, wakes, failures });
             }

@@ -17,6 +17,7 @@ use crate::{
     api::{
         events::{self, EventDocument},
         jobs::{self, JobDocument, JobOrOutline, JobOutline, JobQuery, JobsQuery, Posted, SummaryDocument},
+        maintenance::PurgeDocument,
         page::{self, Limit, Page, PageQuery},
         wait::Seconds,
     },
@@ -29,7 +30,7 @@ use crate::{
         streamed,
     },
     identity::Principal,
-    jobs::{JobError, PostedLoad, Watch},
+    jobs::{JobError, PostedLoad, Wanted, Watch},
     model::{Event, Jid},
     returner::StoreError,
 };
@@ -37,7 +38,7 @@ use crate::{
 pub fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(list_jobs))
-        .routes(routes!(get_job))
+        .routes(routes!(get_job, purge_job))
         .routes(routes!(job_events))
         .routes(routes!(cancel_job))
         .routes(routes!(post_return))
@@ -64,7 +65,7 @@ impl FromRequestParts<Api> for VisibleJob {
 
 /// List jobs, newest first
 ///
-/// With a glob or a `result`, a page may be short, or even empty, and still have a `next`.
+/// With a glob, a `result`, `metadata` or `search`, a page may be short, or even empty, and still have a `next`.
 #[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(JobsQuery), responses(
     (status = 200, description = "A page of the jobs that you may see.", body = Page<SummaryDocument>, example = json!({"items": [jobs::summary_example()], "next": null}))))]
 async fn list_jobs(
@@ -74,7 +75,8 @@ async fn list_jobs(
 ) -> Result<Json<Page<SummaryDocument>>, Problem> {
     let limit = query.limit;
     let result = query.result;
-    let (found, stopped_at) = api.jobs.history.search(&viewer, query.into(), result, limit.to_fetch()).await?;
+    let wanted = Wanted { metadata: query.metadata.clone(), text: query.search.clone(), parent: None };
+    let (found, stopped_at) = api.jobs.history.search(&viewer, query.into(), result, &wanted, limit.to_fetch()).await?;
     let page = Page::cut(found, limit, |last| last.load.jid.clone());
     let counts = api.rollouts.counts(&page.items).await;
     let items = page.items.iter().zip(counts).map(|(job, counts)| SummaryDocument::new(job, counts)).collect();
@@ -102,6 +104,21 @@ async fn get_job(
         return Ok(Json(JobOutline::from(&*job)).into_response());
     }
     Ok(job_reply::reply(&api, StatusCode::OK, &job).await?)
+}
+
+/// Remove a job for good
+///
+/// It takes the right `admin`, and the job must have ended. Its arguments, returns, events and changes go, with the jobs
+/// that it started and those that looked it up. The audit trail keeps who ran which function where, and how that ended.
+#[utoipa::path(delete, path = "/v1/jobs/{jid}", tag = "jobs", params(("jid" = Jid, Path)),
+    responses((status = 200, description = "It is gone.", body = PurgeDocument), (status = 409)))]
+async fn purge_job(
+    State(api): State<Api>,
+    admin: Principal,
+    Path(jid): Path<String>,
+) -> Result<Json<PurgeDocument>, Problem> {
+    let jid = jid.parse().map_err(Problem::not_found)?;
+    Ok(Json(PurgeDocument { purged: api.purges.purge(&admin, &jid).await? }))
 }
 
 /// A job's events

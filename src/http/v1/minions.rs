@@ -69,7 +69,7 @@ async fn list_minions(
     let filter = Filter::try_from(&query).map_err(Problem::invalid)?;
     let view = api.fleet.view(&viewer, filter, !grains.is_empty()).await?;
     if accepts(&headers, super::csv::MEDIA_TYPE) {
-        return Ok(minions_csv::reply(view, grains));
+        return Ok(minions_csv::reply(view, grains, query.package.is_some()));
     }
     let found = view.page(query.cursor, query.limit.get(), grains, true).await;
     let items = match query.fun.as_deref() {

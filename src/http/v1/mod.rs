@@ -4,6 +4,7 @@ mod accounts;
 mod actions;
 mod audit;
 mod calls;
+mod changes;
 mod csv;
 mod events;
 mod fields;
@@ -13,7 +14,9 @@ mod jobs;
 mod masters;
 mod minions;
 mod minions_csv;
+mod packages;
 mod permissions;
+mod restore;
 mod results;
 mod rollouts;
 mod rules;
@@ -34,6 +37,8 @@ pub fn routes() -> OpenApiRouter<Api> {
         .merge(rollouts::routes())
         .merge(minions::routes())
         .merge(fleet::routes())
+        .merge(changes::routes())
+        .merge(packages::routes())
         .merge(masters::routes())
         .merge(events::routes())
         .merge(stacks::routes())
@@ -43,5 +48,6 @@ pub fn routes() -> OpenApiRouter<Api> {
         .merge(accounts::routes())
         .merge(permissions::routes())
         .merge(audit::routes())
+        .merge(restore::routes())
         .merge(sso::routes())
 }

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use axum::{body::Body, extract::State, http::StatusCode, response::Response};
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{job_reply, jobs::VisibleJob};
 use crate::{
     api::{
         page::{self, Page},
-        results::{NamedResult, ResultsQuery, parts_of},
+        results::{NamedResult, ResultsQuery, Unchanged, parts_of},
     },
     http::{extract::Query, problem::Problem, state::Api, streamed},
-    model::{Jid, Job},
+    model::{Abridged, Jid, Job},
     returner::StoreError,
     salt::{Glob, states},
     tasks::Offload,
@@ -43,8 +43,8 @@ async fn list_results(
     let job = job.outline().await?;
     let Page { items: names, next } = page_of_names(&job, &query);
     let around = [page::JSON_START.to_owned(), page::json_end(next.as_deref())];
-    let body = match query.states {
-        true => with_states(&api, job, names, around).await?,
+    let body = match query.states || query.unchanged == Some(false) {
+        true => with_states(&api, job, names, around, &query).await?,
         false => {
             let item = |job: &Job, name: &str| serde_json::to_string(&NamedResult::new(job, name));
             job_reply::results(&api, &job, names, around, item).await?
@@ -65,27 +65,34 @@ fn page_of_names(job: &Job, query: &ResultsQuery) -> Page<String> {
     Page::cut(passing.map(str::to_owned).take(query.limit.to_fetch()).collect(), query.limit, String::clone)
 }
 
-/// As [`job_reply::results`], with each state run as `parts`. One return is read at a time.
+/// As [`job_reply::results`], with each state run as the query asks for it. Few returns are in memory at a time.
 async fn with_states(
     api: &Api,
     job: Arc<Job>,
     names: Vec<String>,
     [start, end]: [String; 2],
+    query: &ResultsQuery,
 ) -> Result<Body, StoreError> {
+    let has_parts = query.states;
     let own = |job: &Job, name: &str| job.returns().get(name).filter(|answer| !answer.is_stand_in()).cloned();
-    let mut returns = api.jobs.history.loaded(names.iter().filter_map(|name| own(&job, name)).collect());
+    let returns = names.iter().filter_map(|name| own(&job, name)).collect();
+    let mut values = match query.unchanged {
+        Some(false) => api.jobs.history.clone().abridged(returns),
+        _ => api.jobs.history.loaded(returns).map_ok(|answer| Abridged::whole(answer.value.clone())).boxed(),
+    };
     streamed::body(async_stream::try_stream! {
         let mut chunk = start.into_bytes();
         for (at, name) in names.iter().enumerate() {
             let mut item = NamedResult::new(&job, name);
-            let answer = if own(&job, name).is_some() { returns.try_next().await? } else { None };
-            if let Some(answer) = answer {
-                if states::may_be_in(answer.value.text()) {
+            let read = if own(&job, name).is_some() { values.try_next().await? } else { None };
+            if let Some(Abridged { value, left_out, microseconds }) = read {
+                if has_parts && states::may_be_in(value.text()) {
                     let load = job.load.clone();
-                    let value = answer.value.clone();
+                    let value = value.clone();
                     item.parts = READING.run(move || parts_of(&load.fun, &value)).await;
                 }
-                item.result = item.result.with_value(item.parts.is_none().then(|| answer.value.clone()));
+                item.result = item.result.with_value(item.parts.is_none().then_some(value));
+                item.unchanged = (left_out > 0).then(|| Unchanged { count: left_out, milliseconds: microseconds as f64 / 1000.0 });
             }
             chunk.extend((at > 0).then_some(b','));
             serde_json::to_writer(&mut chunk, &item)?;

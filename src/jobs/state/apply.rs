@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Effects, Input, JobState, Role, records_of};
 use crate::{
-    model::{End, Note, Reason},
+    model::{End, NEVER_SENT, Note, Reason},
     returner::Record,
 };
 
@@ -29,7 +29,7 @@ impl JobState {
             }
             Input::Refused { why, at } => {
                 self.role = Role::Driver;
-                self.reason = Some(format!("The job was never sent: {why}."));
+                self.reason = Some(format!("{NEVER_SENT}: {why}."));
                 effects.records = self.opening_records();
                 end = Some(End { at, cancelled: false });
             }

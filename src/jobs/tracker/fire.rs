@@ -10,7 +10,7 @@ const COMES_BACK_WITHIN: Duration = Duration::from_secs(2);
 impl Tracker {
     /// Where a webhook takes the event, this ends once the event is stored. The event must have its stamp.
     pub async fn fire(self: &Arc<Self>, event: RawEvent) -> Result<(), EngineError> {
-        if !self.journal.store.is_tapped(&event.tag) {
+        if !self.journal.store.taps().want(&event.tag) {
             return self.engine.fire(event).await;
         }
         let mut subscription = self.journal.bus.subscribe();

@@ -70,7 +70,7 @@ impl Tracker {
             self.note_signs(&event, tag.as_ref());
         }
         if let Some(tag) = &mut tag {
-            if self.probes.deliver(tag, &mut event) {
+            if self.probes.deliver(tag, &mut event) || self.is_purged(&tag.jid) {
                 return None;
             }
             // `event.send` on a minion can name any tag, and must not be taken for a job or a return.

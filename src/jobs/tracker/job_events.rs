@@ -8,7 +8,7 @@ use super::{Entry, LiveJob, Redacted, Source, Tracker, masking};
 use crate::{
     events::Reach,
     jobs::state::Input,
-    model::{Authority, Event, Load, RawEvent, Target, Timestamp},
+    model::{Authority, Event, Json, Load, RawEvent, Target, Timestamp},
     returner::Record,
     salt::{Forwarded, JobTag, Stage, progress_in, secrets},
 };
@@ -34,6 +34,7 @@ impl Tracker {
         let is_fan_out = state.job().load.is_fan_out();
         let forwarded =
             Forwarded::read(&event).filter(|_| capabilities.syndic_wait.is_some() && source == Source::Engine);
+        let mut written = None;
         let (input, is_repeat) = if tag.stage == Stage::New {
             relayed |= !state.is_a_job();
             let (mut minions, mut missing) = tag.expected(&event.data);
@@ -67,6 +68,8 @@ impl Tracker {
             if is_secret {
                 self.masking.encrypt_return(&mut answer, quoted_secrets);
                 masking::withhold_return(&mut event.data);
+            } else {
+                written = Some(answer.value.clone());
             }
             let is_repeat = state.job().returns().contains_key(&answer.minion);
             (Input::Returned { answer: Arc::new(answer), has_more }, is_repeat)
@@ -77,7 +80,7 @@ impl Tracker {
             if is_secret {
                 masking::withhold_return(&mut event.data);
             }
-            let event = self.event_of(event, time, &state.job().load);
+            let event = self.event_of(event, time, &state.job().load, None);
             self.journal.commit(vec![event], relayed);
             return;
         };
@@ -85,13 +88,17 @@ impl Tracker {
         if source != Source::Recalled || !(is_repeat || effects.records.is_empty()) {
             // After the load, so that whoever hears of a job on another replica can read it there.
             let index = usize::from(matches!(effects.records.first(), Some(Record::Load(_))));
-            effects.records.insert(index, self.event_of(event, time, &state.job().load));
+            effects.records.insert(index, self.event_of(event, time, &state.job().load, written));
         }
         self.carry_out(live, entry, effects, relayed);
     }
 
-    fn event_of(&self, event: RawEvent, time: Timestamp, load: &Load) -> Record {
-        let mut event = Event::of_job(event, time, load);
+    /// `written` is the event's return, if that has been serialised already.
+    fn event_of(&self, event: RawEvent, time: Timestamp, load: &Load, written: Option<Json>) -> Record {
+        let mut event = match written {
+            Some(value) => Event::of_return(event, time, load, &value),
+            None => Event::of_job(event, time, load),
+        };
         if load.is_fan_out() {
             event.master = self.masters.own().clone();
         }

@@ -12,6 +12,7 @@ use crate::{
     cluster::{Masters, Replica},
     engine::JobEngine,
     jobs::{
+        findings,
         journal::Journal,
         sightings::Sightings,
         state::{Effects, Input, Role},
@@ -59,13 +60,16 @@ impl Tracker {
             METRICS.jobs_ended.get_or_create(&labels).inc();
             tracing::debug!(jid = %live.jid, status = %job.status(), "job ended");
         }
+        // These go first, so that a crash cannot leave a stored return or end without them.
+        let mut derived = Vec::from_iter(entry.audit_of(&effects).into_iter().map(|audit| Record::Audit(audit.into())));
         for record in &effects.records {
             if let Record::Return(answer) = record {
                 self.sightings.note_return(entry.state.job(), answer);
+                derived.extend(findings::of_return(entry.state.job(), answer));
             }
         }
-        if let Some(audit) = entry.audit_of(&effects.new_results) {
-            entry.ticket = self.journal.recorder.push([Record::Audit(audit.into())]);
+        if !derived.is_empty() {
+            entry.ticket = self.journal.recorder.push(derived);
         }
         for (records, relayed) in [(effects.records, relayed), (effects.end, true)] {
             if !records.is_empty() {
@@ -86,9 +90,15 @@ impl Tracker {
         }
     }
 
+    pub fn is_purged(&self, jid: &Jid) -> bool {
+        self.journal.store.taps().purged.has(jid)
+    }
+
     /// A job from memory, or else from the store.
     pub async fn find(self: &Arc<Self>, jid: &Jid) -> Result<Option<Arc<LiveJob>>, StoreError> {
-        if let Some(live) = self.table.get(jid) {
+        if self.is_purged(jid) {
+            return Ok(None);
+        } else if let Some(live) = self.table.get(jid) {
             // The job in memory is incomplete but not wrong, so it will do if the store cannot be read.
             if live.lock().state.is_behind() && self.journal.check_current().is_ok() {
                 let _ = Box::pin(self.refresh(jid)).await;

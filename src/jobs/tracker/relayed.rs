@@ -8,7 +8,7 @@ use super::{Entry, Tracker};
 use crate::{
     events::Via,
     jobs::state::{Input, Role},
-    model::{Event, Jid, Job, Note, Timestamp, rollout::StepKind},
+    model::{Event, Jid, Job, Timestamp},
     returner::Record,
     salt::{JobTag, Stage, progress_in},
 };
@@ -18,6 +18,9 @@ const FRESH_FOR: std::time::Duration = std::time::Duration::from_secs(2);
 
 impl Tracker {
     pub(super) fn take_relayed(self: &Arc<Self>, record: Record) {
+        if record.jid().is_some_and(|jid| self.is_purged(jid)) {
+            return;
+        }
         let jid = match &record {
             Record::Event(event) => {
                 self.journal.bus.publish(event.clone(), Via::AnotherReplica);
@@ -38,11 +41,11 @@ impl Tracker {
                 return self.claims.changed.notify_one();
             }
             Record::Return(answer) => Some(&answer.jid),
-            Record::Audit(_) => None,
+            Record::Audit(_) | Record::Findings(_) => None,
             Record::Minions { jid, .. } | Record::End { jid, .. } => Some(jid),
         };
         let Some(jid) = jid.cloned() else { return };
-        if !self.apply_relayed(&jid, &record) && starts_rollout(&record) {
+        if !self.apply_relayed(&jid, &record) && record.starts_rollout() {
             // It was not in memory while it waited, and may have to be while it runs.
             let tracker = self.clone();
             self.tasks.spawn(async move {
@@ -128,9 +131,4 @@ impl Tracker {
     pub fn take_missed_records(&self) -> bool {
         self.has_missed_records.swap(false, Ordering::Relaxed)
     }
-}
-
-fn starts_rollout(record: &Record) -> bool {
-    let Record::Event(event) = record else { return false };
-    Note::of(event).and_then(|note| note.step).is_some_and(|step| step.step == StepKind::Started)
 }

@@ -10,13 +10,15 @@ use tokio::{
 };
 
 use crate::{
+    audit,
     events::Hidden,
     jobs::{
         recorder::Ticket,
-        state::{JobState, Role, records_of},
+        state::{Effects, JobState, Role, records_of},
     },
     metrics::METRICS,
-    model::{AuditRecord, Authority, Client, Jid, Job, JobKind, Json, Load},
+    model::{AuditRecord, CallOutcome, Client, Jid, Job, Json, Load},
+    returner::Record,
 };
 
 /// How much memory the jobs that nothing holds on to may take.
@@ -62,19 +64,34 @@ impl Entry {
             && !self.state.unloadable().is_empty()
     }
 
-    /// What the audit trail gets now: the call once the engine has taken it, and then each minion that is named later.
-    pub(super) fn audit_of(&mut self, new_results: &[String]) -> Option<AuditRecord> {
-        let job = Some(self.state.job()).filter(|_| self.state.is_a_job())?;
-        let id_of = |name| job.place_of(name).map_or(name, |(_, id)| id).to_owned();
-        if let Some(mut call) = self.audit.take() {
-            call.minions.extend(job.results().into_iter().map(|(name, _)| id_of(name)));
-            return Some(*call);
+    /// What the audit trail gets now: the call once the engine has taken it, each minion that is named later, its start
+    /// if it had to wait, and its outcome.
+    pub(super) fn audit_of(&mut self, effects: &Effects) -> Vec<AuditRecord> {
+        let job = self.state.job();
+        let mut records = Vec::new();
+        if !self.state.is_a_job() || !job.load.is_call() {
+            return records;
         }
-        let is_call = job.load.authority == Authority::Submitted
-            && job.load.client == Client::Local
-            && job.load.kind != JobKind::Posted;
-        (is_call && !new_results.is_empty())
-            .then(|| AuditRecord::more_minions(job.jid(), new_results.iter().map(|name| id_of(name)).collect()))
+        if let Some(mut call) = self.audit.take() {
+            call.minions.extend(job.results().into_iter().map(|(name, _)| job.id_of(name).to_owned()));
+            records.push(*call);
+        } else if job.load.client == Client::Local && !effects.new_results.is_empty() {
+            let minions = effects.new_results.iter().map(|name| job.id_of(name).to_owned());
+            records.push(AuditRecord::more_minions(job, minions.collect()));
+        }
+        if effects.records.iter().any(Record::starts_rollout) {
+            records.extend(audit::start(job));
+        }
+        let answered = effects.records.iter().filter_map(|record| match record {
+            Record::Return(answer) => Some(&answer.minion),
+            _ => None,
+        });
+        if !effects.end.is_empty() {
+            records.push(AuditRecord::outcome(job.jid(), &CallOutcome::of(job)));
+        } else if job.end().is_some() && answered.clone().next().is_some() {
+            records.push(AuditRecord::outcome(job.jid(), &CallOutcome::after(job, answered)));
+        }
+        records
     }
 }
 

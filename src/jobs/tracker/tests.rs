@@ -41,10 +41,16 @@ impl Rig {
         let tasks = Tasks::default();
         let db = Db::open(None, folder.path()).await.unwrap();
         let store = returner::open(None, &db, None, &MasterName::unknown()).await.unwrap();
-        let store =
-            Spooled::open(store, Vec::new(), folder.path().join("spool"), 1 << 20, MasterName::unknown(), &tasks)
-                .await
-                .unwrap();
+        let store = Spooled::open(
+            store,
+            Default::default(),
+            folder.path().join("spool"),
+            1 << 20,
+            MasterName::unknown(),
+            &tasks,
+        )
+        .await
+        .unwrap();
         let (engine, requests) = ScriptedEngine::new();
         let (bus, events) = EventSender::new();
         let keyring = Keyring::open(&folder.path().join("secret")).unwrap();

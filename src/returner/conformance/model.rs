@@ -19,7 +19,7 @@ fn jid_of(record: &Record) -> Option<&Jid> {
         Record::Return(answer) => Some(&answer.jid),
         Record::Minions { jid, .. } | Record::End { jid, .. } => Some(jid),
         Record::Event(event) => event.jid.as_ref(),
-        Record::Audit(_) => None,
+        Record::Audit(_) | Record::Findings(_) => None,
     }
 }
 
@@ -30,7 +30,7 @@ fn apply(job: &mut Job, record: &Record) {
         Record::Return(answer) => drop(job.record(answer.clone())),
         Record::End { end, .. } => job.finish(*end),
         Record::Event(event) => Note::of(event).into_iter().for_each(|note| job.notes.add(note)),
-        Record::Audit(_) => {}
+        Record::Audit(_) | Record::Findings(_) => {}
     }
 }
 

@@ -71,6 +71,10 @@ impl Returner for EtcdStore {
         self.upgraded().await?.sweep(before).await
     }
 
+    async fn remove(&self, jid: &Jid, copies: &[Arc<Event>]) -> Result<(), StoreError> {
+        self.upgraded().await?.remove_now(jid, copies).await
+    }
+
     async fn ping(&self) -> Result<(), StoreError> {
         self.upgraded().await?.probe_write().await
     }

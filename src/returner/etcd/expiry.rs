@@ -1,5 +1,7 @@
 //! Removes old jobs. An ended job expires with its lease, and a sweep removes whatever has no lease.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
@@ -9,8 +11,8 @@ use super::{
     wire::{Compare, Op, Range, Txn, UNLEASED},
 };
 use crate::{
-    model::{EventId, Jid, Timestamp},
-    returner::{StoreError, large_reads::Budget},
+    model::{Event, EventId, Jid, Timestamp},
+    returner::{StoreError, large_reads::Budget, text::key},
 };
 
 /// Keeps a request below etcd's limit: a key may take 1.3 KiB, and attaching it to a lease sends it twice.
@@ -75,7 +77,7 @@ impl EtcdStore {
                 .iter()
                 .zip(heads)
                 .filter(|(_, head)| head.load.is_none() || head.end.is_some_and(|end| end.at < before));
-            let removals: Vec<_> = old.map(|(jid, head)| self.remove(jid, head)).collect();
+            let removals: Vec<_> = old.map(|(jid, head)| self.remove_job(jid, head)).collect();
             let removed = stream::iter(removals).buffer_unordered(JOBS_AT_ONCE / 4).try_collect::<Vec<()>>().await?;
             match page.entries.last() {
                 Some(_) if page.more && !removed.is_empty() => return Ok(true),
@@ -85,8 +87,25 @@ impl EtcdStore {
         }
     }
 
+    /// Removes a job whatever its age, and further events of any job or of none.
+    pub(super) async fn remove_now(&self, jid: &Jid, events: &[Arc<Event>]) -> Result<(), StoreError> {
+        for event in events {
+            let dir = self.layout.dir(event.jid.as_ref());
+            let id = event.id.to_string();
+            let keys =
+                self.layout.keys_of_event(&id, &format!("#{}", key(&event.tag))).into_iter().chain([dir.event(&id)]);
+            let ranges = keys.map(Range::key).chain([Range::under(&dir.part(&id))]);
+            self.client.txn(Txn::of(ranges.map(Op::Delete).collect())).await?;
+        }
+        // A late return changes the head, and so cuts a removal short.
+        while let Some(head) = self.heads(std::slice::from_ref(jid)).await?.pop().filter(|head| head.revision != 0) {
+            self.remove_job(jid, head).await?;
+        }
+        Ok(())
+    }
+
     /// Pointers go before what they point to. If the job changes meanwhile, the next sweep takes the rest.
-    async fn remove(&self, jid: &Jid, head: Head) -> Result<(), StoreError> {
+    async fn remove_job(&self, jid: &Jid, head: Head) -> Result<(), StoreError> {
         let dir = self.layout.dir(Some(jid));
         let keys = self.keys_outside(jid, &head).await?;
         let steps = keys.len().div_ceil(KEYS_PER_STEP);

@@ -118,10 +118,16 @@ async fn a_cluster_with_tls_and_a_password_serves_through_the_loss_of_members_an
 
     let store = Arc::new(open("ann:s%2Fcret@", &ca).await);
     let dir = tempfile::tempdir().unwrap();
-    let spool =
-        Spooled::open(store.clone(), Vec::new(), dir.path().into(), 1 << 20, MasterName::unknown(), &Tasks::default())
-            .await
-            .unwrap();
+    let spool = Spooled::open(
+        store.clone(),
+        Default::default(),
+        dir.path().into(),
+        1 << 20,
+        MasterName::unknown(),
+        &Tasks::default(),
+    )
+    .await
+    .unwrap();
     let is_stored =
         async |number| spool.job(&jid(number)).await.is_ok_and(|job| job.is_some_and(|job| job.end().is_some()));
     store.write(&whole_job(1, 2)).await.unwrap();

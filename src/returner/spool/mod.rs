@@ -16,12 +16,12 @@ use tokio::{
 
 use self::segments::{Segments, lines_of};
 use super::{
-    EventFilter, JobFilter, LastJob, Minion, Record, Returner, StoreError, Tap, large_reads::LARGE_TIMEOUT, within,
+    EventFilter, JobFilter, LastJob, Minion, Record, Returner, StoreError, Taps, large_reads::LARGE_TIMEOUT, within,
 };
 use crate::{
     db::PATIENCE,
     metrics::METRICS,
-    model::{Event, Jid, Job, JobSummary, Json, Load, MasterName, Timestamp},
+    model::{Abridged, Event, Jid, Job, JobSummary, Json, Load, MasterName, Timestamp},
     tasks::{Periodic, Tasks},
 };
 
@@ -35,7 +35,7 @@ const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Spooled {
     store: Arc<dyn Returner>,
-    taps: Vec<Arc<dyn Tap>>,
+    taps: Taps,
     shared: Arc<Shared>,
 }
 
@@ -66,7 +66,7 @@ impl Spooled {
     /// release spooled without a master becomes `unnamed`'s.
     pub async fn open(
         store: Arc<dyn Returner>,
-        taps: Vec<Arc<dyn Tap>>,
+        taps: Taps,
         dir: PathBuf,
         max_bytes: u64,
         unnamed: MasterName,
@@ -86,8 +86,8 @@ impl Spooled {
         Ok(spooled)
     }
 
-    pub fn is_tapped(&self, tag: &str) -> bool {
-        self.taps.iter().any(|tap| tap.wants(tag))
+    pub fn taps(&self) -> &Taps {
+        &self.taps
     }
 
     pub fn health(&self) -> SpoolHealth {
@@ -248,6 +248,11 @@ impl Returner for Spooled {
         self.while_up(within(LARGE_TIMEOUT, self.store.values(jid, minions))).await
     }
 
+    async fn abridged(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Abridged)>, StoreError> {
+        self.check_up()?;
+        self.while_up(within(LARGE_TIMEOUT, self.store.abridged(jid, minions))).await
+    }
+
     async fn answered(&self, jid: &Jid, minions: &[String]) -> Result<Vec<String>, StoreError> {
         self.read(self.store.answered(jid, minions)).await
     }
@@ -284,6 +289,16 @@ impl Returner for Spooled {
             return Ok(false);
         }
         within(CLEAN_UP_TIMEOUT, self.store.clean_old_jobs(before)).await
+    }
+
+    async fn remove(&self, jid: &Jid, copies: &[Arc<Event>]) -> Result<(), StoreError> {
+        self.check_up()?;
+        within(CLEAN_UP_TIMEOUT, self.store.remove(jid, copies)).await
+    }
+
+    async fn free_unused(&self) -> Result<(), StoreError> {
+        self.check_up()?;
+        self.store.free_unused().await
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

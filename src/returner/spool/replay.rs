@@ -33,6 +33,8 @@ impl Spooled {
     async fn replay(&self) -> Result<(), StoreError> {
         within(PATIENCE, self.store.ping()).await?;
         while let Some(mut reader) = self.with_files(Segments::read_oldest).await.map_err(unreadable)? {
+            // A job may have been purged while this replica was cut off.
+            self.taps.purged.refresh().await?;
             loop {
                 let read = tokio::task::spawn_blocking(move || reader.next_chunk().map(|chunk| (reader, chunk)));
                 let chunk;
@@ -56,7 +58,7 @@ impl Spooled {
     pub(super) async fn deliver(&self, records: &[Record], timeout_factor: u32) -> Result<(), StoreError> {
         let mut parts = vec![records];
         while let Some(part) = parts.pop().filter(|part| !part.is_empty()) {
-            match within(write_timeout(part) * timeout_factor, self.write_through(part)).await {
+            match within(write_timeout(part) * timeout_factor, self.taps.write_through(&*self.store, part)).await {
                 Err(refusal @ StoreError::Refused(_)) if part.len() == 1 => {
                     self.set_aside(lines_of(part), &refusal.to_string()).await;
                 }
@@ -66,20 +68,6 @@ impl Spooled {
                 }
                 outcome => outcome?,
             }
-        }
-        Ok(())
-    }
-
-    async fn write_through(&self, records: &[Record]) -> Result<(), StoreError> {
-        let mut inserts = Vec::new();
-        for tap in &self.taps {
-            inserts.extend(tap.write(records).await?);
-        }
-        if records.iter().any(|record| !matches!(record, Record::Audit(_))) {
-            return self.store.write_with(records, &inserts).await;
-        }
-        for insert in inserts {
-            insert.execute().await?;
         }
         Ok(())
     }

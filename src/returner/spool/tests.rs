@@ -20,7 +20,7 @@ use crate::{
 };
 
 async fn spooled(store: Arc<dyn Returner>, dir: &Path, tasks: &Tasks) -> Arc<Spooled> {
-    Spooled::open(store, Vec::new(), dir.join("spool"), 64 << 20, MasterName::unknown(), tasks).await.unwrap()
+    Spooled::open(store, Default::default(), dir.join("spool"), 64 << 20, MasterName::unknown(), tasks).await.unwrap()
 }
 
 async fn drained(spool: &Spooled) {
@@ -73,7 +73,7 @@ async fn a_full_spool_says_so_and_keeps_what_it_took() {
     let url = postgres.fresh_database();
     let spool = Spooled::open(
         postgres_at(&url).await,
-        Vec::new(),
+        Default::default(),
         dir.path().into(),
         4_000,
         MasterName::unknown(),
@@ -99,7 +99,7 @@ async fn a_record_that_the_store_refuses_is_set_aside_and_blocks_no_other() {
     let dir = tempfile::tempdir().unwrap();
     let url = postgres.fresh_database();
     let spool = spooled(postgres_at(&url).await, dir.path(), &Tasks::default()).await;
-    postgres.sql(&url, "ALTER TABLE returns ADD CHECK (minion <> 'minion3')");
+    postgres.sql(&url, "ALTER TABLE stored_returns ADD CHECK (minion <> 'minion3')");
 
     spool.write(&whole_job(1, 9)).await.unwrap();
     drained(&spool).await;
@@ -107,12 +107,12 @@ async fn a_record_that_the_store_refuses_is_set_aside_and_blocks_no_other() {
     let set_aside = fs::read(dir.path().join("spool/set-aside.log")).unwrap();
     assert_eq!(set_aside, lines_of(&[answer(1, "minion3", json!(true))]).unwrap());
 
-    postgres.sql(&url, "ALTER TABLE returns DROP CONSTRAINT returns_minion_check");
+    postgres.sql(&url, "ALTER TABLE stored_returns DROP CONSTRAINT stored_returns_minion_check");
     let again = tempfile::tempdir().unwrap();
     fs::write(again.path().join("1.spool"), set_aside).unwrap();
     let spool = Spooled::open(
         postgres_at(&url).await,
-        Vec::new(),
+        Default::default(),
         again.path().into(),
         1 << 20,
         MasterName::unknown(),

@@ -1,54 +1,63 @@
 //! The store in the SQL database. Postgres and SQLite share the tables, the reads and the clean-up, and differ in how a
 //! batch is written.
 
+mod clean;
+mod packed_batch;
+mod packing;
 mod postgres;
+mod read_packed;
 mod read_rows;
+mod reader;
+mod repack;
 mod rows;
 mod select;
 mod sqlite;
 #[cfg(test)]
 pub(super) mod tests;
+mod unused;
 mod upgrade;
+mod write_packed;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use async_trait::async_trait;
-use sqlx::AssertSqlSafe;
-use tokio::sync::Semaphore;
 
-pub use self::upgrade::name_masters;
 use self::{
-    read_rows::{EventRow, JobPart, OldJob, SummaryRow, ValueRow, job_from},
+    packed_batch::{PackedBatch, Reference},
+    read_packed::PackedReads,
+    read_rows::{EventRow, JobPart, SummaryRow, Unpacked, ValueRow, job_from},
+    reader::Reader,
     select::Select,
 };
+pub use self::{postgres::keep_floats, repack::step as repack, upgrade::name_masters};
 use super::{
     EventFilter, JobFilter, LastJob, Minion, Record, Returner, StoreError,
     assemble::minions_of,
     batch::Batch,
     large_reads::{Budget, LargeReads, parse},
-    text::{json_from_stored, unescape},
+    text::unescape,
 };
 use crate::{
-    db::{DateTime, Db, DbError, FromRow, Insert, Pools, sql, to_json},
-    model::{Event, EventId, Jid, Job, JobSummary, Json, Load, Timestamp},
+    db::{Db, DbError, FromRow, Insert, Pools, sql},
+    model::{Abridged, Event, Jid, Job, JobSummary, Json, Load, Timestamp},
 };
 
-/// One step of the clean-up takes at most this many jobs, and about this many returns or loose events.
-const JOBS_PER_STEP: usize = 500;
-const ROWS_PER_STEP: usize = 2_000;
+/// How often rows are read again whose packed values have been removed in between.
+const READ_ATTEMPTS: usize = 4;
 
 pub struct SqlStore {
     db: Db,
     /// `None` on SQLite.
     postgres: Option<postgres::Writer>,
-    /// Tests a jid against `$1`, a JSON list.
-    in_list: &'static str,
-    /// Lets the clean-up pass over rows that another transaction has locked.
-    skip_locked: &'static str,
-    /// Estimates a value's bytes without reading it.
-    size_of: &'static str,
-    connections: Semaphore,
+    reader: Reader,
+    packed_reads: PackedReads,
     large_reads: LargeReads,
+    /// Whether values have been removed since their pieces were last freed. An earlier process may have done so.
+    may_have_unused: AtomicBool,
+    freeing: tokio::sync::Mutex<()>,
 }
 
 impl SqlStore {
@@ -58,37 +67,57 @@ impl SqlStore {
                 Pools::Postgres(pool) => Some(postgres::Writer::new(pool)),
                 Pools::Sqlite { .. } => None,
             },
-            in_list: db.dialect(
-                "= ANY (ARRAY(SELECT json_array_elements_text($1::json)))",
-                "IN (SELECT value FROM json_each($1))",
-            ),
-            skip_locked: db.dialect("FOR UPDATE SKIP LOCKED", ""),
-            // Postgres knows only the size after compression.
-            size_of: db.dialect("4.0 * pg_column_size", "octet_length"),
-            connections: Semaphore::new(db.connections_for_history()),
+            reader: Reader::new(db.clone()),
+            packed_reads: PackedReads::default(),
             large_reads: LargeReads::new(),
+            may_have_unused: AtomicBool::new(true),
+            freeing: tokio::sync::Mutex::default(),
             db,
         }
     }
 
-    async fn save(&self, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool, StoreError> {
+    async fn save(&self, batch: &Batch<'_>, packed: &PackedBatch, inserts: &[Insert]) -> Result<bool, StoreError> {
         match &self.postgres {
-            Some(writer) => writer.save(batch, inserts).await,
-            None => sqlite::save(&self.db, batch, inserts).await,
+            Some(writer) => writer.save(&self.db, batch, packed, inserts).await,
+            None => sqlite::save(&self.db, batch, packed, inserts).await,
         }
     }
 
-    /// The spool sets the time limits.
-    async fn fetch<T: FromRow>(&self, select: Select<'_>) -> Result<Vec<T>, StoreError> {
-        let _connection = self.connections.acquire().await;
-        let query = sql(AssertSqlSafe(select.sql)).bind_all(select.params).keep_plan(select.keep_plan);
-        Ok(query.untimed().all(&self.db).await?)
+    /// Some rows, and the packed values that they refer to.
+    async fn fetch_with_values<'a, T: FromRow>(
+        &self,
+        select: impl Fn() -> Select<'a>,
+        reference: impl Fn(&T) -> Option<(Jid, Reference)>,
+        is_abridged: bool,
+    ) -> Result<(Vec<T>, Unpacked), StoreError> {
+        for _ in 0..READ_ATTEMPTS {
+            let rows: Vec<T> = self.reader.fetch(select()).await?;
+            let sizes = rows.iter().filter_map(&reference).map(|(jid, own)| ((jid, own.digest), own.size)).collect();
+            if let Some(values) = self.packed_reads.read(&self.reader, sizes, is_abridged).await? {
+                return Ok((rows, values));
+            }
+        }
+        Err(StoreError::Refused("a stored return is damaged: its pieces are missing or changed".into()))
     }
 
     async fn fetch_job(&self, jid: &Jid, budget: Budget) -> Result<Option<Job>, StoreError> {
-        let parts: Vec<JobPart> = self.fetch(Select::job(jid, self.size_of, &budget)).await?;
+        let reference = |part: &JobPart| Some((jid.clone(), part.packed()?));
+        let (parts, values) = self.fetch_with_values(|| Select::job(&self.db, jid, &budget), reference, false).await?;
         let jid = jid.clone();
-        parse(parts.iter().map(JobPart::bytes).sum(), move || job_from(&jid, parts)).await
+        parse(parts.iter().map(JobPart::bytes).sum(), move || job_from(&jid, parts, &values)).await
+    }
+
+    async fn fetch_values(
+        &self,
+        jid: &Jid,
+        minions: &[String],
+        is_abridged: bool,
+    ) -> Result<Vec<(String, Abridged)>, StoreError> {
+        let reference = |row: &ValueRow| Some((jid.clone(), row.packed?));
+        let (rows, values) = self.fetch_with_values(|| Select::values(jid, minions), reference, is_abridged).await?;
+        let jid = jid.clone();
+        let bytes = rows.iter().map(|row| row.value.len()).sum();
+        parse(bytes, move || rows.into_iter().map(|row| row.into_value(&jid, &values, is_abridged)).collect()).await
     }
 
     async fn fetch_events(
@@ -97,61 +126,30 @@ impl SqlStore {
         limit: usize,
         budget: Budget,
     ) -> Result<Vec<Arc<Event>>, StoreError> {
-        let rows: Vec<EventRow> = self.fetch(Select::events(filter, limit, self.size_of, &budget)).await?;
+        let select = || Select::events(&self.db, filter, limit, &budget);
+        let reference = |row: &EventRow| row.jid.clone().zip(row.packed).filter(|_| !row.data.is_empty());
+        let (rows, values) = self.fetch_with_values(select, reference, false).await?;
         if rows.iter().any(|row| row.data.is_empty()) {
             return Err(budget.exceeded());
         }
-        parse(rows.iter().map(|row| row.data.len()).sum(), || rows.into_iter().map(EventRow::into_event).collect())
-            .await
+        let bytes = rows.iter().map(|row| row.data.len() + row.packed.map_or(0, |packed| packed.size)).sum();
+        parse(bytes, move || rows.into_iter().map(|row| row.into_event(&values)).collect()).await
     }
 
     async fn fetch_summaries(&self, select: Select<'_>) -> Result<Vec<JobSummary>, StoreError> {
-        self.fetch(select).await?.into_iter().map(SummaryRow::into_summary).collect()
+        self.reader.fetch(select).await?.into_iter().map(SummaryRow::into_summary).collect()
     }
 
-    async fn clean_jobs(&self, before: Timestamp) -> Result<bool, DbError> {
-        let pick = format!(
-            "SELECT jid, total FROM jobs WHERE jid < $1 AND (authority IS NULL OR ended_at < $2)
-             ORDER BY jid LIMIT {JOBS_PER_STEP} {}",
-            self.skip_locked
-        );
-        let pick = sql(AssertSqlSafe(pick)).bind(Jid::at(before).to_string()).bind(DateTime(before));
-        let mut transaction = self.db.begin().await?;
-        let old: Vec<OldJob> = pick.keep_plan(false).untimed().all(&mut transaction).await?;
-        let mut jids = Vec::new();
-        let mut rows = 0;
-        for job in &old {
-            if rows < ROWS_PER_STEP {
-                jids.push(&job.jid);
-                rows += job.results;
-            }
-        }
-        for table in
-            ["events", "job_notes", "returns", "silent_minions", "jobs"].into_iter().filter(|_| !jids.is_empty())
-        {
-            let delete = sql(AssertSqlSafe(format!("DELETE FROM {table} WHERE jid {}", self.in_list)));
-            delete.bind(to_json(&jids)?).keep_plan(false).untimed().execute(&mut transaction).await?;
-        }
-        transaction.commit().await?;
-        Ok(jids.len() < old.len() || old.len() == JOBS_PER_STEP)
-    }
-
-    async fn clean_loose_events(&self, before: Timestamp) -> Result<bool, DbError> {
-        let delete = format!(
-            "DELETE FROM events WHERE id IN (
-                 SELECT id FROM events WHERE id < $1 AND (SELECT authority FROM jobs WHERE jid = events.jid) IS NULL
-                 ORDER BY id LIMIT {ROWS_PER_STEP} {})",
-            self.skip_locked
-        );
-        let delete = sql(AssertSqlSafe(delete)).bind(EventId::before(before).to_string());
-        Ok(delete.keep_plan(false).untimed().execute(&self.db).await? == ROWS_PER_STEP as u64)
+    fn note_removal(&self, step: clean::Step) -> bool {
+        self.may_have_unused.fetch_or(step.has_removed, Ordering::Relaxed);
+        step.may_have_more
     }
 }
 
 #[async_trait]
 impl Returner for SqlStore {
     async fn prep_jid(&self, load: &Arc<Load>) -> Result<bool, StoreError> {
-        self.save(&Batch::claiming(load), &[]).await
+        self.save(&Batch::claiming(load), &PackedBatch::default(), &[]).await
     }
 
     async fn write(&self, records: &[Record]) -> Result<(), StoreError> {
@@ -159,7 +157,9 @@ impl Returner for SqlStore {
     }
 
     async fn write_with(&self, records: &[Record], inserts: &[Insert]) -> Result<(), StoreError> {
-        self.save(&Batch::of(records), inserts).await.map(drop)
+        let large = Vec::from_iter(records.iter().filter(|record| PackedBatch::bytes_in(record) > 0).cloned());
+        let packed = parse(large.iter().map(PackedBatch::bytes_in).sum(), move || Ok(PackedBatch::of(&large))).await?;
+        self.save(&Batch::of(records), &packed, inserts).await.map(drop)
     }
 
     async fn outline(&self, jid: &Jid) -> Result<Option<Job>, StoreError> {
@@ -167,17 +167,20 @@ impl Returner for SqlStore {
     }
 
     async fn values(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Json)>, StoreError> {
-        let rows: Vec<ValueRow> = self.fetch(Select::values(jid, minions)).await?;
-        let bytes = rows.iter().map(|row| row.value.len()).sum();
-        parse(bytes, || rows.into_iter().map(|row| Ok((row.minion, json_from_stored(row.value)?))).collect()).await
+        let values = self.fetch_values(jid, minions, false).await?;
+        Ok(values.into_iter().map(|(minion, whole)| (minion, whole.value)).collect())
+    }
+
+    async fn abridged(&self, jid: &Jid, minions: &[String]) -> Result<Vec<(String, Abridged)>, StoreError> {
+        self.fetch_values(jid, minions, true).await
     }
 
     async fn answered(&self, jid: &Jid, minions: &[String]) -> Result<Vec<String>, StoreError> {
-        Ok(self.fetch(Select::answered(jid, minions)).await?.into_iter().map(unescape).collect())
+        Ok(self.reader.fetch(Select::answered(jid, minions)).await?.into_iter().map(unescape).collect())
     }
 
     async fn summaries(&self, jids: &[Jid]) -> Result<Vec<JobSummary>, StoreError> {
-        self.fetch_summaries(Select::summaries(self.in_list, serde_json::to_string(jids)?)).await
+        self.fetch_summaries(Select::summaries(&self.db, serde_json::to_string(jids)?)).await
     }
 
     async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<JobSummary>, StoreError> {
@@ -185,15 +188,15 @@ impl Returner for SqlStore {
     }
 
     async fn running(&self) -> Result<Vec<Jid>, StoreError> {
-        self.fetch(Select::running()).await
+        self.reader.fetch(Select::running()).await
     }
 
     async fn minions(&self, after: Option<&str>, limit: usize) -> Result<Vec<Minion>, StoreError> {
-        Ok(minions_of(&self.fetch(Select::last_jobs_after(after, limit)).await?, limit))
+        Ok(minions_of(&self.reader.fetch(Select::last_jobs_after(after, limit)).await?, limit))
     }
 
     async fn last_jobs(&self, minion: &str) -> Result<Vec<LastJob>, StoreError> {
-        self.fetch(Select::last_jobs_of(minion)).await
+        self.reader.fetch(Select::last_jobs_of(minion)).await
     }
 
     async fn events(&self, filter: &EventFilter, limit: usize) -> Result<Vec<Arc<Event>>, StoreError> {
@@ -202,7 +205,25 @@ impl Returner for SqlStore {
 
     async fn clean_old_jobs(&self, before: Timestamp) -> Result<bool, StoreError> {
         // Jobs go first, so that the search for events without a job has fewer events to scan.
-        Ok(self.clean_jobs(before).await? || self.clean_loose_events(before).await?)
+        Ok(self.note_removal(clean::old_jobs(&self.db, before).await?)
+            || self.note_removal(clean::old_loose_events(&self.db, before).await?))
+    }
+
+    async fn remove(&self, jid: &Jid, copies: &[Arc<Event>]) -> Result<(), StoreError> {
+        clean::job(&self.db, jid, &Vec::from_iter(copies.iter().map(|event| event.id.to_string()))).await?;
+        self.may_have_unused.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    async fn free_unused(&self) -> Result<(), StoreError> {
+        // Whoever has removed a job must not take another's sweep, which began before that, for their own.
+        let _turn = self.freeing.lock().await;
+        if self.may_have_unused.swap(false, Ordering::Relaxed) {
+            let again = scopeguard::guard((), |()| self.may_have_unused.store(true, Ordering::Relaxed));
+            unused::free(&self.db).await?;
+            scopeguard::ScopeGuard::into_inner(again);
+        }
+        Ok(())
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

@@ -1,13 +1,17 @@
-//! Writes to Postgres: a batch is a call of `save_records`, which a migration defines.
+//! Writes to Postgres: a batch is a call of `save_records`, which a migration defines, and its packed values.
 
 use std::{borrow::Cow, sync::LazyLock};
 
 use regex::{Captures, Regex};
 use sqlx::{PgPool, Postgres, QueryBuilder};
 
-use super::rows::{Column, Row, Rows};
+use super::{
+    packed_batch::PackedBatch,
+    rows::{Column, Row, Rows},
+    write_packed,
+};
 use crate::{
-    db::{DateTime, Insert, KeptConnection},
+    db::{DateTime, Db, Executor, Insert, KeptConnection},
     model::Counts,
     returner::{
         StoreError,
@@ -28,8 +32,17 @@ impl Writer {
     }
 
     /// Tells whether a load was stored.
-    pub async fn save(&self, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool, StoreError> {
-        let mut rows = rows_of(batch)?;
+    pub async fn save(
+        &self,
+        db: &Db,
+        batch: &Batch<'_>,
+        packed: &PackedBatch,
+        inserts: &[Insert],
+    ) -> Result<bool, StoreError> {
+        let mut rows = rows_of(batch, packed)?;
+        if !packed.values.is_empty() {
+            return save_with_values(db, &rows, packed, inserts).await;
+        }
         // Whoever reads that a job has ended must find its events.
         if rows.events.len() < MANY_EVENTS || rows.jobs.is_empty() || batch.jobs.values().any(|job| job.end.is_some()) {
             return self.save_rows(&rows, batch.claim, inserts).await;
@@ -49,18 +62,37 @@ impl Writer {
     }
 }
 
-fn rows_of<'a>(batch: &'a Batch<'_>) -> Result<Rows<'a>, StoreError> {
+/// The values go last, since each writer must lock the jobs' rows before any others.
+async fn save_with_values(
+    db: &Db,
+    rows: &Rows<'_>,
+    packed: &PackedBatch,
+    inserts: &[Insert],
+) -> Result<bool, StoreError> {
+    let mut call = call_of(rows, false, inserts);
+    let mut transaction = db.begin().await?;
+    write_packed::keep_stored(&mut transaction).await?;
+    let Executor::InPostgres(connection) = (&mut transaction).into() else {
+        return Err(StoreError::Refused("the database is not Postgres".into()));
+    };
+    let is_load_stored = call.build_query_scalar().fetch_one(connection).await?;
+    write_packed::save(db, &mut transaction, &packed.values).await?;
+    transaction.commit().await?;
+    Ok(is_load_stored)
+}
+
+fn rows_of<'a>(batch: &'a Batch<'_>, packed: &'a PackedBatch) -> Result<Rows<'a>, StoreError> {
     let mut rows = Rows::default();
     for (jid, change) in &batch.jobs {
         let mut counts = Counts::default();
         for (minion, answer) in &change.results {
             ResultState::of(*answer).merge_over(None, &mut counts);
-            rows.add_result(jid, minion, *answer, change.load.map(|load| load.client));
+            rows.add_result(jid, minion, *answer, change.load.map(|load| load.client), packed);
         }
         rows.add_job(jid, change.load, change.end, counts)?;
         rows.add_notes(jid, change)?;
     }
-    rows.events.extend(batch.events.values());
+    rows.add_events(batch, packed);
     rows.returns.iter_mut().for_each(|row| keep_floats(&mut row.value));
     Ok(rows)
 }
@@ -91,7 +123,7 @@ fn push_arrays<R: Row>(call: &mut QueryBuilder<Postgres>, prefix: &str, rows: &[
 }
 
 /// `jsonb` gives `1e+16` back as an integer. Written out with a decimal point, it stays a float.
-fn keep_floats(json: &mut Cow<'_, str>) {
+pub fn keep_floats(json: &mut Cow<'_, str>) {
     static STRING_OR_FLOAT: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"|[0-9.]+e\+[0-9]+"#).expect("the pattern is valid"));
     if json.contains("e+") {

@@ -1,16 +1,30 @@
 //! The rows that the queries give, and what they stand for.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
+use super::{packed_batch::Reference, packing::fill_event};
 use crate::{
     db::{DateTime, DbError, FromRow, Row},
-    model::{Counts, End, Event, Jid, Job, JobSummary, Owner, Return, Timestamp, User},
+    model::{Abridged, Counts, End, Event, Jid, Job, JobSummary, Owner, Return, Timestamp, User},
     returner::{
         LastJob, StoreError,
         assemble::job_of,
         text::{from_stored, json_from_stored, parsed, unescape},
     },
 };
+
+/// The packed values that some rows refer to, by their job and digest.
+pub type Unpacked = HashMap<(Jid, i64), Abridged>;
+
+fn reference_in(row: &Row) -> Result<Option<Reference>, DbError> {
+    let size = row.get::<Option<usize>>("packed_size")?;
+    Ok(row.get::<Option<i64>>("packed")?.zip(size).map(|(digest, size)| Reference { digest, size }))
+}
+
+fn unpacked<'a>(values: &'a Unpacked, jid: Option<&Jid>, reference: Reference) -> Result<&'a Abridged, StoreError> {
+    let found = jid.and_then(|jid| values.get(&(jid.clone(), reference.digest)));
+    found.ok_or_else(|| StoreError::Refused("a packed value is missing".into()))
+}
 
 /// One row of [`Select::job`](super::select::Select::job).
 pub enum JobPart {
@@ -29,6 +43,7 @@ pub struct ReturnRow {
     fun: String,
     /// Empty if the query was over its budget.
     value: String,
+    packed: Option<Reference>,
     extra: Option<String>,
     retcode: i64,
     ended_at: Timestamp,
@@ -43,6 +58,7 @@ impl FromRow for JobPart {
                 minion: row.get("name")?,
                 fun: row.get("fun")?,
                 value: row.get("json")?,
+                packed: reference_in(row)?,
                 extra: row.get("extra")?,
                 retcode: row.get("retcode")?,
                 ended_at: row.get::<DateTime>("ended_at")?.0,
@@ -57,6 +73,11 @@ impl FromRow for JobPart {
 }
 
 impl JobPart {
+    /// The packed value that is to be read with it.
+    pub fn packed(&self) -> Option<Reference> {
+        if let Self::Return(row) = self { row.packed.filter(|_| !row.value.is_empty()) } else { None }
+    }
+
     pub fn bytes(&self) -> usize {
         64 + match self {
             Self::Head { load, .. } => load.as_ref().map_or(0, String::len),
@@ -66,7 +87,7 @@ impl JobPart {
     }
 }
 
-pub fn job_from(jid: &Jid, parts: Vec<JobPart>) -> Result<Option<Job>, StoreError> {
+pub fn job_from(jid: &Jid, parts: Vec<JobPart>, values: &Unpacked) -> Result<Option<Job>, StoreError> {
     let mut head = None;
     let mut returns = Vec::new();
     let mut silent = Vec::new();
@@ -75,7 +96,7 @@ pub fn job_from(jid: &Jid, parts: Vec<JobPart>) -> Result<Option<Job>, StoreErro
         match part {
             JobPart::Head { load: Some(load), end } => head = Some((from_stored(&load)?, end)),
             JobPart::Head { load: None, .. } => return Ok(None),
-            JobPart::Return(row) => returns.push(row.into_return(jid)?),
+            JobPart::Return(row) => returns.push(row.into_return(jid, values)?),
             JobPart::Silent(minion) => silent.push(unescape(minion)),
             JobPart::Note(note) => notes.push(from_stored(&note)?),
         }
@@ -84,13 +105,17 @@ pub fn job_from(jid: &Jid, parts: Vec<JobPart>) -> Result<Option<Job>, StoreErro
 }
 
 impl ReturnRow {
-    fn into_return(self, jid: &Jid) -> Result<Return, StoreError> {
+    fn into_return(self, jid: &Jid, values: &Unpacked) -> Result<Return, StoreError> {
         let unloaded = self.value.is_empty();
         Ok(Return {
             jid: jid.clone(),
             minion: unescape(self.minion),
             fun: unescape(self.fun),
-            value: json_from_stored(if unloaded { "null".into() } else { self.value })?,
+            value: match self.packed {
+                _ if unloaded => json_from_stored("null".into())?,
+                Some(reference) => unpacked(values, Some(jid), reference)?.value.clone(),
+                None => json_from_stored(self.value)?,
+            },
             unloaded,
             retcode: self.retcode,
             success: self.success,
@@ -124,7 +149,8 @@ pub struct EventRow {
     tag: String,
     /// Empty if the query was over its budget.
     pub data: String,
-    jid: Option<Jid>,
+    pub packed: Option<Reference>,
+    pub jid: Option<Jid>,
     owner: Option<Owner>,
     master: String,
 }
@@ -138,6 +164,7 @@ impl FromRow for EventRow {
             id: row.get("id")?,
             tag: row.get("whole_tag")?,
             data: row.get("json")?,
+            packed: reference_in(row)?,
             jid: row.get("jid")?,
             owner: user.map(|user| Owner { user, account }),
             master: row.get("master")?,
@@ -146,11 +173,14 @@ impl FromRow for EventRow {
 }
 
 impl EventRow {
-    pub fn into_event(self) -> Result<Arc<Event>, StoreError> {
+    pub fn into_event(self, values: &Unpacked) -> Result<Arc<Event>, StoreError> {
         Ok(Arc::new(Event {
             id: parsed(&self.id)?,
             tag: unescape(self.tag),
-            data: json_from_stored(self.data)?,
+            data: match self.packed {
+                Some(reference) => fill_event(&self.data, &unpacked(values, self.jid.as_ref(), reference)?.value)?,
+                None => json_from_stored(self.data)?,
+            },
             jid: self.jid,
             owner: self.owner,
             master: unescape(self.master).into(),
@@ -159,13 +189,25 @@ impl EventRow {
 }
 
 pub struct ValueRow {
-    pub minion: String,
+    minion: String,
     pub value: String,
+    pub packed: Option<Reference>,
+}
+
+impl ValueRow {
+    pub fn into_value(self, jid: &Jid, values: &Unpacked, is_abridged: bool) -> Result<(String, Abridged), StoreError> {
+        let read = match self.packed {
+            Some(reference) => unpacked(values, Some(jid), reference)?.clone(),
+            None => Abridged::whole(json_from_stored(self.value)?),
+        };
+        // A small run has no layout, which would have told its plain states.
+        Ok((self.minion, if is_abridged && read.left_out == 0 { Abridged::of(&read.value) } else { read }))
+    }
 }
 
 impl FromRow for ValueRow {
     fn from_row(row: &Row) -> Result<Self, DbError> {
-        Ok(Self { minion: unescape(row.get("name")?), value: row.get("json")? })
+        Ok(Self { minion: unescape(row.get("name")?), value: row.get("json")?, packed: reference_in(row)? })
     }
 }
 

@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 
 use self::Column::{Flag, Integer, Text, Time};
+use super::packed_batch::{HollowEvent, PackedBatch, Reference};
 use crate::{
     model::{Client, Counts, End, Event, EventId, Jid, Load, Return, Timestamp},
     returner::{
         StoreError,
-        batch::{Change, is_minion, needs_tag_index},
+        batch::{Batch, Change, is_minion, needs_tag_index},
         text::{escape, escape_json, full_name, key, to_stored},
     },
 };
@@ -33,7 +34,7 @@ pub struct Rows<'a> {
     pub silent: Vec<SilentRow<'a>>,
     pub returns: Vec<ReturnRow<'a>>,
     pub notes: Vec<NoteRow<'a>>,
-    pub events: Vec<&'a Event>,
+    pub events: Vec<EventRow<'a>>,
 }
 
 impl<'a> Rows<'a> {
@@ -55,11 +56,22 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    pub fn add_result(&mut self, jid: &'a Jid, minion: &'a str, answer: Option<&'a Return>, client: Option<Client>) {
-        match answer {
-            Some(answer) => self.returns.push(ReturnRow { answer, value: escape_json(answer.value.text()), client }),
-            None => self.silent.push(SilentRow { jid, minion }),
-        }
+    pub fn add_result(
+        &mut self,
+        jid: &'a Jid,
+        minion: &'a str,
+        answer: Option<&'a Return>,
+        client: Option<Client>,
+        packed: &PackedBatch,
+    ) {
+        let Some(answer) = answer else { return self.silent.push(SilentRow { jid, minion }) };
+        let packed = packed.reference_to(jid, minion, &answer.value);
+        let value = if packed.is_some() { "null".into() } else { escape_json(answer.value.text()) };
+        self.returns.push(ReturnRow { answer, value, packed, client });
+    }
+
+    pub fn add_events(&mut self, batch: &Batch<'a>, packed: &'a PackedBatch) {
+        self.events.extend(batch.events.values().map(|event| EventRow { event, hollow: packed.events.get(&event.id) }));
     }
 }
 
@@ -114,11 +126,12 @@ impl Row for SilentRow<'_> {
 pub struct ReturnRow<'a> {
     answer: &'a Return,
     pub value: Cow<'a, str>,
+    packed: Option<Reference>,
     client: Option<Client>,
 }
 
 impl Row for ReturnRow<'_> {
-    const TABLE: &'static str = "returns";
+    const TABLE: &'static str = "stored_returns";
 
     fn columns() -> Vec<(&'static str, Column<Self>)> {
         vec![
@@ -134,26 +147,40 @@ impl Row for ReturnRow<'_> {
             ("ended_at", Time(|row| Some(row.answer.ended_at))),
             ("extra", Text(|row| row.answer.extra.as_ref().map(|extra| escape_json(extra.text())))),
             ("provisional", Flag(|row| row.answer.provisional)),
+            ("packed", Integer(|row| Some(row.packed?.digest))),
+            ("packed_size", Integer(|row| row.packed?.size.try_into().ok())),
         ]
     }
 }
 
-impl Row for &Event {
-    const TABLE: &'static str = "events";
+pub struct EventRow<'a> {
+    event: &'a Event,
+    hollow: Option<&'a HollowEvent>,
+}
+
+impl Row for EventRow<'_> {
+    const TABLE: &'static str = "stored_events";
 
     fn columns() -> Vec<(&'static str, Column<Self>)> {
         vec![
-            ("id", Text(|event| Some(event.id.to_string().into()))),
-            ("fired_at", Time(|event| Some(event.id.time))),
-            ("jid", Text(|event| event.jid.as_ref().map(|jid| jid.as_str().into()))),
-            ("tag", Text(|event| Some(key(&event.tag)))),
-            ("full_tag", Text(|event| full_name(&event.tag))),
-            ("by_tag", Flag(|event| needs_tag_index(event))),
-            ("eauth", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.user.eauth)))),
-            ("username", Text(|event| event.owner.as_ref().map(|owner| escape(&owner.user.name)))),
-            ("account", Integer(|event| Some(event.owner.as_ref()?.account?.micros()))),
-            ("master", Text(|event| Some(escape(&event.master)))),
-            ("data", Text(|event| Some(escape_json(event.data.text())))),
+            ("id", Text(|row| Some(row.event.id.to_string().into()))),
+            ("fired_at", Time(|row| Some(row.event.id.time))),
+            ("jid", Text(|row| row.event.jid.as_ref().map(|jid| jid.as_str().into()))),
+            ("tag", Text(|row| Some(key(&row.event.tag)))),
+            ("full_tag", Text(|row| full_name(&row.event.tag))),
+            ("by_tag", Flag(|row| needs_tag_index(row.event))),
+            ("eauth", Text(|row| row.event.owner.as_ref().map(|owner| escape(&owner.user.eauth)))),
+            ("username", Text(|row| row.event.owner.as_ref().map(|owner| escape(&owner.user.name)))),
+            ("account", Integer(|row| Some(row.event.owner.as_ref()?.account?.micros()))),
+            ("master", Text(|row| Some(escape(&row.event.master)))),
+            (
+                "data",
+                Text(|row| {
+                    Some(row.hollow.map_or_else(|| escape_json(row.event.data.text()), |own| own.data.as_str().into()))
+                }),
+            ),
+            ("packed", Integer(|row| Some(row.hollow?.value.digest))),
+            ("packed_size", Integer(|row| row.hollow?.value.size.try_into().ok())),
         ]
     }
 }

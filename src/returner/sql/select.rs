@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::{
-    db::{Param, ToParam},
+    db::{Db, Param, ToParam},
     model::Jid,
     returner::{EventFilter, JobFilter, batch::job_in_tag, large_reads::Budget, text::key},
 };
@@ -14,6 +14,11 @@ fn text<'a>(text: impl Into<Cow<'a, str>>) -> Param<'a> {
 
 fn count(count: usize) -> Param<'static> {
     ToParam::param(Some(count))
+}
+
+/// Estimates a value's bytes without reading it. Postgres knows only the size after compression.
+pub fn size_of(db: &Db, column: &str) -> String {
+    db.dialect(format!("4 * CAST(pg_column_size({column}) AS BIGINT)"), format!("octet_length({column})"))
 }
 
 /// A statement whose text is all saltgate's own: whatever a user gave is in `params`.
@@ -51,29 +56,34 @@ impl<'a> Select<'a> {
     }
 
     /// The job's row, its returns, its silent minions and its notes, from one snapshot.
-    pub fn job(jid: &'a Jid, size_of: &str, budget: &Budget) -> Self {
+    pub fn job(db: &Db, jid: &'a Jid, budget: &Budget) -> Self {
         let mut select = Self { params: vec![text(jid.as_str())], keep_plan: true, ..Self::default() };
         let value = select.json_within(
             budget,
             "value",
-            &format!("SELECT {size_of}(value) AS size FROM returns WHERE jid = $1"),
+            &format!(
+                "SELECT coalesce(packed_size, {}) AS size FROM stored_returns WHERE jid = $1",
+                size_of(db, "value")
+            ),
         );
         select.with(format!(
             "SELECT 'return' AS part, coalesce(full_minion, minion) AS name, coalesce(full_fun, fun) AS fun,
                     {value} AS json, CAST(extra AS TEXT) AS extra, retcode, ended_at, success, provisional,
-                    false AS cancelled
-             FROM returns WHERE jid = $1
-             UNION ALL SELECT 'silent', coalesce(full_minion, minion), NULL, NULL, NULL, 0, NULL, false, false, false
+                    false AS cancelled, packed, packed_size
+             FROM stored_returns WHERE jid = $1
+             UNION ALL SELECT 'silent', coalesce(full_minion, minion), NULL, NULL, NULL, 0, NULL, false, false, false,
+                              NULL, NULL
              FROM silent_minions WHERE jid = $1
-             UNION ALL SELECT 'note', NULL, NULL, CAST(note AS TEXT), NULL, 0, NULL, false, false, false
+             UNION ALL SELECT 'note', NULL, NULL, CAST(note AS TEXT), NULL, 0, NULL, false, false, false, NULL, NULL
              FROM job_notes WHERE jid = $1
-             UNION ALL SELECT 'head', NULL, NULL, CAST(load AS TEXT), NULL, 0, ended_at, false, false, cancelled
+             UNION ALL SELECT 'head', NULL, NULL, CAST(load AS TEXT), NULL, 0, ended_at, false, false, cancelled,
+                              NULL, NULL
              FROM jobs WHERE jid = $1"
         ))
     }
 
     pub fn values(jid: &'a Jid, minions: &'a [String]) -> Self {
-        Self::returns(jid, minions, ", CAST(value AS TEXT) AS json", "")
+        Self::returns(jid, minions, ", CAST(value AS TEXT) AS json, packed, packed_size", "")
     }
 
     pub fn answered(jid: &'a Jid, minions: &'a [String]) -> Self {
@@ -85,17 +95,41 @@ impl<'a> Select<'a> {
         let mut select = Self { params: vec![text(jid.as_str())], ..Self::default() };
         let names: String = minions.iter().map(|minion| select.bind(text(key(minion))) + ", ").collect();
         select.with(format!(
-            "SELECT coalesce(full_minion, minion) AS name{columns} FROM returns
+            "SELECT coalesce(full_minion, minion) AS name{columns} FROM stored_returns
              WHERE jid = $1 AND minion IN ({names}NULL) {condition}"
         ))
+    }
+
+    /// `keys` is a JSON list of jids and digests.
+    pub fn packed_values(db: &Db, keys: String) -> Self {
+        let of_layout = |column: &str| format!("(SELECT {column} FROM layouts WHERE id = layout)");
+        let key = "jid = value ->> 0 AND digest = CAST(value ->> 1 AS BIGINT)";
+        // Each is a look-up, whatever the planner makes of the tables' sizes.
+        let tables = db.dialect(
+            format!("{}, LATERAL (SELECT * FROM packed_values WHERE {key} LIMIT 1) AS packed", db.items("$1")),
+            format!("{} CROSS JOIN packed_values ON {key}", db.items("$1")),
+        );
+        let sql = format!(
+            "SELECT jid, digest, {} AS times, own, {} AS ranges, {} AS layout_digest FROM {tables}",
+            db.hex_of("times"),
+            of_layout("ranges"),
+            of_layout(&db.hex_of("layouts.digest"))
+        );
+        Self { sql, params: vec![text(keys)], keep_plan: false }
+    }
+
+    pub fn pieces(db: &Db, ids: String) -> Self {
+        let sql =
+            format!("SELECT id, {} AS hex, text FROM pieces WHERE id {}", db.hex_of("digest"), db.in_integers("$1"));
+        Self { sql, params: vec![text(ids)], keep_plan: false }
     }
 
     pub fn running() -> Self {
         Self { keep_plan: true, ..Self::default() }.with("SELECT jid FROM jobs WHERE status = 'running'".into())
     }
 
-    pub fn summaries(in_list: &str, jids: String) -> Self {
-        let sql = format!("SELECT {SUMMARY} FROM jobs WHERE jid {in_list} AND authority IS NOT NULL");
+    pub fn summaries(db: &Db, jids: String) -> Self {
+        let sql = format!("SELECT {SUMMARY} FROM jobs WHERE jid {} AND authority IS NOT NULL", db.in_texts("$1"));
         Self { sql, params: vec![text(jids)], keep_plan: false }
     }
 
@@ -120,7 +154,7 @@ impl<'a> Select<'a> {
         let page =
             |tables| format!("SELECT {SUMMARY}, jid FROM {tables} WHERE authority IS NOT NULL{conditions} {newest}");
         select.with(if filter.minion.is_some() {
-            let answered = page("returns JOIN jobs USING (jid)");
+            let answered = page("stored_returns JOIN jobs USING (jid)");
             let silent = page("silent_minions JOIN jobs USING (jid)");
             format!("SELECT * FROM ({answered}) AS answered UNION ALL SELECT * FROM ({silent}) AS silent {newest}")
         } else {
@@ -157,19 +191,19 @@ impl<'a> Select<'a> {
         let limit = select.bind(count(limit));
         // A skip scan: it takes one index entry for each minion, however long that minion's history is.
         select.with(last_jobs(&format!(
-            "SELECT (SELECT min(minion) FROM returns WHERE from_minion AND minion >= {first}), 1
+            "SELECT (SELECT min(minion) FROM stored_returns WHERE from_minion AND minion >= {first}), 1
              UNION ALL
-             SELECT (SELECT min(minion) FROM returns WHERE from_minion AND minion > minions.minion), place + 1
+             SELECT (SELECT min(minion) FROM stored_returns WHERE from_minion AND minion > minions.minion), place + 1
              FROM minions WHERE minion IS NOT NULL AND place < {limit}"
         )))
     }
 
     pub fn last_jobs_of(minion: &'a str) -> Self {
-        let sql = last_jobs("SELECT (SELECT minion FROM returns WHERE minion = $1 LIMIT 1), 1");
+        let sql = last_jobs("SELECT (SELECT minion FROM stored_returns WHERE minion = $1 LIMIT 1), 1");
         Self { sql, params: vec![text(key(minion))], keep_plan: false }
     }
 
-    pub fn events(filter: &'a EventFilter, limit: usize, size_of: &str, budget: &Budget) -> Self {
+    pub fn events(db: &Db, filter: &'a EventFilter, limit: usize, budget: &Budget) -> Self {
         let mut select = Self::default();
         let conditions = select.conditions([
             ("id >", filter.after.map(|id| text(id.to_string()))),
@@ -180,7 +214,8 @@ impl<'a> Select<'a> {
         let tag_alone = filter.tag.as_deref().filter(|_| filter.jid.is_none());
         let named_job = tag_alone.and_then(job_in_tag).map(|jid| select.bind(text(jid.to_string())));
         let page = |columns: &str| {
-            let part = |more: &str| format!("SELECT id, {columns} FROM events WHERE true{conditions} {more} {first}");
+            let part =
+                |more: &str| format!("SELECT id, {columns} FROM stored_events WHERE true{conditions} {more} {first}");
             match &named_job {
                 Some(jid) => {
                     let own = part(&format!("AND NOT by_tag AND jid = {jid}"));
@@ -190,28 +225,33 @@ impl<'a> Select<'a> {
                 None => part(if tag_alone.is_some() { "AND by_tag" } else { "" }),
             }
         };
-        let data = select.json_within(budget, "data", &page(&format!("{size_of}(data) AS size")));
-        let others = "jid, eauth, username, account, master";
+        let data = select.json_within(
+            budget,
+            "data",
+            &page(&format!("coalesce(packed_size, 0) + {} AS size", size_of(db, "data"))),
+        );
+        let others = "jid, eauth, username, account, master, packed, packed_size";
         select.with(page(&format!("coalesce(full_tag, tag) AS whole_tag, {data} AS json, {others}")))
     }
 }
 
 const EACH_FUNCTION: &str = "
-    SELECT minion, (SELECT min(fun) FROM returns WHERE from_minion AND minion = minions.minion) FROM minions
+    SELECT minion, (SELECT min(fun) FROM stored_returns WHERE from_minion AND minion = minions.minion) FROM minions
     UNION ALL
-    SELECT minion, (SELECT min(fun) FROM returns WHERE from_minion AND minion = pairs.minion AND fun > pairs.fun)
+    SELECT minion, (SELECT min(fun) FROM stored_returns WHERE from_minion AND minion = pairs.minion AND fun > pairs.fun)
     FROM pairs WHERE fun IS NOT NULL";
 
 /// Ordering by the function too leaves the planner no index but the one that has the answer as its first entry.
 fn last_jobs(minions: &str) -> String {
     // A join in their place may read the whole table: the planner cannot tell how few pairs there are.
     let [minion, fun, success, ended_at] =
-        ["coalesce(full_minion, minion)", "coalesce(full_fun, fun)", "success", "ended_at"]
-            .map(|column| format!("(SELECT {column} FROM returns WHERE jid = latest.jid AND minion = latest.minion)"));
+        ["coalesce(full_minion, minion)", "coalesce(full_fun, fun)", "success", "ended_at"].map(|column| {
+            format!("(SELECT {column} FROM stored_returns WHERE jid = latest.jid AND minion = latest.minion)")
+        });
     format!(
         "WITH RECURSIVE minions (minion, place) AS ({minions}), pairs (minion, fun) AS ({EACH_FUNCTION}),
          latest (minion, fun, jid) AS MATERIALIZED (
-             SELECT minion, fun, (SELECT jid FROM returns
+             SELECT minion, fun, (SELECT jid FROM stored_returns
                                   WHERE from_minion AND minion = pairs.minion AND fun >= pairs.fun AND fun <= pairs.fun
                                   ORDER BY fun DESC, jid DESC LIMIT 1)
              FROM pairs)

@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use sqlx::AssertSqlSafe;
 
 use super::{
+    packed_batch::PackedBatch,
     read_rows::{counts_in, end_in},
     rows::{Column, Row, Rows},
+    write_packed,
 };
 use crate::{
     db::{self, DateTime, Db, DbError, FromRow, Insert, Transaction, sql, to_json},
@@ -39,7 +41,7 @@ struct Stored {
 }
 
 /// Tells whether a load was stored.
-pub async fn save(db: &Db, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool, StoreError> {
+pub async fn save(db: &Db, batch: &Batch<'_>, packed: &PackedBatch, inserts: &[Insert]) -> Result<bool, StoreError> {
     let mut transaction = db.begin().await?;
     let mut known = stored(&mut transaction, batch).await?;
     let known_jids = serde_json::to_string(&known.keys().collect::<Vec<_>>())?;
@@ -51,7 +53,7 @@ pub async fn save(db: &Db, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool
         for (minion, answer) in &change.results {
             let before = job.states.get(&*key(minion)).copied();
             if ResultState::of(*answer).merge_over(before, &mut job.counts) {
-                rows.add_result(jid, minion, *answer, change.load.map(|load| load.client));
+                rows.add_result(jid, minion, *answer, change.load.map(|load| load.client), packed);
                 answered.extend((before == Some(ResultState::Silent)).then(|| (*jid, key(minion))));
             }
         }
@@ -62,8 +64,11 @@ pub async fn save(db: &Db, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool
         let jobs = if load.is_some() { &mut with_load } else { &mut rows };
         jobs.add_job(jid, load, merge_ends(job.end, change.end), job.counts)?;
     }
-    rows.events.extend(batch.events.values());
+    rows.add_events(batch, packed);
 
+    if !packed.values.is_empty() {
+        write_packed::save(db, &mut transaction, &packed.values).await?;
+    }
     insert(&mut transaction, "INSERT", &with_load.jobs, MERGE_JOB).await?;
     insert(&mut transaction, "INSERT", &rows.jobs, MERGE_PROGRESS).await?;
     insert(&mut transaction, "INSERT", &rows.silent, "").await?;
@@ -78,7 +83,7 @@ pub async fn save(db: &Db, batch: &Batch<'_>, inserts: &[Insert]) -> Result<bool
     }
     if known_jids != "[]" {
         // Only a job's load tells whether its `master` is a minion of that name.
-        sql("UPDATE returns SET from_minion = (SELECT client IS 'local' FROM jobs WHERE jid = returns.jid)
+        sql("UPDATE stored_returns SET from_minion = (SELECT client IS 'local' FROM jobs WHERE jid = stored_returns.jid)
              WHERE jid IN (SELECT value FROM json_each($1)) AND minion = 'master'")
         .bind(known_jids)
         .execute(&mut transaction)
@@ -137,7 +142,7 @@ async fn stored(transaction: &mut Transaction, batch: &Batch<'_>) -> Result<Hash
         return Ok(known);
     }
     let select = sql("WITH named (jid, minion) AS (SELECT value ->> 0, value ->> 1 FROM json_each($1))
-                      SELECT jid, minion, success, provisional FROM named CROSS JOIN returns USING (jid, minion)
+                      SELECT jid, minion, success, provisional FROM named CROSS JOIN stored_returns USING (jid, minion)
                       UNION ALL SELECT jid, minion, NULL, false FROM named CROSS JOIN silent_minions USING (jid, minion)");
     for StateRow { jid, minion, state } in select.bind(to_json(&named)?).all(transaction).await? {
         known.entry(jid).or_default().states.insert(minion, state);

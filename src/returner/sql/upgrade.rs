@@ -19,5 +19,5 @@ pub async fn name_masters(db: &Db, unnamed: &MasterName) -> Result<(), DbError> 
            AND master IS NULL"
     );
     while sql(AssertSqlSafe(&*jobs)).bind(unnamed).untimed().execute(db).await? > 0 {}
-    sql("UPDATE events SET master = $1 WHERE master IS NULL").bind(unnamed).untimed().execute(db).await.map(drop)
+    sql("UPDATE stored_events SET master = $1 WHERE master IS NULL").bind(unnamed).untimed().execute(db).await.map(drop)
 }

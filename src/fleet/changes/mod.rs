@@ -1,0 +1,16 @@
+//! What has changed on each minion: states from every run, and grains. They are in the SQL database whichever store has
+//! the jobs.
+
+mod change;
+mod grains;
+mod search;
+mod table;
+
+pub use self::{
+    change::{Change, ChangeKind},
+    search::{ChangeFilter, FoundChange},
+};
+pub(super) use self::{
+    grains::note_changed_grains,
+    table::{Changes, NewChange},
+};

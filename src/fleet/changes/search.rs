@@ -1,0 +1,322 @@
+//! Finds the changes that pass a filter, and that a viewer may see.
+
+use std::{cmp::Reverse, collections::HashSet, sync::Arc};
+
+use super::{
+    change::ChangeKind,
+    table::{GRAIN, NAMED, outcome_column},
+};
+use crate::{
+    db::{Conditions, Db, DbError, FromRow, Row, to_json},
+    fleet::{
+        state::Fleet,
+        view::{Cover, Filter},
+    },
+    identity::Principal,
+    jobs::{ANSWERS_IN_JOBS, JobError},
+    model::{ChangeOutcome, EventId, Jid, Json, MasterName, Owner, Timestamp, User},
+    returner::text::{escape, key, unescape},
+    salt::Pattern,
+    tasks::Offload,
+};
+
+const ROWS_AT_ONCE: usize = 250;
+/// A page ends early once it has this much.
+const PAGE_BYTES: usize = 4 << 20;
+/// An SLS has about this many times the changes that a name or a minion has.
+const SLS_WEIGHT: usize = 20;
+
+static MATCHING: Offload = Offload::new(2);
+
+/// Every field that is set must hold.
+#[derive(Clone, Default)]
+pub struct ChangeFilter {
+    /// A page's cursor.
+    pub before: Option<EventId>,
+    /// These three are globs.
+    pub minion: Option<String>,
+    pub name: Option<String>,
+    pub sls: Option<String>,
+    pub kind: Option<ChangeKind>,
+    pub outcome: Option<ChangeOutcome>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub master: Option<MasterName>,
+}
+
+pub struct FoundChange {
+    /// The cursor that follows it.
+    pub cursor: EventId,
+    /// A [`Change`](super::Change).
+    pub change: Json,
+    master: MasterName,
+    minion: String,
+    job: Option<ChangeJob>,
+}
+
+struct ChangeJob {
+    jid: Jid,
+    master: MasterName,
+    owner: Option<Owner>,
+}
+
+impl FromRow for FoundChange {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        let names = row.get::<Option<String>>("eauth")?.zip(row.get("username")?);
+        let account = row.get("account")?;
+        let owner = names.map(|(eauth, name)| Owner { user: User::new(unescape(eauth), unescape(name)), account });
+        let job = row.get::<Option<Jid>>("jid")?.zip(row.get("job_master")?);
+        Ok(Self {
+            cursor: EventId { time: row.get("changed_at")?, digest: row.get::<i64>("place")? as u64 },
+            change: row.json("change")?,
+            master: row.get("master")?,
+            minion: row.get("minion")?,
+            job: job.map(|(jid, master)| ChangeJob { jid, master, owner }),
+        })
+    }
+}
+
+struct NameRow {
+    name: String,
+    whole: String,
+}
+
+impl FromRow for NameRow {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        Ok(Self { name: row.get("name")?, whole: unescape(row.get("whole")?) })
+    }
+}
+
+/// One query of a search.
+#[derive(Clone, Default)]
+struct Part {
+    conditions: Conditions,
+    /// The column whose index is likely to have the fewest rows, with a measure of them. SQLite has no statistics.
+    index: Option<(usize, &'static str)>,
+}
+
+impl Part {
+    fn among(
+        &mut self,
+        db: &Db,
+        column: &'static str,
+        values: &[impl AsRef<str>],
+        weight: usize,
+    ) -> Result<(), DbError> {
+        match values {
+            [only] => self.conditions.compare(&format!("{column} ="), Some(only.as_ref().to_owned())),
+            _ => {
+                let list = self.conditions.bind(to_json(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?);
+                self.conditions.and(&format!("{column} {}", db.in_texts(&list)));
+            }
+        }
+        let own = (weight.saturating_mul(values.len()), column);
+        self.index = Some(self.index.map_or(own, |known| known.min(own)));
+        Ok(())
+    }
+
+    async fn fetch(mut self, db: &Db, before: Option<EventId>, limit: usize) -> Result<Vec<FoundChange>, DbError> {
+        if let Some(EventId { time, digest }) = before {
+            let time = self.conditions.bind(time);
+            let place = self.conditions.bind(digest.min(i64::MAX as u64) as i64);
+            self.conditions.and(&format!("(changed_at, place) < ({time}, {place})"));
+        }
+        let index = format!("INDEXED BY changes_by_{}", self.index.map_or("time", |(_, column)| column));
+        let index = db.dialect("", &index);
+        let select = |all: &str| {
+            format!("SELECT * FROM changes {index} WHERE {all} ORDER BY changed_at DESC, place DESC LIMIT {limit}")
+        };
+        db.search(self.conditions.query(select)).await
+    }
+}
+
+/// Whose grains a viewer may see.
+#[derive(Default)]
+struct GrainScope {
+    /// Of all minions on these.
+    masters: Vec<MasterName>,
+    minions: HashSet<(MasterName, String)>,
+}
+
+/// A search that gives one page after the other.
+pub struct ChangeSearch {
+    db: Db,
+    viewer: Principal,
+    grains: GrainScope,
+    parts: Vec<Part>,
+    /// Where the next page begins. After a page, `None` says that there is no other.
+    pub before: Option<EventId>,
+    /// The changes in an earlier release's jobs are still being read, so some may be missing.
+    pub is_incomplete: bool,
+}
+
+impl Fleet {
+    pub async fn search_changes(
+        self: &Arc<Self>,
+        viewer: &Principal,
+        filter: ChangeFilter,
+    ) -> Result<ChangeSearch, JobError> {
+        let db = &self.db;
+        let grains = self.grain_scope(viewer, filter.master.clone()).await?;
+        // So that a caller finds the changes of their own job.
+        self.jobs.history.store().await?;
+        self.push().await?;
+        let mut search = ChangeSearch {
+            db: db.clone(),
+            viewer: viewer.clone(),
+            grains,
+            parts: Vec::new(),
+            before: filter.before,
+            is_incomplete: ANSWERS_IN_JOBS.position(db).await?.is_some(),
+        };
+        let Some(common) = self.part_of(&filter).await? else { return Ok(search) };
+        if filter.kind != Some(ChangeKind::Grain) {
+            search.parts.extend(self.parts_for_states(viewer, &filter, common.clone())?);
+        }
+        if filter.kind != Some(ChangeKind::State) && filter.outcome.is_none() && filter.sls.is_none() {
+            search.parts.extend(search.grains.parts(db, common)?);
+        }
+        Ok(search)
+    }
+
+    /// `None` if a glob matches nothing.
+    async fn part_of(&self, filter: &ChangeFilter) -> Result<Option<Part>, DbError> {
+        let mut part = Part::default();
+        part.conditions.compare("changed_at >=", filter.since);
+        part.conditions.compare("changed_at <", filter.until);
+        if let Some(master) = &filter.master {
+            part.among(&self.db, "master", &[&**master], usize::MAX)?;
+        }
+        for (column, given) in NAMED.into_iter().zip([&filter.minion, &filter.name, &filter.sls]) {
+            let names = match given {
+                Some(given) if given != "*" => self.names_like(column, given).await?,
+                _ => continue,
+            };
+            if names.is_empty() {
+                return Ok(None);
+            }
+            part.among(&self.db, column, &names, if column == "sls" { SLS_WEIGHT } else { 1 })?;
+        }
+        Ok(Some(part))
+    }
+
+    async fn names_like(&self, field: &'static str, given: &str) -> Result<Vec<String>, DbError> {
+        let Some(pattern) = Pattern::of(given) else { return Ok(vec![key(given).into()]) };
+        let mut conditions = Conditions::default();
+        conditions.compare("field =", Some(field));
+        let literal = conditions.bind(escape(pattern.longest_literal()).into_owned());
+        conditions.and(&format!("{}(coalesce(full_name, name), {literal}) > 0", self.db.dialect("strpos", "instr")));
+        let select =
+            |all: &str| format!("SELECT name, coalesce(full_name, name) AS whole FROM change_names WHERE {all}");
+        let names: Vec<NameRow> = self.db.search(conditions.query(select)).await?;
+        let matching =
+            move || names.into_iter().filter(|own| pattern.matches(&own.whole)).map(|own| own.name).collect();
+        Ok(MATCHING.run(matching).await)
+    }
+
+    fn parts_for_states(
+        &self,
+        viewer: &Principal,
+        filter: &ChangeFilter,
+        mut part: Part,
+    ) -> Result<Vec<Part>, DbError> {
+        match filter.outcome {
+            Some(outcome) => part.among(&self.db, "outcome", &[outcome_column(outcome)], usize::MAX - 1)?,
+            None => part.conditions.and(&format!("outcome <> '{GRAIN}'")),
+        }
+        let Some(scope) = self.jobs.history.scope(viewer) else { return Ok(vec![part]) };
+        let mut own = part.clone();
+        own.among(&self.db, "username", &[key(&viewer.user().name)], 10 * SLS_WEIGHT)?;
+        if scope.masters.is_empty() {
+            return Ok(vec![own]);
+        }
+        let masters = part.conditions.bind(to_json(&scope.masters)?);
+        part.conditions.and(&format!("job_master {}", self.db.in_texts(&masters)));
+        Ok(vec![own, part])
+    }
+
+    async fn grain_scope(
+        self: &Arc<Self>,
+        viewer: &Principal,
+        master: Option<MasterName>,
+    ) -> Result<GrainScope, JobError> {
+        let view = self.view(viewer, Filter { master, ..Filter::default() }, false).await?;
+        let has_all = view.scopes.iter().filter(|scope| matches!(scope.grains, Cover::All));
+        let masters = Vec::from_iter(has_all.map(|scope| scope.master.clone()));
+        if view.scopes.iter().all(|scope| masters.contains(&scope.master) || scope.grains.is_empty()) {
+            return Ok(GrainScope { masters, minions: HashSet::new() });
+        }
+        let minions = self.read(move |index| {
+            let limited = view.scopes.iter().filter(|scope| !matches!(scope.grains, Cover::All));
+            let mut covered = HashSet::new();
+            for (id, minions) in index.after(None) {
+                let is_covered = |minion: &&_| limited.clone().any(|scope| scope.shows_grains_of(minion));
+                covered.extend(
+                    minions.iter().filter(is_covered).map(|minion| (minion.master.clone(), key(id).into_owned())),
+                );
+            }
+            covered
+        });
+        Ok(GrainScope { masters, minions: minions.await })
+    }
+}
+
+impl GrainScope {
+    fn parts(&self, db: &Db, mut common: Part) -> Result<Vec<Part>, DbError> {
+        common.among(db, "outcome", &[GRAIN], 100 * SLS_WEIGHT)?;
+        let mut parts = Vec::new();
+        if !self.masters.is_empty() {
+            let mut part = common.clone();
+            let masters = part.conditions.bind(to_json(&self.masters)?);
+            part.conditions.and(&format!("master {}", db.in_texts(&masters)));
+            parts.push(part);
+        }
+        if !self.minions.is_empty() {
+            common.among(db, "minion", &Vec::from_iter(self.minions.iter().map(|(_, id)| id)), 1)?;
+            parts.push(common);
+        }
+        Ok(parts)
+    }
+}
+
+impl ChangeSearch {
+    /// Newest first. A page of large changes may have fewer than `limit`.
+    pub async fn next_page(&mut self, limit: usize) -> Result<Vec<FoundChange>, DbError> {
+        let mut page = Vec::<FoundChange>::new();
+        let mut bytes = 0;
+        loop {
+            let wanted = (limit + 1 - page.len()).min(ROWS_AT_ONCE);
+            let mut rows = Vec::new();
+            for part in &self.parts {
+                rows.extend(part.clone().fetch(&self.db, self.before, wanted).await?);
+            }
+            rows.sort_unstable_by_key(|row| Reverse(row.cursor));
+            rows.dedup_by_key(|row| row.cursor);
+            rows.truncate(wanted);
+            self.before = rows.get(wanted - 1).map(|last| last.cursor);
+            for row in rows {
+                if !self.may_see(&row) {
+                    continue;
+                } else if page.len() == limit || bytes > PAGE_BYTES {
+                    self.before = page.last().map(|last| last.cursor);
+                    return Ok(page);
+                }
+                bytes += row.change.text().len();
+                page.push(row);
+            }
+            if self.before.is_none() {
+                return Ok(page);
+            }
+        }
+    }
+
+    fn may_see(&self, row: &FoundChange) -> bool {
+        match &row.job {
+            Some(job) => self.viewer.sees(self.viewer.owns(job.owner.as_ref(), job.jid.time()), &job.master),
+            None => {
+                self.grains.masters.contains(&row.master)
+                    || self.grains.minions.contains(&(row.master.clone(), row.minion.clone()))
+            }
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Writes to the tables `changes` and `change_names`, and removes from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use serde::Serialize;
+use serde_json::{Value, json};
+use sqlx::AssertSqlSafe;
+
+use super::change::Change;
+use crate::{
+    db::{Db, DbError, FromRow, Lock, Query, Row, sql, to_json},
+    model::{ChangeOutcome, ChangedState, Findings, Jid, Json, MasterName, Timestamp},
+    returner::text::{escape, full_name, key},
+};
+
+/// What the column `outcome` has for a grain.
+pub const GRAIN: &str = "grain";
+/// The columns whose distinct values are in `change_names`.
+pub const NAMED: [&str; 3] = ["minion", "name", "sls"];
+
+const ROWS_AT_ONCE: usize = 1_000;
+
+pub fn outcome_column(outcome: ChangeOutcome) -> &'static str {
+    match outcome {
+        ChangeOutcome::Changed => "changed",
+        ChangeOutcome::Failed => "failed",
+    }
+}
+
+/// A row of `changes`.
+#[derive(Default, Serialize)]
+pub struct NewChange {
+    id: i64,
+    changed_at: i64,
+    place: i64,
+    account: Option<i64>,
+    is_draft: u8,
+    outcome: &'static str,
+    master: String,
+    minion: String,
+    name: String,
+    sls: Option<String>,
+    jid: Option<Jid>,
+    job_master: Option<MasterName>,
+    eauth: Option<String>,
+    username: Option<String>,
+    change: String,
+    /// The rows of `change_names` that it needs: a field, a name, and the whole name if that is shortened.
+    #[serde(skip)]
+    names: Vec<(&'static str, String, Option<String>)>,
+}
+
+impl NewChange {
+    /// `identity` tells it from any other change.
+    fn new(change: &Change, identity: Value, position: usize) -> Self {
+        let (Change::State { at, minion, master, name, .. } | Change::Grain { at, minion, master, name, .. }) = change;
+        let sls = if let Change::State { sls, .. } = change { Some(sls) } else { None };
+        let hash = digest(&SHA256, json!([master, minion, identity]).to_string().as_bytes());
+        let id = hash.as_ref().first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes));
+        let names = NAMED.into_iter().zip([Some(minion), Some(name), sls]);
+        let names =
+            names.filter_map(|(field, name)| Some((field, key(name?).into(), full_name(name?).map(Into::into))));
+        Self {
+            id,
+            changed_at: at.micros(),
+            place: ((position.min(1 << 22) as i64) << 40) | (id & ((1 << 40) - 1)),
+            outcome: GRAIN,
+            master: master.to_string(),
+            minion: key(minion).into(),
+            name: key(name).into(),
+            sls: sls.map(|sls| key(sls).into()),
+            change: Json::from(&json!(change)).text().to_owned(),
+            names: names.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// `was_stored_at` is the time of the grains that it differs from. Each replica finds the same.
+    pub fn of_grain(change: &Change, was_stored_at: Timestamp) -> Self {
+        let identity =
+            if let Change::Grain { name, new, .. } = change { json!([was_stored_at, name, new]) } else { Value::Null };
+        Self::new(change, identity, 0)
+    }
+
+    pub fn of_state(findings: &Findings, state: &ChangedState) -> Self {
+        let ChangedState { name, id, fun, sls, outcome, changes, comment, is_cut, position } = state.clone();
+        let identity = json!([findings.jid, id, name, fun]);
+        let change = Change::State {
+            at: findings.at,
+            minion: findings.minion.clone(),
+            master: findings.master.clone(),
+            name,
+            id,
+            fun,
+            sls,
+            outcome,
+            changes: changes.parse_exactly(),
+            comment,
+            jid: findings.jid.clone(),
+            user: findings.user.clone(),
+            cut: is_cut,
+        };
+        let owner = findings.owner.as_ref();
+        Self {
+            account: owner.and_then(|owner| owner.account).map(Timestamp::micros),
+            is_draft: findings.is_draft.into(),
+            outcome: outcome_column(outcome),
+            jid: Some(findings.jid.clone()),
+            job_master: Some(findings.job_master.clone()),
+            eauth: owner.map(|owner| escape(&owner.user.eauth).into()),
+            username: owner.map(|owner| key(&owner.user.name).into()),
+            ..Self::new(&change, identity, position)
+        }
+    }
+}
+
+/// The names of a change that has been removed, in the order of [`NAMED`].
+struct Removed {
+    names: [Option<String>; 3],
+}
+
+impl FromRow for Removed {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        Ok(Self { names: [row.get("minion")?, row.get("name")?, row.get("sls")?] })
+    }
+}
+
+pub struct Changes<'a> {
+    pub db: &'a Db,
+}
+
+impl Changes<'_> {
+    /// Storing a change again changes nothing.
+    pub async fn insert(&self, changes: Vec<NewChange>) -> Result<(), DbError> {
+        // By id, so that all writers lock in one order. A final change stands over a draft.
+        let mut by_id = BTreeMap::new();
+        for change in changes {
+            if by_id.get(&change.id).is_none_or(|known: &NewChange| known.is_draft > change.is_draft) {
+                by_id.insert(change.id, change);
+            }
+        }
+        for some in Vec::from_iter(by_id.into_values()).chunks(ROWS_AT_ONCE) {
+            let names = to_json(&BTreeSet::from_iter(some.iter().flat_map(|change| &change.names)))?;
+            let rows = to_json(&some)?;
+            let mut transaction = self.db.begin().await?;
+            transaction.lock_shared(Lock::ChangeNames).await?;
+            sql(AssertSqlSafe(self.insert_names())).bind(names).execute(&mut transaction).await?;
+            sql(AssertSqlSafe(self.insert_changes())).bind(rows).untimed().execute(&mut transaction).await?;
+            transaction.commit().await?;
+        }
+        Ok(())
+    }
+
+    fn insert_names(&self) -> String {
+        format!(
+            "INSERT INTO change_names (field, name, full_name) SELECT value ->> 0, value ->> 1, value ->> 2 FROM {}
+             WHERE TRUE ON CONFLICT DO NOTHING",
+            self.db.items("$1")
+        )
+    }
+
+    fn insert_changes(&self) -> String {
+        const NUMBERS: [&str; 4] = ["id", "changed_at", "place", "account"];
+        const TEXTS: [&str; 10] =
+            ["outcome", "master", "minion", "name", "sls", "jid", "job_master", "eauth", "username", "change"];
+        format!(
+            "INSERT INTO changes (is_draft, {}, {}) SELECT CAST(value ->> 'is_draft' AS BIGINT) = 1, {}, {} FROM {} WHERE TRUE
+             ON CONFLICT (id) DO UPDATE SET is_draft = FALSE, outcome = excluded.outcome, change = excluded.change,
+                 changed_at = excluded.changed_at, place = excluded.place, sls = excluded.sls
+             WHERE changes.is_draft AND NOT excluded.is_draft",
+            NUMBERS.join(", "),
+            TEXTS.join(", "),
+            NUMBERS.map(|name| format!("CAST(value ->> '{name}' AS BIGINT)")).join(", "),
+            TEXTS.map(|name| format!("value ->> '{name}'")).join(", "),
+            self.db.items("$1")
+        )
+    }
+
+    /// Removes a few that are older, and tells whether there may be more.
+    pub async fn remove_old(&self, before: Timestamp) -> Result<bool, DbError> {
+        let select = sql("SELECT id FROM changes WHERE changed_at < $1 ORDER BY changed_at LIMIT $2");
+        self.remove(select.bind(before)).await
+    }
+
+    pub async fn remove_of_job(&self, jid: &Jid) -> Result<(), DbError> {
+        while self.remove(sql("SELECT id FROM changes WHERE jid = $1 LIMIT $2").bind(jid)).await? {}
+        Ok(())
+    }
+
+    /// A name goes with the last change that has it.
+    async fn remove(&self, select: Query<'_>) -> Result<bool, DbError> {
+        let ids: Vec<i64> = select.bind(ROWS_AT_ONCE).keep_plan(false).all(self.db).await?;
+        if ids.is_empty() {
+            return Ok(false);
+        }
+        let mut transaction = self.db.begin().await?;
+        transaction.lock_exclusive(Lock::ChangeNames).await?;
+        let delete = format!("DELETE FROM changes WHERE id {} RETURNING minion, name, sls", self.db.in_integers("$1"));
+        let removed: Vec<Removed> =
+            sql(AssertSqlSafe(delete)).bind(to_json(&ids)?).keep_plan(false).all(&mut transaction).await?;
+        for (at, field) in NAMED.into_iter().enumerate() {
+            let delete = format!(
+                "DELETE FROM change_names WHERE field = '{field}' AND name {}
+                 AND (SELECT min(changed_at) FROM changes WHERE changes.{field} = change_names.name) IS NULL",
+                self.db.in_texts("$1")
+            );
+            let names = BTreeSet::from_iter(removed.iter().filter_map(|change| change.names[at].as_ref()));
+            sql(AssertSqlSafe(delete)).bind(to_json(&names)?).keep_plan(false).execute(&mut transaction).await?;
+        }
+        transaction.commit().await?;
+        Ok(ids.len() == ROWS_AT_ONCE)
+    }
+}

@@ -1,0 +1,128 @@
+//! Which minions have each version of each package, in memory. It does no I/O.
+
+use roaring::RoaringBitmap;
+
+use crate::salt::{
+    Pattern,
+    packages::{Order, without_epoch},
+};
+
+/// Minions are known here by their numbers. A version that most of them have takes one bit for each.
+#[derive(Default)]
+pub struct PackageIndex {
+    by_name: foldhash::HashMap<Box<str>, Vec<Release>>,
+}
+
+struct Release {
+    version: Box<str>,
+    minions: RoaringBitmap,
+}
+
+#[derive(Clone)]
+pub struct PackageFilter {
+    /// A glob.
+    pub name: String,
+    below: Option<String>,
+}
+
+/// A release whose name passes a filter.
+pub struct Match<'a> {
+    pub name: &'a str,
+    pub version: &'a str,
+    pub minions: &'a RoaringBitmap,
+}
+
+/// The releases that pass a filter, for deciding on one minion after another.
+pub struct Matches<'a> {
+    /// These two are indexed by [`Order`].
+    releases: [Vec<Match<'a>>; 2],
+    minions: [RoaringBitmap; 2],
+}
+
+impl PackageIndex {
+    pub fn remove(&mut self, minions: &RoaringBitmap) {
+        if minions.is_empty() {
+            return;
+        }
+        self.by_name.retain(|_, releases| {
+            releases.retain_mut(|release| {
+                if !release.minions.is_disjoint(minions) {
+                    minions.iter().for_each(|minion| _ = release.minions.remove(minion));
+                }
+                !release.minions.is_empty()
+            });
+            !releases.is_empty()
+        });
+    }
+
+    /// `versions` are joined by commas.
+    pub fn add(&mut self, name: &str, versions: &str, minions: &[u32]) {
+        for version in versions.split(',').filter(|version| !version.is_empty()) {
+            let releases = match self.by_name.get_mut(name) {
+                Some(releases) => releases,
+                None => self.by_name.entry(name.into()).or_default(),
+            };
+            let at = releases.iter().position(|release| *release.version == *version).unwrap_or_else(|| {
+                releases.push(Release { version: version.into(), minions: RoaringBitmap::new() });
+                releases.len() - 1
+            });
+            minions.iter().for_each(|minion| _ = releases[at].minions.insert(*minion));
+        }
+    }
+
+    /// Whatever their version, in any order.
+    pub fn named(&self, glob: &str) -> Vec<Match<'_>> {
+        let packages = match Pattern::of(glob) {
+            Some(pattern) => Vec::from_iter(self.by_name.iter().filter(|(name, _)| pattern.matches(name))),
+            None => Vec::from_iter(self.by_name.get_key_value(glob)),
+        };
+        let each =
+            packages.into_iter().flat_map(|(name, releases)| releases.iter().map(move |release| (name, release)));
+        each.map(|(name, release)| Match { name, version: &release.version, minions: &release.minions }).collect()
+    }
+
+    pub fn matches(&self, filter: &PackageFilter) -> Matches<'_> {
+        let passing = |order| {
+            Vec::from_iter(self.named(&filter.name).into_iter().filter(|own| filter.passes(own.version, order)))
+        };
+        let releases = Order::ALL.map(passing);
+        let minions =
+            releases.each_ref().map(|releases| roaring::MultiOps::union(releases.iter().map(|own| own.minions)));
+        Matches { releases, minions }
+    }
+}
+
+impl PackageFilter {
+    pub fn new(name: &str, below: Option<String>) -> Result<Self, &'static str> {
+        let is_version = |text: &String| {
+            text.len() <= 256
+                && text.starts_with(char::is_alphanumeric)
+                && text.contains(|c: char| c.is_ascii_digit())
+                && !text.contains(char::is_whitespace)
+        };
+        match below.as_ref().is_none_or(is_version) {
+            true => Ok(Self { name: name.to_owned(), below }),
+            false => Err("below: write a version, such as 3.0.14 or 1:3.0.7-27"),
+        }
+    }
+
+    pub fn passes(&self, version: &str, order: Order) -> bool {
+        self.below.as_ref().is_none_or(|below| order.compare(version, below).is_lt())
+    }
+
+    /// Whether only its epoch keeps a version from passing a filter that names none.
+    pub fn is_above_by_epoch(&self, version: &str, order: Order) -> bool {
+        self.below.as_deref().is_some_and(|below| without_epoch(below).is_none())
+            && without_epoch(version).is_some_and(|rest| self.passes(rest, order) && !self.passes(version, order))
+    }
+}
+
+impl<'a> Matches<'a> {
+    pub fn has(&self, minion: u32, order: Order) -> bool {
+        self.minions[order as usize].contains(minion)
+    }
+
+    pub fn of(&self, minion: u32, order: Order) -> impl Iterator<Item = &Match<'a>> {
+        self.releases[order as usize].iter().filter(move |own| own.minions.contains(minion))
+    }
+}
