@@ -35,9 +35,13 @@ CREATE TABLE packed_values (
     digest BIGINT NOT NULL,
     layout BIGINT,
     jid    TEXT COLLATE "C" NOT NULL,
-    -- Of a state run: [gap before its start, duration] for each state, in microseconds, as JSON with four bits for a
-    -- character. `a` stands for `,`, `b` for `-`, `c` for `],[`, and `f` fills the last byte.
+    -- Of a state run: one big-endian number for each state, duration * radix + gap - least gap. Both are microseconds,
+    -- and the gap is from the end of the state before, or from midnight.
     times  BYTEA,
+    -- JSON: [bytes of a number, radix, least gap, [position, gap, duration] for each state that no number can hold].
+    timing TEXT,
+    -- Its minion's id, if a state names it.
+    host   TEXT,
     -- With a layout, a JSON list of [position, text] for the states that never repeat. Without one, the whole value.
     own    TEXT,
     PRIMARY KEY (jid, digest)
@@ -51,29 +55,35 @@ ALTER TABLE stored_returns ADD COLUMN packed_size BIGINT;
 ALTER TABLE stored_events ADD COLUMN packed BIGINT;
 ALTER TABLE stored_events ADD COLUMN packed_size BIGINT;
 
--- In a state's text, U+0001 stands for its __run_num__, U+0002 for its start time and U+0003 for its duration.
+-- In a state's text, U+0001 stands for its __run_num__, U+0002 for its start time, U+0003 for its duration and
+-- U+0004 for the host.
 CREATE VIEW unpacked_values AS SELECT jid, digest, CASE
     WHEN layout IS NULL THEN own
     WHEN times IS NULL THEN (
         SELECT text FROM pieces WHERE id = (SELECT (ranges::JSONB -> 0 ->> 1)::BIGINT FROM layouts WHERE id = layout))
     ELSE (
-        SELECT '{' || string_agg(replace(replace(replace(text, chr(1), run::TEXT),
+        SELECT replace('{' || string_agg(replace(replace(replace(text, chr(1), run::TEXT),
                    chr(2), to_char(start * INTERVAL '1 microsecond', 'HH24:MI:SS.US')),
                    chr(3), duration / 1000 || '.' || substr((1000 + duration % 1000)::TEXT, 2, 1)
-                           || rtrim(substr((1000 + duration % 1000)::TEXT, 3), '0')), ',' ORDER BY place) || '}'
+                           || rtrim(substr((1000 + duration % 1000)::TEXT, 3), '0')), ',' ORDER BY place) || '}',
+                   chr(4), coalesce(host, ''))
         FROM (
-            SELECT (span ->> 0)::BIGINT + step AS place, (span ->> 3)::BIGINT + step AS run,
-                   (SELECT text FROM pieces WHERE id = (span ->> 1)::BIGINT + step) AS text
-            FROM jsonb_array_elements((SELECT ranges::JSONB FROM layouts WHERE id = layout)) AS span,
-                 generate_series(0, (span ->> 2)::BIGINT - 1) AS step
-            UNION ALL SELECT (state ->> 0)::BIGINT, 0, state ->> 1 FROM jsonb_array_elements(own::JSONB) AS state
-        ) AS texts JOIN (
-            SELECT number - 1 AS place, (pair ->> 1)::BIGINT AS duration,
-                   (sum((pair ->> 0)::BIGINT + (pair ->> 1)::BIGINT) OVER (ORDER BY number))::BIGINT
-                   - (pair ->> 1)::BIGINT AS start
-            FROM jsonb_array_elements(('[[' || replace(translate(encode(times, 'hex'), 'abf', ',-'), 'c', '],[')
-                                       || ']]')::JSONB) WITH ORDINALITY AS pairs (pair, number)
-        ) AS timing USING (place))
+            SELECT place, text, run, duration, (sum(gap + duration) OVER (ORDER BY place))::BIGINT - duration AS start
+            FROM (SELECT (json ->> 0)::INTEGER AS width, (json ->> 1)::BIGINT AS radix, (json ->> 2)::BIGINT AS least_gap,
+                         (SELECT jsonb_object_agg(own ->> 0, own) FROM jsonb_array_elements(json -> 3) AS own) AS outliers
+                  FROM CAST(timing AS JSONB) AS json OFFSET 0) AS scale,
+            (
+                SELECT (span ->> 0)::INTEGER + step AS place, (span ->> 3)::BIGINT + step AS run,
+                       (SELECT text FROM pieces WHERE id = (span ->> 1)::BIGINT + step) AS text
+                FROM jsonb_array_elements((SELECT ranges::JSONB FROM layouts WHERE id = layout)) AS span,
+                     generate_series(0, (span ->> 2)::INTEGER - 1) AS step
+                UNION ALL SELECT (state ->> 0)::INTEGER, 0, state ->> 1 FROM jsonb_array_elements(own::JSONB) AS state
+            ) AS texts,
+            LATERAL (SELECT ('x' || lpad(encode(substr(times, place * width + 1, width), 'hex'), 16, '0'))::BIT(64)::BIGINT
+                            AS number, outliers -> place::TEXT AS outlier OFFSET 0) AS stored,
+            LATERAL (SELECT coalesce((outlier ->> 1)::BIGINT, number % radix + least_gap) AS gap,
+                            coalesce((outlier ->> 2)::BIGINT, number / radix) AS duration) AS step
+        ) AS states)
     END AS json
 FROM packed_values;
 

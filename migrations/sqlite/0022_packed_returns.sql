@@ -29,9 +29,13 @@ CREATE TABLE packed_values (
     digest INTEGER NOT NULL,
     layout INTEGER,
     jid    TEXT NOT NULL,
-    -- Of a state run: [gap before its start, duration] for each state, in microseconds, as JSON with four bits for a
-    -- character. `a` stands for `,`, `b` for `-`, `c` for `],[`, and `f` fills the last byte.
+    -- Of a state run: one big-endian number for each state, duration * radix + gap - least gap. Both are microseconds,
+    -- and the gap is from the end of the state before, or from midnight.
     times  BLOB,
+    -- JSON: [bytes of a number, radix, least gap, [position, gap, duration] for each state that no number can hold].
+    timing TEXT,
+    -- Its minion's id, if a state names it.
+    host   TEXT,
     -- With a layout, a JSON list of [position, text] for the states that never repeat. Without one, the whole value.
     own    TEXT,
     PRIMARY KEY (jid, digest)
@@ -45,32 +49,45 @@ ALTER TABLE stored_returns ADD COLUMN packed_size INTEGER;
 ALTER TABLE stored_events ADD COLUMN packed INTEGER;
 ALTER TABLE stored_events ADD COLUMN packed_size INTEGER;
 
--- In a state's text, U+0001 stands for its __run_num__, U+0002 for its start time and U+0003 for its duration.
+-- In a state's text, U+0001 stands for its __run_num__, U+0002 for its start time, U+0003 for its duration and
+-- U+0004 for the host.
 CREATE VIEW unpacked_values AS SELECT jid, digest, CASE
     WHEN layout IS NULL THEN own
     WHEN times IS NULL THEN (
         SELECT text FROM pieces WHERE id = (SELECT json_extract(ranges, '$[0][1]') FROM layouts WHERE id = layout))
     ELSE (
-        SELECT '{' || group_concat(replace(replace(replace(text, char(1), run),
+        SELECT replace('{' || group_concat(replace(replace(replace(text, char(1), run),
                    char(2), printf('%02d:%02d:%02d.%06d', start / 3600000000, start / 60000000 % 60,
                                    start / 1000000 % 60, start % 1000000)),
                    char(3), printf('%d.%d', duration / 1000, duration / 100 % 10)
-                            || rtrim(printf('%02d', duration % 100), '0')), ',') || '}'
+                            || rtrim(printf('%02d', duration % 100), '0')), ',') || '}', char(4), coalesce(host, ''))
         FROM (
-            SELECT max(text) AS text, sum(run) AS run, sum(duration) AS duration,
-                   sum(sum(gap + duration)) OVER (ORDER BY place) - sum(duration) AS start
+            SELECT text, run, duration, sum(gap + duration) OVER (ORDER BY place) - duration AS start
             FROM (
-                SELECT json_extract(span.value, '$[0]') + step AS place, text,
-                       json_extract(span.value, '$[3]') + step AS run, 0 AS gap, 0 AS duration
-                FROM (SELECT span.value, text, pieces.id - json_extract(span.value, '$[1]') AS step
-                      FROM json_each((SELECT ranges FROM layouts WHERE id = layout)) AS span CROSS JOIN pieces
-                      ON pieces.id >= json_extract(span.value, '$[1]')
-                         AND pieces.id < json_extract(span.value, '$[1]') + json_extract(span.value, '$[2]')) AS span
-                UNION ALL SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), 0, 0, 0 FROM json_each(own)
-                UNION ALL SELECT key, NULL, 0, json_extract(value, '$[0]'), json_extract(value, '$[1]')
-                FROM json_each('[[' || replace(replace(replace(rtrim(hex(times), 'F'), 'A', ','), 'B', '-'), 'C', '],[')
-                               || ']]'))
-            GROUP BY place ORDER BY place))
+                SELECT place, max(text) AS text, max(run) AS run,
+                       coalesce(max(gap), max(number) % json_extract(timing, '$[1]') + json_extract(timing, '$[2]')) AS gap,
+                       coalesce(max(duration), max(number) / json_extract(timing, '$[1]')) AS duration
+                FROM (
+                    SELECT place, text, run, NULL AS gap, NULL AS duration,
+                           (SELECT sum(instr('123456789ABCDEF', substr(digits, -1 - key, 1)) << 4 * key)
+                            FROM json_each('[0,0,0,0,0,0,0,0,0,0,0,0]') WHERE key < length(digits)) AS number
+                    FROM (
+                        SELECT *, hex(substr(times, place * json_extract(timing, '$[0]') + 1,
+                                             json_extract(timing, '$[0]'))) AS digits
+                        FROM (
+                            SELECT json_extract(value, '$[0]') + pieces.id - json_extract(value, '$[1]') AS place, text,
+                                   json_extract(value, '$[3]') + pieces.id - json_extract(value, '$[1]') AS run
+                            FROM json_each((SELECT ranges FROM layouts WHERE id = layout)) CROSS JOIN pieces
+                            ON pieces.id >= json_extract(value, '$[1]')
+                               AND pieces.id < json_extract(value, '$[1]') + json_extract(value, '$[2]')
+                            UNION ALL SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), 0 FROM json_each(own))
+                        -- Or the digits would be worked out again for each one of them.
+                        LIMIT -1 OFFSET 0)
+                    UNION ALL SELECT json_extract(value, '$[0]'), NULL, NULL, json_extract(value, '$[1]'),
+                                     json_extract(value, '$[2]'), NULL
+                    FROM json_each(timing, '$[3]'))
+                GROUP BY place)
+            ORDER BY place))
     END AS json
 FROM packed_values;
 

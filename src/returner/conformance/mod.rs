@@ -2,9 +2,11 @@
 
 pub mod cases;
 mod checks;
+pub mod large_values;
 mod model;
 pub mod random;
 mod records;
+pub mod runs;
 
 pub use self::{
     checks::eventually,
@@ -24,6 +26,8 @@ macro_rules! conformance_suite {
             cases::a_return_of_ten_mebibytes_is_stored_whole,
             cases::a_job_of_many_large_returns_is_read_whole_by_several_at_once,
             cases::a_job_on_ten_thousand_minions_is_stored_and_removed,
+            large_values::state_runs_of_any_shape_read_back_in_any_order_and_after_repeats,
+            large_values::removing_a_job_leaves_whole_those_that_repeat_it,
             cases::cleaning_goes_in_steps_and_spares_a_running_job
         );
     };

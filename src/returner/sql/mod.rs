@@ -3,6 +3,8 @@
 
 mod clean;
 mod packed_batch;
+#[cfg(test)]
+mod packed_tests;
 mod packing;
 mod postgres;
 mod read_packed;

@@ -46,7 +46,7 @@ impl PackedBatch {
         let mut batch = Self::default();
         for record in records {
             if let Record::Return(answer) = record
-                && let Some(reference) = batch.add_value(&answer.jid, &answer.value)
+                && let Some(reference) = batch.add_value(&answer.jid, &answer.minion, &answer.value)
             {
                 let known = batch.returns.entry((answer.jid.clone(), answer.minion.clone())).or_default();
                 known.push((answer.value.clone(), reference));
@@ -64,8 +64,8 @@ impl PackedBatch {
     }
 
     /// `None` for a value that is too small.
-    pub fn add_value(&mut self, jid: &Jid, value: &Json) -> Option<Reference> {
-        let packed = Packed::of(value)?;
+    pub fn add_value(&mut self, jid: &Jid, minion: &str, value: &Json) -> Option<Reference> {
+        let packed = Packed::of(value, minion)?;
         let reference = Reference { digest: packed.digest, size: packed.size };
         self.values.insert((jid.clone(), packed.digest), packed);
         Some(reference)
@@ -75,12 +75,13 @@ impl PackedBatch {
     fn hollow(&mut self, event: &Event) -> Option<HollowEvent> {
         let Stage::Return(minion) = JobTag::parse(&event.tag)?.stage else { return None };
         let jid = event.jid.as_ref()?;
-        let known = self.returns.get(&(jid.clone(), minion)).into_iter().flatten().find_map(|(value, reference)| {
-            Some(HollowEvent { data: hollow_event(&event.data, value)?, value: *reference })
-        });
+        let known =
+            self.returns.get(&(jid.clone(), minion.clone())).into_iter().flatten().find_map(|(value, reference)| {
+                Some(HollowEvent { data: hollow_event(&event.data, value)?, value: *reference })
+            });
         known.or_else(|| {
             let value = return_in(&event.data)?;
-            Some(HollowEvent { data: hollow_event(&event.data, &value)?, value: self.add_value(jid, &value)? })
+            Some(HollowEvent { data: hollow_event(&event.data, &value)?, value: self.add_value(jid, &minion, &value)? })
         })
     }
 

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    packing::{Piece, Pieces, StoredValue},
+    packing::{Piece, Pieces, StoredValue, Times},
     reader::Reader,
     select::Select,
     write_packed::digest_in,
@@ -48,8 +48,9 @@ impl FromRow for PackedRow {
             Some(ranges) => Some((digest_in(row, "layout_digest")?, ranges)),
             None => None,
         };
-        let times = row.get::<Option<String>>("times")?.unwrap_or_default();
-        let value = StoredValue { layout, times, own: row.get("own")? };
+        let times =
+            row.get::<Option<String>>("times")?.zip(row.get("timing")?).map(|(hex, header)| Times { hex, header });
+        let value = StoredValue { layout, times, host: row.get("host")?, own: row.get("own")? };
         Ok(Self { key: (row.get("jid")?, row.get("digest")?), value })
     }
 }

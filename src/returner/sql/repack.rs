@@ -155,7 +155,7 @@ fn pack(rows: Vec<Whole>, is_jsonb: bool) -> Result<(PackedBatch, Vec<Update>), 
             && let Ok(data) = json_from_stored(data)
             && let Some(value) = return_in(&data)
             && let Some(hollow) = hollow_event(&data, &value)
-            && let Some(reference) = batch.add_value(&jid, &value)
+            && let Some(reference) = batch.add_value(&jid, &minion, &value)
         {
             let text = match is_jsonb {
                 true => {
@@ -177,9 +177,11 @@ fn pack(rows: Vec<Whole>, is_jsonb: bool) -> Result<(PackedBatch, Vec<Update>), 
         let reference = match of_event.filter(|(own, _)| is_same(own)) {
             Some((_, reference)) => Some(reference),
             // `jsonb` writes spaces, with which no state would be shared.
-            None => {
-                batch.add_value(&jid, &tree.as_ref().filter(|tree| !tree.is_null()).map_or(value.clone(), Json::from))
-            }
+            None => batch.add_value(
+                &jid,
+                &minion,
+                &tree.as_ref().filter(|tree| !tree.is_null()).map_or(value.clone(), Json::from),
+            ),
         };
         if let Some(reference) = reference {
             let text = "UPDATE stored_returns SET packed = $1, packed_size = $2, value = 'null'

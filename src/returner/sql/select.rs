@@ -110,7 +110,7 @@ impl<'a> Select<'a> {
             format!("{} CROSS JOIN packed_values ON {key}", db.items("$1")),
         );
         let sql = format!(
-            "SELECT jid, digest, {} AS times, own, {} AS ranges, {} AS layout_digest FROM {tables}",
+            "SELECT jid, digest, {} AS times, timing, host, own, {} AS ranges, {} AS layout_digest FROM {tables}",
             db.hex_of("times"),
             of_layout("ranges"),
             of_layout(&db.hex_of("layouts.digest"))

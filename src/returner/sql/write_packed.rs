@@ -46,11 +46,13 @@ pub async fn save(
     let ids = save_layouts(db, transaction, layouts.collect()).await?;
     let rows = values.iter().map(|((jid, digest), packed)| {
         let layout = packed.layout.as_ref().and_then(|layout| ids.get(&layout.digest));
-        (jid, digest, layout, &packed.times, &packed.own)
+        let times = packed.times.as_ref();
+        (jid, digest, layout, times.map(|own| &own.hex), times.map(|own| &own.header), &packed.host, &packed.own)
     });
     let insert = format!(
-        "INSERT INTO packed_values (jid, digest, layout, times, own)
-         SELECT value ->> 0, CAST(value ->> 1 AS BIGINT), CAST(value ->> 2 AS BIGINT), {}, value ->> 4
+        "INSERT INTO packed_values (jid, digest, layout, times, timing, host, own)
+         SELECT value ->> 0, CAST(value ->> 1 AS BIGINT), CAST(value ->> 2 AS BIGINT), {}, value ->> 4,
+                value ->> 5, value ->> 6
          FROM {} WHERE TRUE ON CONFLICT DO NOTHING",
         db.bytes_of("value ->> 3"),
         db.items("$1")

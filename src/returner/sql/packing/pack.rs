@@ -2,11 +2,12 @@
 
 use std::{borrow::Cow, ops::Range};
 
+use memchr::memmem::Finder;
 use serde_json::json;
 
 use super::{
     layout::{Layout, Slot, digest_of},
-    times::{self, DURATION, RUN_NUM, START, Timing},
+    times::{self, DURATION, HOST, RUN_NUM, START, Times, Timing},
 };
 use crate::{
     model::{Json, StateSpans, microseconds_in},
@@ -18,6 +19,8 @@ pub const MIN_PACKED_BYTES: usize = 256;
 /// A smaller value is not shared between jobs.
 const MIN_SHARED_BYTES: usize = 2048;
 
+const MIN_HOST_BYTES: usize = 4;
+
 /// A row of `packed_values`, with all that it refers to.
 pub struct Packed {
     /// Tells it from the other values of its job.
@@ -25,37 +28,41 @@ pub struct Packed {
     /// Of the value's text.
     pub size: usize,
     pub layout: Option<Layout>,
-    /// In hexadecimal.
-    pub times: Option<String>,
+    /// Of a state run.
+    pub times: Option<Times>,
+    /// Its minion's id, if a state names it.
+    pub host: Option<String>,
     pub own: Option<String>,
 }
 
 impl Packed {
     /// `None` for a value that is too small.
-    pub fn of(value: &Json) -> Option<Self> {
+    pub fn of(value: &Json, minion: &str) -> Option<Self> {
         let text = escape_json(Some(value.text()).filter(|text| text.len() >= MIN_PACKED_BYTES)?);
         let size = text.len();
+        let empty = Self { digest: 0, size, layout: None, times: None, host: None, own: None };
         if size < MIN_SHARED_BYTES {
-            return Some(Self::new(size, None, None, Some(text.into_owned())));
+            return Some(Self { own: Some(text.into_owned()), ..empty }.with_digest());
         }
         let run = match &text {
-            Cow::Borrowed(text) => value.states().and_then(|states| Self::of_run(text, states)),
-            Cow::Owned(text) => StateSpans::scan(text).and_then(|states| Self::of_run(text, &states)),
+            Cow::Borrowed(text) => value.states().and_then(|states| Self::of_run(text, states, minion)),
+            Cow::Owned(text) => StateSpans::scan(text).and_then(|states| Self::of_run(text, &states, minion)),
         };
-        Some(run.unwrap_or_else(|| {
-            let whole = Slot { position: 0, run_num: 0, is_plain: false };
-            Self::new(size, Some(Layout::new(text.into_owned(), vec![(whole, 0..size)])), None, None)
-        }))
+        let whole = || {
+            let slot = Slot { position: 0, run_num: 0, is_plain: false };
+            Self { layout: Some(Layout::new(text.into_owned(), vec![(slot, 0..size)])), ..empty }
+        };
+        Some(run.unwrap_or_else(whole).with_digest())
     }
 
-    fn new(size: usize, layout: Option<Layout>, times: Option<String>, own: Option<String>) -> Self {
-        let content = json!([layout.as_ref().map(|layout| hex::encode(layout.digest)), times, own]);
-        let digest = u128::from_le_bytes(digest_of(content.to_string().as_bytes())) as i64;
-        Self { digest, size, layout, times, own }
+    fn with_digest(self) -> Self {
+        let layout = self.layout.as_ref().map(|layout| hex::encode(layout.digest));
+        let content = json!([layout, self.times, self.host, self.own]).to_string();
+        Self { digest: u128::from_le_bytes(digest_of(content.as_bytes())) as i64, ..self }
     }
 
     /// `None` if anything but a comma stands between its states.
-    fn of_run(text: &str, states: &[StateSpans]) -> Option<Self> {
+    fn of_run(text: &str, states: &[StateSpans], minion: &str) -> Option<Self> {
         if states.iter().map(|state| state.entry.range().len() + 1).sum::<usize>() + 1 != text.len() {
             return None;
         }
@@ -63,6 +70,7 @@ impl Packed {
         let mut pieces = Vec::with_capacity(states.len());
         let mut timings = Vec::<Timing>::with_capacity(states.len());
         let mut own = Vec::new();
+        let mut marker = Marker::new(text, minion);
         for (position, state) in states.iter().enumerate() {
             // A command's pid is new each time.
             let is_own = state.changes.of(text).contains("\"pid\":");
@@ -76,7 +84,7 @@ impl Packed {
                 duration.map(|_| (state.duration.range(), DURATION)),
             ];
             let begin = texts.len();
-            write_with_marks(text, state.entry.range(), holes, &mut texts);
+            marker.write(state.entry.range(), holes, &mut texts);
             let last_end = timings.last().map_or(0, |last| last.end());
             timings.push(Timing { start: start.unwrap_or(last_end), duration: duration.unwrap_or(0) as i64 });
             if is_own {
@@ -88,17 +96,51 @@ impl Packed {
             }
         }
         let own = (!own.is_empty()).then(|| json!(own).to_string());
-        Some(Self::new(text.len(), Some(Layout::new(texts, pieces)), Some(times::encode(&timings)), own))
+        Some(Self {
+            digest: 0,
+            size: text.len(),
+            layout: Some(Layout::new(texts, pieces)),
+            times: Some(Times::of(&timings)),
+            host: marker.has_found_host.then(|| minion.to_owned()),
+            own,
+        })
     }
 }
 
-fn write_with_marks(text: &str, entry: Range<usize>, mut holes: [Option<(Range<usize>, char)>; 3], out: &mut String) {
-    holes.sort_unstable_by_key(|hole| hole.as_ref().map(|(range, _)| range.start));
-    let mut done = entry.start;
-    for (range, mark) in holes.into_iter().flatten() {
-        out.push_str(&text[done..range.start]);
-        out.push(mark);
-        done = range.end;
+/// Copies states, with marks in the place of what differs between runs and between minions.
+struct Marker<'a> {
+    text: &'a str,
+    /// `None` for an id that is not worth a mark.
+    host: Option<Finder<'a>>,
+    has_found_host: bool,
+}
+
+impl<'a> Marker<'a> {
+    fn new(text: &'a str, minion: &'a str) -> Self {
+        let is_worth_it = minion.len() >= MIN_HOST_BYTES && !minion.contains(char::is_control);
+        Self { text, host: is_worth_it.then(|| Finder::new(minion)), has_found_host: false }
     }
-    out.push_str(&text[done..entry.end]);
+
+    fn write(&mut self, entry: Range<usize>, mut holes: [Option<(Range<usize>, char)>; 3], out: &mut String) {
+        holes.sort_unstable_by_key(|hole| hole.as_ref().map(|(range, _)| range.start));
+        let mut done = entry.start;
+        for (range, mark) in holes.into_iter().flatten() {
+            self.write_between_holes(&self.text[done..range.start], out);
+            out.push(mark);
+            done = range.end;
+        }
+        self.write_between_holes(&self.text[done..entry.end], out);
+    }
+
+    fn write_between_holes(&mut self, mut rest: &str, out: &mut String) {
+        while let Some(host) = &self.host
+            && let Some(at) = host.find(rest.as_bytes())
+        {
+            out.push_str(&rest[..at]);
+            out.push(HOST);
+            rest = &rest[at + host.needle().len()..];
+            self.has_found_host = true;
+        }
+        out.push_str(rest);
+    }
 }

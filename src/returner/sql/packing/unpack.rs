@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     layout::{Digest, LayoutHasher, Ranges},
-    times::{self, DURATION, RUN_NUM, START, Timing},
+    times::{self, DURATION, HOST, RUN_NUM, START, Times, Timing},
 };
 use crate::{model::Abridged, returner::text::json_from_stored};
 
@@ -19,8 +19,9 @@ pub type Pieces = foldhash::HashMap<i64, Arc<Piece>>;
 /// A row of `packed_values`, with its layout.
 pub struct StoredValue {
     pub layout: Option<(Digest, Ranges)>,
-    /// In hexadecimal. Empty unless it is a state run.
-    pub times: String,
+    /// Of a state run.
+    pub times: Option<Times>,
+    pub host: Option<String>,
     pub own: Option<String>,
 }
 
@@ -42,7 +43,7 @@ impl StoredValue {
     pub fn unpack(&self, pieces: &Pieces, is_abridged: bool) -> Option<Abridged> {
         let whole = |text| json_from_stored(text).ok().map(Abridged::whole);
         let Some((digest, ranges)) = &self.layout else { return whole(self.own.clone()?) };
-        let timings = if self.times.is_empty() { vec![Timing::default()] } else { times::decode(&self.times)? };
+        let timings = self.times.as_ref().map_or(Some(vec![Timing::default()]), Times::timings)?;
         let own: Vec<(usize, String)> = serde_json::from_str(self.own.as_deref().unwrap_or("[]")).ok()?;
 
         let mut states = vec![None; timings.len()];
@@ -65,10 +66,14 @@ impl StoredValue {
         if states.iter().flatten().count() + left_out != states.len() || (left_out == 0 && hasher.finish() != *digest) {
             return None;
         }
-        if self.times.is_empty() {
+        if self.times.is_none() {
             return whole(states[0]?.text.to_owned());
         }
-        Some(Abridged { left_out, microseconds, ..whole(join(&states, &timings))? })
+        let mut text = join(&states, &timings);
+        if let Some(host) = &self.host {
+            text = text.replace(HOST, host);
+        }
+        Some(Abridged { left_out, microseconds, ..whole(text)? })
     }
 }
 
