@@ -12,11 +12,15 @@ from pathlib import Path
 from bench import (
     calls,
     fleet,
+    highstates,
     history,
+    history_queries,
     inventory,
     large_job,
+    large_job_speed,
     logins,
     masters,
+    packages,
     returner,
     rollouts,
     routine,
@@ -26,6 +30,7 @@ from bench import (
     table,
     work,
 )
+from bench.baseline import RELEASE
 from bench.rig import Rig
 from bench.table import Row
 from lab.host import program, run
@@ -61,8 +66,13 @@ BENCHMARKS: list[Callable[[Rig], Iterator[Row]]] = [
     inventory.inventory,
     routine.schedules,
     routine.webhooks,
+    highstates.return_size,
+    highstates.highstate_ingest,
     returner.returner,
     history.job_pages,
+    history_queries.history_queries,
+    packages.packages,
+    large_job_speed.large_job_speed,
     large_job.large_job,
 ]
 BY_NAME = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
@@ -72,6 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", metavar="NAME,…", default=",".join(BY_NAME), help=", ".join(BY_NAME))
     parser.add_argument("--binary", type=Path, help="measure this binary, not a new release build")
+    parser.add_argument("--baseline", type=Path, help=f"a release build of {RELEASE}; default: one made once")
     parser.add_argument(
         "--quick", action="store_true", help="tiny sizes, to try a benchmark; leaves the docs"
     )
@@ -103,7 +114,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     measured, broken = {}, []
     with no_strays(), contextlib.ExitStack() as services:
-        rig = Rig(binary, arguments.quick, services)
+        rig = Rig(binary, arguments.quick, services, arguments.baseline)
         for name in arguments.only:
             try:
                 measured[name] = measure(rig, name)

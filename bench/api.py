@@ -1,9 +1,12 @@
 """An HTTP client for saltgate and salt-api, on one connection that stays open."""
 
+import contextlib
 import http.client
 import json
 import socket
 import time
+from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 from bench.measure import check
@@ -36,6 +39,15 @@ class Api:
 
     def get(self, path: str) -> Any:
         return self.request("GET", path)
+
+    def chunks(self, path: str, accept: str = "application/json") -> Iterator[bytes]:
+        """A large reply, unparsed, on a connection of its own."""
+        with contextlib.closing(self.another()._connection) as connection:
+            connection.request("GET", path, headers={"X-Auth-Token": self.token, "Accept": accept})
+            reply = connection.getresponse()
+            if reply.status != 200:
+                check(False, (path, reply.status, reply.read(1000)))
+            yield from iter(partial(reply.read, 1 << 20), b"")
 
     def post(self, path: str, content: object, status: int = 200) -> Any:
         return self.request("POST", path, json.dumps(content).encode(), status)

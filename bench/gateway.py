@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.api import SALT_LOGIN, Api
-from bench.measure import WrongAnswerError, kernel_figure
+from bench.measure import WrongAnswerError, check, kernel_figure
 from lab.host import LOOPBACK, connect, free_port
 from lab.process import Part
 from lab.salt import Salt
@@ -67,6 +67,14 @@ class Gateway(Service):
         """Write what `lines` made to the bus's own socket."""
         self._bus = self._bus or connect(str(self.root / "data/events.sock"))
         self._bus.sendall(events)
+
+    def sync(self) -> None:
+        """Wait until all that was pushed is stored."""
+        self.push(b'{"sync": true}\n')
+        assert self._bus
+        with self._bus.makefile("rb") as answers:
+            answer = answers.readline()
+        check(json.loads(answer) == {"ok": True}, answer)
 
     def memory(self) -> int:
         return kernel_figure(self.part.pids(), "smaps_rollup", "Rss")

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgpack
 
+from bench.scheduled import ROLES
+
 KEYS = "etc/salt/pki/master/minions"
 CACHE = "var/cache/salt/master"
-ROLES = ("web", "db", "cache", "queue", "batch", "proxy", "build", "search")
 SYSTEMS = (
     ("Debian", "Debian", "11", "bullseye"),
     ("Debian", "Debian", "12", "bookworm"),
@@ -40,6 +41,11 @@ def _network(dice: random.Random) -> dict[str, Any]:
         "ip6_interfaces": {"lo": ["::1"], "eth0": [ipv6]},
         "hwaddr_interfaces": {"lo": "00:00:00:00:00:00", "eth0": dice.randbytes(6).hex(":")},
     }
+
+
+def release(site: str, number: int) -> str:
+    """The grain `osrelease`."""
+    return random.Random(f"{site} {number}").choice(SYSTEMS)[2]
 
 
 def grains(site: str, number: int) -> dict[str, Any]:

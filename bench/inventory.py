@@ -52,6 +52,14 @@ def _count(gateway: Gateway, path: str) -> int:
     return int(gateway.api.another().get(path)["total"])
 
 
+def wait_for_grains(gateway: Gateway, minions: int) -> None:
+    def has_all() -> bool:
+        time.sleep(0.2)
+        return _count(gateway, "/v1/fleet?grain=kernel&value=Linux") == minions
+
+    wait_until("the grains", has_all, PATIENCE)
+
+
 @contextlib.contextmanager
 def four_masters(rig: Rig, minions: int) -> Iterator[Gateway]:
     """Gives the first one's replica, once that knows the grains and the health of all."""
@@ -141,7 +149,7 @@ def preview(rig: Rig) -> Iterator[Row]:
         key = run(["openssl", "rsa", "-pubout", "-in", salt.root / "minion.pem"])
         generated.write_master(salt.root / "master", SITES[0], minions, key)
         with Gateway(rig.binary, rig.postgres.fresh_database(), salt, 0) as gateway:
-            wait_until("the grains", lambda: _count(gateway, "/v1/fleet?grain=kernel&value=Linux") == minions)
+            wait_for_grains(gateway, minions)
             wait_for_quiet()
             listed: list[str] = []
 

@@ -1,7 +1,5 @@
 """The memory that a highstate takes whose returns are a gigabyte together."""
 
-import contextlib
-import http.client
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +12,7 @@ from bench.fleet import accepted_keys
 from bench.measure import check
 from bench.rig import Rig
 from bench.table import Row, mib
-from lab.host import LOOPBACK, PATIENCE_SECONDS, wait_until
+from lab.host import wait_until
 
 # Their return is 100 KB.
 STATES = 455
@@ -25,13 +23,8 @@ AHEAD = 500
 
 
 def _read(api: Api, path: str, at_least: int) -> None:
-    with contextlib.closing(
-        http.client.HTTPConnection(LOOPBACK, api.port, timeout=PATIENCE_SECONDS)
-    ) as connection:
-        connection.request("GET", path, headers={"X-Auth-Token": api.token})
-        reply = connection.getresponse()
-        size = sum(map(len, iter(partial(reply.read, 1 << 20), b"")))
-        check(reply.status == 200 and size >= at_least, (path, reply.status, size))
+    size = sum(map(len, api.chunks(path)))
+    check(size >= at_least, (path, size))
 
 
 def _page(api: Api, path: str, at_least: int) -> None:

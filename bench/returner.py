@@ -29,7 +29,10 @@ from lab.host import LOOPBACK
 MINIONS_A_JOB = 100
 ROUNDS = 3
 PATIENCE = 600
-TABLES = ("jobs", "returns", "events")
+TABLES = (
+    *("jobs", "job_notes", "job_texts", "silent_minions", "stored_returns", "stored_events"),
+    *("packed_values", "layouts", "pieces", "changes", "change_names"),
+)
 
 Event = tuple[str, dict[str, Any]]
 
@@ -52,7 +55,7 @@ def _events(returns: int) -> Iterator[Event]:
 
 
 @contextlib.contextmanager
-def _cursor(url: str) -> Iterator[Any]:
+def cursor_on(url: str) -> Iterator[Any]:
     with contextlib.closing(psycopg2.connect(url)) as connection:
         connection.autocommit = True
         yield connection.cursor()
@@ -65,21 +68,21 @@ def _one(cursor: Any, query: str) -> Any:
 
 def _through_saltgate(rig: Rig, url: str, returns: int) -> float:
     pushed = lines(_events(returns))
-    with rig.gateway(database=url) as gateway, _cursor(url) as cursor:
+    with rig.gateway(database=url) as gateway, cursor_on(url) as cursor:
         start = time.perf_counter()
         gateway.push(pushed)
         while _one(cursor, "SELECT coalesce(sum(succeeded), 0) FROM jobs") < returns:
             check(time.perf_counter() - start < PATIENCE, "the returns were not all stored")
             time.sleep(0.01)
         taken = time.perf_counter() - start
-        check(_one(cursor, "SELECT count(*) FROM returns") == returns, "not one row for each return")
+        check(_one(cursor, "SELECT count(*) FROM stored_returns") == returns, "not one row for each return")
     return taken
 
 
 def _through_copy(url: str) -> float:
     """Loads what saltgate has left in that database once more."""
     taken = 0.0
-    with _cursor(url) as cursor:
+    with cursor_on(url) as cursor:
         for table in TABLES:
             rows = io.BytesIO()
             cursor.copy_expert(f"COPY {table} TO STDOUT", rows)
@@ -91,7 +94,7 @@ def _through_copy(url: str) -> float:
     return taken
 
 
-def _through_pgjsonb(rig: Rig, returns: int) -> float:
+def through_pgjsonb(rig: Rig, loads: list[dict[str, Any]]) -> float:
     url = rig.postgres.fresh_database()
     manual = salt.returners.pgjsonb.__doc__
     settings = {"host": LOOPBACK, "port": rig.postgres.port, "user": "postgres", "db": url.rsplit("/")[-1]}
@@ -99,11 +102,10 @@ def _through_pgjsonb(rig: Rig, returns: int) -> float:
         f"returner.pgjsonb.{k}": v for k, v in settings.items()
     }
     store = salt.loader.returners(options, {}, whitelist=["pgjsonb"])["pgjsonb.returner"]
-    loads = [data for _, data in _events(returns) if "return" in data]
-    with _cursor(url) as cursor:
+    with cursor_on(url) as cursor:
         cursor.execute("".join(re.findall(r"CREATE (?:TABLE|INDEX|SEQUENCE) [^;]*;", manual)))
         taken = timed(lambda: [store(load) for load in loads])
-        check(_one(cursor, "SELECT count(*) FROM salt_returns") == returns, "pgjsonb dropped returns")
+        check(_one(cursor, "SELECT count(*) FROM salt_returns") == len(loads), "pgjsonb dropped returns")
     return taken
 
 
@@ -114,9 +116,10 @@ def returner(rig: Rig) -> Iterator[Row]:
         url = rig.postgres.fresh_database()
         ours.append(returns / _through_saltgate(rig, url, returns))
         copies.append(returns / _through_copy(url))
+    loads = [data for _, data in _events(few) if "return" in data]
     rate = statistics.median(ours)
     for peer, theirs, target, factor in (
-        ("`pgjsonb`", few / _through_pgjsonb(rig, few), "100 times as many", 100),
+        ("`pgjsonb`", few / through_pgjsonb(rig, loads), "100 times as many", 100),
         ("bare `COPY`", statistics.median(copies), "half as many", 0.5),
     ):
         yield Row(

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from bench import baseline
 from bench.api import Api
 from bench.bare import Bare
-from bench.gateway import Gateway
+from bench.gateway import SQLITE, Gateway
+from bench.measure import wait_for_quiet
 from lab.postgres import Postgres
 from lab.process import Part
 from lab.salt import Salt
@@ -31,9 +33,24 @@ class Rig:
     binary: Path
     quick: bool
     services: contextlib.ExitStack
+    given_baseline: Path | None = None
 
     def size(self, full: int, quick: int) -> int:
         return quick if self.quick else full
+
+    def settle(self) -> None:
+        """Wait for an idle machine, unless the figures do not count."""
+        if not self.quick:
+            wait_for_quiet()
+
+    @cached_property
+    def baseline(self) -> Path:
+        return self.given_baseline.resolve() if self.given_baseline else baseline.build()
+
+    def databases(self) -> Iterator[str]:
+        """An empty one of each kind."""
+        yield SQLITE
+        yield self.postgres.fresh_database()
 
     @cached_property
     def postgres(self) -> Postgres:

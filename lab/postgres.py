@@ -95,3 +95,6 @@ class Postgres(Service):
         name = f"lab{self._databases}"
         self.sql(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def drop_database(self, url: str) -> None:
+        self.sql(self.url(), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")

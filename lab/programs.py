@@ -21,6 +21,7 @@ PROGRAMS = {
     "postgres": POSTGRES,
     "psql": POSTGRES,
     "pg_dump": POSTGRES,
+    "sqlite3": Packages("sqlite3", "sqlite"),
     "etcd": Packages("etcd-server", "etcd"),
     "etcdctl": Packages("etcd-client", "etcd"),
     "haproxy": Packages("haproxy", "haproxy"),
