@@ -6,11 +6,20 @@ import { readFile, writeFile } from "node:fs/promises";
 import { createServer, request } from "node:http";
 import { after } from "node:test";
 
-import axe from "axe-core";
-
-import { browserTest, fillIn, get, go, hasStatus, open, ours, post, press, sees, setting } from "./session.js";
-
-/** @typedef {import("./session.js").Page} Page */
+import {
+  browserTest,
+  fillIn,
+  findings,
+  get,
+  go,
+  hasStatus,
+  open,
+  ours,
+  post,
+  press,
+  sees,
+  setting,
+} from "./session.js";
 
 const scratch = setting("SCRATCH");
 
@@ -235,19 +244,11 @@ browserTest(
   /status of 422/,
 );
 
-/** @param {Page} page */
-async function findings(page) {
-  const { violations } = /** @type {axe.AxeResults} */ (await page.evaluate(`${axe.source}; axe.run()`));
-  const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-  const isTooWide = await page.evaluate(() => document.documentElement.scrollWidth > innerWidth);
-  const each = serious.map(({ id, nodes }) => `${id}: ${nodes[0]?.html} ${nodes[0]?.failureSummary}`);
-  return [...each, ...(isTooWide ? ["it is wider than the window"] : [])].map((text) => `${page.url()}: ${text}`);
-}
-
 browserTest("axe-core finds nothing serious, on a desk by day or on a phone by night", async (page) => {
   const { jid } = await post("/v1/local", { tgt: "*", fun: "test.retcode", arg: [1], batch: 1, max_failures: 1 });
   const [states] = (await get("/v1/jobs?fun=state.apply")).items;
-  const views = `fleet minions minions/minion1 masters events run actions actions/greet actions/leap new-action jobs
+  const views =
+    `fleet minions minions/minion1 changes packages restore masters events run actions actions/greet actions/leap new-action jobs
     jobs/${jid} jobs/${states.jid} approvals stacks stacks/site new-stack keys rules webhooks webhooks/ci new-webhook users
     users/admin api-keys new-api-key audit me nowhere`.split(/\s+/);
   await page.goto("/ui");

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 
+import axe from "axe-core";
 import { chromium } from "playwright-core";
 
 /** @typedef {import("playwright-core").Page} Page */
@@ -126,4 +127,16 @@ export async function runAsShown(page) {
 export async function onItsMaster(body) {
   const { items } = await get("/v1/masters");
   return body?.replace("{", `{"master":${JSON.stringify(items[0].name)},`);
+}
+
+/**
+ * What axe-core finds serious, and whether the page is too wide.
+ * @param {Page} page
+ */
+export async function findings(page) {
+  const { violations } = /** @type {axe.AxeResults} */ (await page.evaluate(`${axe.source}; axe.run()`));
+  const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+  const isTooWide = await page.evaluate(() => document.documentElement.scrollWidth > innerWidth);
+  const each = serious.map(({ id, nodes }) => `${id}: ${nodes[0]?.html} ${nodes[0]?.failureSummary}`);
+  return [...each, ...(isTooWide ? ["it is wider than the window"] : [])].map((text) => `${page.url()}: ${text}`);
 }

@@ -2,6 +2,8 @@
 
 use std::{path::Path, process::Command};
 
+use serde_json::json;
+
 use crate::harness::{
     Gateway, Receiver, Salt, eventually,
     gateway::ADMIN_PASSWORD,
@@ -45,6 +47,30 @@ async fn each_page_works_in_chromium_for_all_its_users() {
     let receiver = Receiver::start();
     let gateway = crate::webhooks::allowing_loopback().embedded(3).start().await;
     run_in_node_with(&gateway, &["pages.test.js"], gateway.scratch(), &[("RECEIVER", &receiver.url("/"))]);
+}
+
+#[tokio::test]
+async fn changes_packages_purges_and_the_audit_trail_show_in_chromium() {
+    let gateway = Gateway::builder().embedded(4).start().await;
+    run_in_node(&gateway, &["history.test.js"], gateway.scratch());
+}
+
+#[tokio::test]
+async fn a_restore_is_told_and_its_work_resumed_in_chromium() {
+    let mut gateway = Gateway::builder().start().await;
+    let action = json!({"call": {"tgt": "*", "fun": "test.ping"}, "schedule": {"cron": "0 0 29 2 *"}});
+    gateway.admin().await.put("/v1/actions/leap", action).await.expect(201);
+    let backup = gateway.scratch().join("backup.db");
+    stdout_of(gateway.command(&["backup"]).arg(&backup));
+    // A start writes a heartbeat, which the backup lacks.
+    gateway.restart().await;
+    assert!(gateway.terminate().await.success());
+    for name in ["saltgate.db-wal", "saltgate.db-shm"] {
+        std::fs::remove_file(gateway.data_dir().join(name)).ok();
+    }
+    std::fs::copy(backup, gateway.data_dir().join("saltgate.db")).unwrap();
+    gateway.restart().await;
+    run_in_node(&gateway, &["restore.test.js"], gateway.scratch());
 }
 
 #[tokio::test]

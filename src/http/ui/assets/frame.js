@@ -12,6 +12,8 @@ const MENU = {
   Know: [
     ["fleet", "Fleet", mayCall],
     ["minions", "Minions", mayCall],
+    ["changes", "Changes", mayCall],
+    ["packages", "Packages", mayCall],
     ["masters", "Masters", mayCall],
     ["events", "Events", mayCall],
   ],

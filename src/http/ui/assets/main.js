@@ -6,12 +6,14 @@ import { fill, h } from "./lib/dom.js";
 import { ago } from "./lib/format.js";
 import { icon } from "./lib/icons.js";
 import { button, empty, failure, heading, linkButton, row } from "./lib/parts.js";
+import { checkRestore, restoreNotice } from "./lib/restore.js";
 import { entryKey, followLink, here, reload } from "./lib/router.js";
 import { finishSignOn } from "./lib/sign-on.js";
 import { KEYS, USERS, accountView, accountsView } from "./views/accounts.js";
 import { actionEditor, actionView, actionsView } from "./views/actions.js";
 import { auditView } from "./views/audit.js";
 import { approvalsView } from "./views/approvals.js";
+import { changesView } from "./views/changes.js";
 import { eventsView } from "./views/events.js";
 import { fleetView } from "./views/fleet.js";
 import { jobView } from "./views/job.js";
@@ -23,6 +25,8 @@ import { meView } from "./views/me.js";
 import { minionView } from "./views/minion.js";
 import { minionsView } from "./views/minions.js";
 import { newStackView } from "./views/new-stack.js";
+import { packagesView } from "./views/packages.js";
+import { restoreView } from "./views/restore.js";
 import { rulesView } from "./views/rules.js";
 import { runView } from "./views/run.js";
 import { stackView } from "./views/stack.js";
@@ -40,6 +44,8 @@ const VIEWS = new Map(
     masters: mastersView,
     minions: minionsView,
     "minions/": minionView,
+    changes: changesView,
+    packages: packagesView,
     keys: keysView,
     events: eventsView,
     stacks: stacksView,
@@ -59,6 +65,7 @@ const VIEWS = new Map(
     "api-keys/": accountView(KEYS),
     "new-api-key": accountView(KEYS),
     audit: auditView,
+    restore: restoreView,
     me: meView,
   }),
 );
@@ -99,6 +106,7 @@ async function show() {
   const focusedField = isSameView && document.activeElement?.id;
   shownPath = login ? location.pathname : "";
   sidebar.hidden = !login;
+  checkRestore();
   if (login) drawSidebar(login, name.replace(/^new-(.*)/, "$1s"), focusHeading);
   if (!isSameView) fill(main, h("p", { class: "loading muted", role: "status" }, icon("busy"), "Loading…"));
 
@@ -111,7 +119,7 @@ async function show() {
   }
   if (signal.aborted || !content) return;
   main.ariaBusy = null;
-  fill(main, ...content);
+  fill(main, restoreNotice, ...content);
   const field = focusedField && document.getElementById(focusedField);
   if (field) field.focus();
   else focusHeading();

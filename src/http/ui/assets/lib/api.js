@@ -75,6 +75,8 @@ import { reload, withPrefix } from "./router.js";
  * @property {StateRun | null} last_state_run
  * @property {Record<string, unknown> | null} grains
  * @property {boolean} [grains_cut]
+ * @property {string} [packages_listed_at]
+ * @property {Record<string, string[]>} [packages] The versions that pass a list's filter.
  * @property {Record<string, LastJob>} last_jobs
  */
 

@@ -24,7 +24,9 @@ export const TARGET_TYPES = Object.fromEntries(
     .map((type) => [type, type]),
 );
 
-const FILTERS = "tgt tgt_type master presence health seen_before search grain value state sls".split(" ");
+/** The gateway takes a longer filter for a plain name. */
+const MAX_GLOB_BYTES = 1024;
+const FILTERS = "tgt tgt_type master presence health seen_before search grain value state sls package below".split(" ");
 
 /**
  * The part of a view's query that picks minions.
@@ -37,6 +39,15 @@ export const filterOf = (query) =>
 
 /** @param {Record<string, string | null | undefined>} filter */
 export const listOf = (filter) => `/ui/minions${search(filter)}`;
+
+/**
+ * The glob that matches only this name.
+ * @param {string} name
+ */
+export function exactly(name) {
+  const glob = name.replace(/[*?[]/g, "[$&]");
+  return new Blob([glob]).size > MAX_GLOB_BYTES ? name : glob;
+}
 
 /**
  * A grain's value, as the filter `value` takes it.
@@ -60,12 +71,25 @@ export const minionTone = (status) => (status === "unknown" ? "off" : toneOf(sta
 /** @param {string} status A presence or a health. */
 export const minionBadge = (status) => badge(status, minionTone(status));
 
+/**
+ * @param {number} count
+ * @param {Record<string, string>} filter
+ */
+export function undecidedNotice(count, filter) {
+  const more = counted(count, "more minion");
+  const doubt = filter.package
+    ? `${more} may match, whose ${filter.tgt ? "packages or grains" : "packages"}`
+    : `The target may mean ${more}, whose grains`;
+  return count > 0 && notice("warn", `${doubt} are not known or not yours to see.`);
+}
+
 /** @param {number} count */
-export const undecidedNotice = (count) =>
+export const higherEpochNotice = (count) =>
   count > 0 &&
   notice(
     "warn",
-    `The target may mean ${counted(count, "more minion")}, whose grains are not known or not yours to see.`,
+    `This leaves out ${counted(count, "minion")} only because the version there has an epoch (the 1: in 1:3.0), and yours has none. `,
+    "Put the epoch before your version to compare with it.",
   );
 
 export const noMinions = /** @type {const} */ (["No minions", "A minion shows here once its key is accepted."]);

@@ -7,7 +7,7 @@ import { failure, pager, slot } from "./parts.js";
 import { search } from "./router.js";
 import { poll } from "./stream.js";
 
-const PAGE_SIZE = "50";
+export const PAGE_SIZE = "50";
 
 /**
  * @template T

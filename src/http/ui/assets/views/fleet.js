@@ -124,7 +124,11 @@ export async function fleetView({ query, signal }) {
       section("Recent failed jobs", jobs.items ? failedJobs(jobs.items) : failure(jobs)),
     ];
     const none = query.size ? empty("No minion matches", "Try a wider filter.") : empty(...noMinions, keysLink());
-    fill(content, undecidedNotice(summary.undecided), summary.total ? h("div", { class: "panels" }, panels) : none);
+    fill(
+      content,
+      undecidedNotice(summary.undecided, filter),
+      summary.total ? h("div", { class: "panels" }, panels) : none,
+    );
   };
   await refresh();
   poll(signal, () => refresh().catch((error) => fill(message, failure(error))));

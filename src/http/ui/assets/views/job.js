@@ -1,4 +1,4 @@
-import { JobStarter, get, send, session } from "../lib/api.js";
+import { JobStarter, get, request, send, session } from "../lib/api.js";
 import { argumentsOf } from "../lib/arguments.js";
 import { fill, h } from "../lib/dom.js";
 import { clip, counted, hasEntries, optionsOf, outline, target, took } from "../lib/format.js";
@@ -24,7 +24,7 @@ import { resultPages, returnedResult } from "../lib/result-pages.js";
 import { Results } from "../lib/results.js";
 import { isAdmin, mayCall } from "../lib/rights.js";
 import { rolloutParts } from "../lib/rollout.js";
-import { navigate, path, search } from "../lib/router.js";
+import { navigate, path, reload, search } from "../lib/router.js";
 import { GAP, follow, poll } from "../lib/stream.js";
 
 /** @typedef {import("../lib/api.js").JobSummary & Partial<import("../lib/api.js").Job>} Job */
@@ -34,6 +34,8 @@ const MAX_STREAMED = 200;
 
 /** @type {Job | undefined} */
 let justStarted;
+/** @type {string[]} The jobs that a purge has just removed. */
+let justPurged = [];
 
 /**
  * Goes to a job that has just been started. Of a wheel call the reply is shown, since it may hold a secret that is not stored.
@@ -86,8 +88,22 @@ const jobFacts = (job) =>
     Metadata: hasEntries(job.metadata) && h("pre", {}, clip(outline(job.metadata), 1000)),
   });
 
+/** @param {string[]} jids */
+const purgedParts = (jids) => [
+  heading("Purged", { actions: linkButton("All jobs", "/ui/jobs") }),
+  notice(
+    "good",
+    `${counted(jids.length, "job")} ${jids.length === 1 ? "is" : "are"} gone for good: `,
+    h("code", {}, jids.join(", ")),
+  ),
+];
+
 /** @param {import("../lib/router.js").Visit} visit */
 export async function jobView({ id, query, signal }) {
+  const purged = justPurged;
+  justPurged = [];
+  if (purged.includes(id)) return purgedParts(purged);
+
   const url = path`/v1/jobs/${id}`;
   /** @type {Job} */
   let job = justStarted?.jid === id ? justStarted : await get(`${url}?results=false`, signal);
@@ -116,6 +132,16 @@ export async function jobView({ id, query, signal }) {
       await (await send("POST", `${url}/cancel`)).body?.cancel();
       await refresh();
     }
+  });
+
+  const purge = attempt(message, async () => {
+    const consequence =
+      "Its arguments, returns, events and changes go for good, and so do the jobs that it started or that looked it up. The audit trail keeps who called which function. Nothing is undone on the minions.";
+    if (!(await confirmed("Purge this job?", consequence, "Purge for good"))) return;
+    const { purged } = await request("DELETE", url);
+    if (signal.aborted) return;
+    justPurged = purged;
+    reload();
   });
 
   const rollout = job.rollout ? rolloutParts(url, () => refresh(), signal) : null;
@@ -187,6 +213,7 @@ export async function jobView({ id, query, signal }) {
         !job.action &&
         linkButton("Save as an action", `/ui/new-action${search({ from: id })}`),
       job.action ? linkButton("Run again", path`/ui/actions/${job.action}`) : mayCall() && again,
+      job.ended_at && isAdmin() && button("Purge", purge, "danger"),
     );
   }
 

@@ -17,10 +17,11 @@ import {
   table,
   time,
 } from "../lib/parts.js";
-import { pagedList } from "../lib/paged.js";
+import { PAGE_SIZE, pagedList } from "../lib/paged.js";
 import { mayCall } from "../lib/rights.js";
 
 const ORIGINS = { "": "Any", api: "API", master: "Master", minion: 'Minion ("req")' };
+const METADATA = { placeholder: "KEY:VALUE", pattern: ".*:.*", title: "KEY:VALUE, such as ticket:CHG-1042" };
 
 /** @param {import("../lib/api.js").JobSummary} job */
 const jobRow = (job) => [
@@ -49,12 +50,12 @@ export async function jobsView(visit) {
     "/v1/jobs",
     visit,
     (/** @type {import("../lib/api.js").JobSummary[]} */ jobs, { next }) => {
-      if (jobs.length)
-        return table(
-          ["Function", "Status", "Target", "Master", "Succeeded", "User", "Started", "Took"],
-          jobs.map(jobRow),
-        );
-      if (next) return empty("None among the newest jobs", "The next page searches further back.");
+      const columns = ["Function", "Status", "Target", "Master", "Succeeded", "User", "Started", "Took"];
+      const further = "The next page searches further back.";
+      const isShort = next && jobs.length < Number(query.get("limit") ?? PAGE_SIZE);
+      if (jobs.length) return [table(columns, jobs.map(jobRow)), isShort && muted(`There may be more. ${further}`)];
+      if (next) return empty(query.has("cursor") ? "None among these jobs" : "None among the newest jobs", further);
+      if (query.has("cursor")) return empty("No older job matches", "The search has reached the oldest job.");
       if (query.size)
         return empty(
           "No job matches",
@@ -63,13 +64,16 @@ export async function jobsView(visit) {
       return empty("No jobs yet", "Jobs show here whether the API, the master or a minion began them.", run());
     },
   );
-  const text = (/** @type {string} */ name) => input(name, { value: query.get(name), placeholder: "Any" });
+  const text = (/** @type {string} */ name, more = {}) =>
+    input(name, { value: query.get(name), placeholder: "Any", ...more });
   const choice = (/** @type {string} */ name, /** @type {Record<string, string>} */ options) =>
     select(name, options, query.get(name));
   return [
     heading("Jobs", { actions: run() }),
     filters(
       field("Function", text("fun")),
+      field("In the arguments", text("search", { placeholder: "Any text" })),
+      field("Metadata", text("metadata", METADATA)),
       field("Minion", text("minion")),
       field("Its result", choice("result", anyOf("failed", "no_response", "succeeded", "cancelled", "pending"))),
       field("User", text("user")),

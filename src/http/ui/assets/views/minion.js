@@ -1,11 +1,13 @@
-import { h } from "../lib/dom.js";
-import { listText, listOf, minionBadge } from "../lib/fleet.js";
+import { changeTables, changesOf, incompleteNotice } from "../lib/changes.js";
+import { fill, h } from "../lib/dom.js";
+import { exactly, listText, listOf, minionBadge } from "../lib/fleet.js";
 import { byName, clip, hasEntries, number, outline } from "../lib/format.js";
 import { liveView } from "../lib/paged.js";
 import {
   badge,
   empty,
   facts,
+  failure,
   heading,
   jobLink,
   linkButton,
@@ -13,12 +15,15 @@ import {
   notice,
   row,
   section,
+  slot,
   table,
   time,
 } from "../lib/parts.js";
 import { path, search } from "../lib/router.js";
 
 /** @typedef {import("../lib/api.js").Minion} Minion */
+
+const LATEST_CHANGES = "10";
 
 /** @param {Minion} minion */
 function minionFacts(minion) {
@@ -34,6 +39,7 @@ function minionFacts(minion) {
         time(run.ended_at),
         muted(`${number(run.failed)} failed, ${number(run.changed)} ${run.test ? "would change" : "changed"}`),
       ),
+    "Packages listed": minion.packages_listed_at ? time(minion.packages_listed_at) : muted("not known"),
     Master: minion.master,
     Key: badge(minion.accepted ? "accepted" : "not_accepted"),
   });
@@ -55,8 +61,26 @@ function grainTable({ grains, grains_cut }) {
   return [grains_cut && notice("warn", "The largest grains are too large to keep."), table(["Grain", "Value"], rows)];
 }
 
-/** @param {Minion} minion */
-function minionParts(minion) {
+/**
+ * @param {Record<string, string>} filter
+ * @param {AbortSignal} signal
+ */
+function latestChanges(filter, signal) {
+  const changeTable = changeTables();
+  const draw = (/** @type {import("../lib/changes.js").ChangePage} */ page) => [
+    incompleteNotice(page),
+    page.items.length ? changeTable(page.items) : muted("It has had no change that you may see."),
+    row(h("a", { href: changesOf(filter) }, "All its changes")),
+  ];
+  // The rest of the page is in memory, and shows while the database is down.
+  return liveView(`/v1/changes${search({ ...filter, limit: LATEST_CHANGES })}`, signal, draw).catch(failure);
+}
+
+/**
+ * @param {Minion} minion
+ * @param {HTMLElement} changes
+ */
+function minionParts(minion, changes) {
   const { error, states = [] } = minion.last_state_run ?? {};
   const rows = Object.entries(minion.last_jobs)
     .sort(([, a], [, b]) => byName(b.ended_at, a.ended_at))
@@ -67,6 +91,7 @@ function minionParts(minion) {
     minionFacts(minion),
     error && notice("bad", `The last highstate did not run: ${error}`),
     hasEntries(states) && section("States that fail or drift", table(["State", "SLS", "Status"], states.map(stateRow))),
+    section("Latest changes", changes),
     section("Last job of each function", rows.length ? table(["Function", "Result", "Ended"], rows) : none),
     section("Grains", grainTable(minion)),
   ];
@@ -75,14 +100,18 @@ function minionParts(minion) {
 /** @param {import("../lib/router.js").Visit} visit */
 export async function minionView({ id, query, signal }) {
   let master = "";
+  const changes = slot();
   const parts = await liveView(
     path`/v1/minions/${id}` + search({ master: query.get("master") }),
     signal,
     (/** @type {Minion} */ minion) => {
       master = minion.master;
-      return minionParts(minion);
+      return minionParts(minion, changes);
     },
   );
+  // Without a master in the URL, the id is that of one minion, which may have several masters.
+  const filter = { minion: exactly(id), master: query.get("master") ?? "" };
+  latestChanges(filter, signal).then((latest) => fill(changes, latest));
   const actions = [
     linkButton("All its jobs", `/ui/jobs${search({ minion: id })}`),
     linkButton("Run on it", `/ui/run${search({ tgt: id, tgt_type: "list", master })}`, "primary"),

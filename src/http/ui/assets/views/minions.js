@@ -6,6 +6,7 @@ import {
   TARGET_TYPES,
   filterOf,
   grainText,
+  higherEpochNotice,
   listText,
   keysLink,
   listOf,
@@ -13,13 +14,14 @@ import {
   noMinions,
   undecidedNotice,
 } from "../lib/fleet.js";
-import { clip, counted } from "../lib/format.js";
+import { clip, counted, number } from "../lib/format.js";
 import { pagedList } from "../lib/paged.js";
 import {
   anyOf,
   attempt,
   badge,
   button,
+  disclosure,
   empty,
   field,
   filters,
@@ -42,21 +44,33 @@ import { runOn } from "./run.js";
 
 /** The filters that come from a chart, and have no field. */
 const PICKED = ["grain", "value", "state", "sls", "seen_before"];
+const INITIAL_PACKAGES = 5;
 
 /** @param {import("../lib/api.js").LastJob | undefined} job */
 const lastJob = (job) => (job ? row(badge(job.status), jobLink(job.jid), time(job.ended_at)) : muted("never"));
+
+/** @param {Minion["packages"]} packages */
+function packageList(packages = {}) {
+  const lines = Object.entries(packages).map(([name, versions]) =>
+    h("div", { class: "mono" }, `${name} ${versions.join(", ")}`),
+  );
+  const rest = lines.splice(INITIAL_PACKAGES);
+  return h("div", {}, lines, rest.length > 0 && disclosure("more", `${number(rest.length)} more`, () => rest));
+}
 
 /**
  * @param {Minion} minion
  * @param {string[]} grains
  * @param {string | null} fun
+ * @param {boolean} hasPackages
  */
-const minionRow = (minion, grains, fun) => [
+const minionRow = (minion, grains, fun, hasPackages) => [
   row(minionLink(minion.id, minion.master), !minion.accepted && muted("no key")),
   minion.master,
   minionBadge(minion.presence),
   minionBadge(minion.health),
   time(minion.last_heard),
+  ...(hasPackages ? [packageList(minion.packages), time(minion.packages_listed_at ?? null)] : []),
   ...grains.map(
     (name) =>
       minion.grains &&
@@ -102,6 +116,15 @@ function pickedFilters({ grain, value, state, sls, seen_before }, query) {
   return text && row(h("strong", {}, `Only: ${text}`), h("a", { href: listOf(rest) }, "Remove this filter"));
 }
 
+/**
+ * How many minions `below` leaves out for their epoch. Only the count of packages tells.
+ * @param {Record<string, string>} filter
+ * @param {AbortSignal} signal
+ * @returns {Promise<number>}
+ */
+const countHigherEpoch = async ({ package: name, ...filter }, signal) =>
+  filter.below ? (await get(`/v1/packages${search({ ...filter, name, limit: "1" })}`, signal)).higher_epoch : 0;
+
 /** @param {import("../lib/router.js").Visit} visit */
 export async function minionsView(visit) {
   const { query } = visit;
@@ -120,13 +143,14 @@ export async function minionsView(visit) {
       "Presence",
       "Health",
       "Last heard",
+      ...(filter.package ? ["Packages", "Listed"] : []),
       ...grains,
       ...(fun ? [`Last ${fun}`] : []),
     ];
-    const rows = minions.map((minion) => minionRow(minion, grains, fun));
+    const rows = minions.map((minion) => minionRow(minion, grains, fun, Boolean(filter.package)));
     const none = () =>
       Object.keys(filter).length ? empty("No minion matches", "Try a wider filter.") : empty(...noMinions, keysLink());
-    return [undecidedNotice(undecided), rows.length ? table(columns, rows) : none()];
+    return [undecidedNotice(undecided, filter), rows.length ? table(columns, rows) : none()];
   });
 
   const text = (/** @type {string} */ name, /** @type {string} */ placeholder) =>
@@ -153,12 +177,15 @@ export async function minionsView(visit) {
       field("Presence", select("presence", anyOf(...PRESENCES), query.get("presence"))),
       field("Health", select("health", anyOf(...HEALTHS), query.get("health"))),
       field("Master", text("master", "Any")),
+      field("Package", text("package", "openssl*")),
+      field("Below version", text("below", "Any")),
       field("Grains to show", text("grains", "os,osrelease")),
       field("Last job of", text("fun", "state.apply")),
       PICKED.map((name) => h("input", { type: "hidden", name, value: query.get(name) })),
     ),
     pickedFilters(filter, query),
     message,
+    higherEpochNotice(await countHigherEpoch(filter, visit.signal)),
     list,
   ];
 }
