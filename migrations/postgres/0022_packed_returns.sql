@@ -70,7 +70,7 @@ CREATE VIEW unpacked_values AS SELECT jid, digest, CASE
         FROM (
             SELECT place, text, run, duration, (sum(gap + duration) OVER (ORDER BY place))::BIGINT - duration AS start
             FROM (SELECT (json ->> 0)::INTEGER AS width, (json ->> 1)::BIGINT AS radix, (json ->> 2)::BIGINT AS least_gap,
-                         (SELECT jsonb_object_agg(own ->> 0, own) FROM jsonb_array_elements(json -> 3) AS own) AS outliers
+                         (SELECT jsonb_object_agg(one ->> 0, one) FROM jsonb_array_elements(json -> 3) AS one) AS outliers
                   FROM CAST(timing AS JSONB) AS json OFFSET 0) AS scale,
             (
                 SELECT (span ->> 0)::INTEGER + step AS place, (span ->> 3)::BIGINT + step AS run,

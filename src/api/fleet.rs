@@ -31,6 +31,11 @@ pub struct MinionPage {
     /// How many more the target may or may not mean: their grains are not known, or not yours to see. With `package`,
     /// also those whose packages are not.
     pub undecided: usize,
+    /// With `below`: how many are left out only because their version has an epoch, such as `1:`, and it has none.
+    /// Absent if none is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub higher_epoch: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

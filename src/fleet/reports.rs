@@ -104,6 +104,7 @@ pub struct Listing {
     pub next: Option<String>,
     pub total: usize,
     pub undecided: usize,
+    pub higher_epoch: u64,
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]
@@ -230,7 +231,7 @@ impl View {
                     }
                 }
             }
-            Listing { undecided: pass.undecided, ..page }
+            Listing { undecided: pass.undecided, higher_epoch: pass.higher_epoch, ..page }
         });
         page.await
     }

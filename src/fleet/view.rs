@@ -318,6 +318,8 @@ pub(super) struct Pass<'a> {
     /// How many minions pass the rest of the filter, while it is unknown whether the target matches them, or
     /// whether they have the package.
     pub undecided: usize,
+    /// How many fail the filter of packages only for their version's epoch.
+    pub higher_epoch: u64,
 }
 
 impl<'a> Pass<'a> {
@@ -333,6 +335,7 @@ impl<'a> Pass<'a> {
             passes_grain: HashMap::new(),
             passes_state: HashMap::new(),
             undecided: 0,
+            higher_epoch: 0,
         }
     }
 
@@ -347,7 +350,7 @@ impl<'a> Pass<'a> {
                 continue;
             }
             match (entry.verdict, self.has_package(&entry)) {
-                (_, Some(false)) => {}
+                (_, Some(false)) => self.higher_epoch += u64::from(self.is_above_by_epoch(&entry)),
                 (Some(_), Some(true)) => take(entry),
                 _ => self.undecided += 1,
             }
@@ -360,6 +363,13 @@ impl<'a> Pass<'a> {
         let has_it =
             entry.has_packages() && matches.has(entry.minion.number as u32, self.families.order_of(entry.minion));
         (has_it || entry.packages_listed_at().is_some()).then_some(has_it)
+    }
+
+    fn is_above_by_epoch(&self, entry: &Entry) -> bool {
+        let is_above = |matches: &Matches| {
+            matches.is_above_by_epoch(entry.minion.number as u32, self.families.order_of(entry.minion))
+        };
+        self.packages.as_ref().is_some_and(is_above)
     }
 
     /// The versions of each of a minion's packages that pass the filter, if it has one.

@@ -8,12 +8,12 @@ use super::{
     gate::PUBLIC,
     problem::{self, Problem},
 };
-use crate::api::problem::ProblemDocument;
+use crate::{api::problem::ProblemDocument, fleet::ChangeKind};
 
 #[derive(OpenApi)]
 #[openapi(
     info(description = "Run Salt's `local`, `runner` and `wheel` calls, follow their events, and look up every job."),
-    components(schemas(ProblemDocument)),
+    components(schemas(ProblemDocument, ChangeKind)),
     tags(
         (name = "session", description = "Log in and out."),
         (name = "calls", description = "Start a job, and wait for it or not."),

@@ -35,8 +35,10 @@ pub enum Authority {
     Inferred = 0,
     /// From the master's `new` event.
     Announced = 1,
-    /// By the saltgate that took the call.
-    Submitted = 2,
+    /// That, with the metadata of a return. The `new` event lacks it.
+    Completed = 2,
+    /// By the saltgate that took the call. A row that has it as 2 is just as safe from the others.
+    Submitted = 3,
 }
 
 /// What a job was asked to do, by whom. It is stored as JSON, without its empty fields.

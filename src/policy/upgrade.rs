@@ -64,7 +64,7 @@ mod tests {
         let stored = rules(json!("ops"), json!(["local*", "pam:kim"])).to_string();
         sql("INSERT INTO rules VALUES (1, $1, 0, 'local:admin')").bind(stored).execute(&db).await.unwrap();
         for _ in 0..2 {
-            sql("INSERT INTO conversions VALUES ('users in rules')").execute(&db).await.unwrap();
+            sql("INSERT INTO conversions (name) VALUES ('users in rules')").execute(&db).await.unwrap();
             let expected = rules(json!(["*:ops"]), json!(["local*", "*:local*", "pam:kim"]));
             assert_eq!(read_rules(&db).await.unwrap().document, expected);
         }

@@ -83,7 +83,8 @@ async fn one_query_tells_who_ran_what_on_a_host_and_who_approved_it() {
     put_rules(&admin, json!([{"name": "ask", "when": {"fun": "test.arg"}, "then": {"approvals": 1}}])).await;
     ann.post("/v1/local", json!({"tgt": "minion2", "fun": "test.ping"})).await.expect(200);
     ann.post("/v1/local", json!({"tgt": "minion1", "fun": "=cmd|run"})).await.expect(403);
-    let job = ann.post("/v1/local/async", json!({"tgt": "*", "fun": "test.arg", "arg": ["planted"]})).await.expect(202);
+    let call = json!({"tgt": "*", "fun": "test.arg", "arg": ["password=planted"]});
+    let job = ann.post("/v1/local/async", call).await.expect(202);
     admin.post(&format!("/v1/jobs/{}/approve", jid(&job)), json!({})).await.expect(200);
     ann.get(&format!("/v1/jobs/{}?wait=100", jid(&job))).await.expect(200);
     try_login(&gateway.client(), "=HYPERLINK(1)", "planted", None).await.expect(401);

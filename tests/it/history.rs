@@ -121,8 +121,8 @@ async fn an_ended_job_is_streamed_from_a_slow_store() {
     let admin = gateway.admin().await;
     let job = admin.post("/v1/local", json!({"tgt": "*", "fun": "test.ping"})).await.expect(200);
     gateway.restart().await;
-    let slow_down = "ALTER TABLE events RENAME TO quick_events;
-        CREATE VIEW events AS SELECT * FROM quick_events WHERE (SELECT pg_sleep(0.2)) IS NOT NULL";
+    let slow_down = "ALTER TABLE stored_events RENAME TO quick_events;
+        CREATE VIEW stored_events AS SELECT * FROM quick_events WHERE (SELECT pg_sleep(0.2)) IS NOT NULL";
     postgres.sql(&database, slow_down);
     let events = admin.events(&format!("/v1/jobs/{}/events", jid(&job))).await.until_end().await;
     assert_eq!(

@@ -39,7 +39,9 @@ async fn it_is_streamed_and_paged_from_the_store_on_every_route() {
     let jid = jid(&admin.post("/v1/local/async", call.clone()).await.expect(202)).to_owned();
     eventually("a change in the store to show", || async {
         let first = "SELECT minion FROM returns ORDER BY ended_at LIMIT 1";
-        let change = format!("UPDATE returns SET value = '\"changed\"' WHERE minion = ({first}) RETURNING minion");
+        let change = format!(
+            "UPDATE stored_returns SET value = '\"changed\"', packed = NULL WHERE minion = ({first}) RETURNING minion"
+        );
         let path = format!("/v1/jobs/{jid}/results?status=succeeded&minion={}", postgres.sql(&database, &change));
         admin.get(&path).await.expect(200)["items"][0]["return"] == "changed"
     })

@@ -3,6 +3,7 @@
 mod access;
 mod actions;
 mod administration;
+mod answers;
 mod big_integers;
 mod calls;
 mod client;
@@ -18,6 +19,7 @@ mod harness;
 mod history;
 mod import;
 mod large_jobs;
+mod maintenance;
 mod packaging;
 mod release;
 mod replicas;

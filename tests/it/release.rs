@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
+    administration::trail,
     calls::jid,
     harness::{
         Client, Etcd, Events, Gateway, Postgres, Reply, eventually,
@@ -66,10 +67,31 @@ async fn opens_whole(folder: TempDir, builder: Builder) {
     let gateway = soon_after(facts["made_at"].as_i64().unwrap(), folder.path(), builder).start().await;
     let admin = accounts_work(&gateway.client(), &facts).await;
     history_reads_the_same(&admin, &facts).await;
+    eventually("the conversion", || async { gateway.logs().contains("the history has been converted") }).await;
+    converted_history_answers_searches(&admin, &facts).await;
     unfinished_work_is_taken_up(&admin, &facts).await;
     if facts.get("rollouts").is_some() {
         rollouts_and_updates_go_on(&admin, &facts).await;
         owners_stay_what_they_were(&admin, &facts).await;
+    }
+}
+
+async fn converted_history_answers_searches(admin: &Client, facts: &Value) {
+    // A stack's or a rollout's jobs go on meanwhile, so only replies about one job are compared again.
+    for (path, then) in facts["replies"].as_object().unwrap().iter().filter(|(path, _)| path.starts_with("/v1/jobs/")) {
+        assert_still(&admin.get(path).await.expect(200), then, path);
+    }
+    let found = admin.get("/v1/jobs?metadata=ticket:7").await.expect(200)["items"].take();
+    assert!(found[0]["fun"] == "test.echo" && found[1].is_null(), "{found}");
+    let with_text = admin.get("/v1/jobs?search=%F0%9F%98%80").await.expect(200)["items"].take();
+    assert_eq!(with_text.as_array().unwrap().last(), Some(&found[0]));
+    if facts.get("rollouts").is_some() {
+        let calls = trail(admin, "what=call&minion=minion1").await;
+        let call = calls.iter().find(|call| call["jid"] == found[0]["jid"]).unwrap();
+        assert_eq!(
+            json!([call["status"], call["result"], call["arg"]]),
+            json!(["succeeded", "succeeded", found[0]["arg"]])
+        );
     }
 }
 
@@ -240,6 +262,33 @@ async fn its_postgres_is_not_migrated_while_one_of_its_replicas_is_alive() {
     };
     assert!(!status.success() && words.contains("stop all replicas first"), "{words}");
     assert_eq!(postgres.sql(&url, "SELECT max(version) FROM _sqlx_migrations"), "14");
+}
+
+#[tokio::test]
+async fn its_postgres_keeps_a_sites_own_views_and_grants() {
+    let postgres = Postgres::shared();
+    let url = postgres.fresh_database();
+    let folder = unpack("45a44d5", "postgres");
+    restore(&folder, &url);
+    let report = "SELECT jid, minion, md5(value::TEXT) FROM returns WHERE fun = 'file.read'";
+    postgres.sql(&url, &format!("CREATE VIEW report AS {report}; GRANT SELECT ON returns TO pg_monitor"));
+    let before = postgres.sql(&url, "SELECT * FROM report");
+
+    // Saltgate cannot point a materialized view at its own, and one on the old table would show nulls.
+    postgres.sql(&url, &format!("CREATE MATERIALIZED VIEW kept AS {report}"));
+    let builder = || Gateway::builder().database(&url).flag("--keep-jobs", "0");
+    let (_, words) = builder().refused().await;
+    assert!(words.contains("kept reads returns.value"), "{words}");
+    postgres.sql(&url, "DROP MATERIALIZED VIEW kept");
+
+    let gateway = builder().start().await;
+    eventually("the conversion", || async { gateway.logs().contains("the history has been converted") }).await;
+    assert_eq!(
+        postgres.sql(&url, "SELECT bool_and(packed IS NOT NULL) FROM stored_returns WHERE fun = 'file.read'"),
+        "t"
+    );
+    assert_eq!(postgres.sql(&url, "SELECT * FROM report"), before);
+    assert_eq!(postgres.sql(&url, &format!("SET ROLE pg_monitor; {report}")), before);
 }
 
 #[tokio::test]

@@ -195,12 +195,12 @@ async fn postgres_a_minion_whose_return_died_with_its_replica_is_not_said_never_
     runs.until(1).await;
     let refuse_returns = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS
                               $$ BEGIN RAISE EXCEPTION 'down' USING ERRCODE = '57P03'; END $$;
-                          CREATE TRIGGER refuse BEFORE INSERT ON returns FOR EACH ROW EXECUTE FUNCTION refuse()";
+                          CREATE TRIGGER refuse BEFORE INSERT ON stored_returns FOR EACH ROW EXECUTE FUNCTION refuse()";
     postgres.sql(&database, refuse_returns);
     runs.release([1]);
     runs.until(2).await;
     a.kill().await;
-    postgres.sql(&database, "DROP TRIGGER refuse ON returns");
+    postgres.sql(&database, "DROP TRIGGER refuse ON stored_returns");
 
     runs.release(2..10);
     let b = Gateway::builder().embedded(3).replica_of(&a).start().await;

@@ -155,6 +155,7 @@ pub async fn minions(Minions { filter, grains, csv, options }: Minions) -> Resul
     let rows = found.page.items.iter().map(|minion| minion_row(&minion.facts, &grains));
     print_table(heads.into_iter().chain(of_packages).chain(grains.iter().map(String::as_str)), rows.collect());
     filter.note_undecided(found.undecided);
+    note_higher_epoch(found.higher_epoch.unwrap_or_default());
     Ok(())
 }
 
@@ -239,11 +240,12 @@ pub async fn packages(Packages { name, filter, options }: Packages) -> Result<()
     if found.unknown > 0 {
         note!("Minions with no list of their packages that you may see: {}. Run pkg.list_pkgs there.", found.unknown);
     }
-    if found.higher_epoch > 0 {
-        note!(
-            "Minions that are left out only for their version's epoch: {}. Give --below one, as in 1:3.0.14.",
-            found.higher_epoch
-        );
-    }
+    note_higher_epoch(found.higher_epoch);
     Ok(())
+}
+
+fn note_higher_epoch(count: u64) {
+    if count > 0 {
+        note!("Minions that are left out only for their version's epoch: {count}. Give --below one, as in 1:3.0.14.");
+    }
 }

@@ -74,7 +74,7 @@ async fn fences_off_the_holder_before(db: Db) {
     let mut second = Node::start(&db, "m").await;
     let write = async |turn: &Turn, name: &str| {
         let mut transaction = db.begin().await.unwrap();
-        sql("INSERT INTO conversions VALUES ($1)").bind(name).execute(&mut transaction).await.unwrap();
+        sql("INSERT INTO conversions (name) VALUES ($1)").bind(name).execute(&mut transaction).await.unwrap();
         turn.lease.fence.commit(transaction).await
     };
     write(&earlier, "written: before").await.unwrap();

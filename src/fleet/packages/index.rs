@@ -34,9 +34,10 @@ pub struct Match<'a> {
 
 /// The releases that pass a filter, for deciding on one minion after another.
 pub struct Matches<'a> {
-    /// These two are indexed by [`Order`].
+    /// These are indexed by [`Order`].
     releases: [Vec<Match<'a>>; 2],
     minions: [RoaringBitmap; 2],
+    above_by_epoch: [RoaringBitmap; 2],
 }
 
 impl PackageIndex {
@@ -88,7 +89,12 @@ impl PackageIndex {
         let releases = Order::ALL.map(passing);
         let minions =
             releases.each_ref().map(|releases| roaring::MultiOps::union(releases.iter().map(|own| own.minions)));
-        Matches { releases, minions }
+        let above_by_epoch = Order::ALL.map(|order| {
+            let named = if filter.below.is_some() { self.named(&filter.name) } else { Vec::new() };
+            let above = named.into_iter().filter(|own| filter.is_above_by_epoch(own.version, order));
+            roaring::MultiOps::union(above.map(|own| own.minions))
+        });
+        Matches { releases, minions, above_by_epoch }
     }
 }
 
@@ -120,6 +126,10 @@ impl PackageFilter {
 impl<'a> Matches<'a> {
     pub fn has(&self, minion: u32, order: Order) -> bool {
         self.minions[order as usize].contains(minion)
+    }
+
+    pub fn is_above_by_epoch(&self, minion: u32, order: Order) -> bool {
+        self.above_by_epoch[order as usize].contains(minion)
     }
 
     pub fn of(&self, minion: u32, order: Order) -> impl Iterator<Item = &Match<'a>> {

@@ -79,8 +79,9 @@ async fn list_minions(
             each.buffered(LOOKED_UP_AT_ONCE).try_collect().await?
         }
     };
-    Ok(Json(MinionPage { page: Page { items, next: found.next }, total: found.total, undecided: found.undecided })
-        .into_response())
+    let page = Page { items, next: found.next };
+    let higher_epoch = Some(found.higher_epoch).filter(|count| *count > 0);
+    Ok(Json(MinionPage { page, total: found.total, undecided: found.undecided, higher_epoch }).into_response())
 }
 
 /// Look up a minion

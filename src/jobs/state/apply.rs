@@ -44,6 +44,9 @@ impl JobState {
                     effects.records = self.opening_records();
                 }
             }
+            Input::Completed(load) => {
+                effects.records.extend(Some(Record::Load(load)).filter(|record| self.absorb(record)));
+            }
             Input::Held => self.holds += 1,
             Input::Released => self.holds = self.holds.saturating_sub(1),
             Input::Found(results) => effects.records.extend(self.find(results)),

@@ -28,6 +28,8 @@ pub enum Input {
         minions: Vec<String>,
         missing: Vec<String>,
     },
+    /// A return has told more of the load than the `new` event did.
+    Completed(Arc<Load>),
     /// More of the job's results are still to be found. It does not end until each of these has its `Released`.
     Held,
     Released,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{Entry, LiveJob, Redacted, Source, Tracker, masking};
@@ -24,6 +25,10 @@ impl Tracker {
         source: Source,
         mut relayed: bool,
     ) {
+        if let Some(load) = with_metadata(&entry.state.job().load, tag, &event.data) {
+            let effects = entry.state.apply(Input::Completed(load), Instant::now());
+            self.carry_out(live, entry, effects, relayed);
+        }
         let Entry { state, hidden, .. } = entry;
         let unmasked = (!hidden.is_empty()).then(|| event.data.get("return").cloned()).flatten();
         hidden.mask_event(&mut event.data, Reach::Own);
@@ -104,4 +109,12 @@ impl Tracker {
         }
         Record::Event(Arc::new(event))
     }
+}
+
+/// `salt --metadata` shows only in the job's returns. A job with hidden values is an orchestration's, and has none.
+fn with_metadata(load: &Load, tag: &JobTag, data: &Value) -> Option<Arc<Load>> {
+    let lacks_it = load.authority == Authority::Announced && load.metadata.is_empty() && load.hidden.is_none();
+    let metadata = data["metadata"].as_object().filter(|own| lacks_it && !own.is_empty())?;
+    matches!(tag.stage, Stage::Return(_))
+        .then(|| Arc::new(Load { authority: Authority::Completed, metadata: metadata.clone(), ..load.clone() }))
 }

@@ -66,7 +66,8 @@ impl Dice {
     }
 
     fn load(&mut self) -> Arc<Load> {
-        let authority = self.pick([Authority::Inferred, Authority::Announced, Authority::Submitted]);
+        let authority =
+            self.pick([Authority::Inferred, Authority::Announced, Authority::Completed, Authority::Submitted]);
         let fun = Functions::Several(self.pick(FUNCTIONS).split(',').map(Into::into).collect());
         let mut load = Load::new(self.jid(), authority, self.pick(CLIENTS), self.pick(ORIGINS), fun, self.master());
         load.user = self.sometimes(2, |dice| dice.pick(USERS).into());

@@ -149,7 +149,7 @@ async fn a_deleted_stacks_last_events_are_fired_even_after_its_name_is_used_agai
     let deleted = deletes_as(&cluster.admin, "app", "DELETE_COMPLETE").await;
     cluster.until(WORK_LEFT, "0").await;
     // As after a crash, but for the work, which is put back once the name has been taken.
-    cluster.sql("DELETE FROM events; UPDATE stacks SET announced_until = updated_at - 1");
+    cluster.sql("DELETE FROM stored_events; UPDATE stacks SET announced_until = updated_at - 1");
     create(&cluster.admin, "app", nothing).await;
 
     let mut events = cluster.admin.events("/v1/events?tag=saltgate/stack/app").await;

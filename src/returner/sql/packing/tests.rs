@@ -22,7 +22,7 @@ fn stored(packed: Packed) -> (StoredValue, Pieces) {
 fn a_value_of_any_shape_comes_back_byte_for_byte_and_is_abridged_as_in_memory() {
     let mut runs = Runs::new(24);
     let mut with_times = 0;
-    for _ in 0..400 {
+    for _ in 0..600 {
         let minion = runs.minion();
         let value = runs.odd_value(minion);
         let Some(packed) = Packed::of(&value, minion) else { continue };

@@ -40,7 +40,7 @@ import { navigate, search } from "../lib/router.js";
 import { runOn } from "./run.js";
 
 /** @typedef {import("../lib/api.js").Minion} Minion */
-/** @typedef {import("../lib/api.js").Page<Minion> & { total: number, undecided: number }} MinionPage */
+/** @typedef {import("../lib/api.js").Page<Minion> & { total: number, undecided: number, higher_epoch?: number }} MinionPage */
 
 /** The filters that come from a chart, and have no field. */
 const PICKED = ["grain", "value", "state", "sls", "seen_before"];
@@ -116,15 +116,6 @@ function pickedFilters({ grain, value, state, sls, seen_before }, query) {
   return text && row(h("strong", {}, `Only: ${text}`), h("a", { href: listOf(rest) }, "Remove this filter"));
 }
 
-/**
- * How many minions `below` leaves out for their epoch. Only the count of packages tells.
- * @param {Record<string, string>} filter
- * @param {AbortSignal} signal
- * @returns {Promise<number>}
- */
-const countHigherEpoch = async ({ package: name, ...filter }, signal) =>
-  filter.below ? (await get(`/v1/packages${search({ ...filter, name, limit: "1" })}`, signal)).higher_epoch : 0;
-
 /** @param {import("../lib/router.js").Visit} visit */
 export async function minionsView(visit) {
   const { query } = visit;
@@ -135,7 +126,7 @@ export async function minionsView(visit) {
     .filter(Boolean);
   const [message, total] = [slot(), h("span")];
   const list = await pagedList("/v1/minions", visit, (/** @type {Minion[]} */ minions, page) => {
-    const { total: count, undecided } = /** @type {MinionPage} */ (page);
+    const { total: count, undecided, higher_epoch: higherEpoch = 0 } = /** @type {MinionPage} */ (page);
     fill(total, counted(count, "minion"));
     const columns = [
       "Minion",
@@ -150,7 +141,7 @@ export async function minionsView(visit) {
     const rows = minions.map((minion) => minionRow(minion, grains, fun, Boolean(filter.package)));
     const none = () =>
       Object.keys(filter).length ? empty("No minion matches", "Try a wider filter.") : empty(...noMinions, keysLink());
-    return [undecidedNotice(undecided, filter), rows.length ? table(columns, rows) : none()];
+    return [undecidedNotice(undecided, filter), higherEpochNotice(higherEpoch), rows.length ? table(columns, rows) : none()];
   });
 
   const text = (/** @type {string} */ name, /** @type {string} */ placeholder) =>
@@ -185,7 +176,6 @@ export async function minionsView(visit) {
     ),
     pickedFilters(filter, query),
     message,
-    higherEpochNotice(await countHigherEpoch(filter, visit.signal)),
     list,
   ];
 }

@@ -1,0 +1,119 @@
+//! The same questions on a real master, about what `salt` and `salt-call` have done.
+
+use std::{fs, process::Command};
+
+use serde_json::{Value, json};
+
+use super::changes;
+use crate::{
+    access::{
+        accounts::{add_key, cli},
+        secrets::files_in,
+    },
+    calls::{all_jobs, jid},
+    fleet::once,
+    harness::{
+        Gateway, Reply, Salt, eventually,
+        gateway::ADMIN_PASSWORD,
+        services::{program, stdout_of},
+    },
+};
+
+const SITE: &str = r#"
+{% for number in range(60) %}
+conf{{ number }}: {file.managed: [name: '$LAB/{{ grains.id }}/conf/{{ number }}', contents: x, makedirs: true]}
+{% endfor %}
+motd: {file.managed: [name: '$LAB/{{ grains.id }}/motd', source: 'salt://motd']}
+reload: {cmd.run: [name: 'true', onchanges: [file: motd]]}
+always: {cmd.run: [name: date]}
+"#;
+const LEAK: &str = "
+leak: {cmd.run: [name: 'cat $LAB/password; false']}
+told: {cmd.run: [name: 'cat $LAB/password', fire_event: true]}
+";
+
+#[tokio::test]
+async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master() {
+    let salt = Salt::start(json!({
+        "minions": ["web1", "web2"],
+        "files": {"states/top.sls": "base: {'*': [site]}", "states/site.sls": SITE, "states/leak.sls": LEAK, "states/motd": "hello\n"},
+    }));
+    let mut gateway = Gateway::builder().salt(&salt).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
+    let admin = gateway.admin().await;
+    cli(&gateway, &["login", "admin", "--url", gateway.url()]).succeeded();
+    let stored = |select: &str| {
+        stdout_of(Command::new(program("sqlite3")).arg(gateway.data_dir().join("saltgate.db")).arg(select))
+    };
+    let applied = async |count: usize| {
+        eventually("the run", || async { all_jobs(&admin, "fun=state.apply&status=succeeded").await.len() == count })
+            .await
+    };
+
+    // A real run that repeats an earlier one, of either minion, adds no piece.
+    salt.salt(&["*", "state.apply"]);
+    salt.salt(&["web1", "state.apply"]);
+    applied(2).await;
+    let pieces = stored("SELECT count(*) FROM pieces");
+    let printed = salt.salt(&["--metadata={ticket: CHG-7}", "web2", "state.apply"])["web2"].take();
+    applied(3).await;
+    assert_eq!(stored("SELECT count(*) FROM pieces"), pieces);
+    let job = all_jobs(&admin, "metadata=ticket:CHG-7").await.remove(0);
+    let read = admin.get(&format!("/v1/jobs/{}", jid(&job))).await.expect(200)["results"]["web2"]["return"].take();
+    let in_view = stored(&format!("SELECT value FROM returns WHERE jid = '{}'", jid(&job)));
+    assert!(read == printed && serde_json::from_str::<Value>(&in_view).unwrap() == printed, "{read} {printed}");
+    let bytes =
+        stored("SELECT length(times) + length(timing) + length(own) FROM packed_values ORDER BY rowid DESC LIMIT 1");
+    assert!(bytes.parse::<usize>().unwrap() * 15 < in_view.len(), "{bytes} of {}", in_view.len());
+
+    let since = jiff::Timestamp::now();
+    let motd = salt.root().join("web1/motd").display().to_string();
+    fs::write(&motd, "edited by hand\n").unwrap();
+    salt.salt(&["web1", "state.apply", "test=True"]);
+    salt.salt_call("web1", &["state.apply"]);
+    applied(5).await;
+    assert_eq!(
+        changes(&admin, &format!("kind=state&since={since}")).await,
+        ["web1 date", "web1 true", &format!("web1 {motd}")]
+    );
+    let told = cli(&gateway, &["changes", "--name", "*/web1/motd", "--diff"]).succeeded();
+    assert!(
+        ["-edited by hand", "+hello", "by the minion itself", "New file"].iter().all(|part| told.contains(part)),
+        "{told}"
+    );
+
+    salt.salt(&["web2", "grains.setval", "role", "canary"]);
+    let grain =
+        once(&admin, "/v1/changes?kind=grain&name=role", |page| page["items"] != json!([])).await["items"].take();
+    assert_eq!(
+        json!([grain[0]["minion"], grain[0]["old"], grain[0]["new"], grain[1]]),
+        json!(["web2", "web", "canary", null])
+    );
+    for (perms, count) in [("[{web2: [grains.items]}]", 1), ("[{web1: [grains.items]}, {web2: [test.ping]}]", 0)] {
+        assert_eq!(changes(&add_key(&gateway, &format!("key{count}"), perms), "name=role").await.len(), count);
+    }
+
+    let action = include_str!("../../../examples/actions/refresh-packages.yaml");
+    Reply::to(admin.request("PUT", "/v1/actions/refresh").header("content-type", "application/yaml").body(action))
+        .await
+        .expect(201);
+    assert_eq!(admin.post("/v1/actions/refresh/run", json!({})).await.expect(200)["status"], "succeeded");
+    let version = stdout_of(Command::new("dpkg-query").args(["--show", "--showformat=${Version}", "dpkg"]));
+    for (below, count) in [(version.clone(), 0), (format!("{version}+1"), 2)] {
+        let printed = cli(&gateway, &["minions", "--package", "dpkg", "--below", &below]).succeeded();
+        assert_eq!(printed.matches(&format!("dpkg {version}")).count(), count, "{printed}");
+    }
+
+    // The master repeats a failed state in an event without a jid, and the minion repeats one with `fire_event`.
+    fs::write(salt.root().join("password"), "planted-in-a-diff").unwrap();
+    let leak = admin.post("/v1/local", json!({"tgt": "web1", "fun": "state.apply", "arg": ["leak"]})).await.expect(200);
+    let copies = "SELECT count(*) FROM events WHERE jid IS NULL AND data LIKE '%planted-in-a-diff%'";
+    eventually("both copies", || async { stored(copies) == "2" }).await;
+    salt.salt_run(&["jobs.lookup_jid", jid(&leak)]);
+    eventually("the look-up", || async { all_jobs(&admin, "client=runner&status=succeeded").await.len() == 1 }).await;
+    assert_eq!(cli(&gateway, &["jobs", jid(&leak), "--purge"]).succeeded().matches("purged job").count(), 2);
+    // A start reads the master's job cache, which still has it.
+    gateway.restart().await;
+    cli(&gateway, &["import", "local_cache", "--salt-config", salt.config_dir().to_str().unwrap()]).succeeded();
+    admin.get(&format!("/v1/jobs/{}", jid(&leak))).await.expect(404);
+    assert!(!files_in(&gateway.data_dir()).contains("planted-in-a-diff"));
+}

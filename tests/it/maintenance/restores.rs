@@ -1,0 +1,211 @@
+//! Backups, what is held after a restore, and the move from SQLite to Postgres.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::{
+    access::accounts::{add_key, cli, until_refused},
+    administration::trail,
+    answers::{post, state_run},
+    calls::jid,
+    fleet::once,
+    harness::{
+        Client, Gateway, Postgres, Reply,
+        gateway::ADMIN_PASSWORD,
+        services::{program, stdout_of},
+    },
+    rules::put_rules,
+};
+
+/// What is done before a backup, and undone after it.
+struct Scene {
+    admin: Client,
+    removed: Client,
+    narrowed: Client,
+    /// Two rollouts that are due after the backup.
+    cancelled: String,
+    wanted: String,
+    due: Timestamp,
+    log: PathBuf,
+}
+
+impl Scene {
+    async fn set(gateway: &Gateway) -> Self {
+        let admin = gateway.admin().await;
+        let log = gateway.scratch().join("log");
+        let removed = add_key(gateway, "removed", "['.*']");
+        let narrowed = add_key(gateway, "narrowed", "['.*']");
+        let due = Timestamp::now() + SignedDuration::from_secs(6);
+        let rollout = async |word: &str| {
+            let command = format!("echo {word} >> {}", log.display());
+            let call = json!({"tgt": "*", "fun": "cmd.run", "arg": [command], "not_before": due.to_string()});
+            format!("/v1/jobs/{}", jid(&admin.post("/v1/local/async", call).await.expect(202)))
+        };
+        let [cancelled, wanted] = [rollout("cancelled").await, rollout("wanted").await];
+        Self { admin, removed, narrowed, cancelled, wanted, due, log }
+    }
+
+    async fn undo(&self) {
+        self.admin.delete("/v1/keys/removed").await.expect(204);
+        Reply::to(self.admin.request("PATCH", "/v1/keys/narrowed").json(&json!({"perms": ["test.ping"]})))
+            .await
+            .expect(200);
+    }
+
+    async fn assert_held_until_resumed(&self, gateway: &Gateway) {
+        let Self { admin, cancelled, wanted, .. } = self;
+        let restore = once(admin, "/v1/restore", |restore| restore["went_back_to"].is_string()).await;
+        let held = [cancelled, wanted].map(|path| json!({"kind": "rollout", "name": path.rsplit('/').next()}));
+        assert_eq!(restore["held"], json!(held));
+        until_refused(&self.removed).await;
+        once(&self.narrowed, "/v1/me", |me| me["perms"] == json!(["test.ping"])).await;
+        once(admin, "/readyz", |ready| ready["parts"]["work"] == "held after a restore").await;
+        assert!(
+            cli(gateway, &["check"]).stdout.contains("FAILED  restore:") && gateway.logs().contains("has gone back")
+        );
+        assert_eq!(trail(admin, "what=restore").await.len(), 1);
+
+        // New work goes on, and by its end the held work is overdue.
+        let later = Timestamp::now().max(self.due) + SignedDuration::from_secs(2);
+        let new =
+            admin.post("/v1/local", json!({"tgt": "*", "fun": "test.ping", "not_before": later.to_string()})).await;
+        let new = format!("/v1/jobs/{}?wait=100", jid(&serde_json::from_str(&new.text).unwrap()));
+        assert_eq!(admin.get(&new).await.expect(200)["status"], "succeeded");
+        assert_eq!(admin.post(&format!("{cancelled}/cancel"), json!({})).await.expect(200)["status"], "cancelled");
+        assert!(!self.log.exists());
+
+        self.narrowed.post("/v1/restore/resume", json!({})).await.expect(403);
+        cli(gateway, &["login", "admin", "--url", gateway.url()]).succeeded();
+        assert_eq!(cli(gateway, &["restore", "--resume"]).succeeded(), "No work is held.");
+        assert_eq!(admin.get(&format!("{wanted}?wait=100")).await.expect(200)["status"], "succeeded");
+        assert_eq!(fs::read_to_string(&self.log).unwrap(), "wanted\n");
+        admin.post("/v1/restore/resume", json!({})).await.expect(409);
+    }
+}
+
+fn put_back(backup: &Path, gateway: &Gateway) {
+    for file in ["saltgate.db-wal", "saltgate.db-shm"] {
+        let _ = fs::remove_file(gateway.data_dir().join(file));
+    }
+    fs::copy(backup, gateway.data_dir().join("saltgate.db")).unwrap();
+}
+
+#[tokio::test]
+async fn after_a_restore_revoked_access_stays_revoked_and_work_is_held() {
+    let mut gateway = Gateway::builder().embedded(1).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
+    let scene = Scene::set(&gateway).await;
+    gateway.freeze().await;
+    let backup = gateway.scratch().join("backup");
+    cli(&gateway, &["backup", backup.to_str().unwrap()]).succeeded();
+    gateway.thaw();
+    scene.undo().await;
+    gateway.kill().await;
+    let _ = fs::remove_file(&scene.log);
+    put_back(&backup, &gateway);
+    gateway.restart().await;
+    scene.assert_held_until_resumed(&gateway).await;
+    gateway.restart().await;
+    assert_eq!(scene.admin.get("/v1/restore").await.expect(200)["went_back_to"], Value::Null);
+}
+
+#[tokio::test]
+async fn a_restore_under_a_running_gateway_is_noticed_on_postgres() {
+    let postgres = Postgres::shared();
+    let database = postgres.fresh_database();
+    let mut gateway =
+        Gateway::builder().embedded(1).database(&database).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
+    let scene = Scene::set(&gateway).await;
+    let dump = gateway.scratch().join("dump");
+    gateway.freeze().await;
+    stdout_of(Command::new(program("pg_dump")).args(["--clean", &database, "-f"]).arg(&dump));
+    gateway.thaw();
+    scene.undo().await;
+    gateway.restart().await;
+    gateway.freeze().await;
+    let _ = fs::remove_file(&scene.log);
+    stdout_of(Command::new(program("psql")).args(["-Xq1", "-vON_ERROR_STOP=1", &database, "-f"]).arg(&dump));
+    gateway.thaw();
+    scene.assert_held_until_resumed(&gateway).await;
+}
+
+#[tokio::test]
+async fn a_backup_replaces_only_an_earlier_backup() {
+    let gateway = Gateway::builder().embedded(1).start().await;
+    let [backup, notes] = ["backup", "notes"].map(|name| gateway.scratch().join(name));
+    fs::write(&notes, "mine").unwrap();
+    let back_up = |file: &Path| cli(&gateway, &["backup", file.to_str().unwrap()]);
+    for (file, why) in [
+        (&notes, "is no backup"),
+        (&gateway.data_dir().join("saltgate.db"), "the database itself"),
+        (&notes.join("x"), "cannot write"),
+    ] {
+        let refused = back_up(file);
+        assert!(refused.status != 0 && refused.stderr.contains(why), "{}", refused.stderr);
+    }
+    back_up(&backup).succeeded();
+    back_up(&backup).succeeded();
+    assert_eq!(stdout_of(Command::new(program("sqlite3")).arg(&backup).arg("PRAGMA integrity_check")), "ok");
+    assert_eq!(std::os::unix::fs::MetadataExt::mode(&backup.metadata().unwrap()) & 0o777, 0o600);
+    assert_eq!(fs::read_to_string(notes).unwrap(), "mine");
+}
+
+#[tokio::test]
+async fn a_gateway_moves_whole_from_sqlite_and_starts_on_postgres_only_then() {
+    let mut gateway = Gateway::builder().embedded(2).start().await;
+    let admin = gateway.admin().await;
+    let key = add_key(&gateway, "ci", "['.*']");
+    put_rules(&admin, json!([{"name": "no", "when": {"fun": "cmd.*"}, "then": "deny"}])).await;
+    admin.put("/v1/actions/ping", json!({"call": {"tgt": "*", "fun": "test.ping"}})).await.expect(201);
+    let stack =
+        json!({"name": "app", "template": {"resources": {"one": {"create": {"tgt": "*", "fun": "test.ping"}}}}});
+    admin.post("/v1/stacks?wait=100", stack).await;
+    let run = state_run(&[("/etc/\"motd\"", true, json!({"diff": "a,\\.\n\0", "float": 1e16}))]);
+    let run = post(&admin, "web1", "state.apply", json!([]), run).await;
+    post(&admin, "web1", "pkg.list_pkgs", json!([]), json!({"vim": "9"})).await;
+    let odd = admin
+        .post("/v1/local", json!({"tgt": "*", "fun": "test.arg", "arg": ["", "\\N\r\n\0", 1e16]}))
+        .await
+        .expect(200);
+    let mut paths = Vec::from(
+        ["jobs", "jobs?search=%5Cn", "changes", "packages", "audit?minion=minion1", "rules", "actions", "stacks/app"]
+            .map(String::from),
+    );
+    paths.extend([&*run, jid(&odd)].into_iter().flat_map(|jid| [format!("jobs/{jid}"), format!("jobs/{jid}/events")]));
+    let replies = async |client: &Client| {
+        let mut replies = Vec::new();
+        for path in &paths {
+            replies.push(client.get(&format!("/v1/{path}")).await.expect(200));
+        }
+        replies
+    };
+    let before = replies(&admin).await;
+
+    let database = Postgres::shared().fresh_database();
+    let data_dir = gateway.data_dir();
+    let file = data_dir.join("saltgate.db");
+    let import =
+        |gateway: &Gateway| cli(gateway, &["import", "sqlite", file.to_str().unwrap(), "--database", &database]);
+    assert!(import(&gateway).stderr.contains("a gateway is running on it"));
+    gateway.terminate().await;
+    let same_folder = || Gateway::builder().embedded(2).flag("--data-dir", &data_dir);
+    let (status, why) = same_folder().database(&database).refused().await;
+    assert!(!status.success() && why.contains("saltgate import sqlite"), "{why}");
+    import(&gateway).succeeded();
+    assert!(import(&gateway).stderr.contains("has been used already"));
+
+    let mut moved = same_folder().database(&database).start().await;
+    let admin = admin.at(moved.url());
+    assert_eq!(replies(&admin).await, before);
+    assert_eq!(admin.get("/v1/restore").await.expect(200)["went_back_to"], Value::Null);
+    key.at(moved.url()).post("/v1/local", json!({"tgt": "*", "fun": "cmd.run", "arg": ["true"]})).await.expect(403);
+    post(&admin, "web1", "state.apply", json!([]), state_run(&[("/etc/new", false, json!({}))])).await;
+    assert_eq!(admin.get("/v1/changes?outcome=failed").await.expect(200)["items"][0]["name"], "/etc/new");
+    moved.terminate().await;
+    assert!(same_folder().refused().await.1.contains("last ran on Postgres"));
+}
