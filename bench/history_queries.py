@@ -196,7 +196,7 @@ def _wide_csv(rig: Rig) -> Row:
 
 
 def history_queries(rig: Rig) -> Iterator[Row]:
-    minions, records = rig.size(1000, 200), rig.size(2_000_000, 20_000)
+    minions, records = rig.size(1000, 200), rig.size(2_000_000, 80_000)
     runs = minions * rig.size(48 * 30, 100)
     sample = Month.sample(minions, rig.size(2, 1), rig.size(STATES, 20))
     for databases in zip(rig.databases(), rig.databases(), strict=True):

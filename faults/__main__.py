@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from faults import history
 from faults.checks import BACK_WITHIN, BrokenPromiseError, check_calls, complain, require, seconds_until_back
 from faults.kinds import KINDS, Kind
 from faults.load import HANGS_AFTER
@@ -19,6 +20,7 @@ from lab.process import no_strays, reap
 
 PROJECT = Path(__file__).parent.parent
 STORES = ("postgres", "etcd")
+HISTORY_ROUNDS = 5
 
 
 def arguments() -> argparse.Namespace:
@@ -29,6 +31,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--short", action="store_true", help="each kind once, with no limit on recovery")
     parser.add_argument("--only", action="append", choices=[kind.name for kind in KINDS], help="this kind")
     parser.add_argument("--store", choices=STORES, help="only the faults that the seed gives this store")
+    parser.add_argument("--history", action="store_true", help="only the kills of faults.history")
     return parser.parse_args()
 
 
@@ -91,6 +94,10 @@ def main() -> None:
     plan = draw(kinds, len(kinds) if asked.short else asked.faults, random.Random(asked.seed))
     print(f"seed {asked.seed}")
     may_mount()
+    if asked.history or not (asked.short or asked.only or asked.store):
+        history.run_trials(binary, asked.seed, 1 if asked.short else HISTORY_ROUNDS)
+    if asked.history:
+        return
     recoveries: list[float] = []
     with no_strays(), impatient_salt() as salt, Postgres() as postgres:
         for store in filter(plan.get, [asked.store] if asked.store else STORES):

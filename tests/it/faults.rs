@@ -35,6 +35,11 @@ fn killed_replicas_and_postgres_make_no_update_run_a_step_twice_or_lose_a_delete
 }
 
 #[test]
+fn killed_replicas_and_postgres_harm_no_return_during_ingest_conversion_or_retention() {
+    println!("{}", stdout_of(python().args(["-m", "faults.history", BINARY, "--seed=1"])));
+}
+
+#[test]
 fn schemathesis_finds_no_5xx_and_no_reply_outside_the_spec() {
     let short = ["--seed=1", "--max-examples=10", "--phases=examples,fuzzing"];
     println!("{}", stdout_of(python().args(["-m", "faults.spec", BINARY]).args(short)));
