@@ -6475,6 +6475,11 @@ components:
             enum:
             - grain
       description: Its JSON form is stored.
+    ChangeKind:
+      type: string
+      enum:
+      - state
+      - grain
     ChangeOutcome:
       type: string
       enum:
@@ -7567,6 +7572,13 @@ components:
             description: |-
               How many more the target may or may not mean: their grains are not known, or not yours to see. With `package`,
               also those whose packages are not.
+            minimum: 0
+          higher_epoch:
+            type: integer
+            format: int64
+            description: |-
+              With `below`: how many are left out only because their version has an epoch, such as `1:`, and it has none.
+              Absent if none is.
             minimum: 0
     MinionResult:
       type: object

@@ -83,7 +83,7 @@ CREATE TABLE job_texts (
 
 -- Each three bytes in a row, as a number. With it, a search needs no extension.
 CREATE FUNCTION trigrams(text TEXT) RETURNS INTEGER[] LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
-    SELECT ARRAY(SELECT get_byte(bytes, at) << 16 | get_byte(bytes, at + 1) << 8 | get_byte(bytes, at + 2)
+    SELECT ARRAY(SELECT (get_byte(bytes, at) << 16) | (get_byte(bytes, at + 1) << 8) | get_byte(bytes, at + 2)
                  FROM convert_to(text, 'UTF8') AS bytes, generate_series(0, length(bytes) - 3) AS at)
 $$;
 

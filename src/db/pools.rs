@@ -85,12 +85,12 @@ impl Pools {
             .busy_timeout(PATIENCE)
             .disable_statement_logging();
         let pool = || SqlitePoolOptions::new().acquire_timeout(PATIENCE).test_before_acquire(false);
-        // The first two hold for a new file. Three packed state runs do not fit into a page of the usual size.
-        let writing = (options.clone())
-            .page_size(8192)
-            .auto_vacuum(SqliteAutoVacuum::Incremental)
-            .pragma("secure_delete", "FAST")
-            .pragma("journal_size_limit", "16777216");
+        let mut writing = options.clone().pragma("secure_delete", "FAST").pragma("journal_size_limit", "16777216");
+        // Setting `auto_vacuum` is a write, and a backup must not wait for the gateway's.
+        if !tokio::fs::metadata(path).await.is_ok_and(|file| file.len() > 0) {
+            // Three packed state runs do not fit into a page of the usual size.
+            writing = writing.page_size(8192).auto_vacuum(SqliteAutoVacuum::Incremental);
+        }
         let writer = pool().max_connections(1).idle_timeout(None).connect_with(writing).await?;
         let reader = pool().max_connections(SQLITE_READERS).connect_lazy_with(options.read_only(true));
         Ok(Self::Sqlite { reader, writer })

@@ -53,7 +53,8 @@ impl Db {
 
     /// Gives back the room of many rows that have gone at once. On SQLite no other write runs meanwhile.
     pub async fn rewrite(&self) -> Result<(), DbError> {
-        let vacuum = self.dialect("VACUUM (ANALYZE) stored_returns, stored_events", "VACUUM");
+        let vacuum =
+            self.dialect("VACUUM (ANALYZE) stored_returns, stored_events", "PRAGMA auto_vacuum = INCREMENTAL; VACUUM");
         sql(vacuum).keep_plan(false).untimed().execute(self).await?;
         self.erase_free_pages().await
     }

@@ -136,11 +136,15 @@ async fn jobs_are_found_by_ticket_and_by_argument(builder: Builder) {
 }
 
 async fn packages_follow_lists_and_changes_and_outlast_a_restart(builder: Builder) {
-    let mut gateway = builder.embedded(1).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
+    let mut gateway = builder.embedded(6).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
     let admin = gateway.admin().await;
-    for (minion, openssl) in
-        [("web1", "3.0.9-1"), ("web2", "3.0.9-1"), ("web3", "3.0.14~rc1"), ("db1", "1:3.0.7-27"), ("db2", "3.0.14-1")]
-    {
+    for (minion, openssl) in [
+        ("minion1", "3.0.9-1"),
+        ("minion2", "3.0.9-1"),
+        ("minion3", "3.0.14~rc1"),
+        ("minion4", "1:3.0.7-27"),
+        ("minion5", "3.0.14-1"),
+    ] {
         post(
             &admin,
             minion,
@@ -150,21 +154,27 @@ async fn packages_follow_lists_and_changes_and_outlast_a_restart(builder: Builde
         )
         .await;
     }
-    post(&admin, "web2", "pkg.install", json!(["openssl"]), json!({"openssl": {"old": "3.0.9-1", "new": "3.0.15-1"}}))
-        .await;
+    post(
+        &admin,
+        "minion2",
+        "pkg.install",
+        json!(["openssl"]),
+        json!({"openssl": {"old": "3.0.9-1", "new": "3.0.15-1"}}),
+    )
+    .await;
     let state = json!({"pkg_|-vim_|-vim_|-removed": {"result": true, "changes": {"vim": {"old": "2:9.0", "new": ""}}}});
-    post(&admin, "db1", "state.apply", json!([]), state).await;
-    post(&admin, "web1", "pkg.list_pkgs", json!([]), json!("ERROR: dpkg is locked")).await;
+    post(&admin, "minion4", "state.apply", json!([]), state).await;
+    post(&admin, "minion1", "pkg.list_pkgs", json!([]), json!("ERROR: dpkg is locked")).await;
 
     for _ in 0..2 {
         let mut old = admin.get("/v1/packages?name=openssl&below=3.0.14").await.expect(200);
         assert!(old["oldest_list"].take().is_string());
-        let items = [("3.0.9-1", "web1"), ("3.0.14~rc1", "web3")]
+        let items = [("3.0.9-1", "minion1"), ("3.0.14~rc1", "minion3")]
             .map(|(version, minion)| json!({"name": "openssl", "version": version, "count": 1, "minions": [minion]}));
         assert_eq!(old, json!({"items": items, "next": null, "unknown": 1, "oldest_list": null, "higher_epoch": 1}));
         let hosts = admin.get("/v1/minions?package=openssl&below=3.0.14").await.expect(200);
         assert_eq!(json!([hosts["total"], hosts["higher_epoch"]]), json!([2, 1]));
-        let minions = admin.get("/v1/minions?package=vim&tgt=db*").await.expect(200);
+        let minions = admin.get("/v1/minions?package=vim&tgt=minion[45]").await.expect(200);
         assert_eq!(json!([minions["total"], minions["items"][0]["packages"]]), json!([1, {"vim": ["2:9.0"]}]));
         let kernels = admin.get("/v1/minions?package=kern*&below=6").await.expect(200);
         assert_eq!(json!([kernels["total"], kernels["undecided"]]), json!([5, 1]));
@@ -177,9 +187,9 @@ async fn packages_follow_lists_and_changes_and_outlast_a_restart(builder: Builde
         "6.1"
     );
 
-    let limited = add_key(&gateway, "web", "[{'web[12]': [pkg.list_pkgs]}, {'db*': [test.ping]}]");
+    let limited = add_key(&gateway, "web", "[{'minion[12]': [pkg.list_pkgs]}, {'minion[45]': [test.ping]}]");
     let seen = limited.get("/v1/packages?name=vim").await.expect(200);
-    assert_eq!(json!([seen["items"][0]["minions"], seen["unknown"]]), json!([["web1", "web2"], 2]));
+    assert_eq!(json!([seen["items"][0]["minions"], seen["unknown"]]), json!([["minion1", "minion2"], 2]));
     let blind = add_key(&gateway, "blind", "[test.ping]");
     for path in ["/v1/packages", "/v1/minions?package=vim", "/v1/fleet?package=vim"] {
         blind.get(path).await.expect(403);
@@ -189,7 +199,7 @@ async fn packages_follow_lists_and_changes_and_outlast_a_restart(builder: Builde
 
     cli(&gateway, &["login", "admin", "--url", gateway.url()]).succeeded();
     let printed = cli(&gateway, &["packages", "--name", "openssl", "--below", "3.0.14"]);
-    assert!(printed.stdout.contains("web3") && printed.stderr.contains("epoch: 1"), "{}", printed.stderr);
+    assert!(printed.stdout.contains("minion3") && printed.stderr.contains("epoch: 1"), "{}", printed.stderr);
 }
 
 #[tokio::test]

@@ -69,6 +69,11 @@ async fn opens_whole(folder: TempDir, builder: Builder) {
     history_reads_the_same(&admin, &facts).await;
     eventually("the conversion", || async { gateway.logs().contains("the history has been converted") }).await;
     converted_history_answers_searches(&admin, &facts).await;
+    let file = folder.path().join("data/saltgate.db");
+    if file.exists() {
+        // These bytes of SQLite's header say that its vacuum is incremental.
+        eventually("the file to be rewritten", || async { fs::read(&file).unwrap()[64..68] != [0; 4] }).await;
+    }
     unfinished_work_is_taken_up(&admin, &facts).await;
     if facts.get("rollouts").is_some() {
         rollouts_and_updates_go_on(&admin, &facts).await;
@@ -276,7 +281,8 @@ async fn its_postgres_keeps_a_sites_own_views_and_grants() {
 
     // Saltgate cannot point a materialized view at its own, and one on the old table would show nulls.
     postgres.sql(&url, &format!("CREATE MATERIALIZED VIEW kept AS {report}"));
-    let builder = || Gateway::builder().database(&url).flag("--keep-jobs", "0");
+    let data_dir = folder.path().join("data");
+    let builder = || Gateway::builder().database(&url).flag("--data-dir", &data_dir).flag("--keep-jobs", "0");
     let (_, words) = builder().refused().await;
     assert!(words.contains("kept reads returns.value"), "{words}");
     postgres.sql(&url, "DROP MATERIALIZED VIEW kept");

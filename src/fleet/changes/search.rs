@@ -23,6 +23,8 @@ use crate::{
 const ROWS_AT_ONCE: usize = 250;
 /// A page ends early once it has this much.
 const PAGE_BYTES: usize = 4 << 20;
+/// A wide glob fills its page from this many of the newest changes, sooner than through the index of its column.
+const WINDOW: usize = 2_000;
 /// An SLS has about this many times the changes that a name or a minion has.
 const SLS_WEIGHT: usize = 20;
 
@@ -93,6 +95,9 @@ struct Part {
     conditions: Conditions,
     /// The column whose index is likely to have the fewest rows, with a measure of them. SQLite has no statistics.
     index: Option<(usize, &'static str)>,
+    /// It has a list of values, for which no index gives the rows in the order of their times.
+    has_list: bool,
+    until: Option<Timestamp>,
 }
 
 impl Part {
@@ -106,6 +111,7 @@ impl Part {
         match values {
             [only] => self.conditions.compare(&format!("{column} ="), Some(only.as_ref().to_owned())),
             _ => {
+                self.has_list = true;
                 let list = self.conditions.bind(to_json(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?);
                 self.conditions.and(&format!("{column} {}", db.in_texts(&list)));
             }
@@ -121,13 +127,36 @@ impl Part {
             let place = self.conditions.bind(digest.min(i64::MAX as u64) as i64);
             self.conditions.and(&format!("(changed_at, place) < ({time}, {place})"));
         }
-        let index = format!("INDEXED BY changes_by_{}", self.index.map_or("time", |(_, column)| column));
-        let index = db.dialect("", &index);
-        let select = |all: &str| {
-            format!("SELECT * FROM changes {index} WHERE {all} ORDER BY changed_at DESC, place DESC LIMIT {limit}")
-        };
-        db.search(self.conditions.query(select)).await
+        if self.has_list {
+            let until = self.until.into_iter().chain(before.map(|cursor| cursor.time)).min();
+            let mut window = self.conditions.clone();
+            window.compare("changed_at >=", start_of_window(db, until).await?);
+            let found = newest(db, window, "time", limit).await?;
+            if found.len() == limit {
+                return Ok(found);
+            }
+        }
+        newest(db, self.conditions, self.index.map_or("time", |(_, column)| column), limit).await
     }
+}
+
+async fn newest(db: &Db, conditions: Conditions, index: &str, limit: usize) -> Result<Vec<FoundChange>, DbError> {
+    let index = format!("INDEXED BY changes_by_{index}");
+    let index = db.dialect("", &index);
+    let select = |all: &str| {
+        format!("SELECT * FROM changes {index} WHERE {all} ORDER BY changed_at DESC, place DESC LIMIT {limit}")
+    };
+    db.search(conditions.query(select)).await
+}
+
+/// The time of the first of the last [`WINDOW`] changes before `until`. `None` if there are fewer.
+async fn start_of_window(db: &Db, until: Option<Timestamp>) -> Result<Option<Timestamp>, DbError> {
+    let mut conditions = Conditions::default();
+    conditions.compare("changed_at <", until);
+    let select = |all: &str| {
+        format!("SELECT changed_at FROM changes WHERE {all} ORDER BY changed_at DESC LIMIT 1 OFFSET {WINDOW}")
+    };
+    Ok(db.search(conditions.query(select)).await?.pop())
 }
 
 /// Whose grains a viewer may see.
@@ -181,7 +210,7 @@ impl Fleet {
 
     /// `None` if a glob matches nothing.
     async fn part_of(&self, filter: &ChangeFilter) -> Result<Option<Part>, DbError> {
-        let mut part = Part::default();
+        let mut part = Part { until: filter.until, ..Part::default() };
         part.conditions.compare("changed_at >=", filter.since);
         part.conditions.compare("changed_at <", filter.until);
         if let Some(master) = &filter.master {

@@ -54,7 +54,10 @@ async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master
     salt.salt(&["web1", "state.apply"]);
     applied(2).await;
     let pieces = stored("SELECT count(*) FROM pieces");
-    let printed = salt.salt(&["--metadata={ticket: CHG-7}", "web2", "state.apply"])["web2"].take();
+    // With `--static`, Salt 3008 drops the metadata.
+    let arguments = ["--timeout=60", "--out=json", "--metadata={ticket: CHG-7}", "web2", "state.apply"];
+    let printed =
+        serde_json::from_str::<Value>(&stdout_of(salt.command("salt").args(arguments))).unwrap()["web2"].take();
     applied(3).await;
     assert_eq!(stored("SELECT count(*) FROM pieces"), pieces);
     let job = all_jobs(&admin, "metadata=ticket:CHG-7").await.remove(0);
@@ -81,15 +84,15 @@ async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master
         "{told}"
     );
 
-    salt.salt(&["web2", "grains.setval", "role", "canary"]);
+    salt.salt(&["web2", "grains.setval", "tier", "canary"]);
     let grain =
-        once(&admin, "/v1/changes?kind=grain&name=role", |page| page["items"] != json!([])).await["items"].take();
+        once(&admin, "/v1/changes?kind=grain&name=tier", |page| page["items"] != json!([])).await["items"].take();
     assert_eq!(
         json!([grain[0]["minion"], grain[0]["old"], grain[0]["new"], grain[1]]),
-        json!(["web2", "web", "canary", null])
+        json!(["web2", null, "canary", null])
     );
     for (perms, count) in [("[{web2: [grains.items]}]", 1), ("[{web1: [grains.items]}, {web2: [test.ping]}]", 0)] {
-        assert_eq!(changes(&add_key(&gateway, &format!("key{count}"), perms), "name=role").await.len(), count);
+        assert_eq!(changes(&add_key(&gateway, &format!("key{count}"), perms), "name=tier").await.len(), count);
     }
 
     let action = include_str!("../../../examples/actions/refresh-packages.yaml");
