@@ -21,3 +21,6 @@ pub mod stacks;
 pub mod text;
 pub mod wait;
 pub mod webhooks;
+
+/// This header is on every reply from a restore of the database until an admin resumes its work.
+pub const WORK_HELD: &str = "saltgate-work-held";

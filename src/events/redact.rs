@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{
     model::{MASK, Map, RawEvent},
-    salt::{FAILURE, Glob, arguments},
+    salt::{FAILURE, Glob, arguments, job_reports},
 };
 
 /// The fields that say whose an event is, which job it is of, and how that went. They are never masked.
@@ -37,8 +37,9 @@ impl Redactor {
         Self { more_names: more_names.iter().map(|name| Glob::new(&name.to_lowercase())).collect() }
     }
 
-    /// Masks secrets everywhere outside a return. Inside one, it masks only the secrets that Salt's own functions
-    /// return. If it has changed a return, it gives the original, which only the caller may see.
+    /// Masks secrets everywhere outside a return. Inside one, it masks only other jobs' arguments, and the
+    /// credentials that Salt's own functions make. With such a credential it gives the original, which only the caller
+    /// may see.
     pub fn event(&self, event: &mut RawEvent) -> Option<Value> {
         let is_salts = event.tag.starts_with("salt/");
         // The echo of a refused request is its whole load.
@@ -54,6 +55,13 @@ impl Redactor {
             if !(is_salts && is_verdict || is_plain_structure) {
                 self.field(name, value, is_load);
             }
+        }
+        // A return of `lookup_jid` has only what minions returned.
+        let has_arguments = |fun: &str| job_reports::is_made_by(fun) && fun != "runner.jobs.lookup_jid";
+        if data.get("fun").and_then(Value::as_str).is_some_and(has_arguments)
+            && let Some(report) = data.get_mut("return")
+        {
+            job_reports::each_argument(report, &|argument| self.value(argument, false));
         }
         let returned_secret = match data.get("fun").and_then(Value::as_str)? {
             "wheel.key.gen" | "wheel.key.gen_accept" | "saltutil.wheel" | "runner.salt.cmd" => "priv",

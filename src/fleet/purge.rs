@@ -1,6 +1,6 @@
 //! Takes a purged job's texts out of what is known of minions.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use super::{
     changes::Changes,
@@ -9,11 +9,36 @@ use super::{
     minion::Kind,
     state::Fleet,
 };
-use crate::{db::DbError, model::Jid, salt::state_run::Faults};
+use crate::{
+    db::DbError,
+    model::{Jid, Job, Timestamp},
+    salt::state_run::Faults,
+};
+
+/// After a job's end, its minions may take this long to tell the master of their new grains.
+const GRAINS_ARRIVE_WITHIN: Duration = Duration::from_secs(60);
 
 impl Fleet {
     pub async fn remove_changes_of(&self, jid: &Jid) -> Result<(), DbError> {
         Changes { db: &self.db }.remove_of_job(jid).await
+    }
+
+    /// A grain's change names no job. It counts as this one's if it came meanwhile, on one of its minions, and the job's
+    /// arguments or one of its changed states name the grain.
+    pub async fn remove_grain_changes_by(self: &Arc<Self>, job: &Job) -> Result<(), DbError> {
+        self.push().await?;
+        let changes = Changes { db: &self.db };
+        let until = job.end().map_or_else(Timestamp::now, |end| end.at) + GRAINS_ARRIVE_WITHIN;
+        let mut meanwhile = changes.of_grains(job.load.started_at, until).await?;
+        let minions = HashSet::<&str>::from_iter(job.results().into_iter().map(|(name, _)| job.id_of(name)));
+        meanwhile.retain(|change| minions.contains(change.minion.as_str()));
+        if meanwhile.is_empty() {
+            return Ok(());
+        }
+        let mut named = changes.names_in_job(job.jid()).await?.join("\n");
+        named += &serde_json::json!([job.load.arg, job.load.kwarg]).to_string();
+        meanwhile.retain(|change| named.contains(&change.name));
+        changes.remove_by_id(&Vec::from_iter(meanwhile.iter().map(|change| change.id))).await
     }
 
     /// A minion whose last highstate was one of these jobs keeps its health, and loses that run's error and states.

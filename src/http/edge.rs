@@ -20,7 +20,7 @@ use super::{
     state::{Api, Options},
     unread_body::UnreadBody,
 };
-use crate::metrics::METRICS;
+use crate::{api::WORK_HELD, metrics::METRICS};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -89,6 +89,9 @@ pub async fn edge(State(api): State<Api>, mut request: Request, next: Next) -> R
 
     let headers = response.headers_mut();
     headers.insert(REQUEST_ID, id);
+    if METRICS.restore_unresolved.get() == 1 {
+        headers.insert(WORK_HELD, HeaderValue::from_static("true"));
+    }
     // Jenkins's plugin cannot log in without one.
     headers.insert(header::SERVER, HeaderValue::from_static("saltgate"));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));

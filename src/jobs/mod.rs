@@ -50,7 +50,10 @@ pub use self::{
     open::Submission,
     sightings::{Channel, Seen, Sighting, Sightings, StateRun},
     text_index::{ANSWERS_IN_JOBS, TextIndex},
-    tracker::masking::{self, Masking},
+    tracker::{
+        is_probe,
+        masking::{self, Masking},
+    },
     wanted::Wanted,
     watch::Watch,
 };
@@ -157,6 +160,10 @@ impl Jobs {
     pub fn forget(&self, jids: &HashSet<Jid>) {
         jids.iter().for_each(|jid| self.tracker.table.remove(jid));
         self.tracker.journal.bus.purge(jids);
+    }
+
+    pub fn is_purged(&self, jid: &Jid) -> bool {
+        self.tracker.is_purged(jid)
     }
 
     /// Where the bus's socket puts its events.

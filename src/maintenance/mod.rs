@@ -6,6 +6,7 @@ mod conversion;
 mod copies;
 mod database_choice;
 mod purge;
+mod related;
 mod restores;
 mod size;
 mod transfer;

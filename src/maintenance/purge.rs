@@ -3,28 +3,23 @@
 //! A job is first marked as purged, so that nothing of it is shown or stored again. It is then erased at once, and
 //! once more as durable work: after a crash, and for a write that another replica had under way.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
-use super::copies;
+use super::{copies, related};
 use crate::{
     audit::{self, Trail},
     cluster::work::{Item, Kind, Lease, Next, WorkError, Worker},
     db::{Db, Topic},
     fleet::Fleet,
     identity::{Principal, acl::Right},
-    jobs::{JobError, Jobs, Wanted},
+    jobs::{JobError, Jobs},
     model::{EventId, Jid, Timestamp},
     policy::check_right,
     returner::{EventFilter, PageSize, Purged, Returner, Spooled, StoreError},
     rollouts::Rollouts,
-    salt::secrets,
     tasks::{Periodic, Tasks},
     webhooks,
 };
@@ -64,7 +59,7 @@ impl Purges {
         purges
     }
 
-    /// Gives the jobs that are gone: that one, those that it started, and those that looked any of them up.
+    /// Gives the jobs that are gone: that one, and the [related](related::jobs) ones.
     pub async fn purge(self: &Arc<Self>, admin: &Principal, jid: &Jid) -> Result<Vec<Jid>, JobError> {
         check_right(admin, Right::Admin, "purge a job")?;
         let load = self.jobs.history.watch(admin, jid).await?.peek().load.clone();
@@ -75,7 +70,7 @@ impl Purges {
                 "job {jid} is a part of job {parent}, which repeats it: purge that one"
             )));
         }
-        let jids = Vec::from_iter(self.with_related(jid).await?);
+        let jids = Vec::from_iter(related::jobs(&self.jobs, jid).await?);
         if let Some(running) = store.summaries(&jids).await?.iter().find(|job| job.end.is_none()) {
             return Err(JobError::Conflict(format!(
                 "job {} has not ended: wait for it, or cancel it",
@@ -83,37 +78,21 @@ impl Purges {
             )));
         }
 
+        let erased = [jids.clone(), related::orchestration_ids(store, &jids).await?].concat();
         let mut transaction = self.db.begin().await?;
-        for jid in &jids {
+        for jid in &erased {
             Purged::add(jid, &mut transaction).await?;
         }
         let records = Vec::from_iter(jids.iter().map(|jid| audit::purge(admin, jid)));
         audit::insert(&self.db, &mut transaction, records).await?;
-        for jid in &jids {
+        for jid in &erased {
             Item::new(Kind::Purge, jid).schedule(&mut transaction, None, Timestamp::now() + AGAIN_AFTER).await?;
         }
         transaction.commit().await?;
 
         let purges = self.clone();
-        let erase = async move { purges.erase(&jids).await.map(|()| jids) };
+        let erase = async move { purges.erase(&erased).await.map(|()| jids) };
         self.tasks.detached(Box::pin(erase)).await.ok_or(JobError::Stopping)?
-    }
-
-    async fn with_related(&self, jid: &Jid) -> Result<BTreeSet<Jid>, JobError> {
-        let history = &self.jobs.history;
-        let mut all = BTreeSet::new();
-        let mut open = vec![jid.clone()];
-        while let Some(jid) = open.pop() {
-            if all.insert(jid.clone()) {
-                let children =
-                    history.all_wanted(&Wanted { parent: Some(jid.clone()), ..Wanted::default() }, &jid).await?;
-                let mut naming =
-                    history.all_wanted(&Wanted { text: Some(jid.to_string()), ..Wanted::default() }, &jid).await?;
-                naming.retain(|job| secrets::may_be_quoted_by(&job.load));
-                open.extend(children.iter().chain(&naming).map(|job| job.load.jid.clone()));
-            }
-        }
-        Ok(all)
     }
 
     /// Takes the jobs that any replica has purged out of this one's memory.
@@ -137,10 +116,11 @@ impl Purges {
         let store = self.jobs.history.store().await?;
         self.jobs.history.texts.remove(jids).await?;
         for jid in jids {
-            let copies = match store.outline(jid).await? {
-                Some(job) => copies::of_job(store, &job).await?,
-                None => Vec::new(),
-            };
+            let mut copies = Vec::new();
+            if let Some(job) = store.outline(jid).await? {
+                copies = copies::of_job(store, &job).await?;
+                self.fleet.remove_grain_changes_by(&job).await?;
+            }
             let events = event_ids(store, jid).await?.into_iter().chain(copies.iter().map(|event| event.id));
             webhooks::purge_messages(&self.db, &Vec::from_iter(events)).await?;
             self.fleet.remove_changes_of(jid).await?;

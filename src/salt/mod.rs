@@ -6,6 +6,7 @@ mod glob;
 mod grains;
 pub mod invocation;
 mod job_event;
+pub mod job_reports;
 mod listed;
 pub mod matcher;
 pub mod orchestration;

@@ -1,6 +1,6 @@
 //! Finds the gateway and the token, sends requests, and turns problems into failures.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, sync::Once, time::Duration};
 
 use futures_util::TryStreamExt;
 use reqwest::{Method, RequestBuilder, Response};
@@ -236,6 +236,12 @@ impl Connection {
     }
 
     async fn check(&self, response: Response) -> Result<Response, Failure> {
+        static TOLD: Once = Once::new();
+        if response.headers().contains_key(crate::api::WORK_HELD) {
+            TOLD.call_once(|| {
+                note!("The database was restored, and its unfinished work is held: see saltgate restore.")
+            });
+        }
         let status = response.status();
         if status.is_success() {
             return Ok(response);

@@ -11,7 +11,7 @@ use crate::{
     events::Redactor,
     fleet,
     identity::{Admin, Keyring},
-    jobs::{Masking, findings, masking},
+    jobs::{self, Masking, findings, masking},
     model::{End, Event, Jid, Job, Load, MasterName, RawEvent, Timestamp, big_integers},
     returner::{Record, Returner, Taps},
     salt::{JobTag, Stage, outcome, secrets},
@@ -174,7 +174,8 @@ impl Importer {
     }
 }
 
-/// Salt's clients ask this of slow minions every few seconds. Such jobs are never recorded.
+/// Salt's clients ask this of slow minions every few seconds, and saltgate has questions of its own. Such jobs are never
+/// recorded.
 fn is_probe(event: &RawEvent) -> bool {
-    event.data["fun"] == "saltutil.find_job"
+    event.data["fun"] == "saltutil.find_job" || jobs::is_probe(&event.data)
 }

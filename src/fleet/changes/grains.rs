@@ -8,20 +8,21 @@ use super::{
 };
 use crate::{
     db::{Db, DbError},
+    events::Redactor,
     fleet::{
         facts::{self, StoredFact},
         minion::Kind,
     },
-    model::Json,
+    model::Map,
     salt::Grains,
     tasks::Offload,
 };
 
-/// The id of the process that read the grains. Each `salt-call` has another.
-const IGNORED: &str = "pid";
+/// These describe the process that read the grains, so each `salt-call` would change them.
+const IGNORED: [&str; 6] = ["pid", "cwd", "path", "systempath", "pythonpath", "shell"];
 
 /// Call it before `new` is written, so that a crash in between loses no change. All facts are of one master.
-pub async fn note_changed_grains(db: &Db, new: &[StoredFact]) -> Result<(), DbError> {
+pub async fn note_changed_grains(db: &Db, redactor: &Redactor, new: &[StoredFact]) -> Result<(), DbError> {
     static COMPARING: Offload = Offload::new(1);
     let new = Vec::from_iter(new.iter().filter(|fact| fact.kind == Kind::Grains.name()));
     let Some(first) = new.first() else { return Ok(()) };
@@ -32,19 +33,25 @@ pub async fn note_changed_grains(db: &Db, new: &[StoredFact]) -> Result<(), DbEr
             Some((old, StoredFact::clone(new)))
         }),
     );
-    let changes = COMPARING.run(move || pairs.iter().flat_map(|(old, new)| between(old, new)).collect()).await;
+    let redactor = redactor.clone();
+    let changes =
+        COMPARING.run(move || pairs.iter().flat_map(|(old, new)| between(old, new, &redactor)).collect()).await;
     Changes { db }.insert(changes).await
 }
 
 /// A minion's first grains are no change, and neither is a cache that has lost them.
-fn between(old_fact: &StoredFact, new_fact: &StoredFact) -> Vec<NewChange> {
+fn between(old_fact: &StoredFact, new_fact: &StoredFact, redactor: &Redactor) -> Vec<NewChange> {
     let read = |fact: &StoredFact| serde_json::from_str::<Grains>(&fact.data).ok();
     let Some((old, new)) = read(old_fact).zip(read(new_fact)) else { return Vec::new() };
     let is_known = |grains: &Grains, name: &String| !grains.is_cut || grains.values.contains_key(name);
-    let value = |grains: &Grains, name: &String| grains.values.get(name).map(Json::parse_exactly).unwrap_or_default();
+    let value = |grains: &Grains, name: &String| {
+        let mut grain = Map::from_iter(grains.values.get(name).map(|value| (name.clone(), value.parse_exactly())));
+        redactor.arguments(&mut [], &mut grain);
+        grain.into_values().next().unwrap_or_default()
+    };
     let names = BTreeSet::from_iter(old.values.keys().chain(new.values.keys())).into_iter();
     let changed = names.filter(|name| {
-        *name != IGNORED
+        !IGNORED.contains(&name.as_str())
             && is_known(&old, name)
             && is_known(&new, name)
             && old.values.get(*name) != new.values.get(*name)

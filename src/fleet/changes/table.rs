@@ -11,7 +11,7 @@ use super::change::Change;
 use crate::{
     db::{Db, DbError, FromRow, Lock, Query, Row, sql, to_json},
     model::{ChangeOutcome, ChangedState, Findings, Jid, Json, MasterName, Timestamp},
-    returner::text::{escape, full_name, key},
+    returner::text::{escape, full_name, key, unescape},
 };
 
 /// What the column `outcome` has for a grain.
@@ -25,6 +25,18 @@ pub fn outcome_column(outcome: ChangeOutcome) -> &'static str {
     match outcome {
         ChangeOutcome::Changed => "changed",
         ChangeOutcome::Failed => "failed",
+    }
+}
+
+pub struct GrainChange {
+    pub id: i64,
+    pub minion: String,
+    pub name: String,
+}
+
+impl FromRow for GrainChange {
+    fn from_row(row: &Row) -> Result<Self, DbError> {
+        Ok(Self { id: row.get("id")?, minion: unescape(row.get("minion")?), name: unescape(row.get("name")?) })
     }
 }
 
@@ -185,6 +197,21 @@ impl Changes<'_> {
 
     pub async fn remove_of_job(&self, jid: &Jid) -> Result<(), DbError> {
         while self.remove(sql("SELECT id FROM changes WHERE jid = $1 LIMIT $2").bind(jid)).await? {}
+        Ok(())
+    }
+
+    pub async fn of_grains(&self, since: Timestamp, until: Timestamp) -> Result<Vec<GrainChange>, DbError> {
+        let select = sql("SELECT id, minion, name FROM changes WHERE outcome = $1 AND changed_at BETWEEN $2 AND $3");
+        select.bind(GRAIN).bind(since).bind(until).keep_plan(false).all(self.db).await
+    }
+
+    pub async fn names_in_job(&self, jid: &Jid) -> Result<Vec<String>, DbError> {
+        sql("SELECT DISTINCT name FROM changes WHERE jid = $1").bind(jid).all(self.db).await
+    }
+
+    pub async fn remove_by_id(&self, ids: &[i64]) -> Result<(), DbError> {
+        let select = format!("SELECT id FROM changes WHERE id {} LIMIT $2", self.db.in_integers("$1"));
+        while self.remove(sql(AssertSqlSafe(&*select)).bind(to_json(&ids)?)).await? {}
         Ok(())
     }
 

@@ -48,7 +48,7 @@ impl Api {
         let master_id = &self.options.salt_api.master_id;
         match Query::of(authorized.call()).filter(|_| !authorized.is_left_to_master()) {
             Some(Ok(Query::Job(query))) => Ok(match self.stored_job(viewer, &query.jid).await? {
-                None if viewer.sees_everyone() => None,
+                None if self.may_ask_master(viewer, &query.jid) => None,
                 None => Some(query.shape(None, master_id)),
                 Some(watch) => {
                     let reads_values = query.reads_values(&watch.peek().load);
@@ -59,6 +59,11 @@ impl Api {
             Some(Ok(Query::List(listing))) => self.list(viewer, *listing).await.map(Some),
             _ => Ok(None),
         }
+    }
+
+    /// About a job that the store lacks. The master's cache still has one that was purged.
+    fn may_ask_master(&self, viewer: &Principal, jid: &str) -> bool {
+        viewer.sees_everyone() && !jid.parse().is_ok_and(|jid| self.jobs.is_purged(&jid))
     }
 
     /// `None` also where the store is down and the master can answer in its place.
@@ -132,7 +137,7 @@ async fn get_job(
     api.check_enabled(&viewer, "runner")?;
     match api.stored_job(&viewer, &jid).await? {
         Some(watch) => from_the_store(&api, &watch, accept).await,
-        None if viewer.sees_everyone() => {
+        None if api.may_ask_master(&viewer, &jid) => {
             let chunk = Chunk::of([("client", "runner"), ("fun", "jobs.list_job"), ("jid", &jid)])?;
             let info = Box::pin(api.run_one(viewer, chunk)).await?.into_value();
             let results = info["Result"].as_object().into_iter().flatten();

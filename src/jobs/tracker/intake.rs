@@ -78,6 +78,7 @@ impl Tracker {
                 tag.stage = Stage::Other;
             }
         }
+        masking::remove_purged(&mut event, |jid| self.is_purged(jid));
         Some(Incoming { event, tag, source, unverified: false, quoted: Vec::new(), quoted_secrets: Vec::new(), peer })
     }
 

@@ -15,7 +15,7 @@ use crate::{
     events::{Hidden, MASK, Reach, Redactor},
     identity::Keyring,
     model::{Client, Encrypted, Jid, Job, Json, Load, RawEvent, Return},
-    salt::{is_failed_state, secrets},
+    salt::{is_failed_state, job_reports, secrets},
 };
 
 /// The keyring's purposes: for a job's hidden values with the returns that held them, and for a secret return.
@@ -151,13 +151,25 @@ impl LiveJob {
 
 /// The jids in the return of a function that reports on jobs, and so may repeat their arguments.
 pub(super) fn quoted_jids(event: &RawEvent) -> Vec<Jid> {
-    let reports_on_jobs = |fun: &str| {
-        let reporters = ["find_job", "running", "is_running", "find_cached_job", "runner"];
-        fun.starts_with("runner.jobs.") || reporters.contains(&fun.trim_start_matches("saltutil."))
-    };
     match (event.data["fun"].as_str(), event.data.get("return")) {
-        (Some(fun), Some(answer)) if reports_on_jobs(fun) => jids_in(&format!("{} {answer}", event.data["fun_args"])),
+        (Some(fun), Some(answer)) if job_reports::is_made_by(fun) => {
+            jids_in(&format!("{} {answer}", event.data["fun_args"]))
+        }
         _ => Vec::new(),
+    }
+}
+
+/// Takes purged jobs out of a report on jobs. The master's job cache still has them, and their hidden values are no
+/// longer known.
+pub(super) fn remove_purged(event: &mut RawEvent, is_purged: impl Fn(&Jid) -> bool) {
+    if !event.data["fun"].as_str().is_some_and(job_reports::is_made_by) {
+        return;
+    }
+    let is_about_one = jids_in(&event.data["fun_args"].to_string()).iter().any(&is_purged);
+    match event.data.get_mut("return") {
+        Some(report) if is_about_one => *report = json!({}),
+        Some(report) => job_reports::remove_jobs(report, &|text| text.parse().is_ok_and(|jid| is_purged(&jid))),
+        None => {}
     }
 }
 

@@ -31,12 +31,14 @@ const LEAK: &str = "
 leak: {cmd.run: [name: 'cat $LAB/password; false']}
 told: {cmd.run: [name: 'cat $LAB/password', fire_event: true]}
 ";
+const ORCHESTRATION: &str = "step: {salt.function: [name: test.echo, tgt: web2, arg: [planted-step]]}";
 
 #[tokio::test]
 async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master() {
     let salt = Salt::start(json!({
         "minions": ["web1", "web2"],
-        "files": {"states/top.sls": "base: {'*': [site]}", "states/site.sls": SITE, "states/leak.sls": LEAK, "states/motd": "hello\n"},
+        "files": {"states/top.sls": "base: {'*': [site]}", "states/site.sls": SITE, "states/leak.sls": LEAK, "states/orch.sls": ORCHESTRATION,
+                  "states/motd": "hello\n"},
     }));
     let mut gateway = Gateway::builder().salt(&salt).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
     let admin = gateway.admin().await;
@@ -108,15 +110,46 @@ async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master
 
     // The master repeats a failed state in an event without a jid, and the minion repeats one with `fire_event`.
     fs::write(salt.root().join("password"), "planted-in-a-diff").unwrap();
-    let leak = admin.post("/v1/local", json!({"tgt": "web1", "fun": "state.apply", "arg": ["leak"]})).await.expect(200);
+    let leak = admin.post("/v1/local", json!({"tgt": "web1", "fun": "state.sls", "arg": ["leak"], "kwarg": {"pillar": {"text": "planted-argument", "password": "planted-password"}}})).await.expect(200);
     let copies = "SELECT count(*) FROM events WHERE jid IS NULL AND data LIKE '%planted-in-a-diff%'";
     eventually("both copies", || async { stored(copies) == "2" }).await;
-    salt.salt_run(&["jobs.lookup_jid", jid(&leak)]);
-    eventually("the look-up", || async { all_jobs(&admin, "client=runner&status=succeeded").await.len() == 1 }).await;
-    assert_eq!(cli(&gateway, &["jobs", jid(&leak), "--purge"]).succeeded().matches("purged job").count(), 2);
+    let look_up = async |fun: &str, arg: Value| {
+        admin.post("/v1/runner", json!({"fun": fun, "arg": arg})).await.expect(200).to_string()
+    };
+    assert!(look_up("jobs.lookup_jid", json!([jid(&leak)])).await.contains("planted-in-a-diff"));
+    let listing = look_up("jobs.list_jobs", json!([])).await;
+    assert!(listing.contains("planted-argument") && !listing.contains("planted-password"));
+    assert_eq!(cli(&gateway, &["jobs", jid(&leak), "--purge"]).succeeded().matches("purged job").count(), 3);
+    admin.get(&format!("/jobs/{}", jid(&leak))).await.expect(404);
+    for (fun, arg) in
+        [("jobs.list_job", json!([jid(&leak)])), ("jobs.list_jobs", json!([])), ("jobs.list_jobs_filter", json!([50]))]
+    {
+        assert!(!look_up(fun, arg).await.contains("planted"), "{fun}");
+    }
+
+    // A grain's changes go with the jobs that made them, and a step's announcement with its orchestration.
+    let mut planting = Vec::new();
+    for (value, count) in [("planted-grain", 1), ("harmless", 2)] {
+        let call = json!({"tgt": "web1", "fun": "grains.setval", "arg": ["note", value]});
+        planting.push(admin.post("/v1/local", call).await.expect(200));
+        eventually("the grain", || async { changes(&admin, "name=note").await.len() == count }).await;
+    }
+    planting.push(admin.post("/v1/runner", json!({"fun": "state.orchestrate", "arg": ["orch"]})).await.expect(200));
+    for job in &planting {
+        admin.delete(&format!("/v1/jobs/{}", jid(job))).await.expect(200);
+    }
+    assert_eq!(changes(&admin, "kind=grain").await, ["web2 tier"]);
+
     // A start reads the master's job cache, which still has it.
     gateway.restart().await;
     cli(&gateway, &["import", "local_cache", "--salt-config", salt.config_dir().to_str().unwrap()]).succeeded();
     admin.get(&format!("/v1/jobs/{}", jid(&leak))).await.expect(404);
-    assert!(!files_in(&gateway.data_dir()).contains("planted-in-a-diff"));
+    let content = files_in(&gateway.data_dir());
+    assert_eq!(
+        content
+            .find("planted")
+            .map(|at| &content[content.floor_char_boundary(at - 300)..content.floor_char_boundary(at + 300)]),
+        None
+    );
+    assert!(!admin.get("/v1/jobs").await.text.contains("saltgate/probe"));
 }

@@ -82,6 +82,7 @@ impl Scene {
 
         self.narrowed.post("/v1/restore/resume", json!({})).await.expect(403);
         cli(gateway, &["login", "admin", "--url", gateway.url()]).succeeded();
+        assert!(cli(gateway, &["jobs"]).stderr.contains("unfinished work is held"));
         assert_eq!(cli(gateway, &["restore", "--resume"]).succeeded(), "No work is held.");
         assert_eq!(admin.get(&format!("{wanted}?wait=100")).await.expect(200)["status"], "succeeded");
         assert_eq!(fs::read_to_string(&self.log).unwrap(), "wanted\n");
