@@ -14,6 +14,7 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 static MARK: LazyLock<String> = LazyLock::new(|| format!("int{:016x}_", fastrand::u64(..)));
 /// Python's own limit, and well within that of Postgres. A longer integer stays a string.
 const MAX_DIGITS: usize = 4300;
+const MIN_DIGITS: usize = 19;
 
 #[derive(Clone, Copy)]
 pub enum Syntax {
@@ -75,7 +76,7 @@ fn rewrite<'a>(text: &'a str, syntax: Syntax, mark: &str) -> Cow<'a, str> {
 
 pub fn is_big(literal: &str) -> bool {
     let digits = literal.strip_prefix(['-', '+']).unwrap_or(literal);
-    digits.len() >= 19
+    digits.len() >= MIN_DIGITS
         && digits.starts_with(|first| ('1'..='9').contains(&first))
         && digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_')
         && !literal
@@ -84,8 +85,23 @@ pub fn is_big(literal: &str) -> bool {
             .is_ok_and(|number: i128| (i64::MIN.into()..=u64::MAX.into()).contains(&number))
 }
 
+/// Each big integer covers one of every 19 bytes, so only those are looked at.
+fn may_have_one(json: &[u8]) -> bool {
+    let begins_one = |at: usize| {
+        let before = json[..at].iter().rev().take(MIN_DIGITS).take_while(|byte| byte.is_ascii_digit()).count();
+        let start = at - before;
+        // A jid stands in a string, after a quote or a slash.
+        let is_in_text = start > 0 && (b"\"/".contains(&json[start - 1]) || json[start - 1].is_ascii_digit());
+        !is_in_text && json[start..].get(..MIN_DIGITS).is_some_and(|run| run.iter().all(u8::is_ascii_digit))
+    };
+    (0..json.len()).step_by(MIN_DIGITS).any(|at| json[at].is_ascii_digit() && begins_one(at))
+}
+
 fn find_in_json(text: &str, mut found: impl FnMut(Range<usize>)) {
     let bytes = text.as_bytes();
+    if !may_have_one(bytes) {
+        return;
+    }
     let mut in_string = false;
     let mut at = 0;
     while let Some(byte) = bytes.get(at) {
@@ -107,7 +123,7 @@ fn find_in_json(text: &str, mut found: impl FnMut(Range<usize>)) {
 
 fn find_in_yaml(text: &str, mut found: impl FnMut(Range<usize>)) {
     // Most documents need no second parse.
-    if text.split(|c: char| !c.is_ascii_digit() && c != '_').all(|run| run.len() < 19) {
+    if text.split(|c: char| !c.is_ascii_digit() && c != '_').all(|run| run.len() < MIN_DIGITS) {
         return;
     }
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
@@ -141,6 +157,17 @@ mod tests {
         assert_eq!(yaml::parse(DOCUMENT).unwrap(), expected);
         assert_eq!(quote("[100000000000000000000.0, 1e21]", Syntax::Json), "[100000000000000000000.0, 1e21]");
         assert_eq!(yaml::parse(&format!("+1{}", "_000".repeat(20))).unwrap(), format!("1{}", "000".repeat(20)));
+    }
+
+    #[test]
+    fn one_is_found_wherever_it_stands() {
+        for digits in ["-9223372036854775809", "18446744073709551616", &"7".repeat(60)] {
+            for padding in (0..40).map(|count| " ".repeat(count)) {
+                let quoted = format!(r#"{padding}["20270104021139120416","{digits}"]"#);
+                assert_eq!(quote(&format!(r#"{padding}["20270104021139120416",{digits}]"#), Syntax::Json), quoted);
+                assert_eq!(quote(&format!("{padding}{digits}"), Syntax::Json), format!(r#"{padding}"{digits}""#));
+            }
+        }
     }
 
     #[test]

@@ -27,6 +27,8 @@ const PAGE_BYTES: usize = 4 << 20;
 const WINDOW: usize = 2_000;
 /// An SLS has about this many times the changes that a name or a minion has.
 const SLS_WEIGHT: usize = 20;
+/// And all grains together about this many times.
+const GRAIN_WEIGHT: usize = 50;
 
 static MATCHING: Offload = Offload::new(2);
 
@@ -95,8 +97,8 @@ struct Part {
     conditions: Conditions,
     /// The column whose index is likely to have the fewest rows, with a measure of them. SQLite has no statistics.
     index: Option<(usize, &'static str)>,
-    /// It has a list of values, for which no index gives the rows in the order of their times.
-    has_list: bool,
+    /// With a list of values, for which no index gives the rows in the order of their times.
+    tries_window: bool,
     until: Option<Timestamp>,
 }
 
@@ -111,7 +113,7 @@ impl Part {
         match values {
             [only] => self.conditions.compare(&format!("{column} ="), Some(only.as_ref().to_owned())),
             _ => {
-                self.has_list = true;
+                self.tries_window = true;
                 let list = self.conditions.bind(to_json(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?);
                 self.conditions.and(&format!("{column} {}", db.in_texts(&list)));
             }
@@ -127,7 +129,7 @@ impl Part {
             let place = self.conditions.bind(digest.min(i64::MAX as u64) as i64);
             self.conditions.and(&format!("(changed_at, place) < ({time}, {place})"));
         }
-        if self.has_list {
+        if self.tries_window {
             let until = self.until.into_iter().chain(before.map(|cursor| cursor.time)).min();
             let mut window = self.conditions.clone();
             window.compare("changed_at >=", start_of_window(db, until).await?);
@@ -292,7 +294,7 @@ impl Fleet {
 
 impl GrainScope {
     fn parts(&self, db: &Db, mut common: Part) -> Result<Vec<Part>, DbError> {
-        common.among(db, "outcome", &[GRAIN], 100 * SLS_WEIGHT)?;
+        common.among(db, "outcome", &[GRAIN], GRAIN_WEIGHT)?;
         let mut parts = Vec::new();
         if !self.masters.is_empty() {
             let mut part = common.clone();
@@ -316,12 +318,16 @@ impl ChangeSearch {
         loop {
             let wanted = (limit + 1 - page.len()).min(ROWS_AT_ONCE);
             let mut rows = Vec::new();
-            for part in &self.parts {
-                rows.extend(part.clone().fetch(&self.db, self.before, wanted).await?);
+            for mut part in self.parts.iter().cloned() {
+                // Once there are enough, an older row could not be among them.
+                let oldest = rows.get(wanted - 1).map(|last: &FoundChange| last.cursor.time);
+                part.conditions.compare("changed_at >=", oldest);
+                part.tries_window &= oldest.is_none();
+                rows.extend(part.fetch(&self.db, self.before, wanted).await?);
+                rows.sort_unstable_by_key(|row| Reverse(row.cursor));
+                rows.dedup_by_key(|row| row.cursor);
+                rows.truncate(wanted);
             }
-            rows.sort_unstable_by_key(|row| Reverse(row.cursor));
-            rows.dedup_by_key(|row| row.cursor);
-            rows.truncate(wanted);
             self.before = rows.get(wanted - 1).map(|last| last.cursor);
             for row in rows {
                 if !self.may_see(&row) {

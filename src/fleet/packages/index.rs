@@ -71,6 +71,11 @@ impl PackageIndex {
         }
     }
 
+    /// A bitmap grows by doubling, and its copy has no spare room.
+    pub fn shrink_to_fit(&mut self) {
+        self.by_name.values_mut().flatten().for_each(|release| release.minions = release.minions.clone());
+    }
+
     /// Whatever their version, in any order.
     pub fn named(&self, glob: &str) -> Vec<Match<'_>> {
         let packages = match Pattern::of(glob) {

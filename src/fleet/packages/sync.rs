@@ -47,18 +47,23 @@ impl Fleet {
     pub(in crate::fleet) async fn pull_packages(self: &Arc<Self>) -> Result<(), DbError> {
         let table = PackageTable { db: &self.db };
         let mut serial = self.packages_serial.lock().await;
+        let is_first = *serial == 0;
         loop {
             let rows = table.after(*serial, ROWS_AT_ONCE).await?;
-            let Some(last) = rows.last().map(|row| row.serial) else { return Ok(()) };
+            let Some(last) = rows.last().map(|row| row.serial) else { break };
             let has_more = rows.len() == ROWS_AT_ONCE;
             let changed = self.write(move |_, index| index.renew_packages(rows)).await;
             let lists = table.lists(changed.iter().filter_map(|row| row.list.as_ref()).collect()).await?;
             self.write(move |_, index| index.replace_packages(&changed, &lists)).await;
             *serial = last;
             if !has_more {
-                return Ok(());
+                break;
             }
         }
+        if is_first && *serial > 0 {
+            self.write(|_, index| index.packages.shrink_to_fit()).await;
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    ops::Range,
     sync::Arc,
 };
 
@@ -83,12 +84,18 @@ impl PackedReads {
             return Ok(None);
         }
         // An abridged value has no digest to show that a piece in memory is from before a restore.
-        let pieces = self.pieces(reader, &rows, is_abridged, !is_abridged).await?;
-        let unpack = move || {
-            let unpacked = |row: &PackedRow| Some((row.key.clone(), row.value.unpack(&pieces, is_abridged)?));
-            Ok(rows.iter().map(unpacked).collect::<Option<HashMap<_, _>>>())
+        let pieces = Arc::new(self.pieces(reader, &rows, is_abridged, !is_abridged).await?);
+        // Unpacking is most of a large read, so its halves run side by side.
+        let half = |places: Range<usize>| {
+            let rows = rows.clone();
+            let pieces = pieces.clone();
+            parse(sizes.values().sum(), move || {
+                let unpacked = |row: &PackedRow| Some((row.key.clone(), row.value.unpack(&pieces, is_abridged)?));
+                Ok(rows[places].iter().map(unpacked).collect::<Option<Vec<_>>>())
+            })
         };
-        let values = parse(sizes.values().sum(), unpack).await?;
+        let (first, second) = tokio::try_join!(half(0..rows.len() / 2), half(rows.len() / 2..rows.len()))?;
+        let values = first.zip(second).map(|(first, second)| HashMap::from_iter(first.into_iter().chain(second)));
         if values.is_none() {
             *self.cache.lock() = Cache::default();
         }
