@@ -276,9 +276,9 @@ async fn each_change_to_an_account_is_logged_once_whatever_the_log_level() {
         let expected = [
             r#"add key ci {"perms":["test.*"],"expires_at":null}"#,
             r#"add user ann {"perms":["test.*"],"expires_at":null}"#,
-            r#"change user ann {"perms":["@jobs"],"new_password":true}"#,
+            r#"change user ann {"perms":["@jobs"],"new_password":true,"changed":{"perms":{"old":["test.*"],"new":["@jobs"]}}}"#,
             "rotate secret signing key {}",
-            "remove user ann {}",
+            r#"remove user ann {"perms":["@jobs"],"expires_at":null}"#,
         ];
         assert_eq!(logged[1..], expected);
         assert!(!gateway.logs().contains(&key) && !gateway.logs().contains(PASSWORD));
@@ -289,7 +289,10 @@ async fn each_change_to_an_account_is_logged_once_whatever_the_log_level() {
         gateway.terminate().await;
         run(&gateway, "key remove ci").succeeded();
         gateway.restart().await;
-        assert_eq!(changes(&gateway, "remove key").await.last().unwrap(), "remove key ci {}");
+        assert_eq!(
+            changes(&gateway, "remove key").await.last().unwrap(),
+            r#"remove key ci {"perms":["test.*"],"expires_at":null}"#
+        );
         assert!(!gateway.logs().contains("add key"));
     }
 }

@@ -185,7 +185,8 @@ async fn reads_that_hang_leave_connections_for_pings_and_writes() {
 
     let readers = join_all((0..30).map(async |_| spool.job(&jid(1)).await));
     let others = async {
-        let waiting = "SELECT count(*) >= 8 FROM pg_locks JOIN pg_database ON database = oid
+        // Reads may take half of the twelve connections.
+        let waiting = "SELECT count(*) >= 6 FROM pg_locks JOIN pg_database ON database = oid
                        WHERE NOT granted AND datname = current_database()";
         while !sqlx::query_scalar::<_, bool>(waiting).fetch_one(&mut blocker).await.unwrap() {}
         store.ping().await.unwrap();

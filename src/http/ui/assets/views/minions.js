@@ -141,7 +141,11 @@ export async function minionsView(visit) {
     const rows = minions.map((minion) => minionRow(minion, grains, fun, Boolean(filter.package)));
     const none = () =>
       Object.keys(filter).length ? empty("No minion matches", "Try a wider filter.") : empty(...noMinions, keysLink());
-    return [undecidedNotice(undecided, filter), higherEpochNotice(higherEpoch), rows.length ? table(columns, rows) : none()];
+    return [
+      undecidedNotice(undecided, filter),
+      higherEpochNotice(higherEpoch),
+      rows.length ? table(columns, rows) : none(),
+    ];
   });
 
   const text = (/** @type {string} */ name, /** @type {string} */ placeholder) =>
