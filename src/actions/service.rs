@@ -129,7 +129,11 @@ impl Actions {
 
     /// How a document differs from the saved one, for the audit trail. Null stands for none.
     async fn changes_to(&self, name: &str, new: Value) -> Result<Map, DbError> {
-        let saved = self.store.named(name).await?;
+        let saved = match self.store.named(name).await {
+            // Saving or removing it is the way to mend it.
+            Err(DbError::Undecodable(_)) => None,
+            other => other?,
+        };
         let runner = self.runner.clone();
         let compare = move || {
             let old = saved.and_then(|saved| runner.decrypt(&saved).ok()).unwrap_or_default();

@@ -78,7 +78,7 @@ impl Importer {
         let mut last = None::<(Jid, Timestamp)>;
         let mut load = None::<Arc<Load>>;
         for mut event in events {
-            self.redactor.event(&mut event);
+            self.take_out_secrets(&mut event);
             big_integers::keep_only_in("return", &mut event.data);
             let Some(tag) = JobTag::parse(&event.tag).filter(|_| !is_probe(&event)) else { continue };
             let time = event.stamp().unwrap_or_default().max(tag.jid.time());
@@ -111,7 +111,7 @@ impl Importer {
 
     /// `stored_at` is used if the event has no `_stamp`.
     pub async fn add_event(&mut self, mut event: RawEvent, stored_at: Timestamp) -> Result<(), Failure> {
-        self.redactor.event(&mut event);
+        self.take_out_secrets(&mut event);
         let time = event.stamp().unwrap_or(stored_at);
         let tag = JobTag::parse(&event.tag);
         let load = tag.as_ref().map(|tag| tag.load(&event.data, &self.master));
@@ -122,6 +122,11 @@ impl Importer {
         self.push(Record::Event(Arc::new(event)));
         self.totals.events += 1;
         self.flush_if_full().await
+    }
+
+    fn take_out_secrets(&self, event: &mut RawEvent) {
+        self.redactor.event(event);
+        masking::remove_purged(event, |jid| self.taps.purged.has(jid));
     }
 
     async fn masking(&mut self) -> Result<&Masking, Failure> {

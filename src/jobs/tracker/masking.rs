@@ -161,7 +161,7 @@ pub(super) fn quoted_jids(event: &RawEvent) -> Vec<Jid> {
 
 /// Takes purged jobs out of a report on jobs. The master's job cache still has them, and their hidden values are no
 /// longer known.
-pub(super) fn remove_purged(event: &mut RawEvent, is_purged: impl Fn(&Jid) -> bool) {
+pub fn remove_purged(event: &mut RawEvent, is_purged: impl Fn(&Jid) -> bool) {
     if !event.data["fun"].as_str().is_some_and(job_reports::is_made_by) {
         return;
     }
