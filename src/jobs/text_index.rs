@@ -28,6 +28,8 @@ const WINDOW: usize = 4_000;
 const FEW_MATCHES: usize = 3;
 /// More trigrams of one text hardly narrow a search.
 const MAX_TRIGRAMS: usize = 32;
+/// This many of the newest rows show which trigrams are common.
+const SAMPLE: usize = 64;
 const REMOVED_AT_ONCE: usize = 1_000;
 
 pub struct TextIndex {
@@ -74,9 +76,9 @@ impl TextIndex {
         let newest = |all: &str| format!("SELECT jid FROM job_texts WHERE {all} ORDER BY jid DESC LIMIT {limit}");
         let mut jids: Vec<Jid> = self.db.search(window.query(newest)).await?;
         let mut next = edge;
-        if let Some(select) =
-            self.by_trigrams(&needles, &mut conditions).filter(|_| next.is_some() && jids.len() < FEW_MATCHES)
-        {
+        let trigrams = trigrams_of(&needles);
+        if next.is_some() && jids.len() < FEW_MATCHES && !trigrams.is_empty() {
+            let select = self.by_trigrams(&self.rarest(trigrams).await?, &mut conditions);
             let indexed = |all: &str| {
                 format!(
                     "WITH found AS MATERIALIZED ({select} UNION SELECT jid, is_cut, text FROM job_texts WHERE is_cut)
@@ -89,15 +91,19 @@ impl TextIndex {
         Ok(Candidates { next: jids.get(limit - 1).cloned().or(next), jids })
     }
 
-    /// The rows that have the needles' trigrams. `None` if each needle is too short to have one.
-    fn by_trigrams(&self, needles: &[String], conditions: &mut Conditions) -> Option<String> {
-        let mut trigrams = BTreeSet::new();
-        for needle in needles {
-            let chars = Vec::from_iter(needle.chars());
-            let step = chars.len().div_ceil(MAX_TRIGRAMS).max(1);
-            trigrams.extend(chars.windows(3).step_by(step).map(String::from_iter));
+    /// A trigram that many rows have narrows nothing, and reading its list is most of a search's time.
+    async fn rarest(&self, mut trigrams: Vec<String>) -> Result<Vec<String>, DbError> {
+        let newest = sql("SELECT text FROM job_texts ORDER BY jid DESC LIMIT $1").bind(SAMPLE);
+        let sample: Vec<String> = self.db.search(newest).await?;
+        let is_rare = |trigram: &String| sample.iter().filter(|text| text.contains(trigram)).count() <= SAMPLE / 16;
+        if trigrams.iter().any(is_rare) {
+            trigrams.retain(is_rare);
         }
-        trigrams.first()?;
+        Ok(trigrams)
+    }
+
+    /// The rows that have all those trigrams.
+    fn by_trigrams(&self, trigrams: &[String], conditions: &mut Conditions) -> String {
         let quoted = Vec::from_iter(trigrams.iter().map(|own| format!("\"{}\"", own.replace('"', "\"\""))));
         // As the function `trigrams` has them on Postgres.
         let numbers = trigrams.iter().flat_map(|own| own.as_bytes().windows(3));
@@ -108,7 +114,7 @@ impl TextIndex {
             format!("trigrams(text) @> {wanted}::INTEGER[]"),
             format!("id IN (SELECT rowid FROM job_trigrams WHERE job_trigrams MATCH {wanted})"),
         );
-        Some(format!("SELECT jid, is_cut, text FROM job_texts WHERE {condition}"))
+        format!("SELECT jid, is_cut, text FROM job_texts WHERE {condition}")
     }
 
     pub async fn remove(&self, jids: &[Jid]) -> Result<(), DbError> {
@@ -140,6 +146,17 @@ impl TextIndex {
             }
         }
     }
+}
+
+/// A needle of fewer than three characters has none.
+fn trigrams_of(needles: &[String]) -> Vec<String> {
+    let mut trigrams = BTreeSet::new();
+    for needle in needles {
+        let chars = Vec::from_iter(needle.chars());
+        let step = chars.len().div_ceil(MAX_TRIGRAMS).max(1);
+        trigrams.extend(chars.windows(3).step_by(step).map(String::from_iter));
+    }
+    Vec::from_iter(trigrams)
 }
 
 #[async_trait]

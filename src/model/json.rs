@@ -5,7 +5,10 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, ser::SerializeMap};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    ser::{Error, SerializeMap},
+};
 use serde_json::{Value, value::RawValue};
 
 use super::{
@@ -25,17 +28,32 @@ pub struct Json(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    raw: Box<RawValue>,
+    text: Text,
     states: OnceLock<Option<Box<[StateSpans]>>>,
+}
+
+#[derive(Debug)]
+enum Text {
+    Checked(Box<RawValue>),
+    Unchecked(String),
 }
 
 impl Json {
     fn new(raw: Box<RawValue>) -> Self {
-        Self(Arc::new(Shared { raw, states: OnceLock::new() }))
+        Self(Arc::new(Shared { text: Text::Checked(raw), states: OnceLock::new() }))
+    }
+
+    /// For a text that was JSON before saltgate took it apart. A check would take as long as putting it together, so
+    /// only a serialiser makes one.
+    pub fn reassembled(text: String) -> Self {
+        Self(Arc::new(Shared { text: Text::Unchecked(text), states: OnceLock::new() }))
     }
 
     pub fn text(&self) -> &str {
-        self.0.raw.get()
+        match &self.0.text {
+            Text::Checked(raw) => raw.get(),
+            Text::Unchecked(text) => text,
+        }
     }
 
     /// Of a state run's return: where each state stands in the text. Only the first caller reads the text for that.
@@ -103,7 +121,12 @@ impl From<&Value> for Json {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.raw.serialize(serializer)
+        match &self.0.text {
+            Text::Checked(raw) => raw.serialize(serializer),
+            Text::Unchecked(text) => {
+                serde_json::from_str::<&RawValue>(text).map_err(S::Error::custom)?.serialize(serializer)
+            }
+        }
     }
 }
 

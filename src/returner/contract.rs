@@ -115,10 +115,12 @@ pub fn loaded<S: Returner + ?Sized>(
             }
             let key = (answer.jid.clone(), answer.minion.clone());
             if !values.contains_key(&key) {
-                let minions = next_unloaded(&returns[at..], size.get());
-                let page = store.values(&answer.jid, &minions).await?;
-                size.fit(page.len(), page.iter().map(|(_, value)| value.text().len()).sum());
-                values = page.into_iter().map(|(minion, value)| ((answer.jid.clone(), minion), value)).collect();
+                // Two pages at once, so that one is unpacked while the database reads the other.
+                let minions = next_unloaded(&returns[at..], 2 * size.get());
+                let pages = try_join_all(minions.chunks(size.get()).map(|some| store.values(&answer.jid, some))).await?;
+                let both = Vec::from_iter(pages.into_iter().flatten());
+                size.fit(both.len(), both.iter().map(|(_, value)| value.text().len()).sum());
+                values = both.into_iter().map(|(minion, value)| ((answer.jid.clone(), minion), value)).collect();
             }
             let gone = || StoreError::Refused(format!("job {} was removed while it was being read", answer.jid));
             let value = values.get(&key).ok_or_else(gone)?.clone();

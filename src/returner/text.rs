@@ -88,7 +88,12 @@ pub fn from_stored<T: DeserializeOwned>(stored: &str) -> Result<T, StoreError> {
 }
 
 pub fn json_from_stored(stored: String) -> Result<Json, StoreError> {
-    Ok(Json::from_text(changed(unescape_json(&stored)).unwrap_or(stored))?)
+    Ok(Json::from_text(text_from_stored(stored))?)
+}
+
+/// Undoes [`escape_json`].
+pub fn text_from_stored(stored: String) -> String {
+    changed(unescape_json(&stored)).unwrap_or(stored)
 }
 
 /// A stored jid or event id.

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    ops::Range,
     sync::Arc,
 };
 
@@ -79,36 +78,25 @@ impl PackedReads {
             return Ok(Some(HashMap::new()));
         }
         let keys = to_json(&Vec::from_iter(sizes.keys()))?;
-        let rows: Arc<[PackedRow]> = reader.fetch(Select::packed_values(&reader.db, keys)).await?.into();
+        let rows: Vec<PackedRow> = reader.fetch(Select::packed_values(&reader.db, keys)).await?;
         if rows.len() < sizes.len() {
             return Ok(None);
         }
-        // An abridged value has no digest to show that a piece in memory is from before a restore.
-        let pieces = Arc::new(self.pieces(reader, &rows, is_abridged, !is_abridged).await?);
-        // Unpacking is most of a large read, so its halves run side by side.
-        let half = |places: Range<usize>| {
-            let rows = rows.clone();
-            let pieces = pieces.clone();
-            parse(sizes.values().sum(), move || {
-                let unpacked = |row: &PackedRow| Some((row.key.clone(), row.value.unpack(&pieces, is_abridged)?));
-                Ok(rows[places].iter().map(unpacked).collect::<Option<Vec<_>>>())
-            })
+        let pieces = self.pieces(reader, &rows, is_abridged).await?;
+        let unpack = move || {
+            let unpacked = |row: PackedRow| Some((row.key, row.value.unpack(&pieces, is_abridged)?));
+            Ok(rows.into_iter().map(unpacked).collect::<Option<HashMap<_, _>>>())
         };
-        let (first, second) = tokio::try_join!(half(0..rows.len() / 2), half(rows.len() / 2..rows.len()))?;
-        let values = first.zip(second).map(|(first, second)| HashMap::from_iter(first.into_iter().chain(second)));
+        let values = parse(sizes.values().sum(), unpack).await?;
         if values.is_none() {
             *self.cache.lock() = Cache::default();
         }
         Ok(values)
     }
 
-    async fn pieces(
-        &self,
-        reader: &Reader,
-        rows: &[PackedRow],
-        is_abridged: bool,
-        uses_cache: bool,
-    ) -> Result<Pieces, StoreError> {
+    async fn pieces(&self, reader: &Reader, rows: &[PackedRow], is_abridged: bool) -> Result<Pieces, StoreError> {
+        // An abridged value has no digest to show that a piece in memory is from before a restore.
+        let uses_cache = !is_abridged;
         let mut pieces = Pieces::default();
         let mut missing = BTreeSet::new();
         {

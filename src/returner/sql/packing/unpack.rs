@@ -6,7 +6,10 @@ use super::{
     layout::{Digest, LayoutHasher, Ranges},
     times::{self, DURATION, HOST, RUN_NUM, START, Times, Timing},
 };
-use crate::{model::Abridged, returner::text::json_from_stored};
+use crate::{
+    model::{Abridged, Json},
+    returner::text::{json_from_stored, text_from_stored},
+};
 
 pub struct Piece {
     pub digest: Digest,
@@ -73,7 +76,7 @@ impl StoredValue {
         if let Some(host) = &self.host {
             text = text.replace(HOST, host);
         }
-        Some(Abridged { left_out, microseconds, ..whole(text)? })
+        Some(Abridged { left_out, microseconds, ..Abridged::whole(Json::reassembled(text_from_stored(text))) })
     }
 }
 
