@@ -1927,7 +1927,9 @@ paths:
           type: string
       - name: name
         in: query
-        description: A state's name, such as a file's path, or a grain's name; or a glob.
+        description: >-
+          A state's name, such as a file's path, a file in a state's folder, or a grain's
+          name; or a glob.
         required: false
         schema:
           type: string
@@ -2594,7 +2596,8 @@ paths:
       summary: Remove a job for good
       description: |-
         It takes the right `admin`, and the job must have ended. Its arguments, returns, events and changes go, with the jobs
-        that it started and those that looked it up. The audit trail keeps who ran which function where, and how that ended.
+        that it started, the look-ups and listings that have it, and what a stack took from it. The audit trail keeps who ran
+        which function where, and how that ended.
       operationId: purge_job
       parameters:
       - name: jid
@@ -8284,15 +8287,26 @@ components:
       type: object
       required:
       - purged
+      - stacks
       properties:
         purged:
           type: array
           items:
             $ref: "#/components/schemas/Jid"
-          description: The job, those that it started, and those that looked any of them up.
+          description: >-
+            The job, those that it started, and the look-ups and listings that have any of
+            them.
+        stacks:
+          type: array
+          items:
+            type: string
+          description: >-
+            The stacks that had one of them as a step. `get_attr` no longer finds what that
+            step returned.
       examples:
       - purged:
         - "20261225040856123456"
+        stacks: []
     Purpose:
       type: string
       description: Why a rollout has started a job.

@@ -24,7 +24,7 @@ use crate::{
     http::{self, Server, Services, Shutdown},
     identity::{AdminError, Identity, Keyring, random_token},
     jobs::{Jobs, Parts, TextIndex},
-    maintenance::{self, Converter, Purges, Restores},
+    maintenance::{self, Converter, Holders, Purges, Restores},
     model::{MasterName, Secret},
     policy::Policy,
     returner::{self, Purged, Spooled, Tap, Taps},
@@ -194,8 +194,9 @@ impl App {
 
         let fleet = Fleet::start(jobs.clone(), policy.clone(), engine.clone(), db.clone(), &settings, &core);
 
-        let purges =
-            Purges::start(jobs.clone(), store.clone(), fleet.clone(), rollouts.clone(), audit.clone(), &sources);
+        let holders =
+            Holders { fleet: fleet.clone(), rollouts: rollouts.clone(), stacks: stacks.clone(), trail: audit.clone() };
+        let purges = Purges::start(jobs.clone(), store.clone(), holders, &sources).await?;
         Converter::start(&jobs, store.clone(), audit.clone(), &sources);
         maintenance::watch_size(&db, returner::sweep_period(places.keep_jobs().unwrap_or(Duration::MAX)), &core);
 

@@ -8,6 +8,7 @@
 mod actions;
 mod api;
 mod app;
+mod atomic_file;
 mod audit;
 mod cli;
 mod cluster;

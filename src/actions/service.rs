@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     audit::{self, Version},
+    cluster::Restore,
     db::{Db, DbError},
     events::Hidden,
     identity::{Delegation, Identity, Keyring, Principal, acl::Right},
@@ -213,6 +214,11 @@ impl Actions {
             return Err(JobError::denied(caller, &format!("run the action {name}"), &why).into());
         }
         let action = self.find(caller, name).await?;
+        // An action lends its saver's rights, and the restore may have brought back one that was removed or narrowed.
+        if !caller.has(Right::Admin) && Restore::unresolved(&self.runner.jobs.replica().db).await?.is_some() {
+            let why = "the database has been restored, so only an admin may run an action until the work is resumed";
+            return Err(JobError::Conflict(why.into()).into());
+        }
         let prepared = self.runner.prepare(&action, Some(caller), given).await?;
         Ok(self.runner.submit(prepared, Submission { idempotency: key, ..Submission::default() }).await?)
     }

@@ -21,7 +21,7 @@ pub struct ChangesQuery {
     pub cursor: Option<EventId>,
     /// A minion's id, or a glob.
     pub minion: Option<String>,
-    /// A state's name, such as a file's path, or a grain's name; or a glob.
+    /// A state's name, such as a file's path, a file in a state's folder, or a grain's name; or a glob.
     pub name: Option<String>,
     /// A state's SLS, or a glob.
     pub sls: Option<String>,

@@ -12,8 +12,8 @@ mod upgrade;
 pub use self::{
     difference::{Version, difference},
     records::{
-        AccountChange, Actor, act, act_on_job, anonymous_act, call, change, count_strangers, denial, handover,
-        log_call, login, logout, purge, refusal, send_to, start,
+        AccountChange, Actor, UNDONE_BY_RESTORE, act, act_on_job, anonymous_act, call, change, count_strangers, denial,
+        handover, log_call, login, logout, purge, refusal, repeated, saltgate_itself, send_to, start,
     },
     search::{Entry, Filter},
     trail::{Trail, insert},

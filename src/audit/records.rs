@@ -164,6 +164,21 @@ pub fn purge(actor: &dyn Actor, jid: &Jid) -> AuditRecord {
     AuditRecord { jid: Some(jid.clone()), ..by(actor, "purge", Some(jid.as_str())) }
 }
 
+/// The `reason` of a change that saltgate has repeated.
+pub const UNDONE_BY_RESTORE: &str = "a restore of the database had undone this";
+
+pub fn saltgate_itself() -> User {
+    User::new("host", "saltgate")
+}
+
+/// Of a change that a restore had undone. The caller stores it in the transaction that repeats the change.
+pub fn repeated(what: &str, subject: &str) -> AuditRecord {
+    let user = saltgate_itself();
+    log!("act", Some(&user), None, what = what, subject = subject);
+    let record = record_of(what, Some(&user), None, Some(subject), MAX_TEXT_BYTES);
+    AuditRecord { detail: json!({"reason": UNDONE_BY_RESTORE}), ..record }
+}
+
 /// An [`act`] on a route that the master's settings open to everyone.
 pub fn anonymous_act(from: IpAddr, what: &str, subject: &str) {
     log!("act", None, Some(from), what = clip(what), subject = clip(subject));

@@ -193,3 +193,22 @@ impl Sets {
         Ok(old.len() == REMOVED_AT_ONCE)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_set_that_was_just_stored_costs_no_statement() {
+        let folder = tempfile::tempdir().unwrap();
+        let sets = Sets::new(Db::open(None, folder.path()).await.unwrap());
+        let store = async |minion: &str| {
+            let mut new = NewSets::default();
+            new.add(vec![minion.to_owned()], true);
+            sets.store(new).await
+        };
+        store("web1").await.unwrap();
+        sets.db.clone().close().await;
+        assert!(store("web1").await.is_ok() && store("web2").await.is_err());
+    }
+}

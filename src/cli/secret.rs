@@ -27,7 +27,7 @@ pub async fn run(Arguments { action, places }: Arguments) -> Result<(), Failure>
     if matches!(action, Action::Rotate) && !path.exists() {
         return Err(Failure::usage(format!("there is no {}: give the gateway's --secret-file", path.display())));
     }
-    let admin = Admin::new(database(&places).await?);
+    let admin = Admin::new(database(&places).await?).mirrored_in(places.data_dir());
     let keyring = Keyring::open(&path)?;
     match action {
         Action::Rotate => {

@@ -1,14 +1,14 @@
 //! `replica.json` in the data folder. It can be written while the database is down.
 
-use std::{
-    io::Write,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::slots::Slot;
-use crate::model::{MasterName, Span, Timestamp};
+use crate::{
+    atomic_file,
+    model::{MasterName, Span, Timestamp},
+};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Saved {
@@ -54,10 +54,6 @@ impl Saved {
 
     /// It blocks.
     pub fn write(&self, file: &Path) -> std::io::Result<()> {
-        let draft = file.with_extension("new");
-        let mut out = std::fs::File::create(&draft)?;
-        out.write_all(&serde_json::to_vec(self)?)?;
-        out.sync_data()?;
-        std::fs::rename(draft, file)
+        atomic_file::write(file, &serde_json::to_vec(self)?)
     }
 }

@@ -37,6 +37,7 @@ impl Restore {
             hold.bind(fastrand::i64(0..1 << 62)).execute(&mut *transaction).await?;
             transaction.notify(Topic::Work);
             transaction.notify(Topic::Access);
+            transaction.notify(Topic::Purges);
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod insert;
 mod kept;
 mod lists;
 mod migrations;
+mod mirror;
 mod pools;
 mod postgres_url;
 mod query;
@@ -26,6 +27,7 @@ pub use self::{
     error::{DbError, PATIENCE, in_time},
     insert::Insert,
     kept::KeptConnection,
+    mirror::MirrorFile,
     pools::{Db, Pools, SQLITE_FILE},
     postgres_url::connect_options,
     query::{Executor, Query, sql},

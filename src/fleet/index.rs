@@ -48,6 +48,11 @@ pub struct Index {
 /// An event to fire, and its time.
 pub type Change = (RawEvent, Timestamp);
 
+/// Nothing is kept of a minion with any other id.
+pub fn is_fit_id(id: &str) -> bool {
+    (1..=MAX_ID_BYTES).contains(&id.len()) && !id.contains('\0')
+}
+
 impl Index {
     pub fn new(own: MasterName, up_for: Duration, is_embedded: bool) -> Self {
         Self {
@@ -78,7 +83,7 @@ impl Index {
 
     /// Changes a minion, which is made if it is new. `change` tells whether to store it soon.
     pub fn update(&mut self, master: &MasterName, id: &str, change: impl FnOnce(&mut Minion, &mut Texts) -> bool) {
-        if id.is_empty() || id.len() > MAX_ID_BYTES || id.contains('\0') {
+        if !is_fit_id(id) {
             return;
         }
         let minions = match self.minions.get_mut(id) {

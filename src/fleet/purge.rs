@@ -7,11 +7,11 @@ use super::{
     facts::{self, StoredFact},
     index::Index,
     minion::Kind,
-    state::Fleet,
+    state::{Fleet, Stage},
 };
 use crate::{
     db::DbError,
-    model::{Jid, Job, Timestamp},
+    model::{Jid, Job, Timestamp, has_text},
     salt::state_run::Faults,
 };
 
@@ -30,19 +30,21 @@ impl Fleet {
         let changes = Changes { db: &self.db };
         let until = job.end().map_or_else(Timestamp::now, |end| end.at) + GRAINS_ARRIVE_WITHIN;
         let mut meanwhile = changes.of_grains(job.load.started_at, until).await?;
-        let minions = HashSet::<&str>::from_iter(job.results().into_iter().map(|(name, _)| job.id_of(name)));
-        meanwhile.retain(|change| minions.contains(change.minion.as_str()));
+        let minions = HashSet::<_>::from_iter(job.results().into_iter().filter_map(|(name, _)| job.place_of(name)));
+        meanwhile.retain(|change| minions.contains(&(&change.master, change.minion.as_str())));
         if meanwhile.is_empty() {
             return Ok(());
         }
-        let mut named = changes.names_in_job(job.jid()).await?.join("\n");
-        named += &serde_json::json!([job.load.arg, job.load.kwarg]).to_string();
+        let texts = serde_json::json!([job.load.arg, job.load.kwarg, changes.names_in_job(job.jid()).await?]);
+        let grains = HashSet::<_>::from_iter(meanwhile.iter().map(|change| change.name.clone()));
+        let named = Vec::from_iter(grains.into_iter().filter(|grain| has_text(&texts, &|text| names(text, grain))));
         meanwhile.retain(|change| named.contains(&change.name));
         changes.remove_by_id(&Vec::from_iter(meanwhile.iter().map(|change| change.id))).await
     }
 
     /// A minion whose last highstate was one of these jobs keeps its health, and loses that run's error and states.
     pub async fn forget_faults_of(self: &Arc<Self>, jids: HashSet<Jid>) -> Result<(), DbError> {
+        let _ = self.stage.subscribe().wait_for(|stage| *stage >= Stage::Loaded).await.map(drop);
         // No earlier copy of such a fact is then on its way to the database.
         self.take_sightings().await;
         self.push().await?;
@@ -52,6 +54,13 @@ impl Fleet {
         }
         Ok(())
     }
+}
+
+/// Whether the text has that name as a word of its own, and not as a part of a longer name or of a path.
+fn names(text: &str, name: &str) -> bool {
+    let is_in_word = |c: char| c.is_alphanumeric() || "_-./".contains(c);
+    let stands_alone = |(at, _)| !text[..at].ends_with(is_in_word) && !text[at + name.len()..].starts_with(is_in_word);
+    !name.is_empty() && text.match_indices(name).any(stands_alone)
 }
 
 impl Index {
@@ -75,5 +84,20 @@ impl Index {
             });
         }
         changed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::names;
+
+    #[test]
+    fn a_grain_is_named_only_by_a_whole_word() {
+        for text in ["os", "os:nested", "key=os", "echo 'os: x' >> /etc/salt/grains"] {
+            assert!(names(text, "os"), "{text}");
+        }
+        for text in ["/etc/hosts", "/etc/os-release", "os_family", "/srv/os", "os.conf"] {
+            assert!(!names(text, "os"), "{text}");
+        }
     }
 }

@@ -77,7 +77,7 @@ impl Fleet {
 
     async fn write_rows(&self, sync: &mut SyncState) -> Result<(), DbError> {
         if !sync.unwritten.is_empty() {
-            note_changed_grains(&self.db, self.jobs.redactor(), &sync.unwritten).await?;
+            note_changed_grains(&self.db, &self.jobs, &sync.unwritten).await?;
             let last = facts::write(&self.db, &sync.unwritten).await?;
             // With nobody else's rows between, there is no need to read these back.
             if last - std::mem::take(&mut sync.unwritten).len() as i64 == sync.serial {

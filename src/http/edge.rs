@@ -89,7 +89,7 @@ pub async fn edge(State(api): State<Api>, mut request: Request, next: Next) -> R
 
     let headers = response.headers_mut();
     headers.insert(REQUEST_ID, id);
-    if METRICS.restore_unresolved.get() == 1 {
+    if api.restores.is_work_held() {
         headers.insert(WORK_HELD, HeaderValue::from_static("true"));
     }
     // Jenkins's plugin cannot log in without one.

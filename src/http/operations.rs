@@ -84,7 +84,7 @@ async fn check_parts(api: Api) -> Result<Health, Problem> {
         return Err(not_ready(faults));
     }
     // It stays ready, or no admin could reach it to resume the work.
-    let held = (METRICS.restore_unresolved.get() == 1).then_some(("work", "held after a restore"));
+    let held = api.restores.is_work_held().then_some(("work", "held after a restore"));
     Ok(Health { status: "ok", parts: parts.iter().map(|(part, _)| (*part, "ok")).chain(held).collect() })
 }
 

@@ -25,6 +25,8 @@ pub struct Account {
     pub(super) secret_hash: String,
     pub perms: Vec<Value>,
     pub created_at: Timestamp,
+    /// It grows with each change of its secret or its rights.
+    pub(super) changed_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub last_used_at: Option<Timestamp>,
     /// `None` if that is not known. A command on the host has the eauth `host`.

@@ -1,6 +1,6 @@
 //! What an operator does to accounts and signing keys. Running gateways notice it in the database.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use super::{
     eauths::{HOST, KEY, LOCAL},
     jwt::SigningKeys,
     keyring::{Keyring, fingerprint, random_token},
+    mirror::AccountMirror,
     password,
     principal::Principal,
     store::{Edit, Store},
@@ -83,6 +84,8 @@ pub struct Admin {
     caller: Option<Principal>,
     /// Of the gateway that took the request.
     cache: Option<Arc<Cache>>,
+    /// Of a command on the host: the data folder whose mirror gets its changes.
+    data_dir: Option<PathBuf>,
     /// Whom a new account stands for.
     maker: Option<User>,
     /// Whether a change is refused that would leave no admin.
@@ -93,7 +96,7 @@ impl Admin {
     /// For the host's commands, which are the way back in, and so may do anything.
     pub fn new(db: Db) -> Self {
         let maker = host_user().map(|name| User::new(HOST, name));
-        Self { store: Store::new(db), caller: None, cache: None, maker, keeps_an_admin: false }
+        Self { store: Store::new(db), caller: None, cache: None, data_dir: None, maker, keeps_an_admin: false }
     }
 
     /// For a request to a gateway.
@@ -105,7 +108,18 @@ impl Admin {
             _ => None,
         };
         let maker = made_by.filter(|maker| maker.eauth != HOST).unwrap_or_else(|| user.clone());
-        Self { store, caller: Some(caller.clone()), cache: Some(cache), maker: Some(maker), keeps_an_admin: true }
+        Self {
+            store,
+            caller: Some(caller.clone()),
+            cache: Some(cache),
+            data_dir: None,
+            maker: Some(maker),
+            keeps_an_admin: true,
+        }
+    }
+
+    pub fn mirrored_in(self, data_dir: PathBuf) -> Self {
+        Self { data_dir: Some(data_dir), ..self }
     }
 
     pub fn forcing(self, force: bool) -> Self {
@@ -144,6 +158,7 @@ impl Admin {
             secret_hash,
             perms,
             created_at: Timestamp::now(),
+            changed_at: Timestamp::ZERO,
             expires_at,
             last_used_at: None,
             made_by: self.maker.clone(),
@@ -285,6 +300,9 @@ impl Admin {
     /// The gateway that took the request reads it now.
     async fn publish(&self, edit: Edit, audit: &AccountChange) -> Result<(), AdminError> {
         edit.commit(audit).await?;
+        if let Some(data_dir) = &self.data_dir {
+            AccountMirror::copy_on_host(&self.store, data_dir).await?;
+        }
         let own = OptionFuture::from(self.cache.as_ref().map(|cache| cache.catch_up()));
         tokio::join!(own, tokio::time::sleep(QUICK_POLL + Duration::from_millis(100)));
         Ok(())

@@ -1,6 +1,8 @@
 //! Keeps a [`Snapshot`] up to date. Requests read only that, so they are fast and work while the database is down.
 
 use std::{
+    collections::HashSet,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -20,9 +22,9 @@ use super::{
     grant::Grant,
     jwt::SigningKeys,
     keyring::Keyring,
-    mirror::Mirror,
+    mirror::{AccountMirror, LogoutMirror},
     snapshot::Snapshot,
-    store::{Counts, Store},
+    store::{Counts, Logout, Store},
 };
 use crate::{
     db::{DbError, Topic},
@@ -38,15 +40,14 @@ const SLOW_POLL: Duration = Duration::from_secs(2);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 /// How many verified tokens are kept besides those in use.
 const IDLE_GRANTS: usize = 4096;
-/// How long a logout is remembered after its token has expired, in case a clock is set back.
-const LOGOUT_MARGIN: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Cache {
     store: Store,
     keyring: Keyring,
     snapshot: RwLock<Snapshot>,
     last_refresh: Mutex<Option<Refresh>>,
-    mirror: Mutex<Mirror>,
+    account_mirror: Mutex<AccountMirror>,
+    logout_mirror: Mutex<LogoutMirror>,
     /// Whether the last poll has worked.
     reachable: AtomicBool,
     /// Changes when there is something to [write back](super::write_back).
@@ -73,13 +74,17 @@ fn is_idle(grant: &Arc<Grant>) -> bool {
 }
 
 impl Cache {
-    pub async fn load(store: Store, keyring: Keyring, mirror: Mirror) -> Result<Self, DbError> {
+    pub async fn load(store: Store, keyring: Keyring, data_dir: &Path) -> Result<Self, DbError> {
+        let account_mirror = AccountMirror::open(&store, data_dir).await?;
+        let (logout_mirror, logouts) = LogoutMirror::open(store.db(), data_dir).await?;
+        let logouts = logouts.into_iter().map(|logout| (logout.session, logout.expires_at)).collect();
         let cache = Self {
             store,
             keyring,
-            snapshot: RwLock::default(),
+            snapshot: RwLock::new(Snapshot { logouts, ..Snapshot::default() }),
             last_refresh: Mutex::default(),
-            mirror: Mutex::new(mirror),
+            account_mirror: Mutex::new(account_mirror),
+            logout_mirror: Mutex::new(logout_mirror),
             reachable: AtomicBool::new(true),
             backlog: watch::Sender::default(),
         };
@@ -134,7 +139,8 @@ impl Cache {
         let seen = last.map(|last| last.counts);
         let counts = self.store.counts().await?;
         if seen.is_none_or(|seen| seen.changes != counts.changes) {
-            let accounts = self.mirror.lock().await.current_accounts(&self.store, counts.changes).await?;
+            self.account_mirror.lock().await.reconcile(&self.store, &self.keyring).await?;
+            let accounts = self.store.accounts().await?;
             let signing_keys = SigningKeys::decrypt(&self.keyring, &self.store.signing_keys().await?);
             let ended_sessions = self.store.ended_sessions().await?;
             self.change(|state| {
@@ -150,11 +156,32 @@ impl Cache {
             self.snapshot.write().merge_logins(rows.into_iter().filter_map(|row| Some((row.user, row.login?))));
         }
         if let Some(serial) = new_after(seen.map(|seen| seen.logouts), counts.logouts) {
-            let rows = self.store.logouts_after(serial).await?;
-            self.change(|state| state.logouts.extend(rows.into_iter().map(|row| (row.session, row.expires_at))));
+            let logouts = self.store.logouts_after(serial).await?;
+            if serial == 0 {
+                self.repeat_logouts(&logouts).await?;
+            }
+            self.add_logouts(logouts).await;
         }
         *last = Some(Refresh { began, counts });
         Ok(())
+    }
+
+    /// Stores again those that a restore has taken out of the database.
+    async fn repeat_logouts(&self, stored: &[Logout]) -> Result<(), DbError> {
+        let stored = HashSet::<_>::from_iter(stored.iter().map(|logout| &logout.session));
+        let horizon = Logout::horizon();
+        let mut lost = self.snapshot().logouts.clone();
+        lost.retain(|session, expires_at| *expires_at >= horizon && !stored.contains(session));
+        let lost = Vec::from_iter(lost.into_iter().map(|(session, expires_at)| Logout { session, expires_at }));
+        self.store.log_out(&lost).await
+    }
+
+    async fn add_logouts(&self, mut logouts: Vec<Logout>) {
+        let mut mirror = self.logout_mirror.lock().await;
+        logouts.retain(|logout| !self.snapshot().logouts.contains_key(&logout.session));
+        let known = self.snapshot().logouts.len();
+        mirror.add(&logouts, known).await;
+        self.change(|state| state.logouts.extend(logouts.into_iter().map(|own| (own.session, own.expires_at))));
     }
 
     fn change(&self, change: impl FnOnce(&mut Snapshot)) {
@@ -231,10 +258,9 @@ impl Cache {
     }
 
     pub async fn log_out(&self, session: &str, expires_at: Timestamp) -> Result<(), DbError> {
-        self.store.log_out(session, expires_at, Timestamp::now() - LOGOUT_MARGIN).await?;
-        self.change(|state| {
-            state.logouts.insert(session.to_owned(), expires_at);
-        });
+        let logouts = vec![Logout { session: session.to_owned(), expires_at }];
+        self.store.log_out(&logouts).await?;
+        self.add_logouts(logouts).await;
         Ok(())
     }
 
@@ -242,7 +268,8 @@ impl Cache {
     pub fn sweep(&self) -> Vec<Arc<Grant>> {
         let now = Timestamp::now();
         let mut state = self.snapshot.write();
-        state.logouts.retain(|_, expires_at| *expires_at + LOGOUT_MARGIN > now);
+        let horizon = Logout::horizon();
+        state.logouts.retain(|_, expires_at| *expires_at >= horizon);
         state.revoke_where(|_, grant| grant.has_expired(now));
         state.grants.extract_if(|_, grant| grant.single_use && is_idle(grant)).map(|(_, grant)| grant).collect()
     }

@@ -10,7 +10,6 @@ use super::{
     directories::Directories,
     keyring::Keyring,
     master_eauth::MasterEauth,
-    mirror::Mirror,
     oidc::{Provider, SignOnClient},
     sessions::Sessions,
     sign_ons::SignOns,
@@ -53,9 +52,7 @@ impl Identity {
         let db = masters.replica.db.clone();
         Admin::new(db.clone()).check_secret_file(&keyring).await?;
         let store = Store::new(db);
-        let cache = Arc::new(
-            Cache::load(store.clone(), keyring.clone(), Mirror::open(masters.replica.data_dir()).await).await?,
-        );
+        let cache = Arc::new(Cache::load(store.clone(), keyring.clone(), masters.replica.data_dir()).await?);
         let provider = Provider::new(settings, cache.clone())?.map(Arc::new);
         let eauth = MasterEauth::start(master, engine, masters.clone(), keyring.clone());
         let master_logins_at_a_time = eauth.external().logins_at_a_time;

@@ -3,9 +3,11 @@
 //! Each transaction that writes them first counts up in `auth_state`. That row's lock puts them in order, and its
 //! counters tell a replica what to read.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sqlx::AssertSqlSafe;
 
 use super::{
     account::{Account, EarlierSecret},
@@ -20,7 +22,10 @@ use crate::{
 
 const SELECT_ACCOUNTS: &str =
     "SELECT eauth, name, id, secret_hash, perms, created_at, expires_at, last_used_at, made_by,
-                               rotated_by, earlier_hash, earlier_until FROM accounts ORDER BY eauth, name";
+                               rotated_by, earlier_hash, earlier_until, changed_at FROM accounts ORDER BY eauth, name";
+/// An encrypted key begins with its random salt.
+const SIGNING_KEY_IDS: &str = "SELECT substr(encrypted, 1, 32) FROM signing_keys";
+const LOGOUTS_AT_ONCE: usize = 500;
 
 #[derive(Clone, Debug)]
 pub struct Store {
@@ -46,10 +51,19 @@ pub struct LoginRow {
     pub login: Option<LastLogin>,
 }
 
-pub struct LogoutRow {
+/// Its JSON form is in the mirror.
+#[derive(Serialize, Deserialize)]
+pub struct Logout {
     pub session: String,
     /// When the session would have expired.
     pub expires_at: Timestamp,
+}
+
+impl Logout {
+    /// One whose session had expired by then is forgotten. That is a day ago, in case a clock is set back.
+    pub fn horizon() -> Timestamp {
+        Timestamp::now() - Duration::from_secs(24 * 3600)
+    }
 }
 
 struct EndedSessionsRow {
@@ -85,6 +99,7 @@ impl FromRow for Account {
             made_by: row.json("made_by").unwrap_or_default(),
             rotated_by: row.json("rotated_by").unwrap_or_default(),
             created_at: row.get("created_at")?,
+            changed_at: row.get("changed_at")?,
             expires_at: row.get("expires_at")?,
             last_used_at: row.get("last_used_at")?,
             earlier_secret: earlier_hash
@@ -109,7 +124,7 @@ impl FromRow for LoginRow {
     }
 }
 
-impl FromRow for LogoutRow {
+impl FromRow for Logout {
     fn from_row(row: &Row) -> Result<Self, DbError> {
         Ok(Self { session: row.get("session")?, expires_at: row.get("expires_at")? })
     }
@@ -160,6 +175,16 @@ impl Store {
         sql("SELECT id, encrypted, created_at FROM signing_keys").all(&self.db).await
     }
 
+    /// As [`Store::revocations`] would have them.
+    pub async fn signing_key_ids(&self) -> Result<Vec<String>, DbError> {
+        sql(SIGNING_KEY_IDS).all(&self.db).await
+    }
+
+    /// The ids of the accounts and the signing keys that have been removed.
+    pub async fn revocations(&self) -> Result<Vec<String>, DbError> {
+        sql("SELECT id FROM revocations").all(&self.db).await
+    }
+
     pub async fn ended_sessions(&self) -> Result<HashMap<User, Timestamp>, DbError> {
         let rows: Vec<EndedSessionsRow> = sql("SELECT eauth, name, ended_at FROM ended_sessions").all(&self.db).await?;
         Ok(rows.into_iter().map(|row| (row.user, row.ended_at)).collect())
@@ -170,7 +195,7 @@ impl Store {
         select.bind(serial).all(&self.db).await
     }
 
-    pub async fn logouts_after(&self, serial: i64) -> Result<Vec<LogoutRow>, DbError> {
+    pub async fn logouts_after(&self, serial: i64) -> Result<Vec<Logout>, DbError> {
         sql("SELECT session, expires_at FROM logouts WHERE serial > $1").bind(serial).all(&self.db).await
     }
 
@@ -203,13 +228,21 @@ impl Store {
         transaction.commit().await
     }
 
-    /// Also forgets the logouts of sessions that had expired at `horizon`.
-    pub async fn log_out(&self, session: &str, expires_at: Timestamp, horizon: Timestamp) -> Result<(), DbError> {
-        let mut transaction = self.begin("UPDATE auth_state SET logouts = logouts + 1").await?;
-        let insert = sql("INSERT INTO logouts (serial, session, expires_at) SELECT logouts, $1, $2 FROM auth_state");
-        insert.bind(session).bind(expires_at).execute(&mut transaction).await?;
-        sql("DELETE FROM logouts WHERE expires_at < $1").bind(horizon).execute(&mut transaction).await?;
-        transaction.commit().await
+    /// Also forgets those beyond the [horizon](Logout::horizon).
+    pub async fn log_out(&self, logouts: &[Logout]) -> Result<(), DbError> {
+        for some in logouts.chunks(LOGOUTS_AT_ONCE) {
+            let mut transaction = self.db.begin().await?;
+            for Logout { session, expires_at } in some {
+                sql("UPDATE auth_state SET logouts = logouts + 1").execute(&mut transaction).await?;
+                let insert =
+                    sql("INSERT INTO logouts (serial, session, expires_at) SELECT logouts, $1, $2 FROM auth_state");
+                insert.bind(session).bind(*expires_at).execute(&mut transaction).await?;
+            }
+            sql("DELETE FROM logouts WHERE expires_at < $1").bind(Logout::horizon()).execute(&mut transaction).await?;
+            transaction.notify(Topic::Access);
+            transaction.commit().await?;
+        }
+        Ok(())
     }
 
     /// No replica goes by this time, so it counts as no change.
@@ -280,13 +313,15 @@ impl Edit {
         expires_at: Option<Option<Timestamp>>,
     ) -> Result<bool, DbError> {
         let updated = sql("UPDATE accounts SET secret_hash = COALESCE($3, secret_hash), perms = COALESCE($4, perms),
-             expires_at = CASE WHEN $5 THEN $6 ELSE expires_at END WHERE eauth = $1 AND name = $2")
+             expires_at = CASE WHEN $5 THEN $6 ELSE expires_at END,
+             changed_at = CASE WHEN changed_at < $7 THEN $7 ELSE changed_at + 1 END WHERE eauth = $1 AND name = $2")
         .bind(&user.eauth)
         .bind(&user.name)
         .bind(secret_hash)
         .bind(perms.as_ref().map(to_json).transpose()?)
         .bind(expires_at.is_some())
         .bind(expires_at.flatten())
+        .bind(Timestamp::now())
         .execute(&mut self.transaction)
         .await?;
         Ok(updated > 0)
@@ -294,35 +329,49 @@ impl Edit {
 
     /// Stores a key's new secret. False if its secret is no longer the `earlier` one.
     pub async fn rotate(&mut self, key: &Account, earlier: &str) -> Result<bool, DbError> {
-        let updated =
-            sql("UPDATE accounts SET secret_hash = $3, earlier_hash = $2, earlier_until = $4, rotated_by = $5
-             WHERE id = $1 AND secret_hash = $2")
-            .bind(&key.id)
-            .bind(earlier)
-            .bind(&key.secret_hash)
-            .bind(key.earlier_secret.as_ref().map(|earlier| earlier.valid_until))
-            .bind(to_json(&key.rotated_by)?)
-            .execute(&mut self.transaction)
-            .await?;
+        let updated = sql(
+            "UPDATE accounts SET secret_hash = $3, earlier_hash = $2, earlier_until = $4, rotated_by = $5,
+             changed_at = CASE WHEN changed_at < $6 THEN $6 ELSE changed_at + 1 END WHERE id = $1 AND secret_hash = $2",
+        )
+        .bind(&key.id)
+        .bind(earlier)
+        .bind(&key.secret_hash)
+        .bind(key.earlier_secret.as_ref().map(|earlier| earlier.valid_until))
+        .bind(to_json(&key.rotated_by)?)
+        .bind(Timestamp::now())
+        .execute(&mut self.transaction)
+        .await?;
         Ok(updated > 0)
     }
 
-    /// The token that a key had before its last rotation works no more.
-    pub async fn end_overlap(&mut self, user: &User) -> Result<(), DbError> {
-        let update =
-            sql("UPDATE accounts SET earlier_hash = NULL, earlier_until = NULL WHERE eauth = $1 AND name = $2");
-        update.bind(&user.eauth).bind(&user.name).execute(&mut self.transaction).await.map(drop)
+    /// Stores an account's secret and rights with their own time. The token from before a rotation works no more.
+    pub async fn overwrite(&mut self, account: &Account) -> Result<(), DbError> {
+        sql("UPDATE accounts SET secret_hash = $2, perms = $3, expires_at = $4, rotated_by = $5, changed_at = $6,
+             earlier_hash = NULL, earlier_until = NULL WHERE id = $1")
+        .bind(&account.id)
+        .bind(&account.secret_hash)
+        .bind(to_json(&account.perms)?)
+        .bind(account.expires_at)
+        .bind(to_json(&account.rotated_by)?)
+        .bind(account.changed_at)
+        .execute(&mut self.transaction)
+        .await
+        .map(drop)
     }
 
-    /// False if there is no such account.
-    pub async fn remove(&mut self, user: &User) -> Result<bool, DbError> {
-        let delete = sql("DELETE FROM accounts WHERE eauth = $1 AND name = $2").bind(&user.eauth).bind(&user.name);
-        Ok(delete.execute(&mut self.transaction).await? > 0)
+    pub async fn remove(&mut self, user: &User) -> Result<(), DbError> {
+        for statement in [
+            "INSERT INTO revocations (id) SELECT id FROM accounts WHERE eauth = $1 AND name = $2 ON CONFLICT DO NOTHING",
+            "DELETE FROM accounts WHERE eauth = $1 AND name = $2",
+        ] {
+            sql(statement).bind(&user.eauth).bind(&user.name).execute(&mut self.transaction).await?;
+        }
+        Ok(())
     }
 
     pub async fn end_sessions(&mut self, user: &User, at: Timestamp) -> Result<(), DbError> {
         let upsert = sql("INSERT INTO ended_sessions (eauth, name, ended_at) VALUES ($1, $2, $3)
-             ON CONFLICT (eauth, name) DO UPDATE SET ended_at = $3");
+             ON CONFLICT (eauth, name) DO UPDATE SET ended_at = $3 WHERE ended_sessions.ended_at < $3");
         upsert.bind(&user.eauth).bind(&user.name).bind(at).execute(&mut self.transaction).await.map(drop)
     }
 
@@ -336,6 +385,8 @@ impl Edit {
     }
 
     pub async fn remove_signing_keys(&mut self) -> Result<(), DbError> {
+        let revoke = format!("INSERT INTO revocations (id) {SIGNING_KEY_IDS} WHERE TRUE ON CONFLICT DO NOTHING");
+        sql(AssertSqlSafe(revoke)).execute(&mut self.transaction).await?;
         sql("DELETE FROM signing_keys").execute(&mut self.transaction).await.map(drop)
     }
 

@@ -5,8 +5,7 @@ use serde_json::json;
 use super::{
     cache::Cache,
     last_login::{LastLogin, StoredBasis},
-    mirror::Mirror,
-    store::Store,
+    store::{Logout, Store},
     *,
 };
 use crate::{
@@ -111,7 +110,7 @@ async fn a_stored_login_is_all_that_another_replica_reads() {
     };
     let (key, _) = Admin::new(db.clone()).add_key("ci", vec![json!("test.*")], None).await.unwrap();
     log_in("kim").await;
-    let cache = Cache::load(store.clone(), keyring, Mirror::open(folder.path()).await).await.unwrap();
+    let cache = Cache::load(store.clone(), keyring, folder.path()).await.unwrap();
 
     // Nothing counts these two changes, so only a replica that read those rows again would see them.
     sql("DELETE FROM accounts").execute(&db).await.unwrap();
@@ -143,7 +142,7 @@ async fn each_write_that_a_replica_must_read_notifies() {
     let login = LastLogin { issued_at: now, expires_at: now, basis: StoredBasis::Groups(Vec::new()) };
     store.save_last_login(&User::new("pam", "kim"), &login).await.unwrap();
     assert!(was_notified(), "a login");
-    store.log_out("session", now, Timestamp::ZERO).await.unwrap();
+    store.log_out(&[Logout { session: "session".into(), expires_at: now }]).await.unwrap();
     assert!(was_notified(), "a logout");
     store.note_use(&key.id, now).await.unwrap();
     assert!(!was_notified(), "a use");

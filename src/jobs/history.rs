@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// An upper bound on the difference between two replicas' clocks.
-pub(super) const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(24 * 3600);
+pub const CLOCKS_DIFFER_BY: Duration = Duration::from_secs(24 * 3600);
 
 /// A job's process on a minion.
 #[derive(Serialize, serde::Deserialize, utoipa::ToSchema)]

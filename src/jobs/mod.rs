@@ -27,6 +27,7 @@ mod watch;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use self::{
@@ -43,7 +44,7 @@ pub use self::{
     calls::{Accepted, Calls, IdempotencyKey, PostedLoad, RolloutService, check_options},
     error::{JobError, Limit},
     events::{EventStream, Sender, Start},
-    history::Process,
+    history::{CLOCKS_DIFFER_BY, Process},
     last_jobs::LastJob,
     masters::MasterReport,
     netapi::Netapi,
@@ -137,6 +138,13 @@ impl Jobs {
 
     pub fn redactor(&self) -> &Redactor {
         &self.tracker.masking.redactor
+    }
+
+    /// Masks the hidden values of the jobs that run on that minion, or have just run there.
+    pub fn mask_hidden(&self, minion: &str, value: Value) -> Value {
+        let mut event = RawEvent::new("", json!({"id": minion, "value": value}));
+        masking::mask_repeated(&mut event, &self.tracker.table.pinned());
+        event.data["value"].take()
     }
 
     pub fn sightings(&self) -> &Sightings {

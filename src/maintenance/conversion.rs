@@ -12,9 +12,9 @@ use crate::{
     cluster::work::{Kind, Lease, Next, WorkError, Worker},
     db::{Conversion, Db, DbError},
     jobs::{ANSWERS_IN_JOBS, Jobs, findings},
-    model::{Arguments, AuditRecord, CallOutcome, Client, JobSummary, Load},
+    model::{Arguments, AuditRecord, CallOutcome, JobSummary, Load},
     returner::{self, JobFilter, Record, Returner, Spooled, StoreError},
-    salt::orchestration,
+    salt,
     tasks::Tasks,
 };
 
@@ -108,9 +108,7 @@ impl Converter {
     }
 
     async fn read_job(&self, load: &Load, records: &mut Vec<Record>) -> Result<(), StoreError> {
-        let is_of_its_kind = |fun: &String| fun.starts_with("state.") || fun.starts_with("pkg.");
-        let may_have_findings = orchestration::is_orchestration(load.client, &load.fun)
-            || (load.client == Client::Local && load.fun.names().iter().any(is_of_its_kind));
+        let may_have_findings = salt::findings::may_be_in(load);
         if !may_have_findings && !load.is_call() {
             return Ok(());
         }

@@ -15,7 +15,7 @@ pub use self::{
     backup::back_up,
     conversion::{Converter, make_shrinkable},
     database_choice::{check_before_opening, check_once_open},
-    purge::Purges,
+    purge::{Holders, Purge, Purges},
     restores::{HeldWork, Restores},
     size::{Size, watch_size},
     transfer::transfer,

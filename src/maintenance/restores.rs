@@ -1,6 +1,13 @@
 //! Tells of a database that has gone back, and lets an admin resume the work that is held.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -48,21 +55,33 @@ impl FromRow for Named {
 
 pub struct Restores {
     db: Db,
+    is_work_held: AtomicBool,
 }
 
 impl Restores {
     pub async fn start(db: Db, tasks: &Tasks) -> Result<Arc<Self>, DbError> {
         let waker = db.subscribe(Topic::Access);
-        let restores = Arc::new(Self { db });
+        let restores = Arc::new(Self { db, is_work_held: AtomicBool::new(false) });
         restores.clone().announce().await?;
         Periodic::new("restores", POLL).woken_by(waker).spawn(tasks, restores.clone(), Self::announce);
         Ok(restores)
     }
 
+    /// As last read, so it costs no query.
+    pub fn is_work_held(&self) -> bool {
+        self.is_work_held.load(Ordering::Relaxed)
+    }
+
+    /// Tells whether it was held before.
+    fn set_work_held(&self, is_held: bool) -> bool {
+        METRICS.restore_unresolved.set(is_held.into());
+        self.is_work_held.swap(is_held, Ordering::Relaxed)
+    }
+
     /// Each replica logs it, and one writes its audit record.
     async fn announce(self: Arc<Self>) -> Result<(), DbError> {
         let unresolved = self.unresolved().await?;
-        let was_known = METRICS.restore_unresolved.set(unresolved.is_some().into()) == 1;
+        let was_known = self.set_work_held(unresolved.is_some());
         let Some(Restore { went_back_to, .. }) = unresolved.filter(|_| !was_known) else { return Ok(()) };
         tracing::error!(
             %went_back_to,
@@ -111,7 +130,7 @@ impl Restores {
             return Err(JobError::Conflict("no work is held: the database has not gone back".into()));
         }
         transaction.commit().await?;
-        METRICS.restore_unresolved.set(0);
+        self.set_work_held(false);
         audit::act(admin, "resume work", "after a restore");
         Ok(())
     }

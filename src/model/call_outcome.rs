@@ -63,7 +63,7 @@ impl CallOutcome {
             started_at: (job.may_have_been_sent() && !has_sent_nothing)
                 .then(|| job.released_at().unwrap_or(job.load.started_at)),
             ended_at: job.end().map(|end| end.at),
-            answered: job.returns().values().filter(|answer| !answer.provisional).count(),
+            answered: job.final_returns(),
             usual: None,
             results,
         }

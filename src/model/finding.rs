@@ -41,6 +41,9 @@ pub struct ChangedState {
     pub is_cut: bool,
     /// Its place in the run.
     pub position: usize,
+    /// Of a state for a whole folder: the files that it has written or removed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
@@ -53,7 +56,9 @@ pub enum ChangeOutcome {
 impl Findings {
     /// About how many bytes it takes.
     pub fn weight(&self) -> usize {
-        let states = self.states.iter().map(|state| 256 + state.changes.text().len() + state.comment.len());
+        let states = self.states.iter().map(|state| {
+            256 + state.changes.text().len() + state.comment.len() + state.files.iter().map(String::len).sum::<usize>()
+        });
         let list = self.package_list.as_ref().map_or(0, |list| list.text().len());
         256 + states.sum::<usize>() + list + 64 * self.package_edits.len()
     }

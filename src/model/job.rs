@@ -30,6 +30,9 @@ pub struct Job {
     /// In the order of their arrival.
     returns: IndexMap<String, Arc<Return>>,
     silent: IndexSet<String>,
+    /// Counts of `returns`, so that a late return need not go through all the others.
+    succeeded: usize,
+    provisional: usize,
 }
 
 impl Job {
@@ -41,6 +44,8 @@ impl Job {
             end: None,
             returns: IndexMap::new(),
             silent: IndexSet::new(),
+            succeeded: 0,
+            provisional: 0,
         }
     }
 
@@ -71,7 +76,16 @@ impl Job {
 
     /// Puts another form of a return in its place: with its value, or without.
     pub fn replace(&mut self, answer: Arc<Return>) {
-        self.returns.insert(answer.minion.clone(), answer);
+        self.succeeded += usize::from(answer.success);
+        self.provisional += usize::from(answer.provisional);
+        if let Some(earlier) = self.returns.insert(answer.minion.clone(), answer) {
+            self.succeeded -= usize::from(earlier.success);
+            self.provisional -= usize::from(earlier.provisional);
+        }
+    }
+
+    pub fn final_returns(&self) -> usize {
+        self.returns.len() - self.provisional
     }
 
     pub fn unloaded(&self) -> Vec<Arc<Return>> {
@@ -214,8 +228,9 @@ impl Job {
     /// An explanation of the job, where its status alone would mislead.
     pub fn reason(&self) -> Option<String> {
         let end = self.end?;
-        let unconfirmed =
-            self.silent.iter().filter(|minion| self.why_silent(minion).is_some_and(Reason::is_unconfirmed));
+        // Only a cancel or a rollout stops a job on its minions.
+        let stopped = (end.cancelled || self.load.kind.is_rollout()).then_some(&self.silent).into_iter().flatten();
+        let unconfirmed = stopped.filter(|minion| self.why_silent(minion).is_some_and(Reason::is_unconfirmed));
         // What was said of missing returns no longer holds once they have all come.
         let still_holds =
             end.cancelled || self.load.kind.is_rollout() || !self.silent.is_empty() || self.returns.is_empty();
@@ -234,7 +249,7 @@ impl Job {
     }
 
     pub fn summary(&self) -> JobSummary {
-        let succeeded = self.returns.values().filter(|answer| answer.success).count();
+        let succeeded = self.succeeded;
         let total = self.returns.len() + self.silent.len();
         let failed = self.returns.len() - succeeded;
         JobSummary { load: self.load.clone(), end: self.end, counts: Counts { total, succeeded, failed } }

@@ -12,6 +12,7 @@ mod explain;
 mod minions;
 mod narrow;
 mod reach;
+mod revision;
 mod rights;
 mod rule_book;
 mod rules;

@@ -1,6 +1,7 @@
 //! The rules in the database, and the compiled copy of them that calls are held to.
 
 use std::{
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -12,10 +13,10 @@ use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{error::PolicyError, rights::check_right, rules::Rules, upgrade};
+use super::{error::PolicyError, revision::Revision, rights::check_right, rules::Rules, upgrade};
 use crate::{
     audit,
-    db::{Db, DbError, FromRow, Row, Topic, sql},
+    db::{Db, DbError, MirrorFile, Topic},
     identity::{Principal, acl::Right},
     model::Timestamp,
     tasks::{Periodic, Tasks},
@@ -32,45 +33,32 @@ pub struct RuleBook {
     db: Db,
     current: RwLock<Arc<Rules>>,
     /// Held during a refresh, so that an older read cannot replace a newer one.
-    refreshing: Mutex<()>,
+    mirror: Mutex<Mirror>,
     /// Whether the last poll has worked.
     reachable: AtomicBool,
 }
 
-struct RulesRow {
-    revision: i64,
-    /// `None` if the reader has this revision.
-    document: Option<String>,
-}
-
-impl FromRow for RulesRow {
-    fn from_row(row: &Row) -> Result<Self, DbError> {
-        Ok(Self { revision: row.get("revision")?, document: row.get("document")? })
-    }
-}
-
-/// The newest rules, compiled. `None` if their revision is the `known` one.
-async fn read_unless(db: &Db, known: i64) -> Result<Option<Rules>, DbError> {
-    let select = sql("SELECT revision, CASE WHEN revision <> $1 THEN document END AS document FROM rules
-         ORDER BY revision DESC LIMIT 1");
-    Ok(match select.bind(known).optional::<RulesRow>(db).await? {
-        Some(row) => row.document.map(|document| Rules::stored(row.revision, &document)),
-        None => (known != 0).then(Rules::default),
-    })
+/// The latest rules that this replica has seen. They hold also once a restore has taken them out of the database.
+struct Mirror {
+    file: MirrorFile<Revision>,
+    latest: Option<Revision>,
 }
 
 /// The rules that hold now, for a command on the host.
 pub async fn read_rules(db: &Db) -> Result<Rules, DbError> {
     upgrade::convert(db).await?;
-    Ok(read_unless(db, 0).await?.unwrap_or_default())
+    Ok(Revision::newest(db).await?.as_ref().map(Revision::compile).unwrap_or_default())
 }
 
 impl RuleBook {
-    pub(super) async fn start(db: Db, tasks: &Tasks) -> Result<Arc<Self>, DbError> {
+    pub(super) async fn start(db: Db, data_dir: &Path, tasks: &Tasks) -> Result<Arc<Self>, DbError> {
         let current = RwLock::new(read_rules(&db).await?.into());
+        let file = MirrorFile::locate(&db, data_dir, "rules").await?;
+        let mirror = Mutex::new(Mirror { latest: file.read().await.pop(), file });
         let pause = db.dialect(SLOW_POLL, QUICK_POLL);
         let task = Periodic::new("rules", QUICK_POLL).woken_by(db.subscribe(Topic::Access));
-        let book = Arc::new(Self { db, current, refreshing: Mutex::default(), reachable: AtomicBool::new(true) });
+        let book = Arc::new(Self { db, current, mirror, reachable: AtomicBool::new(true) });
+        book.refresh().await?;
         task.spawn_paced(tasks, book.clone(), move |book| async move {
             let outcome = book.refresh().await;
             book.reachable.store(outcome.is_ok(), Relaxed);
@@ -92,11 +80,37 @@ impl RuleBook {
     }
 
     async fn refresh(&self) -> Result<(), DbError> {
-        let _alone = self.refreshing.lock().await;
-        if let Some(rules) = read_unless(&self.db, self.current().revision).await? {
-            *self.current.write() = rules.into();
+        let mut mirror = self.mirror.lock().await;
+        if let Some(latest) = &mirror.latest
+            && latest.number == self.current().revision
+            && latest.is_newest(&self.db).await?
+        {
+            return Ok(());
+        }
+        let mut newest = Revision::newest(&self.db).await?;
+        let is_lost = |latest: &&Revision, newest: &Option<Revision>| {
+            newest.as_ref().is_none_or(|newest| newest.made_at < latest.made_at)
+        };
+        while let Some(lost) = mirror.latest.as_ref().filter(|latest| is_lost(latest, &newest)) {
+            let number = lost.number.max(newest.map_or(0, |newest| newest.number) + 1);
+            self.repeat(Revision { number, ..lost.clone() }).await?;
+            newest = Revision::newest(&self.db).await?;
+        }
+        if let Some(newest) = newest {
+            *self.current.write() = newest.compile().into();
+            mirror.latest = Some(newest);
+            mirror.file.replace(mirror.latest.as_slice()).await;
         }
         Ok(())
+    }
+
+    async fn repeat(&self, lost: Revision) -> Result<(), DbError> {
+        let mut transaction = self.db.begin().await?;
+        if lost.insert(&mut transaction).await? {
+            let record = audit::repeated("replace rules", &format!("revision {}", lost.number));
+            audit::insert(&self.db, &mut transaction, [record]).await?;
+        }
+        transaction.commit().await
     }
 
     /// Stores a document that has passed [`Rules::check`], and gives its revision. `None` if `may_replace` refuses the
@@ -127,19 +141,12 @@ impl RuleBook {
     }
 
     /// False if that revision exists.
-    async fn add(&self, revision: i64, document: &Value, caller: &Principal) -> Result<bool, DbError> {
+    async fn add(&self, number: i64, document: &Value, caller: &Principal) -> Result<bool, DbError> {
+        let earlier = self.mirror.lock().await.latest.as_ref().map(|latest| latest.made_at).unwrap_or_default();
+        let made_at = Timestamp::now().max(earlier + Duration::from_micros(1));
+        let revision = Revision { number, document: document.to_string(), made_at, made_by: caller.user().to_string() };
         let mut transaction = self.db.begin().await?;
-        let added = sql(
-            "INSERT INTO rules (revision, document, made_at, made_by) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-        )
-        .bind(revision)
-        .bind(document.to_string())
-        .bind(Timestamp::now())
-        .bind(caller.user().to_string())
-        .execute(&mut transaction)
-        .await?;
-        transaction.notify(Topic::Access);
-        transaction.commit().await?;
-        Ok(added > 0)
+        let is_added = revision.insert(&mut transaction).await?;
+        transaction.commit().await.map(|()| is_added)
     }
 }

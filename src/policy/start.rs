@@ -25,7 +25,7 @@ impl Policy {
         stand_ins: StandIns,
         tasks: &Tasks,
     ) -> Result<Arc<Self>, DbError> {
-        let rules = RuleBook::start(masters.replica.db.clone(), tasks).await?;
+        let rules = RuleBook::start(masters.replica.db.clone(), masters.replica.data_dir(), tasks).await?;
         let nodegroups = master.map(|master| master.nodegroups.clone()).unwrap_or_default();
         let minions = Minions::start(engine, masters.clone(), nodegroups);
         let reach = Arc::new(Reach { masters, minions: minions.clone() });

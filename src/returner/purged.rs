@@ -27,22 +27,31 @@ impl Purged {
         self.jids.read().contains(jid)
     }
 
-    pub async fn refresh(&self) -> Result<(), DbError> {
-        if let Some(db) = &self.db {
-            let stored: Vec<Jid> = sql("SELECT jid FROM purged_jobs").all(db).await?;
-            self.jids.write().extend(stored);
-        }
-        Ok(())
+    /// Gives those that the database has. After a restore it may lack some that are known here.
+    pub async fn refresh(&self) -> Result<HashSet<Jid>, DbError> {
+        let Some(db) = &self.db else { return Ok(HashSet::new()) };
+        let stored: Vec<Jid> = sql("SELECT jid FROM purged_jobs").all(db).await?;
+        self.jids.write().extend(stored.iter().cloned());
+        Ok(HashSet::from_iter(stored))
     }
 
-    pub fn all(&self) -> HashSet<Jid> {
-        self.jids.read().clone()
+    /// The jobs that were [added](Self::add) together with that one.
+    pub async fn together_with(db: &Db, jid: &Jid) -> Result<Vec<Jid>, DbError> {
+        let select = "SELECT jid FROM purged_jobs WHERE purged_at = (SELECT purged_at FROM purged_jobs WHERE jid = $1)";
+        sql(select).bind(jid).all(db).await
     }
 
-    /// Its commit wakes the subscribers of [`Topic::Purges`].
-    pub async fn add(jid: &Jid, transaction: &mut Transaction) -> Result<(), DbError> {
+    /// Gives those that are new. Its commit wakes the subscribers of [`Topic::Purges`].
+    pub async fn add(jids: &[Jid], transaction: &mut Transaction) -> Result<Vec<Jid>, DbError> {
         transaction.notify(Topic::Purges);
-        let insert = sql("INSERT INTO purged_jobs (jid, purged_at) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        insert.bind(jid).bind(Timestamp::now()).execute(transaction).await.map(drop)
+        let now = Timestamp::now();
+        let mut added = Vec::new();
+        for jid in jids {
+            let insert = sql("INSERT INTO purged_jobs (jid, purged_at) VALUES ($1, $2) ON CONFLICT DO NOTHING");
+            if insert.bind(jid).bind(now).execute(&mut *transaction).await? > 0 {
+                added.push(jid.clone());
+            }
+        }
+        Ok(added)
     }
 }

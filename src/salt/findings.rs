@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
-    orchestration, packages, python,
+    files, orchestration, packages, python,
     state_run::{Arguments, part_of},
     states::{self, Outcome, State},
 };
@@ -14,6 +14,8 @@ use crate::model::{ChangeOutcome, ChangedState, Client, Functions, Json, Load, S
 /// A change keeps this much of each text, and of its changes as a whole. Its job has all of them.
 const MAX_TEXT_BYTES: usize = 16 << 10;
 const MAX_CHANGES_BYTES: usize = 64 << 10;
+const MAX_FILES: usize = 1_000;
+const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct Found {
@@ -24,6 +26,17 @@ pub struct Found {
     pub package_edits: BTreeMap<String, String>,
 }
 
+/// Whether a return of that job can tell anything.
+pub fn may_be_in(load: &Load) -> bool {
+    orchestration::is_orchestration(load.client, &load.fun)
+        || (load.client == Client::Local && load.fun.names().iter().any(|fun| module_of(fun).is_some()))
+}
+
+/// `None` for a module whose returns tell nothing.
+fn module_of(fun: &str) -> Option<&str> {
+    fun.split_once('.').map(|(module, _)| module).filter(|module| ["state", "pkg"].contains(module))
+}
+
 /// `None` if it tells nothing, as most returns do.
 pub fn read(load: &Load, value: &Json) -> Option<Found> {
     let mut found = Found::default();
@@ -31,7 +44,7 @@ pub fn read(load: &Load, value: &Json) -> Option<Found> {
         found.read_orchestration(load, value);
     }
     for (at, fun) in load.fun.names().iter().enumerate().filter(|_| load.client == Client::Local) {
-        let Some((module @ ("state" | "pkg"), _)) = fun.split_once('.') else { continue };
+        let Some(module) = module_of(fun) else { continue };
         let own = match load.fun {
             Functions::One(_) => Some(value.clone()),
             Functions::Several(_) => part_of(value.text(), at, fun).and_then(|own| Json::from_text(own.into()).ok()),
@@ -82,6 +95,11 @@ impl Found {
             self.package_edits.extend(packages::edits_in(&changes));
         }
         let mut is_cut = clip_texts(&mut changes, MAX_TEXT_BYTES);
+        let mut files = Vec::from_iter(files::touched_by(&fun, &name, &changes).take(MAX_FILES + 1));
+        let count = files.len();
+        files.truncate(MAX_FILES);
+        files.retain(|file| file.len() <= MAX_PATH_BYTES);
+        is_cut |= files.len() < count;
         let mut changes = Json::from(&if changes.is_null() { json!({}) } else { changes });
         if changes.text().len() > MAX_CHANGES_BYTES {
             changes = Json::from(&json!({}));
@@ -102,6 +120,7 @@ impl Found {
             comment,
             is_cut,
             position: self.states.len(),
+            files,
         });
     }
 

@@ -1,6 +1,7 @@
 //! Salt's semantics, with no I/O: targets, arguments, Python's values, job events, and the `jobs` runner's shapes.
 
 pub mod arguments;
+mod files;
 pub mod findings;
 mod glob;
 mod grains;

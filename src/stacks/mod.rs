@@ -16,6 +16,7 @@ mod lifecycle;
 mod listen;
 mod permission;
 mod prepare;
+mod purge;
 mod service;
 mod shared;
 mod stack;

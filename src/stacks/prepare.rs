@@ -84,7 +84,15 @@ impl Preparer<'_> {
         let resources = stack.resources();
         let delete = (!work.is_nothing()).then(|| json!(self.fill_among(index, Verb::Delete, resources)).to_string());
         let delete = delete.map(|text| self.shared.keyring.encrypt(DELETE, text.as_bytes()).into());
-        Earlier { digest: self.digest(index, resources), work, delete }
+        let reads = self.attributes(index, Verb::Delete, resources);
+        let delete_reads = reads.iter().map(|(_, own)| attributes::id_of(own).to_owned()).collect();
+        Earlier { digest: self.digest(index, resources), work, delete, delete_reads }
+    }
+
+    /// A kept delete that fails for that reason, and runs nothing.
+    pub fn broken_delete(&self, why: &str) -> Arc<str> {
+        let unfilled = json!(Err::<Filled, _>(Unfilled::Broken(why.to_owned())));
+        self.shared.keyring.encrypt(DELETE, unfilled.to_string().as_bytes()).into()
     }
 }
 

@@ -3,6 +3,8 @@
 mod audit;
 mod salt;
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -11,6 +13,7 @@ use crate::{
     harness::{
         Client, Etcd, Gateway, Postgres, Reply,
         gateway::{ADMIN_PASSWORD, Builder},
+        services::{program, stdout_of},
     },
 };
 
@@ -88,6 +91,33 @@ async fn changes_are_found_by_each_filter_and_only_by_who_may_see_their_job(buil
     assert_eq!(changes(&add_key(&gateway, "other", "['state.*']"), "").await, [""; 0]);
     let table = Reply::to(admin.request("GET", "/v1/changes?outcome=failed").header("accept", "text/csv")).await.text;
     assert!(table.starts_with("at,minion,master,kind,name,") && table.contains(",'=cmd|calc,"), "{table}");
+
+    // A state for a folder is found by each file that it has written, and once.
+    let recurse = |changes| json!({"file_|-conf_|-/srv/conf_|-recurse": {"result": true, "changes": changes}});
+    let mut jobs = Vec::new();
+    for (minion, files) in [
+        ("app1", json!({"/srv/conf/a": diff, "/srv/conf/b": diff})),
+        ("app2", json!({"/srv/conf/a": diff, "removed": ["/srv/conf/old"]})),
+        ("app3", json!({"/srv/conf/a": diff})),
+    ] {
+        jobs.push(post(&admin, minion, "state.apply", json!([]), recurse(files)).await);
+    }
+    let all = ["app3 /srv/conf", "app2 /srv/conf", "app1 /srv/conf"];
+    for (filter, expected) in [
+        ("name=/srv/conf/a", &all[..]),
+        ("name=/srv/conf*", &all),
+        ("name=/srv/conf/?&outcome=changed", &all),
+        ("name=/srv/conf/b", &[all[2]]),
+        ("name=*/old&minion=app2", &[all[1]]),
+        ("name=*/old&minion=app1", &[]),
+        ("name=/srv/conf/c", &[]),
+        (&format!("name=/srv/conf/a&until={at}"), &[]),
+    ] {
+        assert_eq!(changes(&admin, filter).await, expected, "{filter}");
+    }
+    assert_eq!(changes(&agent, "name=/srv/conf/a").await, [""; 0]);
+    admin.delete(&format!("/v1/jobs/{}", jobs[1])).await.expect(200);
+    assert_eq!(changes(&admin, "name=/srv/conf/*").await, [all[0], all[2]]);
 }
 
 async fn jobs_are_found_by_ticket_and_by_argument(builder: Builder) {
@@ -235,4 +265,17 @@ async fn on_postgres() {
 async fn on_etcd() {
     let builder = Gateway::builder().flag("--returner", Etcd::shared().url());
     changes_are_found_by_each_filter_and_only_by_who_may_see_their_job(builder).await;
+}
+
+#[tokio::test]
+async fn while_an_upgrade_reads_old_jobs_a_page_of_changes_says_so_and_a_table_is_refused() {
+    let gateway = Gateway::builder().embedded(1).start().await;
+    let admin = gateway.admin().await;
+    // Without its row in `work`, nobody ends it.
+    let convert = "INSERT INTO conversions (name) VALUES ('answers in jobs')";
+    let file = gateway.data_dir().join("saltgate.db");
+    stdout_of(Command::new(program("sqlite3")).args(["-cmd", ".timeout 60000"]).arg(file).arg(convert));
+    assert_eq!(admin.get("/v1/changes").await.expect(200)["incomplete"], true);
+    let refused = Reply::to(admin.request("GET", "/v1/changes").header("accept", "text/csv")).await;
+    assert!(refused.status == 503 && refused.text.contains("still being read"), "{}", refused.text);
 }

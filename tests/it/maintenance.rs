@@ -38,11 +38,12 @@ async fn plant_and_purge(gateway: &Gateway, other: &Client) {
     let receiver = Receiver::start();
     receiver.answer_with(503);
     admin.put("/v1/webhooks/all", json!({"url": receiver.url("/"), "tags": ["salt/job/*"]})).await.expect(201);
-    let leaking = state_run(&[
+    let mut leaking = state_run(&[
         ("/etc/app", true, json!({"diff": SECRET})),
         (SECRET, true, json!({})),
         (&format!("x{SECRET}"), false, json!({})),
     ]);
+    leaking["file_|-conf_|-/srv_|-recurse"] = json!({"result": true, "changes": {format!("/srv/{SECRET}"): {}}});
     let kept = state_run(&[("/etc/app", true, json!({"diff": "harmless"}))]);
     let kept_job = post(&admin, "web1", "state.apply", json!([]), kept.clone()).await;
     let run = post(&admin, "web1", "state.apply", json!([]), leaking).await;

@@ -4,6 +4,7 @@ mod access;
 mod faults;
 mod holders;
 mod lifecycle;
+mod purge;
 mod senders;
 mod templates;
 mod update;

@@ -12,7 +12,10 @@ use super::{
     states,
 };
 use crate::{
-    api::{changes::ChangesQuery, page::Limit},
+    api::{
+        changes::{ChangePage, ChangesQuery},
+        page::Limit,
+    },
     cli::Failure,
     fleet::{Change, ChangeKind},
     model::{ChangeOutcome, MasterName, Timestamp},
@@ -47,7 +50,7 @@ struct Filter {
     /// On this minion, or on those that match a glob
     #[arg(long)]
     minion: Option<String>,
-    /// A state's name, such as a file's path, or a grain's name; or a glob
+    /// A state's name, such as a file's path, a file in a state's folder, or a grain's name; or a glob
     #[arg(long)]
     name: Option<String>,
     /// By a state in this SLS, or in those that match a glob
@@ -76,28 +79,22 @@ impl From<Filter> for ChangesQuery {
     }
 }
 
-#[derive(Deserialize)]
-struct Changes {
-    items: Vec<Change>,
-    next: Option<String>,
-    #[serde(default)]
-    incomplete: bool,
-}
-
 pub async fn run(Arguments { filter, diff, csv, options }: Arguments) -> Result<(), Failure> {
     let gateway = Connection::new(&options)?;
     let request = gateway.request(Method::GET, &["changes"]).query(&ChangesQuery::from(filter));
     if csv {
         return gateway.print_table(request.header(header::ACCEPT, "text/csv")).await;
     }
-    let page: Received<Changes> = gateway.send(request).await?;
+    let page: Received<ChangePage> = gateway.send(request).await?;
     if options.json {
         print_json(&page);
         return Ok(());
-    } else if diff {
-        page.items.iter().for_each(print_in_full);
+    }
+    let changes = Vec::<Change>::deserialize(&page.json()["items"]).map_err(Failure::new)?;
+    if diff {
+        changes.iter().for_each(print_in_full);
     } else {
-        print_table(["TIME", "MINION", "WHAT", "NAME", "OUTCOME", "USER", "JID"], page.items.iter().map(row).collect());
+        print_table(["TIME", "MINION", "WHAT", "NAME", "OUTCOME", "USER", "JID"], changes.iter().map(row).collect());
     }
     if page.next.is_some() {
         note!("There are older ones: narrow the filters, raise -n, or use --csv.");

@@ -239,6 +239,9 @@ async fn purge(gateway: &Connection, jid: &str, as_json: bool) -> Result<(), Fai
         return Ok(());
     }
     done.purged.iter().for_each(|jid| print(&format!("purged job {jid}")));
+    for stack in &done.stacks {
+        print(&format!("stack {} no longer has what it returned", text(stack)));
+    }
     note!("The master's own job cache and earlier backups may still have it.");
     Ok(())
 }

@@ -80,7 +80,7 @@ impl Accounts {
     pub async fn open(remote: &Remote, places: &Places) -> Result<Self, Failure> {
         Ok(match remote.gateway(places)? {
             Some(gateway) => Self::Remote { gateway, force: ForceQuery { force: remote.force } },
-            None => Self::OnHost(Admin::new(database(places).await?)),
+            None => Self::OnHost(Admin::new(database(places).await?).mirrored_in(places.data_dir())),
         })
     }
 

@@ -19,7 +19,7 @@ pub enum Kind {
     Webhook,
     /// The history of an earlier release. A migration writes its one row.
     Conversion,
-    /// The second erasure of a purged job. Its id is the jid.
+    /// The second erasure of the jobs that were purged together. Its id is the jid of one of them.
     Purge,
 }
 

@@ -3,6 +3,7 @@
 
 mod change;
 mod grains;
+mod part;
 mod search;
 mod table;
 

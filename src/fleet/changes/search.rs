@@ -4,7 +4,8 @@ use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
 use super::{
     change::ChangeKind,
-    table::{GRAIN, NAMED, outcome_column},
+    part::Part,
+    table::{FILE, GRAIN, outcome_column},
 };
 use crate::{
     db::{Conditions, Db, DbError, FromRow, Row, to_json},
@@ -23,8 +24,6 @@ use crate::{
 const ROWS_AT_ONCE: usize = 250;
 /// A page ends early once it has this much.
 const PAGE_BYTES: usize = 4 << 20;
-/// A wide glob fills its page from this many of the newest changes, sooner than through the index of its column.
-const WINDOW: usize = 2_000;
 /// An SLS has about this many times the changes that a name or a minion has.
 const SLS_WEIGHT: usize = 20;
 /// And all grains together about this many times.
@@ -37,7 +36,7 @@ static MATCHING: Offload = Offload::new(2);
 pub struct ChangeFilter {
     /// A page's cursor.
     pub before: Option<EventId>,
-    /// These three are globs.
+    /// These three are globs. A name also finds the state of a whole folder that has changed such a file.
     pub minion: Option<String>,
     pub name: Option<String>,
     pub sls: Option<String>,
@@ -91,76 +90,6 @@ impl FromRow for NameRow {
     }
 }
 
-/// One query of a search.
-#[derive(Clone, Default)]
-struct Part {
-    conditions: Conditions,
-    /// The column whose index is likely to have the fewest rows, with a measure of them. SQLite has no statistics.
-    index: Option<(usize, &'static str)>,
-    /// With a list of values, for which no index gives the rows in the order of their times.
-    tries_window: bool,
-    until: Option<Timestamp>,
-}
-
-impl Part {
-    fn among(
-        &mut self,
-        db: &Db,
-        column: &'static str,
-        values: &[impl AsRef<str>],
-        weight: usize,
-    ) -> Result<(), DbError> {
-        match values {
-            [only] => self.conditions.compare(&format!("{column} ="), Some(only.as_ref().to_owned())),
-            _ => {
-                self.tries_window = true;
-                let list = self.conditions.bind(to_json(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?);
-                self.conditions.and(&format!("{column} {}", db.in_texts(&list)));
-            }
-        }
-        let own = (weight.saturating_mul(values.len()), column);
-        self.index = Some(self.index.map_or(own, |known| known.min(own)));
-        Ok(())
-    }
-
-    async fn fetch(mut self, db: &Db, before: Option<EventId>, limit: usize) -> Result<Vec<FoundChange>, DbError> {
-        if let Some(EventId { time, digest }) = before {
-            let time = self.conditions.bind(time);
-            let place = self.conditions.bind(digest.min(i64::MAX as u64) as i64);
-            self.conditions.and(&format!("(changed_at, place) < ({time}, {place})"));
-        }
-        if self.tries_window {
-            let until = self.until.into_iter().chain(before.map(|cursor| cursor.time)).min();
-            let mut window = self.conditions.clone();
-            window.compare("changed_at >=", start_of_window(db, until).await?);
-            let found = newest(db, window, "time", limit).await?;
-            if found.len() == limit {
-                return Ok(found);
-            }
-        }
-        newest(db, self.conditions, self.index.map_or("time", |(_, column)| column), limit).await
-    }
-}
-
-async fn newest(db: &Db, conditions: Conditions, index: &str, limit: usize) -> Result<Vec<FoundChange>, DbError> {
-    let index = format!("INDEXED BY changes_by_{index}");
-    let index = db.dialect("", &index);
-    let select = |all: &str| {
-        format!("SELECT * FROM changes {index} WHERE {all} ORDER BY changed_at DESC, place DESC LIMIT {limit}")
-    };
-    db.search(conditions.query(select)).await
-}
-
-/// The time of the first of the last [`WINDOW`] changes before `until`. `None` if there are fewer.
-async fn start_of_window(db: &Db, until: Option<Timestamp>) -> Result<Option<Timestamp>, DbError> {
-    let mut conditions = Conditions::default();
-    conditions.compare("changed_at <", until);
-    let select = |all: &str| {
-        format!("SELECT changed_at FROM changes WHERE {all} ORDER BY changed_at DESC LIMIT 1 OFFSET {WINDOW}")
-    };
-    Ok(db.search(conditions.query(select)).await?.pop())
-}
-
 /// Whose grains a viewer may see.
 #[derive(Default)]
 struct GrainScope {
@@ -201,40 +130,64 @@ impl Fleet {
             is_incomplete: ANSWERS_IN_JOBS.position(db).await?.is_some(),
         };
         let Some(common) = self.part_of(&filter).await? else { return Ok(search) };
+        let by_name = self.narrowed(common.clone(), "name", filter.name.as_deref()).await?;
         if filter.kind != Some(ChangeKind::Grain) {
-            search.parts.extend(self.parts_for_states(viewer, &filter, common.clone())?);
+            for part in by_name.clone().into_iter().chain(self.by_files(common, filter.name.as_deref()).await?) {
+                search.parts.extend(self.parts_for_states(viewer, &filter, part)?);
+            }
         }
-        if filter.kind != Some(ChangeKind::State) && filter.outcome.is_none() && filter.sls.is_none() {
-            search.parts.extend(search.grains.parts(db, common)?);
+        if let Some(part) = by_name
+            && filter.kind != Some(ChangeKind::State)
+            && filter.outcome.is_none()
+            && filter.sls.is_none()
+        {
+            search.parts.extend(search.grains.parts(db, part)?);
         }
         Ok(search)
     }
 
-    /// `None` if a glob matches nothing.
+    /// All of the filter that holds for any kind of change, but its name. `None` if a glob matches nothing.
     async fn part_of(&self, filter: &ChangeFilter) -> Result<Option<Part>, DbError> {
-        let mut part = Part { until: filter.until, ..Part::default() };
-        part.conditions.compare("changed_at >=", filter.since);
-        part.conditions.compare("changed_at <", filter.until);
+        let mut part = Part { since: filter.since, until: filter.until, ..Part::default() };
         if let Some(master) = &filter.master {
             part.among(&self.db, "master", &[&**master], usize::MAX)?;
         }
-        for (column, given) in NAMED.into_iter().zip([&filter.minion, &filter.name, &filter.sls]) {
-            let names = match given {
-                Some(given) if given != "*" => self.names_like(column, given).await?,
-                _ => continue,
-            };
-            if names.is_empty() {
-                return Ok(None);
-            }
-            part.among(&self.db, column, &names, if column == "sls" { SLS_WEIGHT } else { 1 })?;
+        match self.narrowed(part, "minion", filter.minion.as_deref()).await? {
+            Some(part) => self.narrowed(part, "sls", filter.sls.as_deref()).await,
+            None => Ok(None),
         }
+    }
+
+    /// `None` if the glob matches nothing.
+    async fn narrowed(
+        &self,
+        mut part: Part,
+        column: &'static str,
+        glob: Option<&str>,
+    ) -> Result<Option<Part>, DbError> {
+        let Some(glob) = glob.filter(|glob| *glob != "*") else { return Ok(Some(part)) };
+        let names = self.names_like(column, glob).await?;
+        if names.is_empty() {
+            return Ok(None);
+        }
+        part.among(&self.db, column, &names, if column == "sls" { SLS_WEIGHT } else { 1 })?;
         Ok(Some(part))
     }
 
+    /// For the states of whole folders that have changed a file of that name.
+    async fn by_files(&self, part: Part, glob: Option<&str>) -> Result<Option<Part>, DbError> {
+        let Some(glob) = glob.filter(|glob| *glob != "*") else { return Ok(None) };
+        let files = self.names_like(FILE, glob).await?;
+        Ok(Some(Part { files: Some(to_json(&files)?), tries_window: true, ..part }).filter(|_| !files.is_empty()))
+    }
+
     async fn names_like(&self, field: &'static str, given: &str) -> Result<Vec<String>, DbError> {
-        let Some(pattern) = Pattern::of(given) else { return Ok(vec![key(given).into()]) };
         let mut conditions = Conditions::default();
         conditions.compare("field =", Some(field));
+        let Some(pattern) = Pattern::of(given) else {
+            conditions.compare("name =", Some(key(given).into_owned()));
+            return self.db.search(conditions.query(|all| format!("SELECT name FROM change_names WHERE {all}"))).await;
+        };
         let literal = conditions.bind(escape(pattern.longest_literal()).into_owned());
         conditions.and(&format!("{}(coalesce(full_name, name), {literal}) > 0", self.db.dialect("strpos", "instr")));
         let select =
@@ -321,7 +274,7 @@ impl ChangeSearch {
             for mut part in self.parts.iter().cloned() {
                 // Once there are enough, an older row could not be among them.
                 let oldest = rows.get(wanted - 1).map(|last: &FoundChange| last.cursor.time);
-                part.conditions.compare("changed_at >=", oldest);
+                part.since = part.since.max(oldest);
                 part.tries_window &= oldest.is_none();
                 rows.extend(part.fetch(&self.db, self.before, wanted).await?);
                 rows.sort_unstable_by_key(|row| Reverse(row.cursor));

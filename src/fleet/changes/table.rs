@@ -1,4 +1,4 @@
-//! Writes to the tables `changes` and `change_names`, and removes from them.
+//! Writes to the tables `changes`, `change_files` and `change_names`, and removes from them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,8 +18,11 @@ use crate::{
 pub const GRAIN: &str = "grain";
 /// The columns whose distinct values are in `change_names`.
 pub const NAMED: [&str; 3] = ["minion", "name", "sls"];
+/// The field in `change_names` for the distinct files in `change_files`.
+pub const FILE: &str = "file";
 
 const ROWS_AT_ONCE: usize = 1_000;
+const NAMES_AT_ONCE: usize = 10_000;
 
 pub fn outcome_column(outcome: ChangeOutcome) -> &'static str {
     match outcome {
@@ -30,13 +33,19 @@ pub fn outcome_column(outcome: ChangeOutcome) -> &'static str {
 
 pub struct GrainChange {
     pub id: i64,
+    pub master: MasterName,
     pub minion: String,
     pub name: String,
 }
 
 impl FromRow for GrainChange {
     fn from_row(row: &Row) -> Result<Self, DbError> {
-        Ok(Self { id: row.get("id")?, minion: unescape(row.get("minion")?), name: unescape(row.get("name")?) })
+        Ok(Self {
+            id: row.get("id")?,
+            master: row.get("master")?,
+            minion: unescape(row.get("minion")?),
+            name: unescape(row.get("name")?),
+        })
     }
 }
 
@@ -60,7 +69,13 @@ pub struct NewChange {
     change: String,
     /// The rows of `change_names` that it needs: a field, a name, and the whole name if that is shortened.
     #[serde(skip)]
-    names: Vec<(&'static str, String, Option<String>)>,
+    names: Vec<NewName>,
+}
+
+type NewName = (&'static str, String, Option<String>);
+
+fn new_name(field: &'static str, name: &str) -> NewName {
+    (field, key(name).into(), full_name(name).map(Into::into))
 }
 
 impl NewChange {
@@ -71,8 +86,7 @@ impl NewChange {
         let hash = digest(&SHA256, json!([master, minion, identity]).to_string().as_bytes());
         let id = hash.as_ref().first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes));
         let names = NAMED.into_iter().zip([Some(minion), Some(name), sls]);
-        let names =
-            names.filter_map(|(field, name)| Some((field, key(name?).into(), full_name(name?).map(Into::into))));
+        let names = names.filter_map(|(field, name)| Some(new_name(field, name?)));
         Self {
             id,
             changed_at: at.micros(),
@@ -88,6 +102,11 @@ impl NewChange {
         }
     }
 
+    /// Each with this change's id, and each once.
+    fn files(&self) -> BTreeSet<(i64, &str)> {
+        self.names.iter().filter(|(field, ..)| *field == FILE).map(|(_, file, _)| (self.id, file.as_str())).collect()
+    }
+
     /// `was_stored_at` is the time of the grains that it differs from. Each replica finds the same.
     pub fn of_grain(change: &Change, was_stored_at: Timestamp) -> Self {
         let identity =
@@ -96,7 +115,7 @@ impl NewChange {
     }
 
     pub fn of_state(findings: &Findings, state: &ChangedState) -> Self {
-        let ChangedState { name, id, fun, sls, outcome, changes, comment, is_cut, position } = state.clone();
+        let ChangedState { name, id, fun, sls, outcome, changes, comment, is_cut, position, files } = state.clone();
         let identity = json!([findings.jid, id, name, fun]);
         let change = Change::State {
             at: findings.at,
@@ -114,6 +133,8 @@ impl NewChange {
             cut: is_cut,
         };
         let owner = findings.owner.as_ref();
+        let mut new = Self::new(&change, identity, position);
+        new.names.extend(files.iter().map(|file| new_name(FILE, file)));
         Self {
             account: owner.and_then(|owner| owner.account).map(Timestamp::micros),
             is_draft: findings.is_draft.into(),
@@ -122,9 +143,19 @@ impl NewChange {
             job_master: Some(findings.job_master.clone()),
             eauth: owner.map(|owner| escape(&owner.user.eauth).into()),
             username: owner.map(|owner| key(&owner.user.name).into()),
-            ..Self::new(&change, identity, position)
+            ..new
         }
     }
+}
+
+/// How many of the first changes go into one transaction.
+fn batch_size(changes: &[NewChange]) -> usize {
+    let mut names = 0;
+    let fits = |change: &&NewChange| {
+        names += change.names.len();
+        names <= NAMES_AT_ONCE
+    };
+    changes.iter().take(ROWS_AT_ONCE).take_while(fits).count().max(1)
 }
 
 /// The names of a change that has been removed, in the order of [`NAMED`].
@@ -152,16 +183,35 @@ impl Changes<'_> {
                 by_id.insert(change.id, change);
             }
         }
-        for some in Vec::from_iter(by_id.into_values()).chunks(ROWS_AT_ONCE) {
+        let all = Vec::from_iter(by_id.into_values());
+        let mut rest = &all[..];
+        while !rest.is_empty() {
+            let some;
+            (some, rest) = rest.split_at(batch_size(rest));
+            let files = Vec::from_iter(some.iter().flat_map(NewChange::files));
             let names = to_json(&BTreeSet::from_iter(some.iter().flat_map(|change| &change.names)))?;
             let rows = to_json(&some)?;
             let mut transaction = self.db.begin().await?;
             transaction.lock_shared(Lock::ChangeNames).await?;
             sql(AssertSqlSafe(self.insert_names())).bind(names).execute(&mut transaction).await?;
             sql(AssertSqlSafe(self.insert_changes())).bind(rows).untimed().execute(&mut transaction).await?;
+            if !files.is_empty() {
+                let insert = sql(AssertSqlSafe(self.insert_files())).bind(to_json(&files)?);
+                insert.untimed().execute(&mut transaction).await?;
+            }
             transaction.commit().await?;
         }
         Ok(())
+    }
+
+    fn insert_files(&self) -> String {
+        format!(
+            "INSERT INTO change_files (change_id, changed_at, file)
+             SELECT changes.id, changed_at, value ->> 1 FROM {} CROSS JOIN changes
+             WHERE changes.id = CAST(value ->> 0 AS BIGINT)
+             ON CONFLICT (change_id, file) DO UPDATE SET changed_at = excluded.changed_at",
+            self.db.items("$1")
+        )
     }
 
     fn insert_names(&self) -> String {
@@ -201,8 +251,23 @@ impl Changes<'_> {
     }
 
     pub async fn of_grains(&self, since: Timestamp, until: Timestamp) -> Result<Vec<GrainChange>, DbError> {
-        let select = sql("SELECT id, minion, name FROM changes WHERE outcome = $1 AND changed_at BETWEEN $2 AND $3");
+        let select =
+            sql("SELECT id, master, minion, name FROM changes WHERE outcome = $1 AND changed_at BETWEEN $2 AND $3");
         select.bind(GRAIN).bind(since).bind(until).keep_plan(false).all(self.db).await
+    }
+
+    /// The latest change of each of those grains that has one. Each is a minion's id and a grain's name.
+    pub async fn latest_of_grains(&self, master: &str, grains: &[[&str; 2]]) -> Result<Vec<Change>, DbError> {
+        let select = format!(
+            "SELECT (SELECT change FROM changes {} WHERE outcome = '{GRAIN}' AND master = $2
+                     AND minion = value ->> 0 AND name = value ->> 1 ORDER BY changed_at DESC LIMIT 1) FROM {}",
+            self.db.dialect("", "INDEXED BY changes_by_grain"),
+            self.db.items("$1")
+        );
+        let grains = to_json(&Vec::from_iter(grains.iter().map(|names| names.map(key))))?;
+        let texts: Vec<Option<String>> =
+            sql(AssertSqlSafe(select)).bind(grains).bind(master).keep_plan(false).all(self.db).await?;
+        Ok(texts.into_iter().filter_map(|text| serde_json::from_str(&text?).ok()).collect())
     }
 
     pub async fn names_in_job(&self, jid: &Jid) -> Result<Vec<String>, DbError> {
@@ -235,6 +300,15 @@ impl Changes<'_> {
             let names = BTreeSet::from_iter(removed.iter().filter_map(|change| change.names[at].as_ref()));
             sql(AssertSqlSafe(delete)).bind(to_json(&names)?).keep_plan(false).execute(&mut transaction).await?;
         }
+        let delete = format!("DELETE FROM change_files WHERE change_id {} RETURNING file", self.db.in_integers("$1"));
+        let delete = sql(AssertSqlSafe(delete)).bind(to_json(&ids)?).keep_plan(false).untimed();
+        let files = BTreeSet::<String>::from_iter(delete.all(&mut transaction).await?);
+        let delete = format!(
+            "DELETE FROM change_names WHERE field = '{FILE}' AND name {}
+             AND (SELECT min(changed_at) FROM change_files WHERE file = change_names.name) IS NULL",
+            self.db.in_texts("$1")
+        );
+        sql(AssertSqlSafe(delete)).bind(to_json(&files)?).keep_plan(false).untimed().execute(&mut transaction).await?;
         transaction.commit().await?;
         Ok(ids.len() == ROWS_AT_ONCE)
     }

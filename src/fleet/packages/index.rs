@@ -26,6 +26,7 @@ pub struct PackageFilter {
 }
 
 /// A release whose name passes a filter.
+#[derive(Clone, Copy)]
 pub struct Match<'a> {
     pub name: &'a str,
     pub version: &'a str,
@@ -88,17 +89,12 @@ impl PackageIndex {
     }
 
     pub fn matches(&self, filter: &PackageFilter) -> Matches<'_> {
-        let passing = |order| {
-            Vec::from_iter(self.named(&filter.name).into_iter().filter(|own| filter.passes(own.version, order)))
-        };
-        let releases = Order::ALL.map(passing);
+        let named = self.named(&filter.name);
+        let releases = Order::ALL
+            .map(|order| Vec::from_iter(named.iter().filter(|own| filter.passes(own.version, order)).copied()));
         let minions =
             releases.each_ref().map(|releases| roaring::MultiOps::union(releases.iter().map(|own| own.minions)));
-        let above_by_epoch = Order::ALL.map(|order| {
-            let named = if filter.below.is_some() { self.named(&filter.name) } else { Vec::new() };
-            let above = named.into_iter().filter(|own| filter.is_above_by_epoch(own.version, order));
-            roaring::MultiOps::union(above.map(|own| own.minions))
-        });
+        let above_by_epoch = Order::ALL.map(|order| filter.above_by_epoch(&named, order));
         Matches { releases, minions, above_by_epoch }
     }
 }
@@ -121,8 +117,14 @@ impl PackageFilter {
         self.below.as_ref().is_none_or(|below| order.compare(version, below).is_lt())
     }
 
-    /// Whether only its epoch keeps a version from passing a filter that names none.
-    pub fn is_above_by_epoch(&self, version: &str, order: Order) -> bool {
+    /// The minions that have one of those releases which only its epoch keeps from passing.
+    pub fn above_by_epoch(&self, releases: &[Match], order: Order) -> RoaringBitmap {
+        let above = releases.iter().filter(|own| self.is_above_by_epoch(own.version, order));
+        roaring::MultiOps::union(above.map(|own| own.minions))
+    }
+
+    /// A filter that names an epoch is taken at its word.
+    fn is_above_by_epoch(&self, version: &str, order: Order) -> bool {
         self.below.as_deref().is_some_and(|below| without_epoch(below).is_none())
             && without_epoch(version).is_some_and(|rest| self.passes(rest, order) && !self.passes(version, order))
     }

@@ -83,15 +83,12 @@ impl View {
             let sort_key = |name: &str, version: &str| {
                 (name.to_owned(), rpm_version::Evr::parse(version).sortkey().as_bytes().to_vec(), version.to_owned())
             };
-            let mut releases = Vec::from_iter(
-                index.packages.named(&filter.name).into_iter().map(|own| (sort_key(own.name, own.version), own)),
-            );
-            releases.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+            let named = index.packages.named(&filter.name);
+            let above = |order| filter.above_by_epoch(&named, order) & &members.by_order[order as usize];
+            listing.higher_epoch = Order::ALL.map(above).iter().map(RoaringBitmap::len).sum();
 
-            let above_by_epoch = releases
-                .iter()
-                .map(|(_, own)| members.having(own, |order| filter.is_above_by_epoch(own.version, order)));
-            listing.higher_epoch = roaring::MultiOps::union(above_by_epoch).len();
+            let mut releases = Vec::from_iter(named.into_iter().map(|own| (sort_key(own.name, own.version), own)));
+            releases.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
             let after = after.map(|(name, version)| sort_key(&name, &version));
             for (_, release) in releases.iter().filter(|(key, _)| Some(key) > after.as_ref()) {
                 let minions = members.having(release, |order| filter.passes(release.version, order));

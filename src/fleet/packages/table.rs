@@ -7,13 +7,11 @@ use sqlx::AssertSqlSafe;
 
 use crate::{
     db::{Db, DbError, FromRow, Row, Topic, Transaction, sql, to_json},
+    fleet::index::is_fit_id,
     model::{Findings, Json, MasterName, Timestamp},
     returner::text::fingerprint,
     salt::packages::MAX_PACKAGES,
 };
-
-/// As for the fleet's index.
-const MAX_ID_BYTES: usize = 1024;
 
 /// What one return has told.
 pub struct Update {
@@ -29,7 +27,7 @@ impl Update {
     pub fn of(findings: &Findings) -> Option<Self> {
         let Findings { master, minion, at, package_list, package_edits, .. } = findings;
         let is_news = package_list.is_some() || !package_edits.is_empty();
-        (is_news && minion.len() <= MAX_ID_BYTES && !minion.contains('\0')).then(|| Self {
+        (is_news && is_fit_id(minion)).then(|| Self {
             master: master.clone(),
             minion: minion.clone(),
             at: *at,

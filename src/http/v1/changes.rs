@@ -15,6 +15,7 @@ use crate::{
         changes::{ChangePage, ChangesQuery},
         page::Limit,
     },
+    db::DbError,
     fleet::FoundChange,
     http::{
         extract::{Query, accepts},
@@ -58,6 +59,10 @@ async fn list_changes(
         let items = page.into_iter().map(|found| found.change).collect();
         let next = search.before.map(|cursor| cursor.to_string());
         return Ok(Json(ChangePage { items, next, incomplete: search.is_incomplete }).into_response());
+    }
+    // A table has no place to say that it lacks rows.
+    if search.is_incomplete {
+        return Err(DbError::Converting("the changes of earlier jobs are still being read").into());
     }
     let chunks = async_stream::try_stream! {
         let mut table = Table::new(COLUMNS);

@@ -109,7 +109,8 @@ async fn get_job(
 /// Remove a job for good
 ///
 /// It takes the right `admin`, and the job must have ended. Its arguments, returns, events and changes go, with the jobs
-/// that it started and those that looked it up. The audit trail keeps who ran which function where, and how that ended.
+/// that it started, the look-ups and listings that have it, and what a stack took from it. The audit trail keeps who ran
+/// which function where, and how that ended.
 #[utoipa::path(delete, path = "/v1/jobs/{jid}", tag = "jobs", params(("jid" = Jid, Path)),
     responses((status = 200, description = "It is gone.", body = PurgeDocument), (status = 409)))]
 async fn purge_job(
@@ -118,7 +119,7 @@ async fn purge_job(
     Path(jid): Path<String>,
 ) -> Result<Json<PurgeDocument>, Problem> {
     let jid = jid.parse().map_err(Problem::not_found)?;
-    Ok(Json(PurgeDocument { purged: api.purges.purge(&admin, &jid).await? }))
+    Ok(Json(api.purges.purge(&admin, &jid).await?.into()))
 }
 
 /// A job's events

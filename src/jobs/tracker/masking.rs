@@ -126,7 +126,7 @@ pub fn withhold_return(data: &mut Value) {
 
 /// Masks the hidden values of those of `jobs` that an event may repeat without being theirs. A minion's event can only
 /// repeat that minion's jobs, so one user's hidden value does not garble the whole bus.
-pub(super) fn mask_repeated(event: &mut RawEvent, jobs: &[Arc<LiveJob>]) {
+pub fn mask_repeated(event: &mut RawEvent, jobs: &[Arc<LiveJob>]) {
     let is_echo = event.tag.starts_with("salt/job/") && event.tag.ends_with("/error");
     let is_copy = is_echo || is_failed_state(&event.data) || event.tag.starts_with("syndic/");
     for live in jobs {

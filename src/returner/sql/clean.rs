@@ -23,8 +23,8 @@ fn skip_locked(db: &Db) -> &'static str {
     db.dialect("FOR UPDATE SKIP LOCKED", "")
 }
 
-/// No writer refers to a packed value while this transaction removes it.
-async fn begin(db: &Db) -> Result<Transaction, DbError> {
+/// No writer refers to a packed value, a layout or a piece while this transaction removes it.
+pub(super) async fn begin(db: &Db) -> Result<Transaction, DbError> {
     let mut transaction = db.begin().await?;
     transaction.lock_exclusive(Lock::PackedValues).await?;
     Ok(transaction)

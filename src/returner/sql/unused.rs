@@ -6,8 +6,8 @@
 use roaring::RoaringTreemap;
 use sqlx::AssertSqlSafe;
 
-use super::packing::Ranges;
-use crate::db::{Db, DbError, FromRow, Lock, Row, Transaction, sql, to_json};
+use super::{clean, packing::Ranges};
+use crate::db::{Db, DbError, FromRow, Row, sql, to_json};
 
 const PAGE: usize = 2_000;
 
@@ -34,7 +34,7 @@ struct Sweep<'a> {
 
 pub async fn free(db: &Db) -> Result<(), DbError> {
     let mut sweep = Sweep { db, used_pieces: RoaringTreemap::new(), last_layout: 0 };
-    let mut transaction = sweep.lock().await?;
+    let mut transaction = clean::begin(db).await?;
     sweep.last_layout = sql("SELECT coalesce(max(id), 0) FROM layouts").one(&mut transaction).await?;
     let last_piece = sql("SELECT coalesce(max(id), 0) FROM pieces").one(&mut transaction).await?;
     transaction.commit().await?;
@@ -43,12 +43,6 @@ pub async fn free(db: &Db) -> Result<(), DbError> {
 }
 
 impl Sweep<'_> {
-    async fn lock(&self) -> Result<Transaction, DbError> {
-        let mut transaction = self.db.begin().await?;
-        transaction.lock_exclusive(Lock::PackedValues).await?;
-        Ok(transaction)
-    }
-
     fn mark(&mut self, layout: &LayoutRow) {
         layout.ranges.ids().for_each(|ids| _ = self.used_pieces.insert_range(ids));
     }
@@ -68,7 +62,7 @@ impl Sweep<'_> {
             let unused = Vec::from_iter(page.iter().filter(|layout| !layout.is_used).map(|layout| layout.id));
             let mut deleted = Vec::<i64>::new();
             if !unused.is_empty() {
-                let mut transaction = self.lock().await?;
+                let mut transaction = clean::begin(self.db).await?;
                 let delete = sql(AssertSqlSafe(&*delete)).bind(to_json(&unused)?).keep_plan(false);
                 deleted = delete.all(&mut transaction).await?;
                 transaction.commit().await?;
@@ -91,7 +85,7 @@ impl Sweep<'_> {
             if ids.is_empty() {
                 continue;
             }
-            let mut transaction = self.lock().await?;
+            let mut transaction = clean::begin(self.db).await?;
             let newer =
                 sql("SELECT id, ranges, TRUE AS is_used FROM layouts WHERE id > $1 ORDER BY id").keep_plan(false);
             for layout in newer.bind(self.last_layout).all::<LayoutRow>(&mut transaction).await? {

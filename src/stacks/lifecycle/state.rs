@@ -172,6 +172,9 @@ pub struct Earlier {
     pub work: Work,
     /// Its delete with the values filled in, encrypted.
     pub delete: Option<Arc<str>>,
+    /// The ids of the attributes that it was filled in from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub delete_reads: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -189,6 +192,13 @@ pub struct Waiting {
 pub enum Change {
     Stack { status: Status, reason: Option<String> },
     Resource { index: usize, name: String, state: Resource },
+}
+
+impl Change {
+    pub fn reason(&self) -> Option<&str> {
+        let (Self::Stack { reason, .. } | Self::Resource { state: Resource { reason, .. }, .. }) = self;
+        reason.as_deref()
+    }
 }
 
 /// What an update does to a resource.

@@ -120,6 +120,7 @@ impl World {
             digest: Some(old.creates[index].to_string()),
             work: old.graph.nodes[index].delete,
             delete: Some(old.revision.to_string().into()),
+            delete_reads: Vec::new(),
         };
         self.stack = self.stack.updated(&self.template.graph, earlier, NOW);
         self.stack.renew_waits(|_| Vec::new(), &mut &self.template);

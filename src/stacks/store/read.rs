@@ -46,7 +46,7 @@ pub async fn lock(transaction: &mut Transaction, id: Timestamp) -> Result<Option
     Ok(Some(base.restore(summary, log)))
 }
 
-fn select_base(stack: &Summary) -> Query<'static> {
+pub(super) fn select_base(stack: &Summary) -> Query<'static> {
     sql("SELECT graph, base, base_at FROM stack_definitions WHERE stack = $1").bind(stack.created_at)
 }
 

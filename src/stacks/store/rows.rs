@@ -55,9 +55,9 @@ impl FromRow for Authority {
 
 /// A stack's graph, and its resources as the latest update found them.
 pub struct Base {
-    graph: Graph,
+    pub(super) graph: Graph,
     /// Empty before the first update.
-    resources: Vec<Resource>,
+    pub(super) resources: Vec<Resource>,
     /// Only later entries of the log apply to `resources`.
     pub at: Timestamp,
 }

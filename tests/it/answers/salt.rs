@@ -25,6 +25,7 @@ conf{{ number }}: {file.managed: [name: '$LAB/{{ grains.id }}/conf/{{ number }}'
 {% endfor %}
 motd: {file.managed: [name: '$LAB/{{ grains.id }}/motd', source: 'salt://motd']}
 reload: {cmd.run: [name: 'true', onchanges: [file: motd]]}
+tree: {file.recurse: [name: '$LAB/{{ grains.id }}/tree', source: 'salt://tree']}
 always: {cmd.run: [name: date]}
 "#;
 const LEAK: &str = "
@@ -38,7 +39,7 @@ async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master
     let salt = Salt::start(json!({
         "minions": ["web1", "web2"],
         "files": {"states/top.sls": "base: {'*': [site]}", "states/site.sls": SITE, "states/leak.sls": LEAK, "states/orch.sls": ORCHESTRATION,
-                  "states/motd": "hello\n"},
+                  "states/motd": "hello\n", "states/tree/sub/leaf": "green\n"},
     }));
     let mut gateway = Gateway::builder().salt(&salt).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
     let admin = gateway.admin().await;
@@ -85,6 +86,9 @@ async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master
         ["-edited by hand", "+hello", "by the minion itself", "New file"].iter().all(|part| told.contains(part)),
         "{told}"
     );
+    let told =
+        cli(&gateway, &["changes", "--name", &format!("{}/web2/tree/sub/leaf", salt.root().display())]).succeeded();
+    assert_eq!(told.matches("file.recurse").count(), 1, "{told}");
 
     salt.salt(&["web2", "grains.setval", "tier", "canary"]);
     let grain =
@@ -139,6 +143,31 @@ async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master
         admin.delete(&format!("/v1/jobs/{}", jid(job))).await.expect(200);
     }
     assert_eq!(changes(&admin, "kind=grain").await, ["web2 tier"]);
+
+    // A job that has a grain's name only as a part of a word takes no change with it.
+    let call = json!({"tgt": "web2", "fun": "test.echo", "arg": ["/srv/frontier"]});
+    let bystander = admin.post("/v1/local", call).await.expect(200);
+    salt.salt(&["web2", "grains.setval", "tier", "stable"]);
+    eventually("the grain", || async { changes(&admin, "name=tier").await.len() == 2 }).await;
+    admin.delete(&format!("/v1/jobs/{}", jid(&bystander))).await.expect(200);
+    assert_eq!(changes(&admin, "kind=grain").await, ["web2 tier"; 2]);
+
+    // A hidden parameter is masked when it comes and when it goes, and so is a grain with a secret's name.
+    let set = |grain: &str, value: Value| json!({"tgt": "web2", "fun": "grains.setval", "arg": [grain, value]});
+    let template = json!({"parameters": {"word": {"type": "string", "hidden": true}},
+        "resources": {"grain": {"create": set("motto", json!({"get_param": "word"}))}}});
+    let stack = json!({"name": "motto", "template": template, "parameters": {"word": "hidden-motto"}});
+    admin.post("/v1/stacks", stack).await.expect(202);
+    eventually("the grain", || async { changes(&admin, "name=motto").await.len() == 1 }).await;
+    assert_eq!(admin.get("/v1/stacks/motto?wait=100").await.expect(200)["status"], "CREATE_COMPLETE");
+    gateway.restart().await;
+    for (grain, value, count) in [("motto", "open", 2), ("db_password", "hidden-by-name", 1)] {
+        admin.post("/v1/local", set(grain, value.into())).await.expect(200);
+        eventually(grain, || async { changes(&admin, &format!("name={grain}")).await.len() == count }).await;
+    }
+    let grains = admin.get("/v1/changes?kind=grain&limit=3").await.expect(200)["items"].take();
+    let values = Value::from_iter(grains.as_array().unwrap().iter().map(|own| json!([own["old"], own["new"]])));
+    assert_eq!(values, json!([[null, "[redacted]"], ["[redacted]", "open"], [null, "[redacted]"]]));
 
     // A start reads the master's job cache, which still has it.
     gateway.restart().await;

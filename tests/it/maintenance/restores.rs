@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::{
-    access::accounts::{add_key, cli, until_refused},
+    access::accounts::{add_key, add_user, cli, until_refused},
     administration::trail,
     answers::{post, state_run},
     calls::jid,
@@ -20,7 +20,7 @@ use crate::{
         gateway::ADMIN_PASSWORD,
         services::{program, stdout_of},
     },
-    rules::put_rules,
+    rules::{assert_denied, put_rules},
 };
 
 /// What is done before a backup, and undone after it.
@@ -28,6 +28,9 @@ struct Scene {
     admin: Client,
     removed: Client,
     narrowed: Client,
+    /// A session that is logged out, and one that an admin ends.
+    sessions: [Client; 2],
+    purged: String,
     /// Two rollouts that are due after the backup.
     cancelled: String,
     wanted: String,
@@ -41,6 +44,11 @@ impl Scene {
         let log = gateway.scratch().join("log");
         let removed = add_key(gateway, "removed", "['.*']");
         let narrowed = add_key(gateway, "narrowed", "['.*']");
+        let sessions = [gateway.admin().await, add_user(gateway, "ann", "['.*']").await];
+        let leak = state_run(&[("/etc/app", true, json!({"diff": "planted"}))]);
+        let purged = format!("/v1/jobs/{}", post(&admin, "web1", "state.apply", json!([]), leak).await);
+        admin.put("/v1/actions/ping", json!({"call": {"tgt": "*", "fun": "test.ping"}})).await.expect(201);
+        put_rules(&admin, json!([{"name": "old", "when": {"fun": "file.*"}, "then": "deny"}])).await;
         let due = Timestamp::now() + SignedDuration::from_secs(6);
         let rollout = async |word: &str| {
             let command = format!("echo {word} >> {}", log.display());
@@ -48,7 +56,7 @@ impl Scene {
             format!("/v1/jobs/{}", jid(&admin.post("/v1/local/async", call).await.expect(202)))
         };
         let [cancelled, wanted] = [rollout("cancelled").await, rollout("wanted").await];
-        Self { admin, removed, narrowed, cancelled, wanted, due, log }
+        Self { admin, removed, narrowed, sessions, purged, cancelled, wanted, due, log }
     }
 
     async fn undo(&self) {
@@ -56,6 +64,24 @@ impl Scene {
         Reply::to(self.admin.request("PATCH", "/v1/keys/narrowed").json(&json!({"perms": ["test.ping"]})))
             .await
             .expect(200);
+        self.sessions[0].post("/v1/logout", json!({})).await.expect(204);
+        self.admin.post("/v1/sessions/end", json!({"user": "ann", "eauth": "local"})).await.expect(204);
+        self.admin.delete(&self.purged).await.expect(200);
+        put_rules(&self.admin, json!([{"name": "new", "when": {"fun": "test.echo"}, "then": "deny"}])).await;
+    }
+
+    async fn assert_still_undone(&self, gateway: &Gateway) {
+        for session in &self.sessions {
+            until_refused(session).await;
+        }
+        assert_denied(self.admin.post("/v1/local", json!({"tgt": "*", "fun": "test.echo", "arg": ["x"]})).await, "new");
+        self.admin.get(&self.purged).await.expect(404);
+        once(&self.admin, "/v1/changes", |page| page["items"] == json!([])).await;
+        for what in ["replace+rules", "purge", "end+sessions", "remove+key", "change+key"] {
+            assert_eq!(trail(&self.admin, &format!("user=host:saltgate&what={what}")).await.len(), 1, "{what}");
+        }
+        let bot = add_key(gateway, "bot", "[{'@saltgate': [run.ping]}]");
+        bot.post("/v1/actions/ping/run", json!({})).await.expect(409);
     }
 
     async fn assert_held_until_resumed(&self, gateway: &Gateway) {
@@ -70,6 +96,7 @@ impl Scene {
             cli(gateway, &["check"]).stdout.contains("FAILED  restore:") && gateway.logs().contains("has gone back")
         );
         assert_eq!(trail(admin, "what=restore").await.len(), 1);
+        self.assert_still_undone(gateway).await;
 
         // New work goes on, and by its end the held work is overdue.
         let later = Timestamp::now().max(self.due) + SignedDuration::from_secs(2);
@@ -133,6 +160,46 @@ async fn a_restore_under_a_running_gateway_is_noticed_on_postgres() {
     stdout_of(Command::new(program("psql")).args(["-Xq1", "-vON_ERROR_STOP=1", &database, "-f"]).arg(&dump));
     gateway.thaw();
     scene.assert_held_until_resumed(&gateway).await;
+
+    // The database has it all again, so a replica with a new data folder does too.
+    let replica = Gateway::builder().embedded(1).replica_of(&gateway).start().await;
+    for revoked in scene.sessions.iter().chain([&scene.removed]) {
+        revoked.at(replica.url()).get("/v1/me").await.expect(401);
+    }
+    let admin = scene.admin.at(replica.url());
+    assert_eq!(admin.get("/v1/rules").await.expect(200)["rules"][0]["name"], "new");
+    admin.get(&scene.purged).await.expect(404);
+}
+
+#[tokio::test]
+async fn what_was_revoked_on_the_host_while_no_gateway_ran_stays_revoked() {
+    let mut gateway = Gateway::builder().embedded(1).start().await;
+    let session = gateway.admin().await;
+    let [removed, changed] = ["removed", "changed"].map(|name| add_key(&gateway, name, "['.*']"));
+    let [earlier, later] = ["earlier", "later"].map(|name| gateway.scratch().join(name));
+    cli(&gateway, &["backup", earlier.to_str().unwrap()]).succeeded();
+    let added = add_key(&gateway, "added", "['.*']");
+    added.get("/v1/me").await.expect(200);
+    cli(&gateway, &["backup", later.to_str().unwrap()]).succeeded();
+    gateway.terminate().await;
+    cli(&gateway, &["key", "remove", "removed"]).succeeded();
+    cli(&gateway, &["key", "change", "changed", "--perms", "test.echo"]).succeeded();
+    cli(&gateway, &["secret", "reset"]).succeeded();
+    put_back(&earlier, &gateway);
+    // What is changed after the restore stands.
+    cli(&gateway, &["key", "change", "changed", "--perms", "test.ping"]).succeeded();
+
+    // The wrong backup came first, and must not cost the key that only the right one has.
+    for status in [401, 200] {
+        gateway.restart().await;
+        removed.get("/v1/me").await.expect(401);
+        session.get("/v1/me").await.expect(401);
+        assert_eq!(changed.get("/v1/me").await.expect(200)["perms"], json!(["test.ping"]));
+        added.get("/v1/me").await.expect(status);
+        gateway.admin().await.get("/v1/me").await.expect(200);
+        gateway.terminate().await;
+        put_back(&later, &gateway);
+    }
 }
 
 #[tokio::test]

@@ -34,8 +34,9 @@ const MAX_STREAMED = 200;
 
 /** @type {Job | undefined} */
 let justStarted;
-/** @type {string[]} The jobs that a purge has just removed. */
-let justPurged = [];
+/** @typedef {{ purged: string[], stacks: string[] }} Purge */
+/** @type {Purge | undefined} What a purge has just removed. */
+let justPurged;
 
 /**
  * Goes to a job that has just been started. Of a wheel call the reply is shown, since it may hold a secret that is not stored.
@@ -88,21 +89,23 @@ const jobFacts = (job) =>
     Metadata: hasEntries(job.metadata) && h("pre", {}, clip(outline(job.metadata), 1000)),
   });
 
-/** @param {string[]} jids */
-const purgedParts = (jids) => [
+/** @param {Purge} purge */
+const purgedParts = ({ purged: jids, stacks }) => [
   heading("Purged", { actions: linkButton("All jobs", "/ui/jobs") }),
   notice(
     "good",
     `${counted(jids.length, "job")} ${jids.length === 1 ? "is" : "are"} gone for good: `,
     h("code", {}, jids.join(", ")),
   ),
+  stacks.length > 0 &&
+    notice("warn", "These stacks no longer have what it returned: ", h("code", {}, stacks.join(", "))),
 ];
 
 /** @param {import("../lib/router.js").Visit} visit */
 export async function jobView({ id, query, signal }) {
-  const purged = justPurged;
-  justPurged = [];
-  if (purged.includes(id)) return purgedParts(purged);
+  const lastPurge = justPurged;
+  justPurged = undefined;
+  if (lastPurge?.purged.includes(id)) return purgedParts(lastPurge);
 
   const url = path`/v1/jobs/${id}`;
   /** @type {Job} */
@@ -136,11 +139,11 @@ export async function jobView({ id, query, signal }) {
 
   const purge = attempt(message, async () => {
     const consequence =
-      "Its arguments, returns, events and changes go for good, and so do the jobs that it started or that looked it up. The audit trail keeps who called which function. Nothing is undone on the minions.";
+      "Its arguments, returns, events and changes go for good, and so do the jobs that it started or that looked it up. A stack loses what it took from them. The audit trail keeps who called which function. Nothing is undone on the minions.";
     if (!(await confirmed("Purge this job?", consequence, "Purge for good"))) return;
-    const { purged } = await request("DELETE", url);
+    const done = await request("DELETE", url);
     if (signal.aborted) return;
-    justPurged = purged;
+    justPurged = done;
     reload();
   });
 
