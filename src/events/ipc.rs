@@ -5,7 +5,6 @@ use std::{
     ops::ControlFlow,
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::{Path, PathBuf},
-    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -30,15 +29,12 @@ use crate::{
         depth,
     },
     salt::{Glob, JobTag},
-    tasks::{Offload, Tasks, retry},
+    tasks::{Tasks, retry},
 };
 
 const MAX_LINE: usize = 32 << 20;
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_TAG: usize = 1024;
-/// This many chunks of lines are parsed while an earlier one is taken in.
-const CHUNKS_AHEAD: usize = 4;
-const PARSE_IN_PLACE: usize = 64 << 10;
 const SECRET_WITHIN: Duration = Duration::from_secs(5);
 
 /// Where pushed events go.
@@ -186,12 +182,12 @@ async fn converse(socket: Box<dyn Socket>, secret: Option<Secret>, bus: Bus, sin
     }
     *lines.decoder_mut() = LinesCodec::new_with_max_length(MAX_LINE);
 
-    let mut messages = pin!(lines.ready_chunks(512).map(Chunk::read).buffered(CHUNKS_AHEAD));
+    let mut lines = lines.ready_chunks(512);
     let mut conversation = Conversation { bus, sink, following: None, line_number: 0, out: Vec::new() };
     let mut open = true;
     while open {
         tokio::select! {
-            chunk = messages.next() => open = match chunk {
+            chunk = lines.next() => open = match chunk {
                 Some(chunk) => conversation.hear(chunk).await,
                 None => false,
             },
@@ -200,35 +196,6 @@ async fn converse(socket: Box<dyn Socket>, secret: Option<Secret>, bus: Bus, sin
         writer.write_all(&std::mem::take(&mut conversation.out)).await?;
     }
     Ok(())
-}
-
-/// Lines that have come together.
-struct Chunk {
-    /// `None` for a blank line.
-    messages: Vec<Option<Result<Message, String>>>,
-    /// Whether more lines can follow.
-    is_readable: bool,
-}
-
-impl Chunk {
-    async fn read(lines: Vec<Result<String, LinesCodecError>>) -> Self {
-        static PARSING: Offload = Offload::new(CHUNKS_AHEAD);
-        if lines.iter().flatten().map(String::len).sum::<usize>() <= PARSE_IN_PLACE {
-            return Self::parse(lines);
-        }
-        PARSING.run(move || Self::parse(lines)).await
-    }
-
-    fn parse(lines: Vec<Result<String, LinesCodecError>>) -> Self {
-        let is_readable = lines.iter().all(Result::is_ok);
-        let parse = |line: Result<String, _>| match line {
-            Ok(line) if line.trim().is_empty() => None,
-            Ok(line) => Some(Message::parse(line.trim_start_matches('\u{feff}'))),
-            Err(LinesCodecError::MaxLineLengthExceeded) => Some(Err(format!("a line may have {MAX_LINE} bytes"))),
-            Err(error) => Some(Err(error.to_string())),
-        };
-        Self { messages: lines.into_iter().map(parse).collect(), is_readable }
-    }
 }
 
 struct Conversation {
@@ -241,11 +208,18 @@ struct Conversation {
 
 impl Conversation {
     /// Tells whether the connection can go on.
-    async fn hear(&mut self, chunk: Chunk) -> bool {
+    async fn hear(&mut self, chunk: Vec<Result<String, LinesCodecError>>) -> bool {
         let mut pushed = Vec::new();
-        for message in chunk.messages {
+        let mut readable = true;
+        for line in chunk {
             self.line_number += 1;
-            let Some(message) = message else { continue };
+            readable &= line.is_ok();
+            let message = match &line {
+                Ok(line) if line.trim().is_empty() => continue,
+                Ok(line) => Message::parse(line.trim_start_matches('\u{feff}')),
+                Err(LinesCodecError::MaxLineLengthExceeded) => Err(format!("a line may have {MAX_LINE} bytes")),
+                Err(error) => Err(error.to_string()),
+            };
             let outcome = match message {
                 Ok(Message::Push(event)) => {
                     pushed.push(event);
@@ -268,7 +242,7 @@ impl Conversation {
             self.out.extend(format!("{reply}\n").bytes());
         }
         self.sink.clone().accept(pushed).await;
-        chunk.is_readable
+        readable
     }
 
     async fn follow(&mut self) {

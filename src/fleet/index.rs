@@ -226,7 +226,6 @@ impl Index {
     /// Removes the minions of which nothing is newer than `before`, unless they have a key on one of `masters`.
     pub fn expire(&mut self, before: Timestamp, masters: &[MasterName]) -> Vec<(MasterName, Box<str>)> {
         let mut gone = Vec::new();
-        let mut numbers = roaring::RoaringBitmap::new();
         self.minions.retain(|id, minions| {
             let is_old = |minion: &mut Minion| {
                 let has_key = minion.key.is_accepted && masters.contains(&minion.master);
@@ -235,12 +234,11 @@ impl Index {
             for minion in minions.drain_filter(is_old) {
                 minion.grains.iter().for_each(|grains| self.texts.release_grains(grains, None));
                 minion.run.iter().for_each(|run| self.texts.release(run.faults));
-                numbers.insert(minion.number as u32);
+                self.packages.remove(minion.number);
                 gone.push((minion.master, id.clone()));
             }
             !minions.is_empty()
         });
-        self.packages.remove(&numbers);
         gone
     }
 

@@ -13,7 +13,7 @@ use super::{
     index::Index,
     matching::Verdicts,
     minion::{Minion, Run},
-    packages::{Matches, PackageFilter},
+    packages::{Holder, Matches, PackageFilter},
     texts::{Symbol, Texts},
 };
 use crate::{
@@ -111,10 +111,11 @@ impl Families {
         }
     }
 
-    pub fn order_of(self, minion: &Minion) -> Order {
+    pub fn holder(self, minion: &Minion) -> Holder {
         let grains = minion.grains.as_ref().filter(|_| self.rpm.iter().any(Option::is_some));
         let family = grains.zip(self.grain).and_then(|(grains, name)| grains.get(name));
-        if family.is_some() && self.rpm.contains(&family) { Order::Rpm } else { Order::Dpkg }
+        let order = if family.is_some() && self.rpm.contains(&family) { Order::Rpm } else { Order::Dpkg };
+        Holder { number: minion.number, order }
     }
 }
 
@@ -344,7 +345,7 @@ impl<'a> Pass<'a> {
             texts,
             grain,
             families: Families::new(texts),
-            packages: view.filter.package.as_ref().map(|filter| index.packages.matches(filter)),
+            packages: view.filter.package.as_ref().map(|filter| Matches::new(&index.packages, filter)),
             passes_grain: HashMap::new(),
             passes_state: HashMap::new(),
             undecided: 0,
@@ -373,23 +374,20 @@ impl<'a> Pass<'a> {
     /// `None` if its list of packages is not known.
     fn has_package(&self, entry: &Entry) -> Option<bool> {
         let Some(matches) = &self.packages else { return Some(true) };
-        let has_it =
-            entry.has_packages() && matches.has(entry.minion.number as u32, self.families.order_of(entry.minion));
+        let has_it = entry.has_packages() && matches.has(self.families.holder(entry.minion));
         (has_it || entry.packages_listed_at().is_some()).then_some(has_it)
     }
 
     fn is_above_by_epoch(&self, entry: &Entry) -> bool {
-        let is_above = |matches: &Matches| {
-            matches.is_above_by_epoch(entry.minion.number as u32, self.families.order_of(entry.minion))
-        };
+        let is_above = |matches: &Matches| matches.is_above_by_epoch(self.families.holder(entry.minion));
         self.packages.as_ref().is_some_and(is_above)
     }
 
     /// The versions of each of a minion's packages that pass the filter, if it has one.
     pub fn packages_of(&self, minion: &Minion) -> Option<BTreeMap<String, Vec<String>>> {
         let mut packages = BTreeMap::<_, Vec<_>>::new();
-        for own in self.packages.as_ref()?.of(minion.number as u32, self.families.order_of(minion)) {
-            packages.entry(own.name.to_owned()).or_default().push(own.version.to_owned());
+        for own in self.packages.as_ref()?.of(self.families.holder(minion)) {
+            packages.entry(own.name.to_string()).or_default().push(own.version.to_string());
         }
         Some(packages)
     }

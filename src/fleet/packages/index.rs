@@ -1,145 +1,183 @@
-//! Which minions have each version of each package, in memory. It does no I/O.
+//! Which packages each minion has, in memory. It does no I/O.
+//!
+//! Few minions have exactly the same list, but most have nearly the list of many others. So one such list is kept whole,
+//! as a *baseline*, and each minion keeps only how it differs from its baseline.
 
-use roaring::RoaringBitmap;
+use std::{cmp::Reverse, sync::Arc};
 
-use crate::salt::{
-    Pattern,
-    packages::{Order, without_epoch},
-};
+use slab::Slab;
 
-/// Minions are known here by their numbers. A version that most of them have takes one bit for each.
+use crate::salt::Pattern;
+
+/// A list becomes a baseline if it differs from the nearest one in more than this share of its releases, and these few.
+const DIFFERING_SHARE: usize = 16;
+const FEW_DIFFERENCES: usize = 8;
+/// The rarest releases of a list vote for the baselines that have them. The best few are then compared in full.
+const VOTERS: usize = 128;
+const MAX_VOTES: usize = 10_000;
+const CANDIDATES: usize = 4;
+
+/// A key of [`PackageIndex::releases`].
+pub type ReleaseId = u32;
+
+/// Minions are known here by their numbers.
 #[derive(Default)]
 pub struct PackageIndex {
-    by_name: foldhash::HashMap<Box<str>, Vec<Release>>,
+    by_name: foldhash::HashMap<Arc<str>, Vec<ReleaseId>>,
+    pub(super) releases: Slab<Release>,
+    pub(super) baselines: Slab<Baseline>,
+    lists: Vec<Option<List>>,
 }
 
-struct Release {
-    version: Box<str>,
-    minions: RoaringBitmap,
+/// One version of one package.
+pub struct Release {
+    pub name: Arc<str>,
+    pub version: Box<str>,
+    /// Those that have it.
+    pub(super) baselines: Vec<u32>,
+    /// How many minions have it beyond their baseline.
+    additions: usize,
 }
 
+pub(super) struct Baseline {
+    /// Sorted.
+    pub releases: Box<[ReleaseId]>,
+    minions: usize,
+}
+
+/// One minion's packages.
 #[derive(Clone)]
-pub struct PackageFilter {
-    /// A glob.
-    pub name: String,
-    below: Option<String>,
+pub(super) struct List {
+    pub baseline: usize,
+    /// Both are sorted.
+    pub added: Box<[ReleaseId]>,
+    pub lacking: Box<[ReleaseId]>,
 }
 
-/// A release whose name passes a filter.
-#[derive(Clone, Copy)]
-pub struct Match<'a> {
-    pub name: &'a str,
-    pub version: &'a str,
-    pub minions: &'a RoaringBitmap,
-}
-
-/// The releases that pass a filter, for deciding on one minion after another.
-pub struct Matches<'a> {
-    /// These are indexed by [`Order`].
-    releases: [Vec<Match<'a>>; 2],
-    minions: [RoaringBitmap; 2],
-    above_by_epoch: [RoaringBitmap; 2],
+impl List {
+    fn differences(&self) -> usize {
+        self.added.len() + self.lacking.len()
+    }
 }
 
 impl PackageIndex {
-    pub fn remove(&mut self, minions: &RoaringBitmap) {
+    /// Gives each of those minions that list. Each package is a name, and its versions joined by commas.
+    pub fn set<'a>(&mut self, minions: &[usize], packages: impl Iterator<Item = (&'a str, &'a str)>) {
         if minions.is_empty() {
             return;
         }
-        self.by_name.retain(|_, releases| {
-            releases.retain_mut(|release| {
-                if !release.minions.is_disjoint(minions) {
-                    minions.iter().for_each(|minion| _ = release.minions.remove(minion));
-                }
-                !release.minions.is_empty()
-            });
-            !releases.is_empty()
+        let mut releases = Vec::new();
+        for (name, versions) in packages {
+            let versions = versions.split(',').filter(|version| !version.is_empty());
+            releases.extend(versions.map(|version| self.id_of(name, version)));
+        }
+        releases.sort_unstable();
+        releases.dedup();
+        let list = self.near_a_baseline(&releases).unwrap_or_else(|| self.as_a_baseline(releases));
+        // The new list counts as used first, so that dropping an old one frees nothing of it.
+        self.baselines[list.baseline].minions += minions.len();
+        list.added.iter().for_each(|id| self.releases[*id as usize].additions += minions.len());
+        for &minion in minions {
+            self.remove(minion);
+            self.lists.resize(self.lists.len().max(minion + 1), None);
+            self.lists[minion] = Some(list.clone());
+        }
+    }
+
+    pub fn remove(&mut self, minion: usize) {
+        let Some(list) = self.lists.get_mut(minion).and_then(Option::take) else { return };
+        for id in list.added {
+            self.releases[id as usize].additions -= 1;
+            self.free_if_unused(id);
+        }
+        self.baselines[list.baseline].minions -= 1;
+        if self.baselines[list.baseline].minions == 0 {
+            for id in self.baselines.remove(list.baseline).releases {
+                self.releases[id as usize].baselines.retain(|own| *own as usize != list.baseline);
+                self.free_if_unused(id);
+            }
+        }
+    }
+
+    pub(super) fn list_of(&self, minion: usize) -> Option<&List> {
+        self.lists.get(minion)?.as_ref()
+    }
+
+    /// The releases of the packages that a glob matches, in any order.
+    pub(super) fn named(&self, glob: &str) -> Vec<ReleaseId> {
+        match Pattern::of(glob) {
+            Some(pattern) => {
+                let matching = self.by_name.iter().filter(|(name, _)| pattern.matches(name));
+                matching.flat_map(|(_, ids)| ids).copied().collect()
+            }
+            None => self.by_name.get(glob).cloned().unwrap_or_default(),
+        }
+    }
+
+    pub fn release(&self, id: ReleaseId) -> &Release {
+        &self.releases[id as usize]
+    }
+
+    fn id_of(&mut self, name: &str, version: &str) -> ReleaseId {
+        let known = self.by_name.get_key_value(name);
+        if let Some(id) = known.and_then(|(_, ids)| ids.iter().find(|id| *self.release(**id).version == *version)) {
+            return *id;
+        }
+        let name = known.map_or_else(|| name.into(), |(name, _)| Arc::clone(name));
+        let release = Release { name: name.clone(), version: version.into(), baselines: Vec::new(), additions: 0 };
+        let id = self.releases.insert(release) as ReleaseId;
+        self.by_name.entry(name).or_default().push(id);
+        id
+    }
+
+    fn free_if_unused(&mut self, id: ReleaseId) {
+        if self.release(id).additions == 0 && self.release(id).baselines.is_empty() {
+            let name = self.releases.remove(id as usize).name;
+            let ids = self.by_name.entry(name.clone()).or_default();
+            ids.retain(|own| *own != id);
+            if ids.is_empty() {
+                self.by_name.remove(&name);
+            }
+        }
+    }
+
+    /// `None` if no baseline is found that is near enough.
+    fn near_a_baseline(&self, releases: &[ReleaseId]) -> Option<List> {
+        let mut voters = Vec::from_iter(releases.iter().map(|id| &self.release(*id).baselines));
+        voters.retain(|baselines| !baselines.is_empty());
+        if voters.len() > VOTERS {
+            voters.select_nth_unstable_by_key(VOTERS, |baselines| baselines.len());
+            voters.truncate(VOTERS);
+        }
+        voters.sort_unstable_by_key(|baselines| baselines.len());
+        let mut votes = foldhash::HashMap::<u32, usize>::default();
+        voters.into_iter().flatten().take(MAX_VOTES).for_each(|baseline| *votes.entry(*baseline).or_default() += 1);
+        let mut ranking =
+            Vec::from_iter(votes.into_iter().map(|(baseline, votes)| (Reverse(votes), baseline as usize)));
+        ranking.sort_unstable();
+
+        let lists = ranking.into_iter().take(CANDIDATES).map(|(_, baseline)| {
+            let theirs = &self.baselines[baseline].releases;
+            List { baseline, added: only_in(releases, theirs), lacking: only_in(theirs, releases) }
         });
+        let most = releases.len() / DIFFERING_SHARE + FEW_DIFFERENCES;
+        lists.min_by_key(List::differences).filter(|list| list.differences() <= most)
     }
 
-    /// `versions` are joined by commas.
-    pub fn add(&mut self, name: &str, versions: &str, minions: &[u32]) {
-        for version in versions.split(',').filter(|version| !version.is_empty()) {
-            let releases = match self.by_name.get_mut(name) {
-                Some(releases) => releases,
-                None => self.by_name.entry(name.into()).or_default(),
-            };
-            let at = releases.iter().position(|release| *release.version == *version).unwrap_or_else(|| {
-                releases.push(Release { version: version.into(), minions: RoaringBitmap::new() });
-                releases.len() - 1
-            });
-            minions.iter().for_each(|minion| _ = releases[at].minions.insert(*minion));
-        }
-    }
-
-    /// A bitmap grows by doubling, and its copy has no spare room.
-    pub fn shrink_to_fit(&mut self) {
-        self.by_name.values_mut().flatten().for_each(|release| release.minions = release.minions.clone());
-    }
-
-    /// Whatever their version, in any order.
-    pub fn named(&self, glob: &str) -> Vec<Match<'_>> {
-        let packages = match Pattern::of(glob) {
-            Some(pattern) => Vec::from_iter(self.by_name.iter().filter(|(name, _)| pattern.matches(name))),
-            None => Vec::from_iter(self.by_name.get_key_value(glob)),
-        };
-        let each =
-            packages.into_iter().flat_map(|(name, releases)| releases.iter().map(move |release| (name, release)));
-        each.map(|(name, release)| Match { name, version: &release.version, minions: &release.minions }).collect()
-    }
-
-    pub fn matches(&self, filter: &PackageFilter) -> Matches<'_> {
-        let named = self.named(&filter.name);
-        let releases = Order::ALL
-            .map(|order| Vec::from_iter(named.iter().filter(|own| filter.passes(own.version, order)).copied()));
-        let minions =
-            releases.each_ref().map(|releases| roaring::MultiOps::union(releases.iter().map(|own| own.minions)));
-        let above_by_epoch = Order::ALL.map(|order| filter.above_by_epoch(&named, order));
-        Matches { releases, minions, above_by_epoch }
+    fn as_a_baseline(&mut self, releases: Vec<ReleaseId>) -> List {
+        let baseline = self.baselines.vacant_key();
+        releases.iter().for_each(|id| self.releases[*id as usize].baselines.push(baseline as u32));
+        self.baselines.insert(Baseline { releases: releases.into(), minions: 0 });
+        List { baseline, added: Box::default(), lacking: Box::default() }
     }
 }
 
-impl PackageFilter {
-    pub fn new(name: &str, below: Option<String>) -> Result<Self, &'static str> {
-        let is_version = |text: &String| {
-            text.len() <= 256
-                && text.starts_with(char::is_alphanumeric)
-                && text.contains(|c: char| c.is_ascii_digit())
-                && !text.contains(char::is_whitespace)
-        };
-        match below.as_ref().is_none_or(is_version) {
-            true => Ok(Self { name: name.to_owned(), below }),
-            false => Err("below: write a version, such as 3.0.14 or 1:3.0.7-27"),
-        }
-    }
-
-    pub fn passes(&self, version: &str, order: Order) -> bool {
-        self.below.as_ref().is_none_or(|below| order.compare(version, below).is_lt())
-    }
-
-    /// The minions that have one of those releases which only its epoch keeps from passing.
-    pub fn above_by_epoch(&self, releases: &[Match], order: Order) -> RoaringBitmap {
-        let above = releases.iter().filter(|own| self.is_above_by_epoch(own.version, order));
-        roaring::MultiOps::union(above.map(|own| own.minions))
-    }
-
-    /// A filter that names an epoch is taken at its word.
-    fn is_above_by_epoch(&self, version: &str, order: Order) -> bool {
-        self.below.as_deref().is_some_and(|below| without_epoch(below).is_none())
-            && without_epoch(version).is_some_and(|rest| self.passes(rest, order) && !self.passes(version, order))
-    }
-}
-
-impl<'a> Matches<'a> {
-    pub fn has(&self, minion: u32, order: Order) -> bool {
-        self.minions[order as usize].contains(minion)
-    }
-
-    pub fn is_above_by_epoch(&self, minion: u32, order: Order) -> bool {
-        self.above_by_epoch[order as usize].contains(minion)
-    }
-
-    pub fn of(&self, minion: u32, order: Order) -> impl Iterator<Item = &Match<'a>> {
-        self.releases[order as usize].iter().filter(move |own| own.minions.contains(minion))
-    }
+/// Those of the first sorted list that the second lacks.
+fn only_in(own: &[ReleaseId], others: &[ReleaseId]) -> Box<[ReleaseId]> {
+    let mut others = others.iter().peekable();
+    let is_missing = |id: &&ReleaseId| {
+        while others.next_if(|other| other < id).is_some() {}
+        others.peek() != Some(id)
+    };
+    own.iter().filter(is_missing).copied().collect()
 }

@@ -1,15 +1,19 @@
 //! Each minion's packages: stored in the SQL database, and searched in each replica's memory.
 
 mod index;
+mod matches;
 mod report;
 mod sync;
 mod table;
+#[cfg(test)]
+mod tests;
 
-pub use self::{
-    index::PackageFilter,
-    report::{PackageCount, PackageListing},
-};
 pub(super) use self::{
-    index::{Matches, PackageIndex},
+    index::PackageIndex,
+    matches::{Holder, Matches},
     table::{PackageTable, Update},
+};
+pub use self::{
+    matches::PackageFilter,
+    report::{PackageCount, PackageListing},
 };

@@ -2,24 +2,20 @@
 
 use std::sync::Arc;
 
-use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::index::{Match, PackageFilter};
+use super::matches::{Holder, Matches, PackageFilter};
 use crate::{
     fleet::{
         index::Index,
         view::{Pass, View},
     },
     model::Timestamp,
-    salt::packages::Order,
 };
 
 /// How many of a version's minions are named.
 const NAMED_MINIONS: usize = 100;
-/// Of more minions than this, the first are found sooner by going through the fleet in the order of its ids.
-const MANY_MINIONS: u64 = 5_000;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Package)]
@@ -40,34 +36,6 @@ pub struct PackageListing {
     pub higher_epoch: u64,
 }
 
-/// The minions of a view whose packages the viewer may see.
-#[derive(Default)]
-struct Members<'a> {
-    /// Each one's id and number, by id.
-    in_order: Vec<(&'a str, u32)>,
-    /// By number: its place in that list.
-    places: Vec<u32>,
-    /// Indexed by [`Order`].
-    by_order: [RoaringBitmap; 2],
-}
-
-impl Members<'_> {
-    fn having(&self, release: &Match, holds: impl Fn(Order) -> bool) -> RoaringBitmap {
-        let orders = Order::ALL.into_iter().filter(|order| !self.by_order[*order as usize].is_empty() && holds(*order));
-        roaring::MultiOps::union(orders.map(|order| release.minions & &self.by_order[order as usize]))
-    }
-
-    fn first_of(&self, minions: &RoaringBitmap) -> Vec<String> {
-        if minions.len() > MANY_MINIONS {
-            let own = self.in_order.iter().filter(|(_, number)| minions.contains(*number));
-            return own.take(NAMED_MINIONS).map(|(id, _)| (*id).to_owned()).collect();
-        }
-        let mut places = Vec::from_iter(minions.iter().map(|number| self.places[number as usize]));
-        places.sort_unstable();
-        places.into_iter().take(NAMED_MINIONS).map(|place| self.in_order[place as usize].0.to_owned()).collect()
-    }
-}
-
 impl View {
     /// By name, and then from the lowest version. `after` is the name and the version before the first.
     pub async fn packages(
@@ -79,41 +47,36 @@ impl View {
         let view = self.clone();
         let listing = self.fleet.read(move |index| {
             let mut listing = PackageListing::default();
-            let members = view.members(index, &mut listing);
-            let sort_key = |name: &str, version: &str| {
-                (name.to_owned(), rpm_version::Evr::parse(version).sortkey().as_bytes().to_vec(), version.to_owned())
-            };
-            let named = index.packages.named(&filter.name);
-            let above = |order| filter.above_by_epoch(&named, order) & &members.by_order[order as usize];
-            listing.higher_epoch = Order::ALL.map(above).iter().map(RoaringBitmap::len).sum();
+            let (ids, holders) = view.holders(index, &mut listing);
+            let matches = Matches::new(&index.packages, &filter);
+            listing.higher_epoch = holders.iter().filter(|own| matches.is_above_by_epoch(**own)).count() as u64;
 
-            let mut releases = Vec::from_iter(named.into_iter().map(|own| (sort_key(own.name, own.version), own)));
-            releases.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
             let after = after.map(|(name, version)| sort_key(&name, &version));
-            for (_, release) in releases.iter().filter(|(key, _)| Some(key) > after.as_ref()) {
-                let minions = members.having(release, |order| filter.passes(release.version, order));
-                if minions.is_empty() {
-                    continue;
-                } else if listing.items.len() == limit {
-                    listing.has_more = true;
-                    break;
-                }
-                listing.items.push(PackageCount {
-                    name: release.name.to_owned(),
-                    version: release.version.to_owned(),
-                    count: minions.len(),
-                    minions: members.first_of(&minions),
-                });
+            let mut found = Vec::from_iter(matches.counts(&holders).into_iter().map(|(id, count)| {
+                let release = index.packages.release(id);
+                (sort_key(&release.name, &release.version), id, count)
+            }));
+            found.retain(|(key, ..)| Some(key) > after.as_ref());
+            found.sort_unstable();
+            listing.has_more = found.len() > limit;
+            found.truncate(limit);
+
+            let releases = Vec::from_iter(found.iter().map(|(_, id, _)| *id));
+            let firsts = matches.first_holders(&releases, &holders, NAMED_MINIONS);
+            for (((name, _, version), _, count), places) in found.into_iter().zip(firsts) {
+                let minions = places.into_iter().map(|place| ids[place].to_owned()).collect();
+                listing.items.push(PackageCount { name, version, count, minions });
             }
             listing
         });
         listing.await
     }
 
-    /// Also counts those without a list, and finds the oldest list.
-    fn members<'a>(&'a self, index: &'a Index, listing: &mut PackageListing) -> Members<'a> {
-        let mut members = Members { places: vec![0; index.numbers], ..Members::default() };
-        let mut numbers = [Vec::new(), Vec::new()];
+    /// The minions whose packages the viewer may see, by id, and their ids. It also counts those without a list, and
+    /// finds the oldest list.
+    fn holders<'a>(&'a self, index: &'a Index, listing: &mut PackageListing) -> (Vec<&'a str>, Vec<Holder>) {
+        let mut ids = Vec::new();
+        let mut holders = Vec::new();
         let mut pass = Pass::new(self, index);
         let families = pass.families;
         for (id, minions) in index.after(None) {
@@ -123,18 +86,16 @@ impl View {
                     None => listing.unknown += 1,
                 }
                 if entry.has_packages() {
-                    let number = entry.minion.number;
-                    members.places[number] = members.in_order.len() as u32;
-                    members.in_order.push((id, number as u32));
-                    numbers[families.order_of(entry.minion) as usize].push(number as u32);
+                    ids.push(id);
+                    holders.push(families.holder(entry.minion));
                 }
             });
         }
         listing.unknown += pass.undecided;
-        members.by_order = numbers.map(|mut numbers| {
-            numbers.sort_unstable();
-            RoaringBitmap::from_iter(numbers)
-        });
-        members
+        (ids, holders)
     }
+}
+
+fn sort_key(name: &str, version: &str) -> (String, Vec<u8>, String) {
+    (name.to_owned(), rpm_version::Evr::parse(version).sortkey().as_bytes().to_vec(), version.to_owned())
 }

@@ -47,7 +47,6 @@ impl Fleet {
     pub(in crate::fleet) async fn pull_packages(self: &Arc<Self>) -> Result<(), DbError> {
         let table = PackageTable { db: &self.db };
         let mut serial = self.packages_serial.lock().await;
-        let is_first = *serial == 0;
         loop {
             let rows = table.after(*serial, ROWS_AT_ONCE).await?;
             let Some(last) = rows.last().map(|row| row.serial) else { break };
@@ -59,9 +58,6 @@ impl Fleet {
             if !has_more {
                 break;
             }
-        }
-        if is_first && *serial > 0 {
-            self.write(|_, index| index.packages.shrink_to_fit()).await;
         }
         Ok(())
     }
@@ -85,28 +81,24 @@ impl Index {
     }
 
     fn replace_packages(&mut self, rows: &[MinionRow], lists: &HashMap<String, String>) {
-        let mut replaced = roaring::RoaringBitmap::new();
-        let mut groups = BTreeMap::<u64, (&MinionRow, Vec<u32>)>::new();
+        let mut groups = BTreeMap::<u64, (&MinionRow, Vec<usize>)>::new();
         // A list that is gone has been replaced, and a later row tells by which.
         for row in rows.iter().filter(|row| row.list.as_ref().is_none_or(|digest| lists.contains_key(digest))) {
             let state = PackageState { listed_at: row.listed_at.unwrap_or_default(), fingerprint: fingerprint(row) };
             self.update(&row.master, &row.minion, |minion, _| {
-                if std::mem::replace(&mut minion.packages, state).fingerprint != 0 {
-                    replaced.insert(minion.number as u32);
-                }
-                groups.entry(state.fingerprint).or_insert((row, Vec::new())).1.push(minion.number as u32);
+                minion.packages = state;
+                groups.entry(state.fingerprint).or_insert((row, Vec::new())).1.push(minion.number);
                 false
             });
         }
-        self.packages.remove(&replaced);
         for (row, minions) in groups.into_values() {
             let list = row.list.as_ref().and_then(|digest| lists.get(digest));
             let list: foldhash::HashMap<Text, Text> =
                 list.and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default();
-            for (Text(name), Text(versions)) in list.iter().filter(|(Text(name), _)| !row.edits.contains_key(&**name)) {
-                self.packages.add(name, versions, &minions);
-            }
-            row.edits.iter().for_each(|(name, edit)| self.packages.add(name, &edit.versions, &minions));
+            let listed = list.iter().map(|(Text(name), Text(versions))| (&**name, &**versions));
+            let unedited = listed.filter(|(name, _)| !row.edits.contains_key(*name));
+            let edited = row.edits.iter().map(|(name, edit)| (name.as_str(), edit.versions.as_str()));
+            self.packages.set(&minions, unedited.chain(edited));
         }
     }
 }
