@@ -47,7 +47,8 @@ impl Api {
                     Piece::Value => returns.try_next().await?.iter().for_each(|answer| write(answer.value.text(), &mut chunk)),
                 }
                 if chunk.len() >= CHUNK {
-                    yield std::mem::take(&mut chunk);
+                    // A chunk that grew would be copied each time.
+                    yield std::mem::replace(&mut chunk, Vec::with_capacity(2 * CHUNK));
                 }
             }
             if !chunk.is_empty() {
