@@ -30,6 +30,11 @@ impl Restore {
         let insert = sql("INSERT INTO restores (noticed_at, went_back_to, is_audited) SELECT $1, $2, FALSE
                           WHERE NOT EXISTS (SELECT 1 FROM restores WHERE noticed_at > $3) ON CONFLICT DO NOTHING");
         if insert.bind(self.noticed_at).bind(self.went_back_to).bind(last_seen).execute(&mut *transaction).await? > 0 {
+            // A webhook without a backlog has no row, and would get one that is not held with its next event.
+            let idle =
+                "INSERT INTO work (kind, id, epoch) SELECT 'webhook', CAST(id AS TEXT), 0 FROM webhooks WHERE TRUE
+                        ON CONFLICT DO NOTHING";
+            sql(idle).execute(&mut *transaction).await?;
             // The other kinds send nothing. A new epoch voids each fence, also one from after the backup.
             let hold = sql("UPDATE work SET is_held = TRUE, holder = NULL, epoch = $1,
                                 due_at = CASE WHEN holder IS NULL THEN due_at ELSE 0 END

@@ -83,9 +83,11 @@ impl Pools {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
             .busy_timeout(PATIENCE)
+            // A reader needs it for a backup, whose pages would keep stray copies of rows that a purge cannot reach.
+            .pragma("secure_delete", "FAST")
             .disable_statement_logging();
         let pool = || SqlitePoolOptions::new().acquire_timeout(PATIENCE).test_before_acquire(false);
-        let mut writing = options.clone().pragma("secure_delete", "FAST").pragma("journal_size_limit", "16777216");
+        let mut writing = options.clone().pragma("journal_size_limit", "16777216");
         // Setting `auto_vacuum` is a write, and a backup must not wait for the gateway's.
         if !tokio::fs::metadata(path).await.is_ok_and(|file| file.len() > 0) {
             // Three packed state runs do not fit into a page of the usual size.

@@ -1,6 +1,10 @@
 //! Takes a purged job's texts out of what is known of minions.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     changes::Changes,
@@ -23,8 +27,9 @@ impl Fleet {
         Changes { db: &self.db }.remove_of_job(jid).await
     }
 
-    /// A grain's change names no job. It counts as this one's if it came meanwhile, on one of its minions, and the job's
-    /// arguments or one of its changed states name the grain.
+    /// A grain's change names no job. It may be this one's if it came meanwhile, on one of its minions, and the job's
+    /// arguments or one of its changed states name the grain. Of those, the first goes, and the next, which has the
+    /// same value as its old one. A later one goes only if it has a value from those texts.
     pub async fn remove_grain_changes_by(self: &Arc<Self>, job: &Job) -> Result<(), DbError> {
         self.push().await?;
         let changes = Changes { db: &self.db };
@@ -39,6 +44,12 @@ impl Fleet {
         let grains = HashSet::<_>::from_iter(meanwhile.iter().map(|change| change.name.clone()));
         let named = Vec::from_iter(grains.into_iter().filter(|grain| has_text(&texts, &|text| names(text, grain))));
         meanwhile.retain(|change| named.contains(&change.name));
+        let mut counts = HashMap::<_, usize>::new();
+        meanwhile.retain(|change| {
+            let count = counts.entry((change.master.clone(), change.minion.clone(), change.name.clone())).or_default();
+            *count += 1;
+            *count <= 2 || has_text(&change.values, &|value| has_text(&texts, &|text| names(text, value)))
+        });
         changes.remove_by_id(&Vec::from_iter(meanwhile.iter().map(|change| change.id))).await
     }
 

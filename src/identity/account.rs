@@ -37,7 +37,7 @@ pub struct Account {
 }
 
 /// The token that a key had before its last rotation.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(super) struct EarlierSecret {
     pub hash: String,
     pub valid_until: Timestamp,

@@ -341,7 +341,7 @@ impl Admin {
         if self.store.signing_keys().await?.is_empty() {
             let mut edit = self.store.edit().await?;
             // Another replica may have come first.
-            if !edit.has_signing_key().await? {
+            if edit.signing_keys().await?.is_empty() {
                 edit.add_signing_key(&SigningKeys::generate(keyring)).await?;
             }
             edit.commit_unaudited().await?;

@@ -74,8 +74,12 @@ fn is_idle(grant: &Arc<Grant>) -> bool {
 }
 
 impl Cache {
-    pub async fn load(store: Store, keyring: Keyring, data_dir: &Path) -> Result<Self, DbError> {
-        let account_mirror = AccountMirror::open(&store, data_dir).await?;
+    pub async fn load(
+        store: Store,
+        keyring: Keyring,
+        account_mirror: AccountMirror,
+        data_dir: &Path,
+    ) -> Result<Self, DbError> {
         let (logout_mirror, logouts) = LogoutMirror::open(store.db(), data_dir).await?;
         let logouts = logouts.into_iter().map(|logout| (logout.session, logout.expires_at)).collect();
         let cache = Self {
@@ -139,7 +143,7 @@ impl Cache {
         let seen = last.map(|last| last.counts);
         let counts = self.store.counts().await?;
         if seen.is_none_or(|seen| seen.changes != counts.changes) {
-            self.account_mirror.lock().await.reconcile(&self.store, &self.keyring).await?;
+            self.account_mirror.lock().await.reconcile(&self.store).await?;
             let accounts = self.store.accounts().await?;
             let signing_keys = SigningKeys::decrypt(&self.keyring, &self.store.signing_keys().await?);
             let ended_sessions = self.store.ended_sessions().await?;

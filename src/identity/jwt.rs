@@ -60,11 +60,19 @@ impl Claims {
     }
 }
 
-/// A signing key as it is stored.
+/// A signing key as it is stored. Its JSON form is in the mirror.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct EncryptedKey {
     pub id: i64,
     pub encrypted: String,
     pub created_at: Timestamp,
+}
+
+impl EncryptedKey {
+    /// Unlike its id, no other key has it, also after a restore.
+    pub fn fingerprint(&self) -> &str {
+        Keyring::salt_of(&self.encrypted)
+    }
 }
 
 /// The signing keys that the secret file decrypts. The one with the highest id signs.

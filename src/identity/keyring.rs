@@ -54,6 +54,11 @@ impl Keyring {
         BASE64.encode([&salt[..], &encrypted].concat())
     }
 
+    /// The random start of an encrypted text, which tells it from all others.
+    pub fn salt_of(encrypted: &str) -> &str {
+        encrypted.get(..SALT_BYTES / 3 * 4).unwrap_or(encrypted)
+    }
+
     pub fn decrypt(&self, purpose: &str, encrypted: &str) -> Option<Vec<u8>> {
         let mut bytes = BASE64.decode(encrypted).ok()?;
         let (salt, encrypted) = bytes.split_at_mut_checked(SALT_BYTES)?;

@@ -10,6 +10,7 @@ use super::{
     directories::Directories,
     keyring::Keyring,
     master_eauth::MasterEauth,
+    mirror::AccountMirror,
     oidc::{Provider, SignOnClient},
     sessions::Sessions,
     sign_ons::SignOns,
@@ -50,9 +51,13 @@ impl Identity {
             return Err(ConfigError("--token-lifetime must be above 0".into()).into());
         }
         let db = masters.replica.db.clone();
-        Admin::new(db.clone()).check_secret_file(&keyring).await?;
-        let store = Store::new(db);
-        let cache = Arc::new(Cache::load(store.clone(), keyring.clone(), masters.replica.data_dir()).await?);
+        let store = Store::new(db.clone());
+        let data_dir = masters.replica.data_dir();
+        // A restore may have tied the database to an earlier secret file, so the mirror comes before that check.
+        let mut mirror = AccountMirror::open(&store, data_dir).await?;
+        mirror.reconcile(&store).await?;
+        Admin::new(db).check_secret_file(&keyring).await?;
+        let cache = Arc::new(Cache::load(store.clone(), keyring.clone(), mirror, data_dir).await?);
         let provider = Provider::new(settings, cache.clone())?.map(Arc::new);
         let eauth = MasterEauth::start(master, engine, masters.clone(), keyring.clone());
         let master_logins_at_a_time = eauth.external().logins_at_a_time;

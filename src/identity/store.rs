@@ -7,7 +7,6 @@ use std::{collections::HashMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sqlx::AssertSqlSafe;
 
 use super::{
     account::{Account, EarlierSecret},
@@ -23,8 +22,7 @@ use crate::{
 const SELECT_ACCOUNTS: &str =
     "SELECT eauth, name, id, secret_hash, perms, created_at, expires_at, last_used_at, made_by,
                                rotated_by, earlier_hash, earlier_until, changed_at FROM accounts ORDER BY eauth, name";
-/// An encrypted key begins with its random salt.
-const SIGNING_KEY_IDS: &str = "SELECT substr(encrypted, 1, 32) FROM signing_keys";
+const SELECT_SIGNING_KEYS: &str = "SELECT id, encrypted, created_at FROM signing_keys";
 const LOGOUTS_AT_ONCE: usize = 500;
 
 #[derive(Clone, Debug)]
@@ -172,15 +170,10 @@ impl Store {
     }
 
     pub async fn signing_keys(&self) -> Result<Vec<EncryptedKey>, DbError> {
-        sql("SELECT id, encrypted, created_at FROM signing_keys").all(&self.db).await
+        sql(SELECT_SIGNING_KEYS).all(&self.db).await
     }
 
-    /// As [`Store::revocations`] would have them.
-    pub async fn signing_key_ids(&self) -> Result<Vec<String>, DbError> {
-        sql(SIGNING_KEY_IDS).all(&self.db).await
-    }
-
-    /// The ids of the accounts and the signing keys that have been removed.
+    /// The ids of the accounts, and the fingerprints of the signing keys, that have been removed.
     pub async fn revocations(&self) -> Result<Vec<String>, DbError> {
         sql("SELECT id FROM revocations").all(&self.db).await
     }
@@ -344,16 +337,18 @@ impl Edit {
         Ok(updated > 0)
     }
 
-    /// Stores an account's secret and rights with their own time. The token from before a rotation works no more.
+    /// Stores an account's secret and rights with their own time.
     pub async fn overwrite(&mut self, account: &Account) -> Result<(), DbError> {
         sql("UPDATE accounts SET secret_hash = $2, perms = $3, expires_at = $4, rotated_by = $5, changed_at = $6,
-             earlier_hash = NULL, earlier_until = NULL WHERE id = $1")
+             earlier_hash = $7, earlier_until = $8 WHERE id = $1")
         .bind(&account.id)
         .bind(&account.secret_hash)
         .bind(to_json(&account.perms)?)
         .bind(account.expires_at)
         .bind(to_json(&account.rotated_by)?)
         .bind(account.changed_at)
+        .bind(account.earlier_secret.as_ref().map(|earlier| &earlier.hash))
+        .bind(account.earlier_secret.as_ref().map(|earlier| earlier.valid_until))
         .execute(&mut self.transaction)
         .await
         .map(drop)
@@ -375,8 +370,8 @@ impl Edit {
         upsert.bind(&user.eauth).bind(&user.name).bind(at).execute(&mut self.transaction).await.map(drop)
     }
 
-    pub async fn has_signing_key(&mut self) -> Result<bool, DbError> {
-        Ok(sql("SELECT id FROM signing_keys").optional::<i64>(&mut self.transaction).await?.is_some())
+    pub async fn signing_keys(&mut self) -> Result<Vec<EncryptedKey>, DbError> {
+        sql(SELECT_SIGNING_KEYS).all(&mut self.transaction).await
     }
 
     pub async fn add_signing_key(&mut self, encrypted: &str) -> Result<(), DbError> {
@@ -385,8 +380,10 @@ impl Edit {
     }
 
     pub async fn remove_signing_keys(&mut self) -> Result<(), DbError> {
-        let revoke = format!("INSERT INTO revocations (id) {SIGNING_KEY_IDS} WHERE TRUE ON CONFLICT DO NOTHING");
-        sql(AssertSqlSafe(revoke)).execute(&mut self.transaction).await?;
+        for key in self.signing_keys().await? {
+            let revoke = sql("INSERT INTO revocations (id) VALUES ($1) ON CONFLICT DO NOTHING");
+            revoke.bind(key.fingerprint()).execute(&mut self.transaction).await?;
+        }
         sql("DELETE FROM signing_keys").execute(&mut self.transaction).await.map(drop)
     }
 

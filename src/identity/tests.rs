@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{
     cache::Cache,
     last_login::{LastLogin, StoredBasis},
+    mirror::AccountMirror,
     store::{Logout, Store},
     *,
 };
@@ -110,7 +111,8 @@ async fn a_stored_login_is_all_that_another_replica_reads() {
     };
     let (key, _) = Admin::new(db.clone()).add_key("ci", vec![json!("test.*")], None).await.unwrap();
     log_in("kim").await;
-    let cache = Cache::load(store.clone(), keyring, folder.path()).await.unwrap();
+    let mirror = AccountMirror::open(&store, folder.path()).await.unwrap();
+    let cache = Cache::load(store.clone(), keyring, mirror, folder.path()).await.unwrap();
 
     // Nothing counts these two changes, so only a replica that read those rows again would see them.
     sql("DELETE FROM accounts").execute(&db).await.unwrap();

@@ -17,7 +17,7 @@ use crate::{
     fleet::Fleet,
     identity::{Principal, acl::Right},
     jobs::{JobError, Jobs},
-    model::{EventId, Jid, Timestamp},
+    model::{AuditRecord, EventId, Jid, Timestamp},
     policy::check_right,
     returner::{EventFilter, PageSize, Purged, Returner, Spooled, StoreError},
     rollouts::Rollouts,
@@ -132,8 +132,9 @@ impl Purges {
         // Each replica locks them in one order.
         lost.sort_unstable();
         let mut transaction = self.db.begin().await?;
+        let record = |jid: Jid| AuditRecord { jid: Some(jid.clone()), ..audit::repeated("purge", jid.as_str()) };
         let marked = mark(&lost, Timestamp::ZERO, &mut transaction).await?;
-        let records = Vec::from_iter(marked.iter().map(|jid| audit::repeated("purge", jid.as_str())));
+        let records = Vec::from_iter(marked.into_iter().map(record));
         audit::insert(&self.db, &mut transaction, records).await?;
         transaction.commit().await?;
         self.jobs.forget(&HashSet::from_iter(lost));

@@ -233,6 +233,8 @@ impl Store {
         let mut transaction = self.db.begin().await?;
         sql("DELETE FROM rollouts WHERE jid = $1").bind(jid).execute(&mut transaction).await?;
         sql("DELETE FROM rollout_ledger WHERE jid = $1").bind(jid).execute(&mut transaction).await?;
+        // A restore may have brought a purged rollout back as unfinished.
+        Item::new(Kind::Rollout, jid).remove(&mut transaction).await?;
         transaction.commit().await
     }
 }

@@ -14,8 +14,8 @@ pub fn touched_by(fun: &str, name: &str, changes: &Value) -> impl Iterator<Item 
     };
     let whole = keys.chain(listed("removed")).filter(is_inside).map(str::to_owned);
     // An archive names its members from its own root, and its folders with a slash at the end.
-    let members = listed("extracted_files").map(|member| member.trim_start_matches("./"));
-    let members = members.filter(|member| !member.is_empty() && !member.ends_with('/'));
+    let members = listed("extracted_files").map(|member| member.trim_start_matches("./").trim_end_matches('/'));
+    let members = members.filter(|member| !member.is_empty());
     whole.chain(members.map(move |member| format!("{folder}/{member}")))
 }
 
@@ -36,6 +36,9 @@ mod tests {
         assert_eq!(touched("file.recurse", "/etc/app/", &changes), ["/etc/app/a", "/etc/app/b"]);
         assert_eq!(touched("module.run", "/etc/app", &changes), [""; 0]);
         let changes = json!({"extracted_files": ["./", "./bin/", "./bin/run", "README"]});
-        assert_eq!(touched("archive.extracted", "/opt/app", &changes), ["/opt/app/bin/run", "/opt/app/README"]);
+        assert_eq!(
+            touched("archive.extracted", "/opt/app", &changes),
+            ["/opt/app/bin", "/opt/app/bin/run", "/opt/app/README"]
+        );
     }
 }

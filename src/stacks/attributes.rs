@@ -35,11 +35,6 @@ pub fn encrypt(keyring: &Keyring, value: &Value, mut secrets: Secrets) -> Arc<st
     keyring.encrypt(WITH_SECRETS, serde_json::json!([value, secrets]).to_string().as_bytes()).into()
 }
 
-/// Tells encrypted attributes from all others: they begin with their random salt.
-pub fn id_of(encrypted: &str) -> &str {
-    encrypted.get(..32).unwrap_or(encrypted)
-}
-
 pub fn decrypt(keyring: &Keyring, encrypted: impl IntoIterator<Item = (usize, Arc<str>)>) -> Attributes {
     let mut attributes = Attributes::default();
     for (index, text) in encrypted {

@@ -12,6 +12,7 @@ use super::{
     template::Template,
 };
 use crate::{
+    identity::Keyring,
     model::{Jid, Map, Timestamp},
     template::{FillError, Filled, Task},
 };
@@ -85,7 +86,7 @@ impl Preparer<'_> {
         let delete = (!work.is_nothing()).then(|| json!(self.fill_among(index, Verb::Delete, resources)).to_string());
         let delete = delete.map(|text| self.shared.keyring.encrypt(DELETE, text.as_bytes()).into());
         let reads = self.attributes(index, Verb::Delete, resources);
-        let delete_reads = reads.iter().map(|(_, own)| attributes::id_of(own).to_owned()).collect();
+        let delete_reads = reads.iter().map(|(_, own)| Keyring::salt_of(own).to_owned()).collect();
         Earlier { digest: self.digest(index, resources), work, delete, delete_reads }
     }
 

@@ -230,7 +230,7 @@ impl Expression {
                 let missing =
                     |key| FillError::Missing(*index, format!("get_attr: {} gave no {key}", scope.resources[*index]));
                 let Attributes { values, secret, .. } = scope.attributes.ok_or(FillError::Unknown)?;
-                let given = values.get(index).ok_or_else(|| missing("data".into()))?;
+                let given = values.get(index).ok_or_else(|| missing("data, or its job is purged or expired".into()))?;
                 let value = scope.descend(given, keys)?.map_err(missing)?;
                 scope.secrets.borrow_mut().extend(texts_in(secret.contains(index).then_some(&value)));
                 Ok(value)

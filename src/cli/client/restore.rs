@@ -27,6 +27,7 @@ pub async fn run(Arguments { resume, options }: Arguments) -> Result<(), Failure
     let restore: Received<RestoreDocument> = gateway.get(&["restore"]).await?;
     match restore.went_back_to {
         _ if options.json => print_json(&restore),
+        None if resume => print("The work goes on."),
         None => print("No work is held."),
         Some(time) => {
             print(&format!(

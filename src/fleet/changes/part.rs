@@ -73,7 +73,8 @@ impl Part {
             let files = db.in_texts(&self.conditions.bind(files));
             if index == "changes_by_minion" {
                 // The `||` keeps it from looking up each file of the list for each change.
-                let has_one = format!("SELECT 1 FROM change_files WHERE change_id = changes.id AND file || '' {files} LIMIT 1");
+                let has_one =
+                    format!("SELECT 1 FROM change_files WHERE change_id = changes.id AND file || '' {files} LIMIT 1");
                 self.conditions.and(&format!("({has_one}) IS NOT NULL"));
             } else {
                 self.conditions

@@ -36,11 +36,15 @@ pub struct GrainChange {
     pub master: MasterName,
     pub minion: String,
     pub name: String,
+    /// The old and the new.
+    pub values: Value,
 }
 
 impl FromRow for GrainChange {
     fn from_row(row: &Row) -> Result<Self, DbError> {
+        let change: Value = row.json("change")?;
         Ok(Self {
+            values: json!([change["old"], change["new"]]),
             id: row.get("id")?,
             master: row.get("master")?,
             minion: unescape(row.get("minion")?),
@@ -250,9 +254,10 @@ impl Changes<'_> {
         Ok(())
     }
 
+    /// Oldest first.
     pub async fn of_grains(&self, since: Timestamp, until: Timestamp) -> Result<Vec<GrainChange>, DbError> {
         let select =
-            sql("SELECT id, master, minion, name FROM changes WHERE outcome = $1 AND changed_at BETWEEN $2 AND $3");
+            sql("SELECT * FROM changes WHERE outcome = $1 AND changed_at BETWEEN $2 AND $3 ORDER BY changed_at");
         select.bind(GRAIN).bind(since).bind(until).keep_plan(false).all(self.db).await
     }
 

@@ -1,4 +1,4 @@
-//! Mirrors the accounts' secrets and rights, the ends of users' sessions, and what has been revoked.
+//! Mirrors the accounts' secrets and rights, the signing keys, the ends of users' sessions, and what has been revoked.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -12,10 +12,9 @@ use crate::{
     audit::{self, AccountChange},
     db::{DbError, MirrorFile},
     identity::{
-        account::Account,
+        account::{Account, EarlierSecret},
         eauths::KEY,
-        jwt::SigningKeys,
-        keyring::Keyring,
+        jwt::EncryptedKey,
         store::{Edit, Store},
     },
     model::{Timestamp, User},
@@ -26,6 +25,7 @@ use crate::{
 #[serde(rename_all = "snake_case")]
 enum Entry {
     Rights(Rights),
+    SigningKey(EncryptedKey),
     /// An id in the table `revocations`.
     Revoked(String),
     SessionsEnded(User, Timestamp),
@@ -39,11 +39,20 @@ struct Rights {
     perms: Vec<Value>,
     expires_at: Option<Timestamp>,
     rotated_by: Vec<User>,
+    earlier_secret: Option<EarlierSecret>,
 }
 
 impl From<Account> for Rights {
-    fn from(Account { id, changed_at, secret_hash, perms, expires_at, rotated_by, .. }: Account) -> Self {
-        Self { id, changed_at, secret_hash, perms, expires_at, rotated_by }
+    fn from(account: Account) -> Self {
+        let Account { id, changed_at, secret_hash, perms, expires_at, rotated_by, earlier_secret, .. } = account;
+        Self { id, changed_at, secret_hash, perms, expires_at, rotated_by, earlier_secret }
+    }
+}
+
+impl Rights {
+    fn given_to(self, account: Account) -> Account {
+        let Self { id, changed_at, secret_hash, perms, expires_at, rotated_by, earlier_secret } = self;
+        Account { id, changed_at, secret_hash, perms, expires_at, rotated_by, earlier_secret, ..account }
     }
 }
 
@@ -51,6 +60,8 @@ pub struct AccountMirror {
     file: MirrorFile<Entry>,
     /// By the account's id.
     rights: HashMap<String, Rights>,
+    /// By their fingerprints.
+    signing_keys: HashMap<String, EncryptedKey>,
     revoked: HashSet<String>,
     ended_sessions: HashMap<User, Timestamp>,
 }
@@ -59,7 +70,13 @@ impl AccountMirror {
     async fn read(store: &Store, data_dir: &Path) -> Result<Self, DbError> {
         let file = MirrorFile::locate(store.db(), data_dir, "accounts").await?;
         let entries = file.read().await;
-        let mut mirror = Self { file, rights: HashMap::new(), revoked: HashSet::new(), ended_sessions: HashMap::new() };
+        let mut mirror = Self {
+            file,
+            rights: HashMap::new(),
+            signing_keys: HashMap::new(),
+            revoked: HashSet::new(),
+            ended_sessions: HashMap::new(),
+        };
         entries.into_iter().for_each(|entry| mirror.add(entry));
         Ok(mirror)
     }
@@ -68,9 +85,10 @@ impl AccountMirror {
     pub async fn open(store: &Store, data_dir: &Path) -> Result<Self, DbError> {
         let mirror = Self::read(store, data_dir).await?;
         let rights = mirror.rights.values().cloned().map(Entry::Rights);
+        let keys = mirror.signing_keys.values().cloned().map(Entry::SigningKey);
         let revoked = mirror.revoked.iter().cloned().map(Entry::Revoked);
         let ended = mirror.ended_sessions.iter().map(|(user, at)| Entry::SessionsEnded(user.clone(), *at));
-        mirror.file.replace(&Vec::from_iter(rights.chain(revoked).chain(ended))).await;
+        mirror.file.replace(&Vec::from_iter(rights.chain(keys).chain(revoked).chain(ended))).await;
         Ok(mirror)
     }
 
@@ -81,17 +99,20 @@ impl AccountMirror {
     }
 
     /// Gives the mirror and the database each what only the other has.
-    pub async fn reconcile(&mut self, store: &Store, keyring: &Keyring) -> Result<(), DbError> {
+    pub async fn reconcile(&mut self, store: &Store) -> Result<(), DbError> {
         self.copy(store).await?;
         self.repeat_on_accounts(store).await?;
         self.repeat_ends_of_sessions(store).await?;
-        self.repeat_reset(store, keyring).await
+        self.repeat_reset(store).await
     }
 
     fn is_new(&self, entry: &Entry) -> bool {
         match entry {
             Entry::Rights(Rights { id, changed_at, .. }) => {
                 !self.revoked.contains(id) && self.rights.get(id).is_none_or(|known| known.changed_at < *changed_at)
+            }
+            Entry::SigningKey(key) => {
+                !self.revoked.contains(key.fingerprint()) && !self.signing_keys.contains_key(key.fingerprint())
             }
             Entry::Revoked(id) => !self.revoked.contains(id),
             Entry::SessionsEnded(user, at) => self.ended_sessions.get(user) < Some(at),
@@ -102,8 +123,10 @@ impl AccountMirror {
         match entry {
             _ if !self.is_new(&entry) => {}
             Entry::Rights(rights) => _ = self.rights.insert(rights.id.clone(), rights),
+            Entry::SigningKey(key) => _ = self.signing_keys.insert(key.fingerprint().to_owned(), key),
             Entry::Revoked(id) => {
                 self.rights.remove(&id);
+                self.signing_keys.remove(&id);
                 self.revoked.insert(id);
             }
             Entry::SessionsEnded(user, at) => _ = self.ended_sessions.insert(user, at),
@@ -114,6 +137,7 @@ impl AccountMirror {
         let mut entries = Vec::from_iter(store.revocations().await?.into_iter().map(Entry::Revoked));
         entries.extend(store.accounts().await?.into_iter().map(|account| Entry::Rights(account.into())));
         entries.extend(store.ended_sessions().await?.into_iter().map(|(user, at)| Entry::SessionsEnded(user, at)));
+        entries.extend(store.signing_keys().await?.into_iter().map(Entry::SigningKey));
         entries.retain(|entry| self.is_new(entry));
         self.file.append(&entries).await;
         entries.into_iter().for_each(|entry| self.add(entry));
@@ -133,10 +157,12 @@ impl AccountMirror {
             let Some(account) = edit.find(&user).await?.filter(is_outdated) else { continue };
             let kind = if user.eauth == KEY { "key" } else { "user" };
             match self.later_rights(&account).cloned() {
-                Some(Rights { changed_at, secret_hash, perms, expires_at, rotated_by, .. }) => {
-                    let detail = json!({"perms": perms, "expires_at": expires_at});
-                    edit.overwrite(&Account { changed_at, secret_hash, perms, expires_at, rotated_by, ..account })
-                        .await?;
+                Some(later) => {
+                    let mut detail = json!({"perms": later.perms, "expires_at": later.expires_at});
+                    if later.secret_hash != account.secret_hash {
+                        detail[if user.eauth == KEY { "new_token" } else { "new_password" }] = true.into();
+                    }
+                    edit.overwrite(&later.given_to(account)).await?;
                     commit(edit, &format!("change {kind}"), &user.name, detail).await?;
                 }
                 None => {
@@ -158,12 +184,18 @@ impl AccountMirror {
         Ok(())
     }
 
-    /// A reset has revoked all signing keys of its time, so one that is back shows that all must go.
-    async fn repeat_reset(&self, store: &Store, keyring: &Keyring) -> Result<(), DbError> {
-        if store.signing_key_ids().await?.iter().any(|id| self.revoked.contains(id)) {
+    /// A reset has revoked all signing keys of its time, so one that is back shows that all must go. The newest key
+    /// ties the database to the new secret file again.
+    async fn repeat_reset(&self, store: &Store) -> Result<(), DbError> {
+        if store.signing_keys().await?.iter().any(|key| self.revoked.contains(key.fingerprint()))
+            && let Some(newest) = self.signing_keys.values().max_by_key(|key| key.created_at)
+        {
             let mut edit = store.edit().await?;
+            if !edit.signing_keys().await?.iter().any(|key| self.revoked.contains(key.fingerprint())) {
+                return Ok(());
+            }
             edit.remove_signing_keys().await?;
-            edit.add_signing_key(&SigningKeys::generate(keyring)).await?;
+            edit.add_signing_key(&newest.encrypted).await?;
             commit(edit, "reset secret", "signing key", json!({})).await?;
         }
         Ok(())

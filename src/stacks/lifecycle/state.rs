@@ -172,7 +172,7 @@ pub struct Earlier {
     pub work: Work,
     /// Its delete with the values filled in, encrypted.
     pub delete: Option<Arc<str>>,
-    /// The ids of the attributes that it was filled in from.
+    /// The salts of the encrypted attributes that it was filled in from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub delete_reads: Vec<String>,
 }

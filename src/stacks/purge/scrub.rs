@@ -6,9 +6,9 @@ use std::{
 };
 
 use crate::{
+    identity::Keyring,
     model::Jid,
     stacks::{
-        attributes,
         lifecycle::{Change, Resource, Status},
         store::History,
     },
@@ -21,7 +21,7 @@ pub const PURGED: &str = "[purged]";
 pub struct Taken {
     /// The longest first, since one may be a part of another.
     reasons: Vec<String>,
-    /// Their [ids](attributes::id_of).
+    /// Their [salts](Keyring::salt_of).
     attributes: HashSet<String>,
 }
 
@@ -40,7 +40,7 @@ impl Taken {
             if status.is_made() || *status == Status::CreateFailed {
                 makers.insert(name, jid.as_ref());
             }
-            if let Some(id) = resource.attributes.as_deref().map(attributes::id_of)
+            if let Some(id) = resource.attributes.as_deref().map(Keyring::salt_of)
                 && seen.insert(id)
                 && is_purged(makers.get(name).copied().flatten())
             {
@@ -71,7 +71,7 @@ impl Taken {
     pub fn remove_from_resource(&self, resource: &mut Resource, broken: &Arc<str>) {
         self.remove_from_reason(&mut resource.reason);
         resource.failure.iter_mut().for_each(|(reason, _)| self.remove_from_reason(reason));
-        resource.attributes.take_if(|own| self.attributes.contains(attributes::id_of(own)));
+        resource.attributes.take_if(|own| self.attributes.contains(Keyring::salt_of(own)));
         if let Some(earlier) = &mut resource.earlier
             && earlier.delete_reads.iter().any(|id| self.attributes.contains(id))
         {

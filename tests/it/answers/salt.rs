@@ -152,6 +152,17 @@ async fn changes_packages_and_a_purge_follow_salts_own_commands_on_a_salt_master
     admin.delete(&format!("/v1/jobs/{}", jid(&bystander))).await.expect(200);
     assert_eq!(changes(&admin, "kind=grain").await, ["web2 tier"; 2]);
 
+    // Later values of the same grain are other jobs'.
+    let mut steps = Vec::new();
+    for (at, value) in ["one", "two", "three"].into_iter().enumerate() {
+        let call = json!({"tgt": "web1", "fun": "grains.setval", "arg": ["step", value]});
+        steps.push(admin.post("/v1/local", call).await.expect(200));
+        eventually("the grain", || async { changes(&admin, "name=step").await.len() == at + 1 }).await;
+    }
+    admin.delete(&format!("/v1/jobs/{}", jid(&steps[0]))).await.expect(200);
+    let left = admin.get("/v1/changes?name=step").await.expect(200)["items"].take();
+    assert_eq!(json!([left[0]["old"], left[0]["new"], left[1]]), json!(["two", "three", null]));
+
     // A hidden parameter is masked when it comes and when it goes, and so is a grain with a secret's name.
     let set = |grain: &str, value: Value| json!({"tgt": "web2", "fun": "grains.setval", "arg": [grain, value]});
     let template = json!({"parameters": {"word": {"type": "string", "hidden": true}},

@@ -11,16 +11,18 @@ use serde_json::{Value, json};
 
 use crate::{
     access::accounts::{add_key, add_user, cli, until_refused},
+    access::secrets::files_in,
     administration::trail,
     answers::{post, state_run},
     calls::jid,
     fleet::once,
     harness::{
-        Client, Gateway, Postgres, Reply,
+        Client, Gateway, Postgres, Receiver, Reply, eventually,
         gateway::ADMIN_PASSWORD,
         services::{program, stdout_of},
     },
     rules::{assert_denied, put_rules},
+    webhooks::allowing_loopback,
 };
 
 /// What is done before a backup, and undone after it.
@@ -31,6 +33,10 @@ struct Scene {
     /// A session that is logged out, and one that an admin ends.
     sessions: [Client; 2],
     purged: String,
+    /// A key's token before a rotation with an overlap.
+    rotated: Client,
+    /// Of a webhook that has no backlog.
+    receiver: Receiver,
     /// Two rollouts that are due after the backup.
     cancelled: String,
     wanted: String,
@@ -45,10 +51,16 @@ impl Scene {
         let removed = add_key(gateway, "removed", "['.*']");
         let narrowed = add_key(gateway, "narrowed", "['.*']");
         let sessions = [gateway.admin().await, add_user(gateway, "ann", "['.*']").await];
-        let leak = state_run(&[("/etc/app", true, json!({"diff": "planted"}))]);
+        let rotated = add_key(gateway, "rotated", "['.*']");
+        // Enough to fill several pages of SQLite's.
+        let names = Vec::from_iter((0..50).map(|number| format!("/etc/app/{number}")));
+        let leak = state_run(&Vec::from_iter(names.iter().map(|name| (&**name, true, json!({"diff": "planted"})))));
         let purged = format!("/v1/jobs/{}", post(&admin, "web1", "state.apply", json!([]), leak).await);
         admin.put("/v1/actions/ping", json!({"call": {"tgt": "*", "fun": "test.ping"}})).await.expect(201);
         put_rules(&admin, json!([{"name": "old", "when": {"fun": "file.*"}, "then": "deny"}])).await;
+        let receiver = Receiver::start();
+        let webhook = json!({"url": receiver.url("/"), "tags": ["salt/job/*/new"]});
+        admin.put("/v1/webhooks/idle", webhook).await.expect(201);
         let due = Timestamp::now() + SignedDuration::from_secs(6);
         let rollout = async |word: &str| {
             let command = format!("echo {word} >> {}", log.display());
@@ -56,7 +68,7 @@ impl Scene {
             format!("/v1/jobs/{}", jid(&admin.post("/v1/local/async", call).await.expect(202)))
         };
         let [cancelled, wanted] = [rollout("cancelled").await, rollout("wanted").await];
-        Self { admin, removed, narrowed, sessions, purged, cancelled, wanted, due, log }
+        Self { admin, removed, narrowed, sessions, purged, rotated, receiver, cancelled, wanted, due, log }
     }
 
     async fn undo(&self) {
@@ -66,6 +78,7 @@ impl Scene {
             .expect(200);
         self.sessions[0].post("/v1/logout", json!({})).await.expect(204);
         self.admin.post("/v1/sessions/end", json!({"user": "ann", "eauth": "local"})).await.expect(204);
+        self.admin.post("/v1/keys/rotated/rotate", json!({"overlap": 3600})).await.expect(200);
         self.admin.delete(&self.purged).await.expect(200);
         put_rules(&self.admin, json!([{"name": "new", "when": {"fun": "test.echo"}, "then": "deny"}])).await;
     }
@@ -77,9 +90,13 @@ impl Scene {
         assert_denied(self.admin.post("/v1/local", json!({"tgt": "*", "fun": "test.echo", "arg": ["x"]})).await, "new");
         self.admin.get(&self.purged).await.expect(404);
         once(&self.admin, "/v1/changes", |page| page["items"] == json!([])).await;
-        for what in ["replace+rules", "purge", "end+sessions", "remove+key", "change+key"] {
-            assert_eq!(trail(&self.admin, &format!("user=host:saltgate&what={what}")).await.len(), 1, "{what}");
+        let purge = format!("purge&jid={}", &self.purged["/v1/jobs/".len()..]);
+        for (what, count) in
+            [("replace+rules", 1), (&purge, 1), ("end+sessions", 1), ("remove+key", 1), ("change+key", 2)]
+        {
+            assert_eq!(trail(&self.admin, &format!("user=host:saltgate&what={what}")).await.len(), count, "{what}");
         }
+        self.rotated.get("/v1/me").await.expect(200);
         let bot = add_key(gateway, "bot", "[{'@saltgate': [run.ping]}]");
         bot.post("/v1/actions/ping/run", json!({})).await.expect(409);
     }
@@ -88,7 +105,7 @@ impl Scene {
         let Self { admin, cancelled, wanted, .. } = self;
         let restore = once(admin, "/v1/restore", |restore| restore["went_back_to"].is_string()).await;
         let held = [cancelled, wanted].map(|path| json!({"kind": "rollout", "name": path.rsplit('/').next()}));
-        assert_eq!(restore["held"], json!(held));
+        assert_eq!(restore["held"], json!([held[0], held[1], {"kind": "webhook", "name": "idle"}]));
         until_refused(&self.removed).await;
         once(&self.narrowed, "/v1/me", |me| me["perms"] == json!(["test.ping"])).await;
         once(admin, "/readyz", |ready| ready["parts"]["work"] == "held after a restore").await;
@@ -106,13 +123,16 @@ impl Scene {
         assert_eq!(admin.get(&new).await.expect(200)["status"], "succeeded");
         assert_eq!(admin.post(&format!("{cancelled}/cancel"), json!({})).await.expect(200)["status"], "cancelled");
         assert!(!self.log.exists());
+        let is_delivered = || self.receiver.received("/").iter().any(|own| own.json.to_string().contains("test.ping"));
+        assert!(!is_delivered());
 
         self.narrowed.post("/v1/restore/resume", json!({})).await.expect(403);
         cli(gateway, &["login", "admin", "--url", gateway.url()]).succeeded();
         assert!(cli(gateway, &["jobs"]).stderr.contains("unfinished work is held"));
-        assert_eq!(cli(gateway, &["restore", "--resume"]).succeeded(), "No work is held.");
+        assert_eq!(cli(gateway, &["restore", "--resume"]).succeeded(), "The work goes on.");
         assert_eq!(admin.get(&format!("{wanted}?wait=100")).await.expect(200)["status"], "succeeded");
         assert_eq!(fs::read_to_string(&self.log).unwrap(), "wanted\n");
+        eventually("the held delivery", || async { is_delivered() }).await;
         admin.post("/v1/restore/resume", json!({})).await.expect(409);
     }
 }
@@ -126,7 +146,7 @@ fn put_back(backup: &Path, gateway: &Gateway) {
 
 #[tokio::test]
 async fn after_a_restore_revoked_access_stays_revoked_and_work_is_held() {
-    let mut gateway = Gateway::builder().embedded(1).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
+    let mut gateway = allowing_loopback().embedded(1).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
     let scene = Scene::set(&gateway).await;
     gateway.freeze().await;
     let backup = gateway.scratch().join("backup");
@@ -139,6 +159,7 @@ async fn after_a_restore_revoked_access_stays_revoked_and_work_is_held() {
     gateway.restart().await;
     scene.assert_held_until_resumed(&gateway).await;
     gateway.restart().await;
+    assert!(!files_in(&gateway.data_dir()).contains("planted"));
     assert_eq!(scene.admin.get("/v1/restore").await.expect(200)["went_back_to"], Value::Null);
 }
 
@@ -147,7 +168,7 @@ async fn a_restore_under_a_running_gateway_is_noticed_on_postgres() {
     let postgres = Postgres::shared();
     let database = postgres.fresh_database();
     let mut gateway =
-        Gateway::builder().embedded(1).database(&database).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
+        allowing_loopback().embedded(1).database(&database).env("SALTGATE_PASSWORD", ADMIN_PASSWORD).start().await;
     let scene = Scene::set(&gateway).await;
     let dump = gateway.scratch().join("dump");
     gateway.freeze().await;
@@ -184,6 +205,7 @@ async fn what_was_revoked_on_the_host_while_no_gateway_ran_stays_revoked() {
     gateway.terminate().await;
     cli(&gateway, &["key", "remove", "removed"]).succeeded();
     cli(&gateway, &["key", "change", "changed", "--perms", "test.echo"]).succeeded();
+    fs::remove_file(gateway.secret_file()).unwrap();
     cli(&gateway, &["secret", "reset"]).succeeded();
     put_back(&earlier, &gateway);
     // What is changed after the restore stands.
