@@ -25,7 +25,7 @@ pub async fn run(settings: Settings) -> Result<(), Failure> {
         report.add("size", state::size(db).await);
         report.unless_failed("restore", state::restore(db).await);
     }
-    report.add("secret file", state::secret_file(&places.secret_file(), db.as_ref()).await);
+    report.add("secret file", state::secret_file(places, db.as_ref()).await);
     if let Some(url) = &places.returner {
         report.add("returner", state::returner(url).await);
     }

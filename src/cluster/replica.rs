@@ -296,7 +296,8 @@ impl Replica {
             if let Some((master, profile)) = master.zip(profile.and_then(|json| serde_json::from_str(&json).ok())) {
                 members.push(Member { slot, beat, master, profile });
             }
-            let is_recent = now.since(beat) < DEAD_AFTER;
+            // SQLite has one gateway, so there a recent beat is its own, from a backup.
+            let is_recent = now.since(beat) < DEAD_AFTER && self.db.sqlite_file().is_none();
             let peer = peers.entry(slot).or_insert(Peer { beat: Some(beat), changed: is_recent.then(Instant::now) });
             if peer.beat != Some(beat) {
                 *peer = Peer { beat: Some(beat), changed: Some(Instant::now()) };

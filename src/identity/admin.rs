@@ -346,7 +346,11 @@ impl Admin {
             }
             edit.commit_unaudited().await?;
         }
-        if SigningKeys::decrypt(keyring, &self.store.signing_keys().await?).is_empty() {
+        let keys = match &self.data_dir {
+            Some(data_dir) => AccountMirror::signing_keys_at_start(&self.store, data_dir).await?,
+            None => self.store.signing_keys().await?,
+        };
+        if SigningKeys::decrypt(keyring, &keys).is_empty() {
             return Err(AdminError::Invalid(ConfigError(format!(
                 "--secret-file {} is not the one that this database was set up with: give every replica the same \
                  file, or, if it is lost, run `saltgate secret reset`",

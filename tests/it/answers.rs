@@ -204,6 +204,8 @@ async fn packages_follow_lists_and_changes_and_outlast_a_restart(builder: Builde
         assert_eq!(old, json!({"items": items, "next": null, "unknown": 1, "oldest_list": null, "higher_epoch": 1}));
         let hosts = admin.get("/v1/minions?package=openssl&below=3.0.14").await.expect(200);
         assert_eq!(json!([hosts["total"], hosts["higher_epoch"]]), json!([2, 1]));
+        // Each has a `vim` with an epoch, but is in the answer through its kernel.
+        assert_eq!(admin.get("/v1/packages?name=*&below=99").await.expect(200)["higher_epoch"], 0);
         let minions = admin.get("/v1/minions?package=vim&tgt=minion[45]").await.expect(200);
         assert_eq!(json!([minions["total"], minions["items"][0]["packages"]]), json!([1, {"vim": ["2:9.0"]}]));
         let kernels = admin.get("/v1/minions?package=kern*&below=6").await.expect(200);

@@ -111,7 +111,8 @@ pub async fn restore(db: &Db) -> Result<(), String> {
     }
 }
 
-pub async fn secret_file(path: &Path, db: Option<&Db>) -> Finding {
+pub async fn secret_file(places: &Places, db: Option<&Db>) -> Finding {
+    let path = &places.secret_file();
     let mut set_up = None;
     if let Some(db) = db {
         // Before the first start there is no such table.
@@ -126,7 +127,8 @@ pub async fn secret_file(path: &Path, db: Option<&Db>) -> Finding {
         (true, _) => {
             let keyring = Keyring::open(path).map_err(|error| error.to_string())?;
             let Some(db) = set_up else { return Ok(format!("{} can be used", path.display())) };
-            Admin::new(db.clone()).check_secret_file(&keyring).await.map_err(|error| error.to_string())?;
+            let admin = Admin::new(db.clone()).mirrored_in(places.data_dir());
+            admin.check_secret_file(&keyring).await.map_err(|error| error.to_string())?;
             Ok(format!("{} is the database's own", path.display()))
         }
     }

@@ -103,9 +103,9 @@ impl<'a> Matches<'a> {
         self.held(&self.passing, minion).map(|id| self.index.release(id))
     }
 
-    /// Whether it has a release that fails only for its epoch.
+    /// Whether no release of its passes, and one fails only for its epoch.
     pub fn is_above_by_epoch(&self, minion: Holder) -> bool {
-        self.held(&self.above_by_epoch, minion).next().is_some()
+        self.held(&self.above_by_epoch, minion).next().is_some() && !self.has(minion)
     }
 
     fn held<'b>(&'b self, selections: &'b [Selection; 2], minion: Holder) -> impl Iterator<Item = ReleaseId> {

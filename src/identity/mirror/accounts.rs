@@ -98,6 +98,12 @@ impl AccountMirror {
         if mirror.file.exists().await { mirror.copy(store).await } else { Ok(()) }
     }
 
+    /// The signing keys that the database will have once a gateway has started. It changes nothing.
+    pub async fn signing_keys_at_start(store: &Store, data_dir: &Path) -> Result<Vec<EncryptedKey>, DbError> {
+        let stored = store.signing_keys().await?;
+        Ok(Self::read(store, data_dir).await?.key_to_replace(&stored).map_or(stored, |key| vec![key.clone()]))
+    }
+
     /// Gives the mirror and the database each what only the other has.
     pub async fn reconcile(&mut self, store: &Store) -> Result<(), DbError> {
         self.copy(store).await?;
@@ -186,14 +192,15 @@ impl AccountMirror {
 
     /// A reset has revoked all signing keys of its time, so one that is back shows that all must go. The newest key
     /// ties the database to the new secret file again.
+    fn key_to_replace(&self, stored: &[EncryptedKey]) -> Option<&EncryptedKey> {
+        let is_undone = stored.iter().any(|key| self.revoked.contains(key.fingerprint()));
+        self.signing_keys.values().max_by_key(|key| key.created_at).filter(|_| is_undone)
+    }
+
     async fn repeat_reset(&self, store: &Store) -> Result<(), DbError> {
-        if store.signing_keys().await?.iter().any(|key| self.revoked.contains(key.fingerprint()))
-            && let Some(newest) = self.signing_keys.values().max_by_key(|key| key.created_at)
-        {
+        if self.key_to_replace(&store.signing_keys().await?).is_some() {
             let mut edit = store.edit().await?;
-            if !edit.signing_keys().await?.iter().any(|key| self.revoked.contains(key.fingerprint())) {
-                return Ok(());
-            }
+            let Some(newest) = self.key_to_replace(&edit.signing_keys().await?) else { return Ok(()) };
             edit.remove_signing_keys().await?;
             edit.add_signing_key(&newest.encrypted).await?;
             commit(edit, "reset secret", "signing key", json!({})).await?;

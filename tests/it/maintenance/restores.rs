@@ -208,6 +208,7 @@ async fn what_was_revoked_on_the_host_while_no_gateway_ran_stays_revoked() {
     fs::remove_file(gateway.secret_file()).unwrap();
     cli(&gateway, &["secret", "reset"]).succeeded();
     put_back(&earlier, &gateway);
+    assert!(cli(&gateway, &["check"]).stdout.contains("is the database's own"));
     // What is changed after the restore stands.
     cli(&gateway, &["key", "change", "changed", "--perms", "test.ping"]).succeeded();
 
