@@ -63,9 +63,10 @@ class Store:
         return self.number(f"SELECT count(*) FROM {rows}")
 
     def size(self) -> int:
-        """Of the whole database, without its write-ahead log."""
+        """Of all tables and indexes. Postgres's own catalog is left out, since it grows with each ANALYZE."""
+        tables = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
         pages = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        return self.number(self.dialect("SELECT pg_database_size(current_database())", pages))
+        return self.number(self.dialect(tables, pages))
 
     def fill(self, lines: list[bytes], returns: int) -> None:
         """Push events, and wait until the database has that many returns in all."""

@@ -79,9 +79,11 @@ impl TextIndex {
         let trigrams = trigrams_of(&needles);
         if next.is_some() && jids.len() < FEW_MATCHES && !trigrams.is_empty() {
             let select = self.by_trigrams(&self.rarest(trigrams).await?, &mut conditions);
+            // For a plain `UNION`, SQLite would read the whole index of jids to get its rows in order.
             let indexed = |all: &str| {
                 format!(
-                    "WITH found AS MATERIALIZED ({select} UNION SELECT jid, is_cut, text FROM job_texts WHERE is_cut)
+                    "WITH found AS MATERIALIZED (
+                         {select} AND NOT is_cut UNION ALL SELECT jid, is_cut, text FROM job_texts WHERE is_cut)
                      SELECT jid FROM found WHERE {all} ORDER BY jid DESC LIMIT {limit}"
                 )
             };
