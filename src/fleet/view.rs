@@ -236,10 +236,8 @@ impl Fleet {
             let reach = self.cover(there.reach(), &masters, &mut known).await;
             let grains = self.cover(there.reach_of(GRAINS), &masters, &mut known).await;
             let pillar = self.cover(there.reach_of(PILLAR).filter(|_| needs_pillar), &masters, &mut known).await;
-            let packages = match needs_packages {
-                true => self.cover(there.reach_of(PACKAGES), &masters, &mut known).await,
-                false => Cover::Targets(Vec::new()),
-            };
+            // Each minion's report tells the age of its packages, whatever is asked.
+            let packages = self.cover(there.reach_of(PACKAGES), &masters, &mut known).await;
             let master = there.master().clone();
             scopes.push(Scope {
                 embedded: self.embedded(&master),

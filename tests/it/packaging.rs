@@ -114,7 +114,7 @@ fn the_example_config_has_every_setting_with_a_value_that_is_taken() {
 fn imports_point_down_the_table_of_the_architecture() {
     let page = fs::read_to_string(project("docs/architecture.md")).unwrap();
     let rows = captures(r"(?m)^\| (`[a-z][^|]*) \|", &page);
-    let levels = Vec::from_iter(rows.iter().map(|row| captures(r"`([a-z]+)/?`", row)));
+    let levels = Vec::from_iter(rows.iter().map(|row| captures(r"`([a-z_]+)/?`", row)));
     let level = |module: &str| levels.iter().position(|names| names.iter().any(|name| name == module));
     for file in files_below(&project("src")).iter().filter(|file| file.extension().is_some_and(|kind| kind == "rs")) {
         let top = file.strip_prefix(project("src")).unwrap().iter().next().unwrap();
@@ -126,8 +126,8 @@ fn imports_point_down_the_table_of_the_architecture() {
         let source = fs::read_to_string(file).unwrap();
         let grouped = captures(r"(?s)use crate::\{(.*?)\};", &source)
             .into_iter()
-            .flat_map(|list| captures(r"(?:^|,)\s*([a-z]+)::", &list));
-        for used in captures(r"crate::([a-z]+)", &source).into_iter().chain(grouped) {
+            .flat_map(|list| captures(r"(?:^|,)\s*([a-z_]+)::", &list));
+        for used in captures(r"crate::([a-z_]+)", &source).into_iter().chain(grouped) {
             assert!(level(&used).is_none_or(|theirs| theirs >= own), "{} imports {used}", file.display());
         }
     }

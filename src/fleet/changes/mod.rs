@@ -2,6 +2,7 @@
 //! the jobs.
 
 mod change;
+mod found;
 mod grains;
 mod part;
 mod search;
@@ -9,7 +10,8 @@ mod table;
 
 pub use self::{
     change::{Change, ChangeKind},
-    search::{ChangeFilter, FoundChange},
+    found::FoundChange,
+    search::ChangeFilter,
 };
 pub(super) use self::{
     grains::note_changed_grains,

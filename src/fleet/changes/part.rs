@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::search::FoundChange;
+use super::found::FoundChange;
 use crate::{
     db::{Conditions, Db, DbError, to_json},
     model::{EventId, Timestamp},

@@ -4,6 +4,7 @@ use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
 use super::{
     change::ChangeKind,
+    found::FoundChange,
     part::Part,
     table::{FILE, GRAIN, outcome_column},
 };
@@ -15,7 +16,7 @@ use crate::{
     },
     identity::Principal,
     jobs::{ANSWERS_IN_JOBS, JobError},
-    model::{ChangeOutcome, EventId, Jid, Json, MasterName, Owner, Timestamp, User},
+    model::{ChangeOutcome, EventId, MasterName, Timestamp},
     returner::text::{escape, key, unescape},
     salt::Pattern,
     tasks::Offload,
@@ -45,38 +46,6 @@ pub struct ChangeFilter {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub master: Option<MasterName>,
-}
-
-pub struct FoundChange {
-    /// The cursor that follows it.
-    pub cursor: EventId,
-    /// A [`Change`](super::Change).
-    pub change: Json,
-    master: MasterName,
-    minion: String,
-    job: Option<ChangeJob>,
-}
-
-struct ChangeJob {
-    jid: Jid,
-    master: MasterName,
-    owner: Option<Owner>,
-}
-
-impl FromRow for FoundChange {
-    fn from_row(row: &Row) -> Result<Self, DbError> {
-        let names = row.get::<Option<String>>("eauth")?.zip(row.get("username")?);
-        let account = row.get("account")?;
-        let owner = names.map(|(eauth, name)| Owner { user: User::new(unescape(eauth), unescape(name)), account });
-        let job = row.get::<Option<Jid>>("jid")?.zip(row.get("job_master")?);
-        Ok(Self {
-            cursor: EventId { time: row.get("changed_at")?, digest: row.get::<i64>("place")? as u64 },
-            change: row.json("change")?,
-            master: row.get("master")?,
-            minion: row.get("minion")?,
-            job: job.map(|(jid, master)| ChangeJob { jid, master, owner }),
-        })
-    }
 }
 
 struct NameRow {
