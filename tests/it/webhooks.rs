@@ -82,7 +82,9 @@ async fn a_slow_receiver_delays_no_other_a_redirect_is_not_followed_and_410_turn
         fire(&admin, "deploy/step", json!({"number": number})).await;
     }
     assert_eq!(other.at_least(40, "/").await.len(), 40);
-    assert_eq!(admin.get("/v1/webhooks/a-slow-one").await.expect(200)["pending"], 40);
+    // An event that is written twice counts twice until its sender has taken it in.
+    let pending = async || admin.get("/v1/webhooks/a-slow-one").await.expect(200)["pending"].take();
+    eventually("exactly 40 to be pending", || async { pending().await == 40 }).await;
 
     other.answer_with(307);
     let trial = admin.post("/v1/webhooks/other/test", json!({})).await.expect(200);
