@@ -204,6 +204,7 @@ impl Admin {
         if overlap > MAX_OVERLAP {
             return Err(ConfigError("overlap: it may be 90 days at most".into()).into());
         }
+        self.reconcile_mirror().await?;
         let mut account = self.find(&User::new(KEY, name)).await?;
         let key = new_key();
         if account.expires_at.is_some_and(|end| end <= Timestamp::now()) {
@@ -262,6 +263,7 @@ impl Admin {
             ("new_password", secret_hash.as_ref().map(|_| json!(true))),
         ];
         let mut detail: Value = changed.into_iter().filter_map(|(field, value)| Some((field, value?))).collect();
+        self.reconcile_mirror().await?;
         let mut edit = self.store.edit().await?;
         let old = rights_of(&edit.find(user).await?.ok_or_else(|| AdminError::Missing(user.clone()))?);
         let new = Value::from_iter(
@@ -296,13 +298,19 @@ impl Admin {
         Ok(())
     }
 
+    /// Call it before a row is changed too. A restored row would else count as the latest, with its old rights.
+    async fn reconcile_mirror(&self) -> Result<(), DbError> {
+        match &self.data_dir {
+            Some(data_dir) => AccountMirror::reconcile_on_host(&self.store, data_dir).await,
+            None => Ok(()),
+        }
+    }
+
     /// Commits, and gives running gateways the time to read the change, so that a script's next line can rely on it.
     /// The gateway that took the request reads it now.
     async fn publish(&self, edit: Edit, audit: &AccountChange) -> Result<(), AdminError> {
         edit.commit(audit).await?;
-        if let Some(data_dir) = &self.data_dir {
-            AccountMirror::copy_on_host(&self.store, data_dir).await?;
-        }
+        self.reconcile_mirror().await?;
         let own = OptionFuture::from(self.cache.as_ref().map(|cache| cache.catch_up()));
         tokio::join!(own, tokio::time::sleep(QUICK_POLL + Duration::from_millis(100)));
         Ok(())
@@ -327,6 +335,7 @@ impl Admin {
     /// Makes a new key sign from now on. Tokens of the old keys work until they expire, unless this is a `reset`:
     /// that deletes the old keys, and so ties the database to this secret file.
     pub async fn rotate(&self, keyring: &Keyring, reset: bool) -> Result<(), AdminError> {
+        self.reconcile_mirror().await?;
         let mut edit = self.store.edit().await?;
         if reset {
             edit.remove_signing_keys().await?;

@@ -92,10 +92,10 @@ impl AccountMirror {
         Ok(mirror)
     }
 
-    /// For a command on the host, since no gateway may run between its change and a restore.
-    pub async fn copy_on_host(store: &Store, data_dir: &Path) -> Result<(), DbError> {
+    /// For a command on the host, since no gateway may run between its change and a restore, in either order.
+    pub async fn reconcile_on_host(store: &Store, data_dir: &Path) -> Result<(), DbError> {
         let mut mirror = Self::read(store, data_dir).await?;
-        if mirror.file.exists().await { mirror.copy(store).await } else { Ok(()) }
+        if mirror.file.exists().await { mirror.reconcile(store).await } else { Ok(()) }
     }
 
     /// The signing keys that the database will have once a gateway has started. It changes nothing.

@@ -196,7 +196,7 @@ async fn a_restore_under_a_running_gateway_is_noticed_on_postgres() {
 async fn what_was_revoked_on_the_host_while_no_gateway_ran_stays_revoked() {
     let mut gateway = Gateway::builder().embedded(1).start().await;
     let session = gateway.admin().await;
-    let [removed, changed] = ["removed", "changed"].map(|name| add_key(&gateway, name, "['.*']"));
+    let [removed, changed, narrowed] = ["removed", "changed", "narrowed"].map(|name| add_key(&gateway, name, "['.*']"));
     let [earlier, later] = ["earlier", "later"].map(|name| gateway.scratch().join(name));
     cli(&gateway, &["backup", earlier.to_str().unwrap()]).succeeded();
     let added = add_key(&gateway, "added", "['.*']");
@@ -205,11 +205,13 @@ async fn what_was_revoked_on_the_host_while_no_gateway_ran_stays_revoked() {
     gateway.terminate().await;
     cli(&gateway, &["key", "remove", "removed"]).succeeded();
     cli(&gateway, &["key", "change", "changed", "--perms", "test.echo"]).succeeded();
+    cli(&gateway, &["key", "change", "narrowed", "--perms", "test.echo"]).succeeded();
     fs::remove_file(gateway.secret_file()).unwrap();
     cli(&gateway, &["secret", "reset"]).succeeded();
     put_back(&earlier, &gateway);
     assert!(cli(&gateway, &["check"]).stdout.contains("is the database's own"));
-    // What is changed after the restore stands.
+    // What is changed after the restore stands, and brings back nothing else of the restored row.
+    cli(&gateway, &["key", "change", "narrowed", "--expires", "90d"]).succeeded();
     cli(&gateway, &["key", "change", "changed", "--perms", "test.ping"]).succeeded();
 
     // The wrong backup came first, and must not cost the key that only the right one has.
@@ -218,6 +220,7 @@ async fn what_was_revoked_on_the_host_while_no_gateway_ran_stays_revoked() {
         removed.get("/v1/me").await.expect(401);
         session.get("/v1/me").await.expect(401);
         assert_eq!(changed.get("/v1/me").await.expect(200)["perms"], json!(["test.ping"]));
+        assert_eq!(narrowed.get("/v1/me").await.expect(200)["perms"], json!(["test.echo"]));
         added.get("/v1/me").await.expect(status);
         gateway.admin().await.get("/v1/me").await.expect(200);
         gateway.terminate().await;
