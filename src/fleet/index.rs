@@ -40,7 +40,7 @@ pub struct Index {
     /// Whether the own master's minions are in this process, and so always up.
     is_embedded: bool,
     /// How many minion numbers have been given out.
-    pub numbers: usize,
+    numbers: usize,
     /// The own master's minions that have something to store soon.
     queue: VecDeque<Box<str>>,
 }

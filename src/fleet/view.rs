@@ -51,12 +51,6 @@ pub struct Filter {
     pub package: Option<PackageFilter>,
 }
 
-/// What a reply will show, beyond what its filter asks about.
-struct Reads {
-    grains: bool,
-    packages: bool,
-}
-
 /// The minions that some permissions cover.
 pub(super) enum Cover {
     All,
@@ -196,26 +190,29 @@ pub(super) fn faults_of(symbol: Symbol, texts: &Texts) -> Faults {
 }
 
 impl Fleet {
+    /// A view for a reply that shows packages.
+    pub async fn view_of_packages(self: &Arc<Self>, viewer: &Principal, filter: Filter) -> Result<Arc<View>, JobError> {
+        let view = self.view(viewer, filter, false).await?;
+        self.prepare_packages(viewer, &view.scopes).await.map(|()| view)
+    }
+
+    async fn prepare_packages(self: &Arc<Self>, viewer: &Principal, scopes: &[Scope]) -> Result<(), JobError> {
+        if scopes.iter().all(|scope| scope.packages.is_empty()) {
+            return Err(JobError::denied(
+                viewer,
+                "read packages, or filter by them",
+                &format!("that takes {PACKAGES}"),
+            ));
+        }
+        self.catch_up_with_packages().await
+    }
+
     /// `reads_grains` says that the reply will show grains, or count minions by one.
     pub async fn view(
         self: &Arc<Self>,
         viewer: &Principal,
-        filter: Filter,
-        reads_grains: bool,
-    ) -> Result<Arc<View>, JobError> {
-        self.view_for(viewer, filter, Reads { grains: reads_grains, packages: false }).await
-    }
-
-    /// A view for a reply that shows packages.
-    pub async fn view_of_packages(self: &Arc<Self>, viewer: &Principal, filter: Filter) -> Result<Arc<View>, JobError> {
-        self.view_for(viewer, filter, Reads { grains: false, packages: true }).await
-    }
-
-    async fn view_for(
-        self: &Arc<Self>,
-        viewer: &Principal,
         mut filter: Filter,
-        reads: Reads,
+        reads_grains: bool,
     ) -> Result<Arc<View>, JobError> {
         let choice = MasterChoice::One(filter.master.clone().unwrap_or_else(MasterName::several));
         let viewers = self.policy.reach.on_masters(viewer, Some(&choice))?;
@@ -227,8 +224,7 @@ impl Fleet {
         };
         let needs_pillar = target.as_ref().is_some_and(|target| target.needs_pillar);
         let needs_grains =
-            reads.grains || filter.grain.is_some() || target.as_ref().is_some_and(|target| target.needs_grains);
-        let needs_packages = reads.packages || filter.package.is_some();
+            reads_grains || filter.grain.is_some() || target.as_ref().is_some_and(|target| target.needs_grains);
 
         let mut known = HashMap::new();
         let mut scopes = Vec::new();
@@ -236,7 +232,6 @@ impl Fleet {
             let reach = self.cover(there.reach(), &masters, &mut known).await;
             let grains = self.cover(there.reach_of(GRAINS), &masters, &mut known).await;
             let pillar = self.cover(there.reach_of(PILLAR).filter(|_| needs_pillar), &masters, &mut known).await;
-            // Each minion's report tells the age of its packages, whatever is asked.
             let packages = self.cover(there.reach_of(PACKAGES), &masters, &mut known).await;
             let master = there.master().clone();
             scopes.push(Scope {
@@ -254,15 +249,9 @@ impl Fleet {
             return Err(JobError::denied(viewer, "read grains, or filter by them", &format!("that takes {GRAINS}")));
         } else if needs_pillar && has_none(|scope| &scope.pillar) {
             return Err(JobError::denied(viewer, "filter by pillar", &format!("that takes {PILLAR}")));
-        } else if needs_packages && has_none(|scope| &scope.packages) {
-            return Err(JobError::denied(
-                viewer,
-                "read packages, or filter by them",
-                &format!("that takes {PACKAGES}"),
-            ));
         }
-        if needs_packages {
-            self.catch_up_with_packages().await?;
+        if filter.package.is_some() {
+            self.prepare_packages(viewer, &scopes).await?;
         }
         filter.search = filter.search.map(|text| text.to_lowercase());
         Ok(Arc::new(View { fleet: self.clone(), scopes, filter, target, now: Timestamp::now() }))
