@@ -24,6 +24,7 @@ pub async fn run(settings: Settings) -> Result<(), Failure> {
     if let Some(db) = &db {
         report.add("size", state::size(db).await);
         report.unless_failed("restore", state::restore(db).await);
+        report.unless_failed("mirror", state::mirror(db, &places.data_dir()).await);
     }
     report.add("secret file", state::secret_file(places, db.as_ref()).await);
     if let Some(url) = &places.returner {

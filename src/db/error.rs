@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{io, path::PathBuf, time::Duration};
 
 use sqlx::migrate::MigrateError;
 
@@ -27,6 +27,8 @@ pub enum DbError {
     Newer(i64),
     #[error("the database must be migrated, but a saltgate of an older release is using it: stop all replicas first")]
     OlderReplica,
+    #[error("cannot read {}: {cause}; it has what a restore must not undo, so make it readable", path.display())]
+    Mirror { path: PathBuf, cause: io::Error },
 }
 
 impl DbError {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io::{self, ErrorKind, Write},
     marker::PhantomData,
     path::{Path, PathBuf},
 };
@@ -29,14 +29,23 @@ impl<T: Serialize + DeserializeOwned> MirrorFile<T> {
         Ok(Self { path: data_dir.join(format!("mirror/{database}/{name}.jsonl")), entries: PhantomData })
     }
 
-    pub async fn exists(&self) -> bool {
-        tokio::fs::try_exists(&self.path).await.unwrap_or(false)
+    pub async fn exists(&self) -> Result<bool, DbError> {
+        tokio::fs::try_exists(&self.path).await.map_err(|cause| self.unreadable(cause))
     }
 
-    /// A line that a crash has cut is left out.
-    pub async fn read(&self) -> Vec<T> {
-        let content = tokio::fs::read(&self.path).await.unwrap_or_default();
-        content.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    /// Only a missing file counts as empty, since callers write back what they have read. A line that a crash has cut
+    /// is left out.
+    pub async fn read(&self) -> Result<Vec<T>, DbError> {
+        let content = match tokio::fs::read(&self.path).await {
+            Ok(content) => content,
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
+            Err(cause) => return Err(self.unreadable(cause)),
+        };
+        Ok(content.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect())
+    }
+
+    fn unreadable(&self, cause: io::Error) -> DbError {
+        DbError::Mirror { path: self.path.clone(), cause }
     }
 
     /// Makes the file if it is missing. Only a gateway does that, so that the file is its own.
@@ -84,9 +93,21 @@ mod tests {
         file.replace(&["one".into()]).await;
         File::options().append(true).open(&file.path).unwrap().write_all(b"\n\"cu").unwrap();
         file.append(&["two\nlines".into()]).await;
-        assert_eq!(locate().await.read().await, ["one", "two\nlines"]);
+        assert_eq!(locate().await.read().await.unwrap(), ["one", "two\nlines"]);
 
         sql("UPDATE _sqlx_migrations SET installed_on = '2020-01-01 00:00:00'").execute(&db).await.unwrap();
-        assert!(!locate().await.exists().await);
+        assert!(!locate().await.exists().await.unwrap());
+    }
+
+    #[tokio::test]
+    async fn only_a_file_that_is_not_found_counts_as_empty() {
+        let folder = tempfile::tempdir().unwrap();
+        let db = Db::open(None, folder.path()).await.unwrap();
+        let file = MirrorFile::<String>::locate(&db, folder.path(), "words").await.unwrap();
+        assert!(file.read().await.unwrap().is_empty());
+
+        std::fs::write(folder.path().join("mirror"), "no folder").unwrap();
+        assert!(matches!(file.read().await, Err(DbError::Mirror { .. })));
+        assert!(matches!(file.exists().await, Err(DbError::Mirror { .. })));
     }
 }

@@ -230,6 +230,7 @@ impl Admin {
     async fn add(&self, account: Account) -> Result<Account, AdminError> {
         check_name(&account.user.name)?;
         check_perms(&account.perms).await?;
+        self.check_mirror().await?;
         let mut edit = self.store.edit().await?;
         if !edit.add(&account).await? {
             return Err(AdminError::Taken(account.user));
@@ -280,6 +281,7 @@ impl Admin {
     }
 
     pub async fn remove(&self, user: &User) -> Result<(), AdminError> {
+        self.check_mirror().await?;
         let mut edit = self.store.edit().await?;
         self.check_not_last_admin(&mut edit, user).await?;
         let account = edit.find(user).await?.ok_or_else(|| AdminError::Missing(user.clone()))?;
@@ -296,6 +298,14 @@ impl Admin {
             return Err(AdminError::LastAdmin(user.clone()));
         }
         Ok(())
+    }
+
+    /// Refuses a change before it is made, if the mirror could not follow it.
+    async fn check_mirror(&self) -> Result<(), DbError> {
+        match &self.data_dir {
+            Some(data_dir) => AccountMirror::check(&self.store, data_dir).await,
+            None => Ok(()),
+        }
     }
 
     /// Call it before a row is changed too. A restored row would else count as the latest, with its old rights.
@@ -326,6 +336,7 @@ impl Admin {
         } else if user.eauth == LOCAL {
             self.find(user).await?;
         }
+        self.check_mirror().await?;
         let mut edit = self.store.edit().await?;
         let audit = self.audit("end sessions", &user.to_string(), json!({}));
         edit.end_sessions(user, audit.made_at).await?;

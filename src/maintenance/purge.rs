@@ -63,7 +63,7 @@ impl Purges {
         let db = jobs.replica().db.clone();
         let mirror = MirrorFile::locate(&db, jobs.replica().data_dir(), "purges").await?;
         let mut known = store.taps().purged.refresh().await?;
-        known.extend(mirror.read().await);
+        known.extend(mirror.read().await?);
         mirror.replace(&Vec::from_iter(known.iter().cloned())).await;
         let known = Mutex::new(known);
         let purges = Arc::new(Self { db, jobs, store, holders, mirror, known, tasks: tasks.clone() });

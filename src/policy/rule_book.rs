@@ -54,7 +54,7 @@ impl RuleBook {
     pub(super) async fn start(db: Db, data_dir: &Path, tasks: &Tasks) -> Result<Arc<Self>, DbError> {
         let current = RwLock::new(read_rules(&db).await?.into());
         let file = MirrorFile::locate(&db, data_dir, "rules").await?;
-        let mirror = Mutex::new(Mirror { latest: file.read().await.pop(), file });
+        let mirror = Mutex::new(Mirror { latest: file.read().await?.pop(), file });
         let pause = db.dialect(SLOW_POLL, QUICK_POLL);
         let task = Periodic::new("rules", QUICK_POLL).woken_by(db.subscribe(Topic::Access));
         let book = Arc::new(Self { db, current, mirror, reachable: AtomicBool::new(true) });

@@ -9,7 +9,7 @@ use super::report::Finding;
 use crate::{
     cluster::Restore,
     config::{IpcAddress, Places},
-    db::{Db, Pools, sql},
+    db::{Db, MirrorFile, Pools, sql},
     events::ipc,
     identity::{Admin, Keyring},
     maintenance::{self, Size},
@@ -99,6 +99,15 @@ pub async fn size(db: &Db) -> Finding {
         true => Err(format!("{words}; make room, or lower --keep-jobs")),
         false => Ok(words),
     }
+}
+
+pub async fn mirror(db: &Db, data_dir: &Path) -> Result<(), String> {
+    for name in ["accounts", "logouts", "rules", "purges"] {
+        // A database that has not been set up has no mirror.
+        let Ok(file) = MirrorFile::<serde_json::Value>::locate(db, data_dir, name).await else { break };
+        file.read().await.map_err(|error| error.to_string())?;
+    }
+    Ok(())
 }
 
 pub async fn restore(db: &Db) -> Result<(), String> {

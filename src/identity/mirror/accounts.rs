@@ -69,7 +69,7 @@ pub struct AccountMirror {
 impl AccountMirror {
     async fn read(store: &Store, data_dir: &Path) -> Result<Self, DbError> {
         let file = MirrorFile::locate(store.db(), data_dir, "accounts").await?;
-        let entries = file.read().await;
+        let entries = file.read().await?;
         let mut mirror = Self {
             file,
             rights: HashMap::new(),
@@ -95,7 +95,12 @@ impl AccountMirror {
     /// For a command on the host, since no gateway may run between its change and a restore, in either order.
     pub async fn reconcile_on_host(store: &Store, data_dir: &Path) -> Result<(), DbError> {
         let mut mirror = Self::read(store, data_dir).await?;
-        if mirror.file.exists().await { mirror.reconcile(store).await } else { Ok(()) }
+        if mirror.file.exists().await? { mirror.reconcile(store).await } else { Ok(()) }
+    }
+
+    /// Fails if the file cannot be read. It changes nothing.
+    pub async fn check(store: &Store, data_dir: &Path) -> Result<(), DbError> {
+        Self::read(store, data_dir).await.map(drop)
     }
 
     /// The signing keys that the database will have once a gateway has started. It changes nothing.

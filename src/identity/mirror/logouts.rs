@@ -20,25 +20,27 @@ impl LogoutMirror {
     pub async fn open(db: &Db, data_dir: &Path) -> Result<(Self, Vec<Logout>), DbError> {
         let file = MirrorFile::locate(db, data_dir, "logouts").await?;
         let mut mirror = Self { file, lines: 0 };
-        let logouts = mirror.drop_expired().await;
+        let logouts = mirror.drop_expired().await?;
         Ok((mirror, logouts))
     }
 
     /// `known` is how many logouts count, without these.
     pub async fn add(&mut self, logouts: &[Logout], known: usize) {
-        if self.lines > 2 * known + SPARE_LINES {
-            self.drop_expired().await;
+        if self.lines > 2 * known + SPARE_LINES
+            && let Err(error) = self.drop_expired().await
+        {
+            tracing::warn!(%error, "the mirror keeps its expired logouts");
         }
         self.file.append(logouts).await;
         self.lines += logouts.len();
     }
 
-    async fn drop_expired(&mut self) -> Vec<Logout> {
+    async fn drop_expired(&mut self) -> Result<Vec<Logout>, DbError> {
         let horizon = Logout::horizon();
-        let mut logouts = self.file.read().await;
+        let mut logouts = self.file.read().await?;
         logouts.retain(|logout| logout.expires_at >= horizon);
         self.file.replace(&logouts).await;
         self.lines = logouts.len();
-        logouts
+        Ok(logouts)
     }
 }

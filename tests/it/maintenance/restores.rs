@@ -229,6 +229,52 @@ async fn what_was_revoked_on_the_host_while_no_gateway_ran_stays_revoked() {
 }
 
 #[tokio::test]
+async fn a_mirror_that_cannot_be_read_refuses_the_start_and_a_change_on_the_host() {
+    let mut gateway = Gateway::builder().embedded(1).start().await;
+    let session = gateway.admin().await;
+    let [kept, removed] = ["kept", "removed"].map(|name| add_key(&gateway, name, "['.*']"));
+    put_rules(&session, json!([{"name": "no", "when": {"fun": "cmd.*"}, "then": "deny"}])).await;
+    let backup = gateway.scratch().join("backup");
+    cli(&gateway, &["backup", backup.to_str().unwrap()]).succeeded();
+    cli(&gateway, &["key", "remove", "removed"]).succeeded();
+    gateway.terminate().await;
+
+    let folder = fs::read_dir(gateway.data_dir().join("mirror")).unwrap().next().unwrap().unwrap().path();
+    let aside = gateway.scratch().join("aside");
+    for name in ["accounts", "logouts", "rules", "purges"] {
+        let file = folder.join(format!("{name}.jsonl"));
+        fs::rename(&file, &aside).unwrap();
+        fs::create_dir(&file).unwrap();
+        let cause = format!("cannot read {}: Is a directory", file.display());
+        let (status, why) = Gateway::builder().embedded(1).flag("--data-dir", gateway.data_dir()).refused().await;
+        assert!(!status.success() && why.contains(&cause), "{why}");
+        assert!(cli(&gateway, &["check"]).stdout.contains(&format!("mirror: {cause}")));
+        if name == "accounts" {
+            for command in [
+                &["key", "remove", "kept"][..],
+                &["key", "rotate", "kept"],
+                &["key", "add", "new", "--perms", "test.ping"],
+                &["user", "end-sessions", "admin"],
+                &["secret", "reset"],
+            ] {
+                let refused = cli(&gateway, command);
+                assert!(refused.status != 0 && refused.stderr.contains(&cause), "{command:?}: {refused:?}");
+            }
+        }
+        fs::remove_dir(&file).unwrap();
+        fs::rename(&aside, &file).unwrap();
+    }
+
+    gateway.restart().await;
+    kept.get("/v1/me").await.expect(200);
+    session.get("/v1/keys/new").await.expect(404);
+    gateway.terminate().await;
+    put_back(&backup, &gateway);
+    gateway.restart().await;
+    removed.get("/v1/me").await.expect(401);
+}
+
+#[tokio::test]
 async fn a_backup_replaces_only_an_earlier_backup() {
     let gateway = Gateway::builder().embedded(1).start().await;
     let [backup, notes] = ["backup", "notes"].map(|name| gateway.scratch().join(name));
