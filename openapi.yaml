@@ -8577,7 +8577,7 @@ components:
           type:
           - string
           - "null"
-          description: "`skip`, unless it is `allow`: what to do while the run before has not ended."
+          description: "What to do while the run before has not ended: `skip`, unless it is `queue` or `allow`."
         catch_up:
           type:
           - number
@@ -8616,6 +8616,16 @@ components:
           type:
           - string
           - "null"
+        waits_for:
+          oneOf:
+          - $ref: "#/components/schemas/Jid"
+            description: "While it is queued: the job of the run before it."
+          - type: "null"
+        released_at:
+          oneOf:
+          - $ref: "#/components/schemas/Timestamp"
+            description: "Of one that was queued and has not started yet: when its wait ended. `catch_up` counts from then."
+          - type: "null"
     Seconds:
       type: number
       format: double

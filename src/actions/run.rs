@@ -17,12 +17,36 @@ pub struct Run {
     pub jid: Option<Jid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// While it is queued: the job of the run before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<Jid>,
+    /// Of one that was queued and has not started yet: when its wait ended. `catch_up` counts from then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub released_at: Option<Timestamp>,
 }
 
 impl Run {
     /// One that has not been sent.
     pub fn waiting(due_at: Timestamp) -> Self {
-        Self { due_at, until: None, outcome: Outcome::Starting, at: Timestamp::now(), jid: None, reason: None }
+        Self {
+            due_at,
+            until: None,
+            outcome: Outcome::Starting,
+            at: Timestamp::now(),
+            jid: None,
+            reason: None,
+            waits_for: None,
+            released_at: None,
+        }
+    }
+
+    pub fn queued(&self, earlier: Timestamp, job: Jid) -> Self {
+        let reason = format!("it waits for the run of {earlier} to end, which is job {job}");
+        Self { reason: Some(reason), waits_for: Some(job), ..Self::waiting(self.due_at) }
+    }
+
+    pub fn released(&self) -> Self {
+        Self { released_at: Some(Timestamp::now()), ..Self::waiting(self.due_at) }
     }
 
     pub fn started(&self, jid: Jid) -> Self {
@@ -38,7 +62,7 @@ impl Run {
 #[serde(rename_all = "snake_case")]
 #[schema(as = RunOutcome)]
 pub enum Outcome {
-    /// With a `jid` it is being sent. Without, it waits for its next try.
+    /// With a `jid` it is being sent. Without, it waits for its next try, or for the run before it.
     Starting,
     /// Its job tells how it went.
     Started,

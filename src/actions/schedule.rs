@@ -30,6 +30,7 @@ const MAX_CRON_BYTES: usize = 500;
 pub enum Overlap {
     #[default]
     Skip,
+    Queue,
     Allow,
 }
 
@@ -64,7 +65,7 @@ impl Schedule {
         let cron = line.and_then(|line| parser.parse(line).inspect_err(|why| faults.add(path.key("cron"), why)).ok());
         let zone = faults.time_zone(written, path);
         let catch_up = faults.field::<Period>(written, path, "catch_up", "a number of seconds, and a year at most");
-        let overlap = faults.field(written, path, "overlap", "skip or allow").unwrap_or_default();
+        let overlap = faults.field(written, path, "overlap", "skip, queue or allow").unwrap_or_default();
         let paused = faults.field(written, path, "paused", "true or false").unwrap_or_default();
         let schedule = Self {
             cron: cron?,

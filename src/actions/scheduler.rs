@@ -15,7 +15,7 @@ use super::{
     error::ActionError,
     run::{Outcome, Run},
     runner::{Prepared, Runner},
-    schedule::{Overdue, Overlap},
+    schedule::{Overdue, Overlap, Schedule},
     store::{Saved, Store},
 };
 use crate::{
@@ -33,6 +33,8 @@ const SENDS_AT_ONCE: usize = 4;
 const SLOW_SEND: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A queued run looks at the job before it at least this often. It holds no turn in between.
+const LONGEST_QUEUE_PAUSE: Duration = Duration::from_secs(5);
 const TOO_LATE: &str = "no gateway could start it in time; only the latest is made up, and only within catch_up";
 
 static PLANNING: Offload = Offload::new(1);
@@ -52,21 +54,32 @@ enum Progress {
     Waiting(Timestamp),
 }
 
+/// An earlier run whose job has not ended.
+struct Running {
+    due_at: Timestamp,
+    jid: Jid,
+}
+
 #[async_trait]
 impl Worker for Scheduler {
     async fn run(self: Arc<Self>, lease: Lease) -> Result<Next, WorkError> {
         let Some(action) = self.store.named(lease.id()).await? else { return Ok(Next::Done) };
         let fence = &lease.fence;
         let mut next_turn = self.add_due_runs(fence, &action).await?;
+        let mut ahead = None;
         for run in self.store.open_runs(&action.name).await? {
+            let due_at = run.due_at;
             let progress = match (run.outcome, &run.jid) {
-                (Outcome::Starting, None) => self.start_in_turn(fence, &run).await?,
+                (Outcome::Starting, None) => self.start_in_turn(fence, &run, ahead).await?,
                 (Outcome::Starting, Some(jid)) => Progress::Ended(self.recover(&run, jid).await?),
                 _ => Progress::Ended(run),
             };
             match progress {
                 Progress::Ended(run) => self.settle(fence, &action, &run).await?,
-                Progress::Waiting(until) => next_turn = next_turn.into_iter().chain([until]).min(),
+                Progress::Waiting(until) => {
+                    ahead = ahead.or(Some(due_at));
+                    next_turn = next_turn.into_iter().chain([until]).min();
+                }
             }
         }
         Ok(next_turn.map_or(Next::Done, Next::At))
@@ -103,11 +116,11 @@ impl Scheduler {
     }
 
     /// Waits until few other runs are being sent.
-    async fn start_in_turn(&self, fence: &Fence, run: &Run) -> Result<Progress, FenceError> {
+    async fn start_in_turn(&self, fence: &Fence, run: &Run, ahead: Option<Timestamp>) -> Result<Progress, FenceError> {
         let Some(permit) = self.stopping.run_until_cancelled(self.sends.acquire()).await else {
             return Ok(Progress::Waiting(Timestamp::ZERO));
         };
-        let mut start = pin!(self.start(fence, run));
+        let mut start = pin!(self.start(fence, run, ahead));
         if let Ok(progress) = timeout(SLOW_SEND, &mut start).await {
             return progress;
         }
@@ -115,8 +128,8 @@ impl Scheduler {
         start.await
     }
 
-    /// One try, which goes by the action as it is stored now.
-    async fn start(&self, fence: &Fence, run: &Run) -> Result<Progress, FenceError> {
+    /// One try, which goes by the action as it is stored now. `ahead` is the time of an earlier run that still waits.
+    async fn start(&self, fence: &Fence, run: &Run, ahead: Option<Timestamp>) -> Result<Progress, FenceError> {
         let ended = |outcome, why: &str| Ok(Progress::Ended(run.ended(outcome, why)));
         let action = self.store.named(&fence.item().id).await?.ok_or(FenceError::Lost)?;
         let schedule = match self.runner.schedule_of(&action).await {
@@ -124,17 +137,31 @@ impl Scheduler {
             Ok(_) => return ended(Outcome::Missed, "its schedule was paused, changed or taken off before it started"),
             Err(error) => return ended(Outcome::Refused, &error.to_string()),
         };
-        let deadline = schedule.deadline(run.due_at);
-        if Timestamp::now() > deadline {
+        let is_queued = run.waits_for.is_some();
+        if !is_queued && Timestamp::now() > deadline_of(run, &schedule) {
             return ended(Outcome::Missed, run.reason.as_deref().unwrap_or(TOO_LATE));
         }
-        if schedule.overlap == Overlap::Skip {
+        if let Some(ahead) = ahead.filter(|_| schedule.overlap == Overlap::Queue) {
+            return ended(Outcome::Skipped, &format!("the run of {ahead} is waiting already, and only one may wait"));
+        }
+        if schedule.overlap != Overlap::Allow {
             match self.still_running(&action.name, run.due_at).await {
-                Ok(Some(due_at)) => return ended(Outcome::Skipped, &format!("the run of {due_at} has not ended")),
+                Ok(Some(earlier)) if schedule.overlap == Overlap::Queue => {
+                    return self.queue(fence, run, earlier).await;
+                }
+                Ok(Some(Running { due_at, .. })) => {
+                    return ended(Outcome::Skipped, &format!("the run of {due_at} has not ended"));
+                }
                 Ok(None) => {}
-                Err(error) => return self.not_sent(fence, run, deadline, error.into()).await,
+                Err(error) if is_queued => {
+                    tracing::warn!(action = action.name, %error, "cannot tell whether a queued run may start");
+                    return Ok(Progress::Waiting(Timestamp::now() + LONGEST_QUEUE_PAUSE));
+                }
+                Err(error) => return self.not_sent(fence, run, deadline_of(run, &schedule), error.into()).await,
             }
         }
+        let run = &if is_queued { run.released() } else { run.clone() };
+        let deadline = deadline_of(run, &schedule);
         let prepared = match self.runner.prepare(&action, None, Value::Null).await {
             Ok(prepared) => prepared,
             Err(error) => return self.not_sent(fence, run, deadline, error).await,
@@ -150,6 +177,15 @@ impl Scheduler {
             }
             Err(error) => self.not_sent(fence, run, deadline, error.into()).await,
         }
+    }
+
+    /// Has the run wait for the earlier one. The longer it has waited, the less often it looks.
+    async fn queue(&self, fence: &Fence, run: &Run, earlier: Running) -> Result<Progress, FenceError> {
+        if run.waits_for.as_ref() != Some(&earlier.jid) {
+            self.record(fence, &run.queued(earlier.due_at, earlier.jid)).await?;
+        }
+        let now = Timestamp::now();
+        Ok(Progress::Waiting(now + (now.since(run.at) / 10).clamp(SHORTEST_PAUSE, LONGEST_QUEUE_PAUSE)))
     }
 
     /// Gives the jid once its job is stored. For a runner or a wheel function the master picks another.
@@ -179,8 +215,8 @@ impl Scheduler {
         }
     }
 
-    /// The due time of the latest earlier run with a job, if that job has not ended.
-    async fn still_running(&self, action: &str, mut before: Timestamp) -> Result<Option<Timestamp>, JobError> {
+    /// The latest earlier run with a job, if that job has not ended.
+    async fn still_running(&self, action: &str, mut before: Timestamp) -> Result<Option<Running>, JobError> {
         let mut limit = 1;
         let earlier = loop {
             let page = self.store.runs(action, Some(before), limit).await?;
@@ -192,7 +228,8 @@ impl Scheduler {
             limit = 1000;
         };
         let jobs = self.runner.jobs.history.store().await?.summaries(earlier.jid.as_slice()).await?;
-        Ok(jobs.iter().any(|job| job.end.is_none()).then_some(earlier.due_at))
+        let is_running = jobs.iter().any(|job| job.end.is_none());
+        Ok(earlier.jid.filter(|_| is_running).map(|jid| Running { due_at: earlier.due_at, jid }))
     }
 
     /// The outcome of a run that an earlier holder was sending. A job's load is stored before the job is sent, so only
@@ -227,4 +264,9 @@ impl Scheduler {
         events.stored().await?;
         Ok(self.store.close(fence, run).await?)
     }
+}
+
+/// The time in the queue does not make a run late.
+fn deadline_of(run: &Run, schedule: &Schedule) -> Timestamp {
+    run.released_at.map_or_else(|| schedule.deadline(run.due_at), |released_at| released_at + schedule.catch_up)
 }

@@ -33,7 +33,7 @@ struct Schedule {
     /// Such as `Europe/Berlin`: UTC unless it is given.
     #[schema(nullable = false)]
     timezone: Option<String>,
-    /// `skip`, unless it is `allow`: what to do while the run before has not ended.
+    /// What to do while the run before has not ended: `skip`, unless it is `queue` or `allow`.
     overlap: Option<String>,
     /// How many seconds late a run may start: 60 unless it is given.
     catch_up: Option<f64>,

@@ -1,5 +1,6 @@
 //! Actions, and their schedules.
 
+mod overlap;
 mod recovery;
 
 use std::fs;
