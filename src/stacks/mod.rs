@@ -34,5 +34,6 @@ pub use self::{
     lifecycle::{Plan, Status, Waiting},
     service::Stacks,
     stack::{Stack, Summary},
+    step::AWAITS_APPROVAL,
     template::Request,
 };

@@ -60,7 +60,9 @@ pub async fn follow<T: DeserializeOwned>(
     }
 }
 
-async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(attempt: impl FnMut() -> F) -> Result<T, Failure> {
+pub async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(
+    attempt: impl FnMut() -> F,
+) -> Result<T, Failure> {
     let began = Instant::now();
     attempt
         .retry(tasks::backoff())

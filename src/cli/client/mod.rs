@@ -25,6 +25,7 @@ pub mod salt_syntax;
 mod saved_session;
 mod signals;
 mod stack;
+mod stack_approvals;
 mod states;
 mod summary;
 mod webhook;

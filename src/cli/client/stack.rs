@@ -12,6 +12,7 @@ use super::{
     input::{Parameters, bad_file, name_of_file, read_document},
     output::{block, print, print_json, print_table, printable, progress, text},
     received::Received,
+    stack_approvals,
 };
 use crate::{
     api::{
@@ -23,7 +24,7 @@ use crate::{
     },
     cli::Failure,
     model::{EventId, RawEvent},
-    stacks::{Plan, Status},
+    stacks::{AWAITS_APPROVAL, Plan, Status},
 };
 
 type Stack = Received<StackDocument>;
@@ -263,12 +264,15 @@ async fn follow(gateway: &Connection, stack: &StackDocument, is_retry: bool, qui
     let bar = progress(stack.resources.len() as u64, format!("stack {name}"));
     let left_alone = stack.resources.iter().filter(|(_, resource)| is_retry && resource.status == goal);
     let mut done = HashSet::<_>::from_iter(left_alone.map(|(name, _)| name.clone()));
+    let asked = tokio::sync::Notify::new();
     let on_event = |event: RawEvent| {
         let Ok(StatusChange { resource: Some(resource), status, reason }) = StatusChange::deserialize(&event.data)
         else {
             return;
         };
-        if !quiet {
+        if reason.as_deref() == Some(AWAITS_APPROVAL) {
+            asked.notify_one();
+        } else if !quiet {
             bar.suspend(|| note!("{}: {status}{}", printable(&resource), in_brackets(reason.as_deref())));
         }
         match is_done(status) {
@@ -279,7 +283,11 @@ async fn follow(gateway: &Connection, stack: &StackDocument, is_retry: bool, qui
     };
     let path = ["stacks", &began.name];
     let is_over = |now: &Stack| now.overview.id != began.id || !now.overview.status.is_in_progress();
-    let last = events::follow(gateway, &path, after, on_event, || gateway.request(Method::GET, &path), is_over).await?;
+    let look_up = || gateway.request(Method::GET, &path);
+    let last = tokio::select! {
+        last = events::follow(gateway, &path, after, on_event, look_up, is_over) => last?,
+        never = stack_approvals::tell(gateway, stack, &asked, &bar) => match never {},
+    };
     if last.overview.id != began.id {
         return Err(Failure::new(format!("stack {name} was deleted, and another stack has taken its name")));
     }

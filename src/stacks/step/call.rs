@@ -40,7 +40,8 @@ const CANCEL_AFTER: Duration = Duration::from_secs(5);
 /// How often a rollout's phase is read from memory when no event tells of a change.
 const CHECK_PHASE_EVERY: Duration = Duration::from_secs(5);
 
-const AWAITS_APPROVAL: &str = "waiting for an approval of its job";
+/// A resource's reason, by which clients know that its job waits for a person.
+pub const AWAITS_APPROVAL: &str = "waiting for an approval of its job";
 
 pub struct CallStep<'a> {
     pub step: &'a Step,

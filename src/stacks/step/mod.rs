@@ -5,7 +5,10 @@ mod context;
 mod wait;
 
 use self::context::Exit;
-pub use self::context::{Report, Step, StepContext};
+pub use self::{
+    call::AWAITS_APPROVAL,
+    context::{Report, Step, StepContext},
+};
 use super::{
     lifecycle::{Outcome, Verdict},
     prepare::DEFAULT_WAIT,

@@ -118,3 +118,39 @@ async fn a_resource_says_so_while_its_job_awaits_an_approval() {
     gate.touch();
     ends_as(&robot, "site", "CREATE_COMPLETE").await;
 }
+
+#[tokio::test]
+async fn a_command_that_waits_says_once_which_job_needs_an_approval_and_how_to_give_it() {
+    let (gateway, admin) = embedded().await;
+    let robot = add_key(&gateway, "robot", "cmd.run");
+    crate::rules::put_rules(&admin, json!([{"name": "ask", "when": {"fun": "cmd.run"}, "then": {"approvals": 1}}]))
+        .await;
+    let file = gateway.scratch().join("site.yaml");
+    let spawn = |arguments: &[&str]| {
+        let mut command = gateway.command(&[&["stack", "--url", gateway.url()], arguments].concat());
+        crate::harness::Process::spawn(command.env("SALTGATE_TOKEN", robot.token()))
+    };
+    let apply = ["apply", "-f", file.to_str().unwrap()];
+    for (word, arguments) in
+        [("one", &apply[..]), ("two", &[&apply[..], &["--json"]].concat()), ("two", &["delete", "site", "--wait"])]
+    {
+        let call = shell("minion1", format!("echo {word}"));
+        let template = json!({"resources": {"step": {"create": call, "update": call, "delete": call}}});
+        std::fs::write(&file, template.to_string()).unwrap();
+        let command = spawn(arguments);
+        eventually("the notice", || async { command.stderr().contains("--approve") }).await;
+        let latecomer = spawn(&["show", "site", "--wait"]);
+        eventually("the latecomer's notice", || async { latecomer.stderr().contains("--approve") }).await;
+
+        let stack = robot.get("/v1/stacks/site").await.expect(200);
+        let jid = stack["resources"]["step"]["jid"].as_str().unwrap();
+        admin.post(&format!("/v1/jobs/{jid}/approve"), json!({})).await.expect(200);
+        let notice = format!("step: job {jid} waits for an approval under the rule ask: saltgate jobs {jid} --approve");
+        for mut process in [command, latecomer] {
+            assert!(process.exited().await.success());
+            let errors = process.stderr();
+            assert_eq!(Vec::from_iter(errors.lines().filter(|line| line.contains("approv"))), [&notice]);
+            assert!(!process.stdout().contains("--approve"));
+        }
+    }
+}
