@@ -23,6 +23,7 @@ mod signs;
 pub mod state_run;
 pub mod states;
 mod topology;
+mod typed_call;
 pub mod view;
 
 pub use glob::{Glob, Pattern};
@@ -31,6 +32,7 @@ pub use job_event::{FAILURE, JobTag, Stage, WRONG_ARGUMENTS, is_failed_state, pr
 pub use listed::{exact_minions, listed_minions};
 pub use signs::{Sign, signs_in};
 pub use topology::{BatchProgress, Forwarded};
+pub use typed_call::typed_call;
 
 use crate::model::{Call, Client};
 

@@ -8,7 +8,10 @@ use url::Url;
 
 use crate::{
     identity::Principal,
-    model::{Event, Jid, Job, JobStatus, MasterName, Owner, ResultStatus, Timestamp},
+    model::{
+        Event, Jid, Job, JobStatus, MasterName, Owner, ResultStatus, Timestamp,
+        rollout::{Phase, Step, StepKind},
+    },
 };
 
 /// An event with more data is sent without it.
@@ -54,6 +57,28 @@ pub enum Content {
         minion: Option<String>,
         state: Option<String>,
     },
+    /// The event lacks the call, so this is put into words when it is sent.
+    Approval(ApprovalStep),
+}
+
+/// A request for an approval, or a decision on one.
+#[derive(Serialize, Deserialize)]
+pub struct ApprovalStep {
+    pub jid: Jid,
+    /// Where the job is after the step.
+    pub phase: Option<Phase>,
+    #[serde(flatten)]
+    pub step: Step,
+}
+
+impl ApprovalStep {
+    /// `None` for any other step of a rollout.
+    fn read(data: &Value) -> Option<Self> {
+        Self::deserialize(data).ok().filter(|own| match own.step.step {
+            StepKind::Requested | StepKind::Previewed => own.phase == Some(Phase::AwaitingApproval),
+            kind => matches!(kind, StepKind::Approved | StepKind::Rejected),
+        })
+    }
 }
 
 /// Writes messages, with links to the console.
@@ -71,7 +96,7 @@ impl Console {
         url
     }
 
-    fn body(&self, line: &str, path: &[&str]) -> String {
+    pub fn body(&self, line: &str, path: &[&str]) -> String {
         // A chat would take these for the end of the link, or for a mention.
         let link =
             self.link(path).as_str().replace('@', "%40").replace('[', "%5B").replace('(', "%28").replace('&', "%26");
@@ -97,9 +122,14 @@ impl Console {
         match (Vec::from_iter(event.tag.split('/')).as_slice(), &event.jid) {
             (["saltgate", "minion", .., "presence"], _) => (share(text("presence")), Some(PRESENCE.into())),
             (["saltgate", "minion", .., "health"], _) => (share(text("health")), text("jid").or(Some(PRESENCE.into()))),
-            (["saltgate", "job", jid, "phase"], _) => {
-                line(format!("Job {} is {}.", quoted(jid), quoted(&text("phase").unwrap_or_default())), &["jobs", jid])
-            }
+            (["saltgate", "job", jid, "phase"], _) => match ApprovalStep::read(data) {
+                Some(step) => (Content::Approval(step), None),
+                None => {
+                    // A step that calls the job off leaves it no phase.
+                    let now = text("phase").or_else(|| text("step")).unwrap_or_default();
+                    line(format!("Job {} is {}.", quoted(jid), quoted(&now)), &["jobs", jid])
+                }
+            },
             (_, Some(jid)) => (share(None), Some(jid.to_string())),
             (["saltgate", "schedule", action, _], _) => line(
                 format!("The scheduled run of {} is {}{reason}.", quoted(action), quoted(&outcome)),
@@ -182,13 +212,13 @@ fn outcome(job: &Job) -> String {
     format!("{fun}{target}{by} {status}: {succeeded} of {} succeeded.{}", results.len(), troubles.concat())
 }
 
-fn names(minions: Vec<&str>) -> String {
+pub fn names(minions: Vec<&str>) -> String {
     let shown = Vec::from_iter(minions.iter().take(NAMES_SHOWN).map(|name| quoted(name))).join(", ");
     if minions.len() > NAMES_SHOWN { format!("{shown} and {} more", minions.len() - NAMES_SHOWN) } else { shown }
 }
 
 /// As code, where no chat reads markup. Slack reads `<!here>` even there, and some clients notify for any `@name`.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     let escape = |c: char| match c {
         '&' => "&amp;".into(),
         '<' => "&lt;".into(),

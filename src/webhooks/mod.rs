@@ -4,6 +4,7 @@
 //! deliveries of its messages, and sends them.
 
 mod address;
+mod approval;
 mod backlog;
 mod batch;
 mod bundle;

@@ -14,11 +14,12 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    approval,
     backlog::{Backlog, Intake, Pending},
     bundle::Bundle,
     client::{Attempt, Client, Endpoint},
     delivery::{Delivery, Status, delivery_id},
-    message::{Console, Content, Format, Message},
+    message::{ApprovalStep, Console, Content, Format, Message},
     store::{Saved, Store},
 };
 use crate::{
@@ -29,6 +30,7 @@ use crate::{
     metrics::METRICS,
     model::{RawEvent, Timestamp},
     policy::PolicyError,
+    returner::StoreError,
 };
 
 /// How many deliveries are read, and then sent, together.
@@ -234,6 +236,14 @@ impl Sender {
             {
                 self.client.send(endpoint, &delivery_id(hook.id, delivery.event), body.clone()).await
             }
+            (Ok(Destination { endpoint, saver }), Ok(message @ Message { content: Content::Approval(step), .. }))
+                if message.is_visible_to(saver) =>
+            {
+                match self.approval_body(step, saver).await {
+                    Ok(body) => self.client.send(endpoint, &delivery_id(hook.id, delivery.event), body).await,
+                    Err(error) => Attempt::failed(format!("not sent: its job cannot be read: {error}")),
+                }
+            }
             (Ok(Destination { saver, .. }), _) if saver.has_login_expired() => Attempt::failed(format!(
                 "not sent: the last login of {} has expired, so what they may see is not known",
                 saver.user()
@@ -249,6 +259,13 @@ impl Sender {
         }
         METRICS.webhook_attempts.get_or_create(&[("outcome", delivery.status.to_string())]).inc();
         pending
+    }
+
+    async fn approval_body(&self, step: &ApprovalStep, saver: &Principal) -> Result<String, StoreError> {
+        // The outbox gets a batch of records before the store does, so wait for the store.
+        self.jobs.history.store().await?;
+        let job = self.jobs.history.outline(&step.jid).await?.filter(|job| saver.sees_job(&job.load));
+        Ok(self.console.body(&approval::line(step, job.as_ref()), &["jobs", step.jid.as_str()]))
     }
 
     fn tell_of_overflow(&self, hook: &Saved, intake: &Intake) {

@@ -157,6 +157,45 @@ async fn a_chat_gets_one_line_for_a_job_and_nobody_is_mentioned() {
 }
 
 #[tokio::test]
+async fn a_chat_is_told_who_asks_for_what_on_which_minions_and_who_decides() {
+    let receiver = Receiver::start();
+    let gateway = allowing_loopback().embedded(5).start().await;
+    let admin = gateway.admin().await;
+    let ann = add_key(&gateway, "ann", "['.*', '@runner', {'@saltgate': [run.say]}]");
+    let rules = json!([{"name": "two", "when": {"fun": "test.arg"}, "then": {"approvals": 2}},
+        {"name": "one", "when": {"fun": "test.echo"}, "then": {"approvals": 1}}]);
+    crate::rules::put_rules(&admin, rules).await;
+    make(&admin, "chat", json!({"url": receiver.url("/"), "tags": ["saltgate/job/*/phase"], "format": "text"})).await;
+    let line = async |count: usize, job: &Value| {
+        let text = receiver.at_least(count, "/").await.remove(count - 1).json["text"].as_str().unwrap().to_owned();
+        text.strip_suffix(&format!(" https://salt.example.com/gate/ui/jobs/{}", jid(job))).unwrap().to_owned()
+    };
+
+    let call = json!({"tgt": "minion*", "fun": "test.arg", "arg": ["`<!here>"], "kwarg": {"password": "planted"}});
+    let job = ann.post("/v1/local", call).await.expect(202);
+    let what = "`test.arg '&lt;!here&gt; password=[redacted]` on `minion*` \
+        (5 minions: `minion1`, `minion2`, `minion3` and 2 more)";
+    assert_eq!(line(1, &job).await, format!("`key:ann` asks to run {what}. The rule `two` asks for 2 approvals."));
+    let decide = async |verb: &str, comment: &str| {
+        admin.post(&format!("/v1/jobs/{}/{verb}", jid(&job)), json!({"comment": comment})).await.expect(200)
+    };
+    decide("approve", "CHG-7 @all").await;
+    let rest = "Comment: `CHG-7 @\u{200b}all`. It still needs another approval.";
+    assert_eq!(line(2, &job).await, format!("`local:admin` approved {what}, asked for by `key:ann`. {rest}"));
+    decide("reject", "no").await;
+    assert_eq!(line(3, &job).await, format!("`local:admin` rejected {what}, asked for by `key:ann`. Comment: `no`."));
+
+    let text = json!({"list_join": ["-", [{"get_param": "pin"}, "x".repeat(500)]]});
+    let action = json!({"parameters": {"pin": {"hidden": true, "pattern": ".+"}},
+        "call": {"tgt": "minion1", "fun": "test.echo", "arg": [text]}});
+    admin.put("/v1/actions/say", action).await.expect(201);
+    let job = ann.post("/v1/actions/say/run", json!({"parameters": {"pin": "planted"}})).await.expect(202);
+    let long = line(4, &job).await;
+    assert!(long.ends_with("x…` on `minion1` (1 minion: `minion1`). The rule `one` asks for an approval."), "{long}");
+    assert!(long.contains("[redacted]") && !long.contains("planted") && long.len() < 300, "{long}");
+}
+
+#[tokio::test]
 async fn it_carries_only_what_its_maker_could_see_and_outlives_its_maker() {
     let receiver = Receiver::start();
     let gateway = allowing_loopback().embedded(1).start().await;
