@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
 use super::{Failure, backup, check, client, events, import, key, secret, serve, stdio, user};
 use crate::config::Settings;
@@ -22,7 +22,7 @@ enum Command {
     Check(Box<Settings>),
     #[command(flatten)]
     Client(Box<client::Command>),
-    /// Follow the bus, or fire an event, over the bus's own socket
+    /// Follow the bus, or fire an event
     Events(events::Arguments),
     /// Manage local users
     User(user::Arguments),
@@ -44,7 +44,7 @@ enum Command {
 ///
 /// It starts a runtime of its own, so call it outside of any.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let outcome = parse(&arguments.into_iter().collect::<Vec<_>>()).and_then(|command| {
+    let outcome = parse(&command_first(arguments.into_iter().collect())).and_then(|command| {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().enable_all().on_thread_park(give_memory_back).build()?;
         let outcome = runtime.block_on(execute(command));
@@ -66,19 +66,41 @@ fn give_memory_back() {
     }
 }
 
+/// Makes `saltgate --url URL jobs` mean `saltgate jobs --url URL`. As global flags, these would show up on `serve` too.
+fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let mut at = 1;
+    while let Some(word) = arguments.get(at).and_then(|word| word.to_str()) {
+        match word.split_once('=').map_or(word, |(flag, _)| flag) {
+            "--url" | "--ca-cert" if !word.contains('=') => at += 2,
+            "--url" | "--ca-cert" | "--json" => at += 1,
+            _ => {
+                arguments[1..=at].rotate_right(1);
+                break;
+            }
+        }
+    }
+    arguments
+}
+
+fn read_command(matches: &ArgMatches) -> Result<Command, clap::Error> {
+    let mut command = Command::from_arg_matches(matches)?;
+    if let (Command::Events(arguments), Some((_, own))) = (&mut command, matches.subcommand()) {
+        arguments.note_flags(own);
+    }
+    Ok(command)
+}
+
 fn parse(arguments: &[OsString]) -> Result<Command, Failure> {
     let definition = crate::config::with_file_defaults(Command::command(), arguments)?;
-    definition.try_get_matches_from(arguments).and_then(|matches| Command::from_arg_matches(&matches)).map_err(
-        |error| {
-            if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
-                error.exit()
-            }
-            let text = error.to_string();
-            let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-            let words: Vec<_> = lines.map(str::trim).filter(|line| !line.is_empty() && !is_bad_tip(line)).collect();
-            Failure::usage(format!("{} (see --help)", words.join(" ").trim_start_matches("error: ")))
-        },
-    )
+    definition.try_get_matches_from(arguments).and_then(|matches| read_command(&matches)).map_err(|error| {
+        if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+            error.exit()
+        }
+        let text = error.to_string();
+        let lines = text.lines().take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+        let words: Vec<_> = lines.map(str::trim).filter(|line| !line.is_empty() && !is_bad_tip(line)).collect();
+        Failure::usage(format!("{} (see --help)", words.join(" ").trim_start_matches("error: ")))
+    })
 }
 
 /// clap's tip to write `-- --flag` would send a mistyped flag to the minions, as an argument.

@@ -264,6 +264,10 @@ impl Places {
         self.data_dir.is_some() || self.database.is_some() || self.config.is_some() || self.salt_config.is_some()
     }
 
+    pub fn is_ipc_given(&self) -> bool {
+        self.ipc.is_some()
+    }
+
     pub fn is_data_dir_given(&self) -> bool {
         self.data_dir.is_some()
     }

@@ -162,3 +162,59 @@ async fn the_events_command_follows_and_fires_over_tcp_where_a_stranger_cannot()
     let event: Value = serde_json::from_str(&follower.stdout()).unwrap();
     assert_eq!((&event["tag"], &event["data"]["build"]), (&json!("ci/done"), &json!(7)));
 }
+
+async fn following(command: &mut std::process::Command, place: &str) -> Process {
+    let follower = Process::spawn(command);
+    eventually("the follower", || async { follower.stderr().contains('\n') }).await;
+    assert!(follower.stderr().starts_with(&format!("following {place}")), "{}", follower.stderr());
+    follower
+}
+
+#[tokio::test]
+async fn the_events_command_takes_its_gateway_from_a_flag_the_environment_or_the_login() {
+    let gateway = crate::client::logged_in_as_admin(Gateway::builder().embedded(1)).await;
+    let url = gateway.url();
+    let data_dir = gateway.data_dir();
+    let follow = |first: &[&str]| gateway.command(&[first, &["ci/*", "--count", "1"]].concat());
+    let without_login = gateway.scratch().join("nobody");
+    let followers = [
+        following(&mut follow(&["events", "--url", url]), url).await,
+        following(&mut follow(&["--url", url, "events"]), url).await,
+        following(&mut follow(&["events", "--remote"]), url).await,
+        following(follow(&["events"]).env("SALTGATE_URL", url), url).await,
+        following(&mut follow(&["events"]), "unix:").await,
+        following(follow(&["events", "--data-dir", data_dir.to_str().unwrap()]).env("SALTGATE_URL", url), "unix:")
+            .await,
+        following(follow(&["events"]).env("SALTGATE_URL", url).env("HOME", &without_login), "unix:").await,
+        following(follow(&["events"]).env("SALTGATE_DATA_DIR", gateway.scratch().join("no-gateway")), url).await,
+    ];
+    let fire = |more: &[&str]| gateway.command(&[&["events", "--url", url, "--fire"], more].concat());
+    assert!(fire(&["other"]).status().unwrap().success());
+    assert!(fire(&["ci/done", "--data", r#"{"n": 123456789012345678901234567890}"#]).status().unwrap().success());
+    for mut follower in followers {
+        assert!(follower.exited().await.success());
+        let event: Value = serde_json::from_str(&follower.stdout()).unwrap();
+        assert_eq!(json!([event["tag"], event["data"]["_sender"]["user"]]), json!(["ci/done", "admin"]));
+        assert!(follower.stdout().contains(r#""n":123456789012345678901234567890"#), "{}", follower.stdout());
+    }
+
+    let refused = follow(&["events", "--url", url]).env("HOME", &without_login).output().unwrap();
+    assert!(refused.status.code() == Some(2) && String::from_utf8_lossy(&refused.stderr).contains("saltgate login"));
+    assert_eq!(crate::client::run(&gateway, &[&format!("--url={url}"), "--json", "jobs"]).0, 0);
+}
+
+#[tokio::test]
+async fn the_events_command_prints_each_event_once_across_a_restart() {
+    let mut gateway = crate::client::logged_in_as_admin(Gateway::builder().embedded(1)).await;
+    let event = |tag: &str| [(tag.to_owned(), json!({}))];
+    push(&gateway, event("ci/earlier")).await;
+    let mut command = gateway.command(&["events", "ci/*", "--count", "2", "--remote"]);
+    let mut follower = following(&mut command, gateway.url()).await;
+    push(&gateway, event("ci/one")).await;
+    follower.printed("ci/one").await;
+    gateway.restart().await;
+    push(&gateway, event("ci/two")).await;
+    assert!(follower.exited().await.success());
+    let tag = |line: &str| serde_json::from_str::<Value>(line).unwrap()["tag"].take();
+    assert_eq!(Vec::from_iter(follower.stdout().lines().map(tag)), ["ci/one", "ci/two"]);
+}

@@ -24,7 +24,7 @@ use crate::{
 /// How long a gateway that does not answer is tried again.
 const RECONNECT_FOR: Duration = Duration::from_secs(60);
 /// Between two streams, where the first has ended before its job or stack.
-const PAUSE: Duration = Duration::from_millis(500);
+pub const PAUSE: Duration = Duration::from_millis(500);
 
 /// Hands each event of `path/events` to `show`, once. Whenever the stream ends it sends `look_up`, and gives that reply
 /// as soon as it `is_over`.

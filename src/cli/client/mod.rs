@@ -3,6 +3,7 @@
 mod action;
 mod approval;
 mod audit;
+pub mod bus;
 mod call;
 mod changes;
 mod command;
