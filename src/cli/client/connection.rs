@@ -34,7 +34,7 @@ pub struct Options {
     #[arg(long, env = "SALTGATE_CA_CERT", value_name = "FILE", global = true)]
     pub ca_cert: Option<PathBuf>,
 
-    /// Print the gateway's JSON, and nothing else
+    /// Print the gateway's JSON, and nothing else, on standard output
     #[arg(long, global = true)]
     pub json: bool,
 }

@@ -9,6 +9,7 @@ use super::{
     events,
     exit::STILL_RUNNING,
     output::{print, print_json, printable, progress, words},
+    progress_lines::{state_line, step_line},
     received::Received,
     report::{Format, Report},
     signals::Signals,
@@ -105,12 +106,25 @@ impl Follower<'_> {
         // return is not the verdict yet. In both cases the results are printed at the end.
         let prints_returns =
             !is_quiet && report.is_live() && job.masters.is_empty() && !job.summary.options.rollout.has_check();
+        // These go to standard error, so `--json` has them too.
+        let prints_progress = !report.is_quiet();
         let phase_tag = Note::tag(jid, Note::PHASE);
         let asked = tokio::sync::Notify::new();
         let mut told = 0;
         let on_event = |RawEvent { tag, data }| {
             if let Some((minion, at)) = progress_in(&tag, &data) {
                 bar.set_message(format!("job {jid}, {} at state {} of {}", printable(minion), at.done, at.total));
+                // On a terminal the bar says it.
+                if prints_progress
+                    && bar.is_hidden()
+                    && let Some(line) = state_line(&tag, &data)
+                {
+                    note!("{line}");
+                }
+            } else if let Some(line) = step_line(jid, &tag, &data) {
+                if prints_progress {
+                    bar.suspend(|| note!("{line}"));
+                }
             } else if tag == phase_tag
                 && let Ok(change) = PhaseChange::deserialize(&data)
             {

@@ -17,6 +17,7 @@ mod jobs;
 mod login;
 mod masters;
 pub mod output;
+mod progress_lines;
 mod received;
 mod report;
 mod restore;

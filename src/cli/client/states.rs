@@ -63,7 +63,7 @@ impl Tally {
     }
 }
 
-fn label(outcome: Outcome) -> (&'static str, Style) {
+pub fn label(outcome: Outcome) -> (&'static str, Style) {
     match outcome {
         Outcome::Failed => ("failed", Style::new().red()),
         Outcome::WouldChange => ("would change", Style::new().yellow()),

@@ -6,7 +6,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{json_of, logged_in, logged_in_as_admin, run};
-use crate::harness::{Gateway, Salt, eventually};
+use crate::harness::{Gateway, Process, Salt, eventually};
 
 const SITE: &str = "\
 {% set folder = '$LAB/www-' ~ grains.id %}
@@ -70,4 +70,45 @@ async fn a_highstate_on_a_salt_master_fits_a_screen_for_three_minions_and_for_a_
     eventually("the job to end", || async { json_of(&large, &["jobs"])["items"][0]["status"] == "failed" }).await;
     assert_snapshot("highstate-1000.txt", &run(&large, &["jobs", jid]).1);
     assert!(include_str!("../../../docs/cli.md").contains(include_str!("../../snapshots/highstate-1000.txt")));
+}
+
+const GATED: &str = r#"
+"first\e[2J": test.nop
+gate: {cmd.run: [name: 'until [ -e $LAB/gate ]; do sleep 0.1; done', shell: /bin/sh]}
+broken: test.fail_without_changes
+dependent: {test.nop: [require: [broken]]}
+"#;
+
+#[tokio::test]
+async fn in_a_pipe_each_state_prints_a_line_as_it_finishes_on_a_salt_master() {
+    let salt = Salt::start(
+        json!({"minions": ["web1"], "master_config": {"state_events": true}, "files": {"states/gated.sls": GATED}}),
+    );
+    let gateway = logged_in_as_admin(Gateway::builder().salt(&salt)).await;
+    let spawn = |arguments: &[&str]| Process::spawn(&mut gateway.command(arguments));
+    let lines = |errors: &str| Vec::from_iter(errors.lines().filter(|line| line.contains(" of 4 ")).map(str::to_owned));
+    let wanted = [
+        r"web1: 1 of 4 first\u{1b}[2J unchanged",
+        "web1: 2 of 4 gate changed",
+        "web1: 3 of 4 broken failed",
+        "web1: 4 of 4 dependent failed",
+    ];
+
+    let mut caller = spawn(&["local", "web1", "state.apply", "gated"]);
+    eventually("the first state, while the second runs", || async { lines(&caller.stderr()) == wanted[..1] }).await;
+    let jobs = json_of(&gateway, &["jobs", "--fun", "state.apply"]);
+    let jid = jobs["items"][0]["jid"].as_str().unwrap();
+    let mut waiter = spawn(&["jobs", jid, "--wait", "--json"]);
+    eventually("the waiter to catch up", || async { lines(&waiter.stderr()) == wanted[..1] }).await;
+    fs::write(salt.root().join("gate"), "").unwrap();
+    for process in [&mut caller, &mut waiter] {
+        assert_eq!(process.exited().await.code(), Some(1));
+        assert_eq!(lines(&process.stderr()), wanted);
+    }
+    assert_eq!(caller.stdout(), run(&gateway, &["jobs", jid]).1);
+    assert_eq!(serde_json::from_str::<Value>(&waiter.stdout()).unwrap()["status"], "failed");
+
+    assert_eq!(lines(&run(&gateway, &["local", "web1", "state.apply", "gated", "--batch", "1"]).2), wanted);
+    let quiet = run(&gateway, &["local", "web1", "state.apply", "gated", "--out", "quiet"]);
+    assert_eq!(quiet, (1, String::new(), String::new()));
 }
