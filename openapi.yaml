@@ -2379,9 +2379,9 @@ paths:
       tags:
       - jobs
       summary: List jobs, newest first
-      description: >-
-        With a glob, a `result`, `metadata` or `search`, a page may be short, or even
-        empty, and still have a `next`.
+      description: |-
+        It has those that you have approved or rejected too. With a glob, a `result`, `metadata`, `search` or `parent`, a page
+        may be short, or even empty, and still have a `next`.
       operationId: list_jobs
       parameters:
       - name: limit
@@ -2471,6 +2471,20 @@ paths:
           type: string
           maxLength: 1024
           minLength: 1
+      - name: parent
+        in: query
+        description: The jobs that this one has started, with its steps and the tries of its check.
+        required: false
+        schema:
+          type: string
+      - name: steps
+        in: query
+        description: >-
+          With `true`, the list also has the steps of rollouts and the tries of their
+          checks.
+        required: false
+        schema:
+          type: boolean
       responses:
         "200":
           description: A page of the jobs that you may see.
@@ -3050,8 +3064,66 @@ paths:
       tags:
       - rollouts
       summary: Retry a job where it did not succeed
-      description: The new job is your own, and goes by your rights and the present rules.
+      description: |-
+        It leaves out the minions where an earlier retry has succeeded. The new job is your own, and goes by your rights and
+        the present rules.
       operationId: retry_job
+      parameters:
+      - name: jid
+        in: path
+        required: true
+        schema:
+          $ref: "#/components/schemas/Jid"
+      - name: Idempotency-Key
+        in: header
+        description: >-
+          A repeat with this key, for a day and on any replica, gets the first request's
+          job and runs nothing.
+        required: false
+        schema:
+          type: string
+          maxLength: 255
+          minLength: 1
+          pattern: ^[ -~]+$
+      responses:
+        "202":
+          description: The new job as it started.
+          headers:
+            Location:
+              schema:
+                type: string
+              description: Where the job is.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Job"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "409":
+          $ref: "#/components/responses/Error409"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+        "504":
+          $ref: "#/components/responses/Error504"
+        "507":
+          $ref: "#/components/responses/Error507"
+  "/v1/jobs/{jid}/rollback":
+    post:
+      tags:
+      - rollouts
+      summary: Roll a job back
+      description: |-
+        It runs the job's `rollback` on each minion that it or a retry was sent to, latest first, with the same steps and
+        check. The new job is your own, and goes by your rights and the present rules.
+      operationId: roll_back_job
       parameters:
       - name: jid
         in: path
@@ -4371,6 +4443,90 @@ paths:
           $ref: "#/components/responses/Error408"
         "412":
           $ref: "#/components/responses/Error412"
+        "413":
+          $ref: "#/components/responses/Error413"
+        "415":
+          $ref: "#/components/responses/Error415"
+        "422":
+          $ref: "#/components/responses/Error422"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/rules/places:
+    get:
+      tags:
+      - rules
+      summary: Who holds the places of the rules, and who waits
+      description: A minion that you may not know of has no name here.
+      operationId: get_places
+      responses:
+        "200":
+          description: The pools that are in use, the exclusive holds, and the drained minions.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Places"
+              example:
+                held: []
+                drained: []
+                pools:
+                - rule: one-of-each-pair
+                  pool: orders
+                  size: 2
+                  max_unavailable: 1
+                  unavailable:
+                  - minion: db1
+                    master: east
+                    state: at_work
+                    jid: "20261225040856123456"
+                    user: pam:ann
+                  waiting:
+                  - jid: "20261225040901123456"
+                    user: key:ci
+                    since: "2026-12-25T04:09:01.204800Z"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "429":
+          $ref: "#/components/responses/Error429"
+        "503":
+          $ref: "#/components/responses/Error503"
+  /v1/rules/places/free:
+    post:
+      tags:
+      - rules
+      summary: Free a place
+      description: |-
+        It takes the right `admin`. It removes a minion's mark as drained, its place under `max_unavailable`, and its hold
+        under `exclusive`. It stops no job, and runs no step.
+      operationId: free_places
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/FreePlaces"
+        required: true
+      responses:
+        "200":
+          description: They are free.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/FreedPlaces"
+              example:
+                freed: 1
+        "400":
+          $ref: "#/components/responses/Error400"
+        "401":
+          $ref: "#/components/responses/Error401"
+        "403":
+          $ref: "#/components/responses/Error403"
+        "404":
+          $ref: "#/components/responses/Error404"
+        "408":
+          $ref: "#/components/responses/Error408"
         "413":
           $ref: "#/components/responses/Error413"
         "415":
@@ -6748,6 +6904,38 @@ components:
           type: integer
           description: How many groups there are, with those beyond the limit.
           minimum: 0
+    FreePlaces:
+      type: object
+      description: Which places to free. Give `minion`, `jid`, or both.
+      properties:
+        minion:
+          type:
+          - string
+          - "null"
+          description: A minion's id.
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterName"
+            description: Only on this master.
+          - type: "null"
+        jid:
+          oneOf:
+          - $ref: "#/components/schemas/Jid"
+            description: Only what this job holds.
+          - type: "null"
+      additionalProperties: false
+      examples:
+      - minion: db1
+    FreedPlaces:
+      type: object
+      required:
+      - freed
+      properties:
+        freed:
+          type: integer
+          format: int64
+          description: How many places, exclusive holds and marks as drained were removed.
+          minimum: 0
     Functions:
       oneOf:
       - type: string
@@ -6815,6 +7003,31 @@ components:
         name:
           type: string
           description: A rollout's jid, or the name of a stack, an action or a webhook.
+    Hold:
+      type: object
+      required:
+      - rule
+      - jid
+      - user
+      - count
+      - minions
+      properties:
+        rule:
+          type: string
+        jid:
+          $ref: "#/components/schemas/Jid"
+        user:
+          type:
+          - string
+          - "null"
+        count:
+          type: integer
+          minimum: 0
+        minions:
+          type: array
+          items:
+            type: string
+          description: The first 200 of those that you may know of.
     Identity:
       type: object
       required:
@@ -6968,6 +7181,16 @@ components:
             items:
               $ref: "#/components/schemas/Jid"
             description: The jobs that this orchestration is known to have started.
+          retries:
+            type: array
+            items:
+              $ref: "#/components/schemas/Jid"
+            description: The jobs that have tried it again, oldest first.
+          rollbacks:
+            type: array
+            items:
+              $ref: "#/components/schemas/Jid"
+            description: The jobs that undo it, oldest first.
           steps:
             type: array
             items:
@@ -7074,6 +7297,11 @@ components:
             oneOf:
             - $ref: "#/components/schemas/Jid"
               description: The job whose minions it tries again.
+            - type: "null"
+          rollback_of:
+            oneOf:
+            - $ref: "#/components/schemas/Jid"
+              description: The job that it undoes.
             - type: "null"
           action:
             type:
@@ -7225,6 +7453,42 @@ components:
           oneOf:
           - $ref: "#/components/schemas/Check"
           - type: "null"
+        before:
+          type: array
+          items:
+            $ref: "#/components/schemas/StepCall"
+          description: >-
+            Calls at the start of each minion's turn, such as one that takes it out of its
+            load balancer.
+          maxItems: 20
+        after:
+          type: array
+          items:
+            $ref: "#/components/schemas/StepCall"
+          description: >-
+            Calls at the end of each minion's turn, once its job and its check have
+            succeeded.
+          maxItems: 20
+        rollback:
+          oneOf:
+          - $ref: "#/components/schemas/RollbackCall"
+            description: >-
+              Once more minions have failed than `max_failures` allows, it runs on each that
+              was sent the job, latest first.
+          - type: "null"
+        order:
+          type: array
+          items:
+            type: string
+          description: >-
+            Compound targets. Minions go in the order of the first that means them, and the
+            others last.
+          maxItems: 20
+        one_per:
+          type:
+          - string
+          - "null"
+          description: A grain. Two minions with the same value are never at work together.
         deliver_within:
           oneOf:
           - $ref: "#/components/schemas/Period"
@@ -7584,49 +7848,53 @@ components:
               Absent if none is.
             minimum: 0
     MinionResult:
-      type: object
-      required:
-      - status
-      properties:
-        status:
-          $ref: "#/components/schemas/ResultStatus"
-        reason:
-          type:
-          - string
-          - "null"
-          description: >-
-            In words, where `status` alone would mislead. A result without a return has one
-            once the job has ended.
-        return: {}
-        retcode:
-          type:
-          - integer
-          - "null"
-          format: int64
-        ended_at:
-          oneOf:
-          - $ref: "#/components/schemas/Timestamp"
-          - type: "null"
-        progress:
-          $ref: "#/components/schemas/Progress"
-          description: "While it is pending, if the master has `state_events`: how many of its states have run."
-        decided_by:
-          oneOf:
-          - $ref: "#/components/schemas/Jid"
-            description: The check or the test run that decided a rollout's result.
-          - type: "null"
-        master:
-          oneOf:
-          - $ref: "#/components/schemas/MasterName"
-            description: Through which master.
-          - type: "null"
+      allOf:
+      - $ref: "#/components/schemas/Turn"
+      - type: object
+        required:
+        - status
+        properties:
+          status:
+            $ref: "#/components/schemas/ResultStatus"
+          reason:
+            type:
+            - string
+            - "null"
+            description: >-
+              In words, where `status` alone would mislead. A result without a return has one
+              once the job has ended.
+          return: {}
+          retcode:
+            type:
+            - integer
+            - "null"
+            format: int64
+          ended_at:
+            oneOf:
+            - $ref: "#/components/schemas/Timestamp"
+            - type: "null"
+          progress:
+            $ref: "#/components/schemas/Progress"
+            description: "While it is pending, if the master has `state_events`: how many of its states have run."
+          decided_by:
+            oneOf:
+            - $ref: "#/components/schemas/Jid"
+              description: The check, the step or the test run that decided a rollout's result.
+            - type: "null"
+          master:
+            oneOf:
+            - $ref: "#/components/schemas/MasterName"
+              description: Through which master.
+            - type: "null"
     MinionStage:
       type: string
       enum:
       - succeeded
       - failed
+      - after
       - checking
       - running
+      - before
       - previewing
       - waiting
       - away
@@ -8100,6 +8368,31 @@ components:
       - scheduled
       - active
       - paused
+      - rolling_back
+    Places:
+      type: object
+      required:
+      - pools
+      - held
+      - drained
+      properties:
+        pools:
+          type: array
+          items:
+            $ref: "#/components/schemas/Pool"
+          description: "Of `max_unavailable`: the first 200 pools in which a minion is unavailable or a job waits. Those with a job that waits come first."
+        held:
+          type: array
+          items:
+            $ref: "#/components/schemas/Hold"
+          description: Of `exclusive`.
+        drained:
+          type: array
+          items:
+            $ref: "#/components/schemas/UnavailableMinion"
+          description: >-
+            The first 200 minions that a job has left drained, whether or not a rule is
+            about them.
     PlanGroup:
       allOf:
       - $ref: "#/components/schemas/SomeMinions"
@@ -8121,6 +8414,42 @@ components:
               The states that would change or fail. A new file and a script have their `text`
               among their `changes`. `null` once the test run is no longer kept.
       description: Minions whose test runs would do the same.
+    Pool:
+      type: object
+      required:
+      - rule
+      - pool
+      - size
+      - max_unavailable
+      - unavailable
+      - waiting
+      properties:
+        rule:
+          type: string
+        pool:
+          type:
+          - string
+          - "null"
+          description: >-
+            The value of the rule's grain `per`. `null` without one, for the minions that
+            lack it, and if you may not know of all minions.
+        size:
+          type: integer
+          minimum: 0
+        max_unavailable:
+          type: integer
+          description: As a count.
+          minimum: 0
+        unavailable:
+          type: array
+          items:
+            $ref: "#/components/schemas/UnavailableMinion"
+          description: The first 200.
+        waiting:
+          type: array
+          items:
+            $ref: "#/components/schemas/WaitingJob"
+          description: In the order in which they are served.
     Posted:
       type: object
       required:
@@ -8314,6 +8643,9 @@ components:
       - preview
       - pin
       - check
+      - before
+      - after
+      - rollback
       - approved
     Resource:
       type: object
@@ -8396,6 +8728,23 @@ components:
             $ref: "#/components/schemas/State"
           description: In the order in which they ran.
         return: {}
+    RollbackCall:
+      type: object
+      description: The call that undoes a rollout's job on a minion.
+      required:
+      - fun
+      properties:
+        fun:
+          type: string
+        arg:
+          type: array
+          items: {}
+        kwarg:
+          type: object
+          additionalProperties: {}
+          propertyNames:
+            type: string
+      additionalProperties: false
     Rollout:
       type: object
       required:
@@ -8461,6 +8810,44 @@ components:
         preview:
           type: boolean
           default: false
+        before:
+          type: array
+          items:
+            $ref: "#/components/schemas/StepCall"
+          description: Calls at the start of each minion's turn.
+          default: []
+        after:
+          type: array
+          items:
+            $ref: "#/components/schemas/StepCall"
+          description: >-
+            Calls at the end of each minion's turn, once its job and its check have
+            succeeded.
+          default: []
+        rollback:
+          oneOf:
+          - $ref: "#/components/schemas/RollbackCall"
+          - type: "null"
+          default: null
+        order:
+          type: array
+          items:
+            type: string
+          description: Compound targets. Minions go in the order of the first that means them.
+          default: []
+        one_per:
+          type:
+          - string
+          - "null"
+          description: A grain. Two minions with the same value are never at work together.
+          default: null
+        rules:
+          type: array
+          items:
+            type: string
+          description: The rules that slow it down, or have it hold its minions. No caller sets it.
+          default: []
+          uniqueItems: true
         approvals:
           oneOf:
           - $ref: "#/components/schemas/Approvals"
@@ -8522,7 +8909,9 @@ components:
         unless:
           $ref: "#/components/schemas/ConditionDocument"
         then:
-          description: "`deny`, `{approvals: N}`, or `{max_batch: N}` with a count or a percentage."
+          description: |-
+            `deny`, `exclusive`, `{approvals: N}`, `{max_batch: N}`, or `{max_unavailable: N}` with maybe a grain as `per`.
+            The last two take a count or a percentage.
     RulesDocument:
       type: object
       required:
@@ -9150,6 +9539,51 @@ components:
       enum:
       - failed
       - drifted
+    StepCall:
+      type: object
+      description: |-
+        A call in each minion's turn. In `arg`, `kwarg` and `expect`, `{get_param: minion}` is that minion's id, and
+        `{list_join: [SEPARATOR, [PARTS]]}` makes a text with it.
+      required:
+      - fun
+      properties:
+        client:
+          oneOf:
+          - $ref: "#/components/schemas/Client"
+            description: "`local` unless it is given."
+          - type: "null"
+        master:
+          oneOf:
+          - $ref: "#/components/schemas/MasterName"
+            description: "For a step with a `tgt`, or on the master: the minion's own master unless it is given."
+          - type: "null"
+        tgt:
+          oneOf:
+          - $ref: "#/components/schemas/Expression"
+            description: The minion whose turn it is, unless it is given.
+          - type: "null"
+        tgt_type:
+          oneOf:
+          - $ref: "#/components/schemas/TargetType"
+          - type: "null"
+        fun:
+          type: string
+        arg:
+          type: array
+          items: {}
+        kwarg:
+          type: object
+          additionalProperties: {}
+          propertyNames:
+            type: string
+        expect:
+          description: Each return must equal it; for a map, have those keys with those values.
+        timeout:
+          oneOf:
+          - $ref: "#/components/schemas/Period"
+            description: "How long until silent minions are asked whether they still work: the job's unless it is given."
+          - type: "null"
+      additionalProperties: false
     StepKind:
       type: string
       enum:
@@ -9163,6 +9597,7 @@ components:
       - resumed
       - cancelled
       - taken_over
+      - rolling_back
     TargetType:
       type: string
       description: How a target is read.
@@ -9216,6 +9651,86 @@ components:
           propertyNames:
             type: string
       additionalProperties: false
+    Turn:
+      type: object
+      properties:
+        steps:
+          type: array
+          items:
+            $ref: "#/components/schemas/TurnStep"
+          description: The steps before and after its job that have begun.
+          default: []
+        last_answer:
+          type: string
+          description: "Of a check that has not passed: what its last try returned, as text and cut short."
+          default: null
+        drained:
+          type: boolean
+          description: >-
+            Its `before` has begun, and neither this job nor a later one has finished its
+            `after`.
+          default: false
+        rolled_back:
+          type: boolean
+          description: Present once a rollback of the job has begun.
+          default: null
+    TurnStep:
+      type: object
+      required:
+      - name
+      - fun
+      - status
+      properties:
+        name:
+          type: string
+          description: Such as `before[0]`.
+        fun:
+          type: string
+        status:
+          $ref: "#/components/schemas/ResultStatus"
+          description: "`pending`, `succeeded` or `failed`."
+        jid:
+          oneOf:
+          - $ref: "#/components/schemas/Jid"
+            description: The step's own job.
+          - type: "null"
+        reason:
+          type:
+          - string
+          - "null"
+          description: Why it has failed.
+    UnavailableMinion:
+      type: object
+      required:
+      - minion
+      - master
+      - state
+      properties:
+        minion:
+          type:
+          - string
+          - "null"
+          description: "`null` if you may not know of it."
+        master:
+          $ref: "#/components/schemas/MasterName"
+        state:
+          $ref: "#/components/schemas/UnavailableState"
+        jid:
+          oneOf:
+          - $ref: "#/components/schemas/Jid"
+          - type: "null"
+        user:
+          type:
+          - string
+          - "null"
+          description: Whose job that is, as `EAUTH:NAME`.
+    UnavailableState:
+      type: string
+      enum:
+      - at_work
+      - drained
+      - down
+      - silent
     UnchangedStates:
       type: object
       required:
@@ -9269,6 +9784,21 @@ components:
         deadline:
           $ref: "#/components/schemas/Timestamp"
           description: When it fails, if none has come.
+    WaitingJob:
+      type: object
+      required:
+      - jid
+      - user
+      - since
+      properties:
+        jid:
+          $ref: "#/components/schemas/Jid"
+        user:
+          type:
+          - string
+          - "null"
+        since:
+          $ref: "#/components/schemas/Timestamp"
     WaveGroup:
       allOf:
       - $ref: "#/components/schemas/SomeMinions"

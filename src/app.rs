@@ -193,6 +193,7 @@ impl App {
             Webhooks::start(outbox, jobs.clone(), identity.clone(), keyring, &settings.webhooks, &sources).await?;
 
         let fleet = Fleet::start(jobs.clone(), policy.clone(), engine.clone(), db.clone(), &settings, &core);
+        rollouts.use_fleet(Arc::new(fleet.clone()));
 
         let holders =
             Holders { fleet: fleet.clone(), rollouts: rollouts.clone(), stacks: stacks.clone(), trail: audit.clone() };

@@ -10,6 +10,7 @@ use crate::{
     events::{Hidden, MASK},
     model::{
         Call,
+        deploy::MINION,
         document::{Faults, Path},
     },
     salt::runs::{self, Cause},
@@ -20,6 +21,7 @@ use crate::{
 const MAX_BYTES: usize = 256 << 10;
 /// How many of each parameter's allowed values are tried when an action is saved.
 const MAX_SAMPLES: usize = 100;
+const WRITE_KEYS_OUT: &str = "write its keys out: a parameter may give only their values";
 
 /// Reading a large action takes too long for a thread that serves requests.
 pub static READING: Offload = Offload::new(4);
@@ -39,8 +41,13 @@ impl Definition {
         let written = Some(&document["call"]).filter(|call| call.is_object() && call.get("wait_for").is_none());
         let call =
             faults.require(written, root.key("call"), "a call, such as {tgt: web1, fun: test.ping}").and_then(|call| {
-                let mut reader =
-                    Reader { parameters: &parameters, resources: &IndexSet::new(), faults, reads: BTreeSet::new() };
+                let mut reader = Reader {
+                    parameters: &parameters,
+                    resources: &IndexSet::new(),
+                    faults,
+                    reads: BTreeSet::new(),
+                    is_in_step: false,
+                };
                 TaskTemplate::read(call, &Value::Null, root.key("call"), &mut reader)
             });
         let schedule = Some(&document["schedule"]).filter(|schedule| !schedule.is_null());
@@ -87,24 +94,30 @@ impl Definition {
     }
 
     /// Whoever runs an action must not choose more than its author has allowed.
-    fn check_bounds(&self, faults: &mut Faults) {
+    fn check_bounds<'a>(&'a self, faults: &mut Faults) {
         let Some(call) = &self.call else { return };
-        let in_check = |name| call.field("check").and_then(|check| check.field(name));
         let uses = |field: Option<&Expression>, wanted: fn(&Parameter) -> bool| {
             field.is_some_and(|field| field.uses_parameter(&self.parameters, wanted))
         };
-        let choices = ["fun", "master", "tgt_type"].map(|name| (name, call.field(name)));
-        for (name, field) in choices.into_iter().chain([("check.fun", in_check("fun"))]) {
-            if uses(field, |parameter| !parameter.lists_its_values()) {
-                faults.add(format_args!("call.{name}"), "a parameter here needs allowed_values");
+        let mut check = |path: &str, field: &dyn Fn(&str) -> Option<&'a Expression>| {
+            for name in ["fun", "client", "master", "tgt_type"] {
+                if uses(field(name), |parameter| !parameter.lists_its_values()) {
+                    faults.add(format_args!("{path}.{name}"), "a parameter here needs allowed_values");
+                }
             }
+            if uses(field("tgt"), |own| own.is_bounded() && !own.lists_its_values() && !own.has_pattern()) {
+                faults.add(format_args!("{path}.tgt"), "a parameter here needs allowed_values or a pattern");
+            }
+            if field("kwarg").is_some_and(Expression::is_function) {
+                faults.add(format_args!("{path}.kwarg"), WRITE_KEYS_OUT);
+            }
+        };
+        check("call", &|name| call.field(name));
+        for (path, side) in call.side_calls() {
+            check(&format!("call.{path}"), &|name| side.field(name));
         }
-        if uses(call.field("tgt"), |own| own.is_bounded() && !own.lists_its_values() && !own.has_pattern()) {
-            faults.add("call.tgt", "a parameter here needs allowed_values or a pattern");
-        }
-        let maps = [("kwarg", call.field("kwarg")), ("check", call.field("check")), ("check.kwarg", in_check("kwarg"))];
-        for (name, _) in maps.into_iter().filter(|(_, field)| field.is_some_and(Expression::is_function)) {
-            faults.add(format_args!("call.{name}"), "write its keys out: a parameter may give only their values");
+        for (path, _) in call.side_calls().iter().filter(|(_, side)| side.is_function()) {
+            faults.add(format_args!("call.{path}"), WRITE_KEYS_OUT);
         }
         if call.field("expect").is_some() {
             faults.add("call.expect", "only a stack's step takes it; an action can have a check with expect");
@@ -117,7 +130,7 @@ impl Definition {
         let [first, second] = ["a.a", "jinja"].map(|text| {
             self.parameters.suppose(text);
             let call = self.fill(&Hidden::default()).0.and_then(into_call);
-            let calls = call.iter().flat_map(|call| call.of_check()).chain(call.clone());
+            let calls = call.iter().flat_map(|call| call.side_calls(MINION)).map(|side| side.call).chain(call.clone());
             Vec::from_iter(calls.flat_map(|call| runs::of_call(&call)).filter(|run| run.cause != Cause::Called))
         });
         if first != second {

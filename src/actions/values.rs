@@ -5,59 +5,76 @@ use serde_json::Value;
 use crate::{
     model::{
         Call, Client, TargetType,
+        deploy::MINION,
         document::{Faults, Path},
     },
-    salt::runs::{self, Cause, Place, Run},
+    salt::runs::{self, Cause, DATA_KEYWORDS, Place, Run},
     template::{Expression, Parameter, Parameters, TaskTemplate, texts_in},
 };
 
-/// A command gets these without a shell reading them.
-const DATA_KEYWORDS: [&str; 2] = ["env", "stdin"];
 /// Under these names a runner or a wheel function takes a target.
 const TARGET_KEYWORDS: [&str; 4] = ["tgt", "target", "match", "minion"];
 
 pub const NEEDS_BOUNDS: &str = "needs a pattern or allowed_values, since whoever runs the action chooses its value";
 
-/// Adds a fault for each value that would widen the target or become code. `call` is the template with the values in it.
+/// The action's own call, or its check, a step or its rollback: with the values in it, and as it is written.
+struct Part<'a> {
+    call: Call,
+    tgt: Option<&'a Expression>,
+    arg: Option<&'a Expression>,
+    kwarg: Option<&'a Expression>,
+}
+
+impl<'a> Part<'a> {
+    fn new(call: Call, field: impl Fn(&str) -> Option<&'a Expression>) -> Self {
+        Self { call, tgt: field("tgt"), arg: field("arg"), kwarg: field("kwarg") }
+    }
+
+    /// Why a value would be more than data here. `is_in` tells whether a field has it.
+    fn misuse(&self, value: &Value, is_in: impl Fn(Option<&Expression>) -> bool) -> Option<&'static str> {
+        let runs = runs::of_call(&self.call);
+        let is_in_keyword = |is_meant: &dyn Fn(&str) -> bool| {
+            self.kwarg.into_iter().flat_map(Expression::fields).any(|(key, field)| is_meant(key) && is_in(Some(field)))
+        };
+        let is_target_on_master = || {
+            (runs.iter().any(takes_target_by_position) && is_in(self.arg))
+                || is_in_keyword(&|key| TARGET_KEYWORDS.contains(&key))
+        };
+        let is_target = is_in(self.tgt) || (self.call.client != Client::Local && is_target_on_master());
+        let may_be_code = runs.iter().any(|run| run.cause == Cause::Code) && (is_in(self.arg) || is_in(self.kwarg));
+        let is_in_command = runs.iter().any(Run::starts_shell)
+            && (is_in(self.arg) || is_in_keyword(&|key| !DATA_KEYWORDS.contains(&key)));
+        let texts = texts_of(value);
+        if is_target && !texts.iter().all(|text| is_one_name(text, is_regex(&self.call))) {
+            Some("it goes into a target, so it must be one name, with no wildcard")
+        } else if may_be_code && runs::holds_code(value) {
+            Some("Salt would run it: it has a slot, a template, or lines that add to a state")
+        } else if is_in_command && !texts.iter().all(|text| is_inert(text)) {
+            Some("it goes into a command, so it may have no option and nothing that a shell reads")
+        } else {
+            None
+        }
+    }
+}
+
+/// Adds a fault for each value that would widen a target or become code. `call` is the template with the values in it.
 pub fn check(template: &TaskTemplate, parameters: &Parameters, call: &Call, faults: &mut Faults) {
-    let own = runs::of_call(call);
-    let of_check = call.of_check().map(|check| runs::of_call(&check)).unwrap_or_default();
-    let in_check = |name| template.field("check").and_then(|check| check.field(name));
-    let calls =
-        [(&own, template.field("arg"), template.field("kwarg")), (&of_check, in_check("arg"), in_check("kwarg"))];
-    let takes_targets = call.client != Client::Local && own.iter().any(takes_target_by_position);
+    let written = template.side_calls();
+    let mut parts = vec![Part::new(call.clone(), |name| template.field(name))];
+    for side in call.side_calls(MINION) {
+        let own = written.iter().find(|(path, _)| *path == side.name);
+        parts.extend(own.map(|(_, own)| Part::new(side.call, |name| own.field(name))));
+    }
     for (name, parameter) in &parameters.0 {
         let Some(value) = parameter.chosen_freely() else { continue };
         let is_in = |field: Option<&Expression>| {
             field.is_some_and(|field| field.uses_parameter(parameters, |own: &Parameter| std::ptr::eq(own, parameter)))
         };
-        let is_in_keyword = |kwarg: Option<&Expression>, is_meant: &dyn Fn(&str) -> bool| {
-            kwarg.into_iter().flat_map(Expression::fields).any(|(key, field)| is_meant(key) && is_in(Some(field)))
+        let why = match parameter.is_bounded() {
+            true => parts.iter().find_map(|part| part.misuse(value, is_in)).map(str::to_owned),
+            false => Some(format!("{NEEDS_BOUNDS}; an admin must save the action again")),
         };
-        let is_target = is_in(template.field("tgt"))
-            || (takes_targets && is_in(template.field("arg")))
-            || (call.client != Client::Local
-                && is_in_keyword(template.field("kwarg"), &|key| TARGET_KEYWORDS.contains(&key)));
-        let is_code = calls.iter().any(|(runs, arg, kwarg)| {
-            runs.iter().any(|run| run.cause == Cause::Code) && (is_in(*arg) || is_in(*kwarg)) && runs::holds_code(value)
-        });
-        let is_in_command = calls.iter().any(|(runs, arg, kwarg)| {
-            runs.iter().any(starts_shell)
-                && (is_in(*arg) || is_in_keyword(*kwarg, &|key| !DATA_KEYWORDS.contains(&key)))
-        });
-        let texts = texts_of(value);
-        let why = if !parameter.is_bounded() {
-            format!("{NEEDS_BOUNDS}; an admin must save the action again")
-        } else if is_target && !texts.iter().all(|text| is_one_name(text, is_regex(call))) {
-            "it goes into a target, so it must be one name, with no wildcard".into()
-        } else if is_code {
-            "Salt would run it: it has a slot, a template, or lines that add to a state".into()
-        } else if is_in_command && !texts.iter().all(|text| is_inert(text)) {
-            "it goes into a command, so it may have no option and nothing that a shell reads".into()
-        } else {
-            continue;
-        };
-        faults.add(Path::Root.key("parameters").key(name), why);
+        why.into_iter().for_each(|why| faults.add(Path::Root.key("parameters").key(name), why));
     }
 }
 
@@ -73,10 +90,6 @@ fn takes_target_by_position(run: &Run) -> bool {
         Client::Runner => module == Some("cache") || (run.place == Place::Unknown && module != Some("state")),
         Client::Local => false,
     }
-}
-
-fn starts_shell(run: &Run) -> bool {
-    run.fun.as_deref().is_none_or(|fun| fun == runs::SHELL) || run.does.contains(&runs::SHELL)
 }
 
 fn is_regex(call: &Call) -> bool {

@@ -10,6 +10,7 @@ use super::wait::Seconds;
 use crate::model::{
     Call, Client, Expression, Functions, LocalOptions, Map, MasterChoice, MasterName, SshOptions, Target, TargetType,
     Timestamp,
+    deploy::{RollbackCall, StepCall},
     rollout::{self, Batches, Budget, Check, Period, RolloutOptions},
 };
 
@@ -56,6 +57,22 @@ pub struct LocalCall {
     /// With one failure more, no further minion starts.
     pub max_failures: Option<Budget>,
     pub check: Option<Box<Check>>,
+    /// Calls at the start of each minion's turn, such as one that takes it out of its load balancer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false, max_items = 20)]
+    pub before: Vec<StepCall>,
+    /// Calls at the end of each minion's turn, once its job and its check have succeeded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false, max_items = 20)]
+    pub after: Vec<StepCall>,
+    /// Once more minions have failed than `max_failures` allows, it runs on each that was sent the job, latest first.
+    pub rollback: Option<Box<RollbackCall>>,
+    /// Compound targets. Minions go in the order of the first that means them, and the others last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false, max_items = 20)]
+    pub order: Vec<String>,
+    /// A grain. Two minions with the same value are never at work together.
+    pub one_per: Option<String>,
     /// A minion that is away gets the job if it is back within this time.
     pub deliver_within: Option<Period>,
     /// No minion starts before this time.
@@ -79,6 +96,11 @@ impl CallBody for LocalCall {
         let rollout = RolloutOptions {
             max_failures: self.max_failures,
             check: self.check,
+            before: self.before,
+            after: self.after,
+            rollback: self.rollback,
+            order: self.order,
+            one_per: self.one_per,
             deliver_within: self.deliver_within,
             not_before: self.not_before,
             not_after: self.not_after,

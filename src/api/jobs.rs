@@ -62,6 +62,9 @@ pub struct SummaryDocument {
     /// The job whose minions it tries again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<Jid>,
+    /// The job that it undoes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_of: Option<Jid>,
     /// The action that it is a run of. `user` is then whoever asked, or the saver for a scheduled run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<String>,
@@ -122,6 +125,7 @@ impl SummaryDocument {
             parent: load.cause.parent.clone(),
             purpose: load.cause.purpose,
             retry_of: load.cause.retry_of.clone(),
+            rollback_of: load.cause.rollback_of.clone(),
             action: load.cause.action.clone(),
             rollout: load.kind.is_rollout(),
             status: job.status(),
@@ -151,6 +155,14 @@ pub struct JobOutline {
     /// The jobs that this orchestration is known to have started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Jid>,
+    /// The jobs that have tried it again, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub retries: Vec<Jid>,
+    /// The jobs that undo it, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub rollbacks: Vec<Jid>,
     /// Of a rollout: its approvals, pauses and the like, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
@@ -167,6 +179,8 @@ impl From<&Job> for JobOutline {
             summary: SummaryDocument::new(&job.summary(), job.rollout_counts()),
             steps: job.notes.steps.0.iter().cloned().collect(),
             reason: job.reason(),
+            retries: job.notes.retries.iter().cloned().collect(),
+            rollbacks: job.notes.rollbacks.iter().cloned().collect(),
             children: job.notes.children.iter().cloned().collect(),
             masters: job.load.masters.iter().map(|master| (master.clone(), PartDocument::new(job, master))).collect(),
         }
@@ -262,13 +276,33 @@ pub struct JobsQuery {
     /// Any part of an argument, in any letter case. A keyword reads `name=value`.
     #[param(min_length = 1, max_length = 1024)]
     pub search: Option<String>,
+    /// The jobs that this one has started, with its steps and the tries of its check.
+    #[param(value_type = Option<String>)]
+    pub parent: Option<Jid>,
+    /// With `true`, the list also has the steps of rollouts and the tries of their checks.
+    pub steps: Option<bool>,
 }
 
 impl From<JobsQuery> for JobFilter {
-    /// Without `result`, `metadata`, `search` and `limit`, which the store does not take.
+    /// Without `result`, `metadata`, `search`, `parent` and `limit`, which the store does not take.
     fn from(query: JobsQuery) -> Self {
+        let without_steps = !query.steps.unwrap_or(query.parent.is_some());
         let JobsQuery { cursor: before, status, fun, minion, user, client, origin, master, since, until, .. } = query;
-        Self { before, status, fun, minion, user, owner: None, scope: None, client, origin, master, since, until }
+        Self {
+            before,
+            status,
+            fun,
+            minion,
+            user,
+            owner: None,
+            scope: None,
+            client,
+            origin,
+            master,
+            since,
+            until,
+            without_steps,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::page::Limit;
 use crate::{
-    model::{Functions, Jid, Job, Json, MasterName, Progress, Reason, ResultStatus, Timestamp},
+    model::{Functions, Jid, Job, Json, MasterName, Progress, Reason, ResultStatus, Timestamp, Turn},
     salt::states,
 };
 
@@ -35,12 +35,14 @@ pub struct ResultDocument {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub progress: Option<Progress>,
-    /// The check or the test run that decided a rollout's result.
+    /// The check, the step or the test run that decided a rollout's result.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decided_by: Option<Jid>,
     /// Through which master.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub master: Option<MasterName>,
+    #[serde(flatten)]
+    pub turn: Turn,
 }
 
 impl ResultDocument {
@@ -48,11 +50,15 @@ impl ResultDocument {
     pub fn new(job: &Job, minion: &str) -> Self {
         let answer = job.returns().get(minion).map(Arc::as_ref);
         let own = answer.filter(|answer| !answer.is_stand_in());
+        let mut turn = job.turns.get(minion).cloned().unwrap_or_default();
+        let status = job.status_of(minion);
+        let waits_for = turn.waits_for.take().filter(|_| status == ResultStatus::Pending);
         Self {
-            status: job.status_of(minion),
+            status,
+            turn,
             decided_by: answer.and_then(|answer| answer.verdict()?.job),
             master: job.place_of(minion).map(|(master, _)| master.clone()),
-            reason: job.reason_of(minion).map(Cow::Borrowed),
+            reason: waits_for.map(Cow::Owned).or_else(|| job.reason_of(minion).map(Cow::Borrowed)),
             value: own.filter(|answer| !answer.unloaded).map(|answer| answer.value.clone()),
             progress: job.progress.get(minion).copied().filter(|_| job.end().is_none()),
             // A verdict overwrites the stored retcode. Only a success gets checked, so the minion's own was 0.

@@ -1,7 +1,10 @@
 //! The schema of the rules. The gateway reads them as a tree, so that it can name every fault at once.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
+
+use crate::model::{Jid, MasterName};
 
 #[derive(ToSchema)]
 #[schema(examples(example))]
@@ -18,7 +21,8 @@ struct RuleDocument {
     when: ConditionDocument,
     #[schema(nullable = false)]
     unless: Option<ConditionDocument>,
-    /// `deny`, `{approvals: N}`, or `{max_batch: N}` with a count or a percentage.
+    /// `deny`, `exclusive`, `{approvals: N}`, `{max_batch: N}`, or `{max_unavailable: N}` with maybe a grain as `per`.
+    /// The last two take a count or a percentage.
     then: Value,
 }
 
@@ -42,6 +46,25 @@ struct ConditionDocument {
     /// The call reaches more minions than this.
     #[schema(nullable = false)]
     more_than: Option<usize>,
+}
+
+/// Which places to free. Give `minion`, `jid`, or both.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"minion": "db1"})))]
+pub struct FreePlaces {
+    /// A minion's id.
+    pub minion: Option<String>,
+    /// Only on this master.
+    pub master: Option<MasterName>,
+    /// Only what this job holds.
+    pub jid: Option<Jid>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct FreedPlaces {
+    /// How many places, exclusive holds and marks as drained were removed.
+    pub freed: u64,
 }
 
 pub fn example() -> Value {

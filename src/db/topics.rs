@@ -19,10 +19,13 @@ pub enum Topic {
     Packages,
     /// The table `purged_jobs`.
     Purges,
+    /// The tables `places`, `place_queue` and `drained_minions`.
+    Places,
 }
 
 impl Topic {
-    pub const ALL: [Self; 6] = [Self::Work, Self::Access, Self::Webhooks, Self::Fleet, Self::Packages, Self::Purges];
+    pub const ALL: [Self; 7] =
+        [Self::Work, Self::Access, Self::Webhooks, Self::Fleet, Self::Packages, Self::Purges, Self::Places];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -32,6 +35,7 @@ impl Topic {
             Self::Fleet => "fleet",
             Self::Packages => "packages",
             Self::Purges => "purges",
+            Self::Places => "places",
         }
     }
 

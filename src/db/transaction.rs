@@ -17,11 +17,13 @@ pub struct Transaction {
     changed: Vec<Topic>,
 }
 
-/// Rows that many transactions rely on, and that a clean-up removes.
+/// Rows that many transactions rely on.
 #[derive(Clone, Copy)]
 pub enum Lock {
     PackedValues = 1,
     ChangeNames = 2,
+    /// Whoever takes a place or holds a minion has it alone.
+    Places = 3,
 }
 
 /// The first half of each advisory lock's key, which keeps them apart from other programs' in the same database.

@@ -33,6 +33,8 @@ pub struct Index {
     minions: BTreeMap<Box<str>, SmallVec<[Minion; 1]>>,
     pub texts: Texts,
     pub packages: PackageIndex,
+    /// Higher whenever a minion's key or grains change, or whether it is listed or down.
+    pub revision: u64,
     /// Only this master's facts are stored and announced here. The replicas beside each other master see to theirs.
     own: MasterName,
     /// How long a sign of life counts as up.
@@ -59,6 +61,7 @@ impl Index {
             minions: BTreeMap::new(),
             texts: Texts::default(),
             packages: PackageIndex::default(),
+            revision: 0,
             own,
             up_for,
             is_embedded,
@@ -97,7 +100,12 @@ impl Index {
             at
         });
         let minion = &mut minions[at];
-        if change(minion, &mut self.texts) && *master == self.own && !std::mem::replace(&mut minion.is_queued, true) {
+        let outline =
+            |minion: &Minion| (minion.revision, minion.is_listed(), minion.contact.last_known() == Presence::Down);
+        let before = outline(minion);
+        let is_due = change(minion, &mut self.texts);
+        self.revision += u64::from(outline(minion) != before);
+        if is_due && *master == self.own && !std::mem::replace(&mut minion.is_queued, true) {
             self.queue.push_back(id.into());
         }
     }

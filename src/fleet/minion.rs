@@ -83,6 +83,8 @@ pub struct Minion {
     pub master: MasterName,
     /// Its place in a list of verdicts. No two minions ever have the same.
     pub number: usize,
+    /// Changes with its key and its grains.
+    pub revision: u8,
     pub key: Key,
     pub key_as_of: Timestamp,
     pub grains: Option<Interned>,
@@ -102,6 +104,7 @@ impl Minion {
         Self {
             master,
             number,
+            revision: 0,
             key: Key::default(),
             key_as_of: Timestamp::ZERO,
             grains: None,
@@ -128,6 +131,8 @@ impl Minion {
     pub fn learn(&mut self, fact: Fact, as_of: Timestamp, texts: &mut Texts) -> bool {
         match fact {
             Fact::Key(key) if as_of >= self.key_as_of => {
+                let is_other = (key.is_accepted, key.digest) != (self.key.is_accepted, self.key.digest);
+                self.revision = self.revision.wrapping_add(is_other.into());
                 self.key = key;
                 self.key_as_of = as_of;
                 if self.contact.as_of() <= key.removed_at {
@@ -145,6 +150,7 @@ impl Minion {
                 }
                 self.grains.iter().for_each(|old| texts.release_grains(old, grains.as_ref()));
                 self.grains = grains;
+                self.revision = self.revision.wrapping_add(1);
             }
             Fact::Contact(contact) if as_of > self.key.removed_at => self.contact.merge(&contact),
             Fact::Run(run) if self.is_later(&run.0) => {

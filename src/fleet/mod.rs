@@ -11,6 +11,7 @@ mod facts;
 mod findings;
 mod history;
 mod index;
+mod limits;
 mod matching;
 mod minion;
 mod packages;

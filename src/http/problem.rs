@@ -221,6 +221,7 @@ impl From<JobError> for Problem {
             JobError::Forbidden(_) => Self::forbidden(error),
             JobError::NotFound(_) => Self::not_found(error),
             JobError::Conflict(_) => Self::new(StatusCode::CONFLICT, "conflict", error),
+            JobError::Held(_) => Self::new(StatusCode::CONFLICT, "held", error),
             JobError::TooManyCalls(_) => Self::too_many("too_many_calls", error),
             JobError::KeyReused => Self::new(StatusCode::UNPROCESSABLE_ENTITY, "idempotency_key_reused", error),
             JobError::KeyUnsettled => Self::new(StatusCode::CONFLICT, "outcome_unknown", error),

@@ -19,6 +19,9 @@ pub enum JobError {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    /// Another job holds one of its minions.
+    #[error("{0}")]
+    Held(String),
     #[error("{0}")]
     TooManyCalls(Limit),
     #[error("this Idempotency-Key was first used with another request")]

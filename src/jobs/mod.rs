@@ -41,7 +41,7 @@ use self::{
     tracker::{PING, Tracker, requests},
 };
 pub use self::{
-    calls::{Accepted, Calls, IdempotencyKey, PostedLoad, RolloutService, check_options},
+    calls::{Accepted, Calls, FollowUps, IdempotencyKey, PostedLoad, RolloutService, check_options, mark_begun},
     error::{JobError, Limit},
     events::{EventStream, Sender, Start},
     history::{CLOCKS_DIFFER_BY, Process},
@@ -103,6 +103,7 @@ impl Jobs {
         let texts = Arc::new(TextIndex::new(replica.db.clone()));
         if let Some(keep) = keep_jobs {
             texts.retain(store.clone(), keep, tasks);
+            FollowUps::retain(replica.db.clone(), keep, tasks);
         }
         let journal = Arc::new(Journal { bus, store, recorder: Default::default(), relay, replica });
         let records = journal.clone();

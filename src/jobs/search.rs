@@ -43,10 +43,6 @@ impl History {
         if fun.is_none() && minions.is_none() && result.is_none() && !wants_text {
             return Ok((self.list(viewer, filter, limit).await?, None));
         }
-        let is_of_function = |job: &JobSummary| {
-            let names = job.load.fun.names();
-            fun.as_ref().is_none_or(|fun| names.iter().any(|name| fun.matches(name)) || fun.matches(&names.join(",")))
-        };
         let uses_index = wants_text && self.texts.is_complete().await?;
         // The index of texts knows nothing of minions.
         let minions = minions.or(filter.minion.as_deref().filter(|_| uses_index).map(Pattern::exactly));
@@ -61,7 +57,7 @@ impl History {
                 let jid = job.load.jid.clone();
                 if viewer.sees_job(&job.load)
                     && wanted.is_in(&job.load)
-                    && is_of_function(&job)
+                    && is_of_function(fun.as_ref(), &job)
                     && self.has_result(&job, filter.minion.as_deref(), minions.as_ref(), result).await?
                 {
                     found.push(job);
@@ -75,6 +71,29 @@ impl History {
                 return Ok((found, filter.before));
             }
         }
+    }
+
+    /// Those of the `jids` that a search would give, whoever may see them.
+    pub async fn search_among(
+        &self,
+        jids: &[Jid],
+        mut filter: JobFilter,
+        result: Option<ResultStatus>,
+        wanted: &Wanted,
+    ) -> Result<Vec<JobSummary>, JobError> {
+        let fun = Pattern::take(&mut filter.fun);
+        let minions = Pattern::take(&mut filter.minion).or(filter.minion.as_deref().map(Pattern::exactly));
+        let mut found = Vec::new();
+        for job in self.store().await?.summaries(jids).await? {
+            if filter.passes_summary(&job)
+                && wanted.is_in(&job.load)
+                && is_of_function(fun.as_ref(), &job)
+                && self.has_result(&job, None, minions.as_ref(), result).await?
+            {
+                found.push(job);
+            }
+        }
+        Ok(found)
     }
 
     /// All jobs from that one on that are wanted, whoever may see them.
@@ -132,6 +151,11 @@ impl Batch {
     fn of(jobs: Vec<JobSummary>) -> Self {
         Self { next: jobs.get(PAGE - 1).map(|last| last.load.jid.clone()), jobs }
     }
+}
+
+fn is_of_function(fun: Option<&Pattern>, job: &JobSummary) -> bool {
+    let names = job.load.fun.names();
+    fun.is_none_or(|fun| names.iter().any(|name| fun.matches(name)) || fun.matches(&names.join(",")))
 }
 
 fn check(filter: &JobFilter, result: Option<ResultStatus>, wanted: &Wanted) -> Result<(), JobError> {

@@ -41,6 +41,10 @@ impl Watch {
         self.secrets.reader(&self.viewer, &self.live)
     }
 
+    pub fn viewer(&self) -> &Principal {
+        &self.viewer
+    }
+
     pub fn live(&self) -> &Arc<LiveJob> {
         &self.live
     }

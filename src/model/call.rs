@@ -5,23 +5,9 @@ use serde_json::Value;
 
 use super::{
     Batch, Map, MasterChoice, Target,
+    client::Client,
     rollout::{Batches, RolloutOptions},
 };
-
-/// Where a function runs: on minions (`local`), or on the master (`runner`, `wheel`).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Client {
-    Local,
-    Runner,
-    Wheel,
-}
-
-impl fmt::Display for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 /// One function, or several that a minion runs as one job. With several, `arg` holds a list for each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -159,17 +145,6 @@ impl Call {
     /// Whether it is a shell command over ssh, which can do what any function does.
     pub fn is_raw_shell(&self) -> bool {
         self.options.ssh.as_ref().is_some_and(|ssh| ssh.raw_shell)
-    }
-
-    /// The call of its `check`, on the same minions.
-    pub fn of_check(&self) -> Option<Self> {
-        let check = self.options.rollout.check.as_ref()?;
-        let mut call = Self::new(self.client, &check.fun, check.arg.clone());
-        call.master = self.master.clone();
-        call.target = self.target.clone();
-        call.kwarg = check.kwarg.clone();
-        call.options.subset = self.options.subset;
-        Some(call)
     }
 
     /// `arg` as Salt sends it: with the keywords last, in a map marked `__kwarg__`.

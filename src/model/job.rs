@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{
     Client, Counts, End, Jid, JobSummary, Load, MasterName, Notes, Progress, Reason, ResultStatus, Return,
-    RolloutCounts, TRIMMED, Timestamp,
+    RolloutCounts, TRIMMED, Timestamp, Turn, few_names,
     rollout::{Phase, StepKind},
 };
 
@@ -26,6 +26,8 @@ pub struct Job {
     pub notes: Notes,
     /// Of the minions that have not answered. It is not stored.
     pub progress: HashMap<String, Progress>,
+    /// By minion. Only a reply's copy of a rollout has them, from its ledger.
+    pub turns: HashMap<String, Turn>,
     end: Option<End>,
     /// In the order of their arrival.
     returns: IndexMap<String, Arc<Return>>,
@@ -41,6 +43,7 @@ impl Job {
             load,
             notes: Notes::default(),
             progress: HashMap::new(),
+            turns: HashMap::new(),
             end: None,
             returns: IndexMap::new(),
             silent: IndexSet::new(),
@@ -227,6 +230,14 @@ impl Job {
 
     /// An explanation of the job, where its status alone would mislead.
     pub fn reason(&self) -> Option<String> {
+        let drained = &self.notes.drained;
+        let left = (!drained.is_empty()).then(|| {
+            format!("It left {} drained: the steps `after` have not run to their end.", few_names(drained, 20))
+        });
+        self.why_it_ended().into_iter().chain(left).reduce(|first, second| format!("{first} {second}"))
+    }
+
+    fn why_it_ended(&self) -> Option<String> {
         let end = self.end?;
         // Only a cancel or a rollout stops a job on its minions.
         let stopped = (end.cancelled || self.load.kind.is_rollout()).then_some(&self.silent).into_iter().flatten();

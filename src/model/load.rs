@@ -108,6 +108,9 @@ pub struct Cause {
     /// The job whose minions this one tries again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<Jid>,
+    /// The job that this one undoes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_of: Option<Jid>,
 }
 
 /// Why a rollout has started a job.
@@ -118,8 +121,19 @@ pub enum Purpose {
     /// It renders the states beside a preview, and hashes their sources.
     Pin,
     Check,
+    /// A step before a minion's job.
+    Before,
+    /// A step after a minion's job.
+    After,
+    /// The rollback that a spent budget has set off.
+    Rollback,
     /// It is the runner, the wheel function or the ssh call that was approved.
     Approved,
+}
+
+impl Purpose {
+    /// A rollout has many of these, so lists leave them out.
+    pub const OF_TURNS: [Self; 3] = [Self::Check, Self::Before, Self::After];
 }
 
 /// The options that a `local` call was given.
@@ -257,7 +271,7 @@ impl Load {
     /// Whether each replica must have the job in memory while it runs, also with the store away: other events may repeat
     /// its hidden values or tell of a job that it started, or its returns are no success before their check.
     pub fn is_pinned(&self) -> bool {
-        self.hidden.is_some() || self.kind.orchestration().is_some() || self.options.rollout.has_check()
+        self.hidden.is_some() || self.kind.orchestration().is_some() || self.options.rollout.awaits_verdict()
     }
 
     /// Its function and arguments as a call, with what is redacted in them, and without Salt's own keywords.

@@ -46,6 +46,10 @@ pub enum Reason {
     StatesDisabled,
     NoKeyChanged,
     ReturnNotStored,
+    BeforeFailed,
+    AfterFailed,
+    UnsafeId,
+    NoPlace,
 }
 
 impl Reason {
@@ -92,6 +96,12 @@ impl Reason {
             }
             Self::PreviewFailed => "The job never started here: the minion's test run gave this error, and no plan.",
             Self::StayedBusy => "The job never started here: the minion was busy with another state run for too long.",
+            Self::BeforeFailed => "The job never started here: a step before it did not succeed.",
+            Self::AfterFailed => "The job has succeeded here, and a step after it has not.",
+            Self::UnsafeId => "The job never started here: a step would read this minion's id as more than a name.",
+            Self::NoPlace => {
+                "The job never started here: its rollout had left as many minions drained as max_unavailable allows."
+            }
             Self::CommandTimedOut => "The command was killed at its timeout.",
             Self::CommandNotRun => "Salt could not run the command.",
             Self::StatesDisabled => "No state was run: state.disable has turned this run off on the minion.",
@@ -105,7 +115,16 @@ impl Reason {
         self.is_withheld()
             || matches!(
                 self,
-                NotStarted | MissedPing | MasterFailed | NeverBack | NoPlan | PlanChanged | PreviewFailed | StayedBusy
+                NotStarted
+                    | MissedPing
+                    | MasterFailed
+                    | NeverBack
+                    | NoPlan
+                    | PlanChanged
+                    | PreviewFailed
+                    | StayedBusy
+                    | BeforeFailed
+                    | UnsafeId
             )
     }
 
@@ -116,7 +135,7 @@ impl Reason {
 
     /// Whether a rollout held the job back from a minion that could have run it. Such a result is `cancelled`.
     pub fn is_withheld(self) -> bool {
-        matches!(self, Self::OverBudget | Self::TooLate | Self::Refused)
+        matches!(self, Self::OverBudget | Self::TooLate | Self::Refused | Self::NoPlace)
     }
 }
 
@@ -133,6 +152,12 @@ pub struct Notes {
     pub parts: BTreeMap<MasterName, Part>,
     /// Of a rollout.
     pub steps: Steps,
+    /// The minions that a rollout has left between their `before` and the end of their `after`.
+    pub drained: BTreeSet<String>,
+    /// The jobs that have tried it again.
+    pub retries: BTreeSet<Jid>,
+    /// The jobs that undo it.
+    pub rollbacks: BTreeSet<Jid>,
 }
 
 /// One addition to a job's [`Notes`]. An event of saltgate's own tells of it, and a store keeps it with the job.
@@ -147,6 +172,12 @@ pub struct Note {
     pub child: Option<Jid>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub masters: BTreeMap<MasterName, Part>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub drained: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retried_by: Option<Jid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolled_back_by: Option<Jid>,
     #[serde(flatten)]
     pub step: Option<Step>,
 }
@@ -157,6 +188,10 @@ impl Note {
     pub const CHILD: &str = "child";
     pub const MASTER: &str = "master";
     pub const PHASE: &str = "phase";
+    pub const RETRY: &str = "retry";
+    pub const ROLLBACK: &str = "rollback";
+    /// A kind that carries none.
+    pub const STEP: &str = "step";
 
     pub fn tag(jid: &Jid, kind: &str) -> String {
         format!("saltgate/job/{jid}/{kind}")
@@ -175,6 +210,9 @@ impl Notes {
         self.reason = self.reason.take().max(note.reason);
         self.children.extend(note.child);
         self.steps.0.extend(note.step);
+        self.drained.extend(note.drained);
+        self.retries.extend(note.retried_by);
+        self.rollbacks.extend(note.rolled_back_by);
         self.add_parts(&note.masters);
         for (reason, minions) in note.reasons {
             minions.into_iter().for_each(|minion| self.explain(minion, reason));
@@ -186,6 +224,9 @@ impl Notes {
         self.children.extend(other.children.iter().cloned());
         self.add_parts(&other.parts);
         self.steps.0.extend(other.steps.0.iter().cloned());
+        self.drained.extend(other.drained.iter().cloned());
+        self.retries.extend(other.retries.iter().cloned());
+        self.rollbacks.extend(other.rollbacks.iter().cloned());
         other.reasons.iter().for_each(|(minion, reason)| self.explain(minion.clone(), *reason));
     }
 

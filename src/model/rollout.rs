@@ -1,15 +1,19 @@
 //! What makes a call a rollout, and the steps that a rollout goes through.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Batch, Map, Timestamp, User, present};
+pub use super::period::Period;
+use super::{
+    Batch, Map, Timestamp, User,
+    deploy::{RollbackCall, StepCall},
+    present,
+};
 
 const MAX_WAVES: usize = 100;
-const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// It is stored and shown as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -32,6 +36,23 @@ pub struct RolloutOptions {
     pub not_after: Option<Timestamp>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub preview: bool,
+    /// Calls at the start of each minion's turn.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub before: Vec<StepCall>,
+    /// Calls at the end of each minion's turn, once its job and its check have succeeded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<StepCall>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<Box<RollbackCall>>,
+    /// Compound targets. Minions go in the order of the first that means them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<String>,
+    /// A grain. Two minions with the same value are never at work together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub one_per: Option<String>,
+    /// The rules that slow it down, or have it hold its minions. No caller sets it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub rules: BTreeSet<String>,
     /// What the rules ask for. No caller sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approvals: Option<Approvals>,
@@ -41,9 +62,38 @@ pub struct RolloutOptions {
 }
 
 impl RolloutOptions {
-    /// Whether a minion's success counts only once something more has been seen of it.
-    pub fn has_check(&self) -> bool {
-        self.check.is_some() || self.reboot_within.is_some()
+    /// Whether a minion's success counts only once something more has been seen of it, or done for it.
+    pub fn awaits_verdict(&self) -> bool {
+        self.check.is_some() || self.reboot_within.is_some() || !self.after.is_empty()
+    }
+
+    pub fn has_steps(&self) -> bool {
+        !(self.before.is_empty() && self.after.is_empty())
+    }
+
+    /// Whether a minion whose turn ends early is left drained.
+    pub fn drains(&self) -> bool {
+        !(self.before.is_empty() || self.after.is_empty())
+    }
+
+    /// Those before the job, and then those after it. A step's position is its index here.
+    pub fn steps(&self) -> impl Iterator<Item = &StepCall> {
+        self.before.iter().chain(&self.after)
+    }
+
+    /// Such as `after[0]`.
+    pub fn step_name(&self, position: usize) -> String {
+        match position.checked_sub(self.before.len()) {
+            None => format!("before[{position}]"),
+            Some(index) => format!("after[{index}]"),
+        }
+    }
+
+    /// The `arg` and the `kwarg` of its check, its steps and its rollback.
+    pub fn arguments(&self) -> impl Iterator<Item = (&Vec<Value>, &Map)> {
+        let check = self.check.iter().map(|check| (&check.arg, &check.kwarg));
+        let rollback = self.rollback.iter().map(|rollback| (&rollback.arg, &rollback.kwarg));
+        check.chain(self.steps().map(|step| (&step.arg, &step.kwarg))).chain(rollback)
     }
 }
 
@@ -51,27 +101,6 @@ impl RolloutOptions {
 pub struct Approvals {
     pub needed: usize,
     pub rule: String,
-}
-
-/// A time in seconds, of a year at most.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(try_from = "f64", into = "f64")]
-#[schema(value_type = f64, minimum = 0, maximum = 31622400)]
-pub struct Period(pub Duration);
-
-impl TryFrom<f64> for Period {
-    type Error = &'static str;
-
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
-        let duration = Duration::try_from_secs_f64(seconds).ok().filter(|duration| *duration <= YEAR);
-        duration.map(Self).ok_or("must be from 0 seconds to a year")
-    }
-}
-
-impl From<Period> for f64 {
-    fn from(period: Period) -> Self {
-        period.0.as_secs_f64()
-    }
 }
 
 /// A call's `batch`.
@@ -208,6 +237,7 @@ pub enum Phase {
     Scheduled,
     Active,
     Paused,
+    RollingBack,
 }
 
 impl fmt::Display for Phase {
@@ -246,6 +276,7 @@ pub enum StepKind {
     Resumed,
     Cancelled,
     TakenOver,
+    RollingBack,
 }
 
 impl fmt::Display for StepKind {
@@ -268,6 +299,11 @@ impl Steps {
 
     pub fn approvers(&self) -> impl Iterator<Item = &User> {
         self.approvals().filter_map(|step| step.by.as_ref())
+    }
+
+    /// The requester's confirmation of their own preview is none.
+    pub fn approvals_by_others(&self, requester: Option<&User>) -> usize {
+        self.approvers().filter(|user| Some(*user) != requester).count()
     }
 
     /// The step that has called the rollout off.
@@ -308,6 +344,8 @@ impl Gates {
             Phase::Previewing
         } else if steps.approvers().count() < self.approvals {
             Phase::AwaitingApproval
+        } else if steps.find(StepKind::RollingBack).is_some() {
+            Phase::RollingBack
         } else if steps.is_paused() {
             Phase::Paused
         } else if self.not_before.is_some() && steps.find(StepKind::Started).is_none() {

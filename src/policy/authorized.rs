@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::rules::Binding;
 use crate::{
     audit,
     engine::{Credential, EngineError},
@@ -18,15 +19,16 @@ pub struct Authorized {
     /// The minions that were checked, where the call must go to exactly those.
     pub(super) narrowed: Option<Target>,
     pub(super) left_to_master: bool,
+    pub(super) limits: Vec<Binding>,
     pub(super) parts: Vec<(MasterName, Result<Authorized, EngineError>)>,
 }
 
 impl Authorized {
     pub(super) fn new(principal: Principal, call: Call) -> Self {
-        Self { call, principal, narrowed: None, left_to_master: false, parts: Vec::new() }
+        Self { call, principal, narrowed: None, left_to_master: false, limits: Vec::new(), parts: Vec::new() }
     }
 
-    /// As the user gave it, but for the batch and the approvals that rules have set.
+    /// As the user gave it, but for the batch and the approvals that rules have set, and the names of those rules.
     pub fn call(&self) -> &Call {
         &self.call
     }
@@ -60,7 +62,7 @@ impl Authorized {
     }
 
     /// The call on each master that it goes to.
-    pub(super) fn sent(&self) -> Vec<&Self> {
+    pub fn sent(&self) -> Vec<&Self> {
         if self.parts.is_empty() { vec![self] } else { self.parts.iter().flat_map(|(_, part)| part).collect() }
     }
 
@@ -85,6 +87,17 @@ impl Authorized {
         options.batch = batch.or(options.batch);
         options.rollout.approvals =
             options.rollout.approvals.take().into_iter().chain(approvals).max_by_key(|own| own.needed);
+    }
+
+    /// Notes rules that slow the call down or have it hold its minions. That makes it a rollout.
+    pub(super) fn name_rules(&mut self, names: impl IntoIterator<Item = String>) {
+        self.call.options.rollout.rules.extend(names);
+    }
+
+    /// For a rollback that the `approvals` of its rollout cover. If the rules now ask for more, it waits for those.
+    pub fn approved_by(mut self, approvals: usize) -> Self {
+        self.call.options.rollout.approvals.take_if(|asked| asked.needed <= approvals);
+        self
     }
 
     /// Whoever may run states may test them, though a limit on their arguments does not list `test`.

@@ -10,14 +10,15 @@ use super::{
     minions::{Minions, Narrowing},
     reach::Reach,
     rule_book::RuleBook,
-    rules::{Denied, Rules, Subject, Survey},
+    rules::{Denied, Limit, Rules, Subject, Survey},
+    side_calls,
 };
 use crate::{
     audit,
     engine::{Credential, EngineError},
     identity::{Principal, StandIns, acl::unchecked_by_master},
-    model::{Call, Client, MasterChoice, Target, Timestamp},
-    salt::{arguments, plan::Pin, reboot},
+    model::{Call, Client, Load, MasterChoice, MasterName, SideCall, Target, Timestamp, User, deploy::MINION},
+    salt::{arguments, listed_minions, plan::Pin, reboot, steps},
 };
 
 pub struct Authorizer {
@@ -55,11 +56,41 @@ impl Authorizer {
         Ok(Wave { most: call.call.options.batch.take().map(|batch| batch.size(total)), approvals, call })
     }
 
-    /// For one try of a rollout's check. The rules have allowed it with its wave, and a freeze that begins meanwhile
-    /// must not fail the minions that are at work.
-    pub async fn authorize_check(&self, owner: &Principal, check: Call) -> Result<Authorized, PolicyError> {
-        let audit = audit_denial(owner, &check);
-        self.check_everywhere(owner, check, Sending::Now).await.inspect_err(audit)
+    /// For a call in a minion's turn that has begun. The rules have allowed it with its wave, and a freeze that begins
+    /// meanwhile must not fail the minions that are at work.
+    pub async fn authorize_in_turn(&self, owner: &Principal, call: Call) -> Result<Authorized, PolicyError> {
+        let audit = audit_denial(owner, &call);
+        self.check_everywhere(owner, call, Sending::Now).await.inspect_err(audit)
+    }
+
+    /// The limits across jobs that bind any of these calls now. They are that job's, on `total` minions.
+    pub fn limits_on(&self, load: &Load, calls: &[Call], total: usize) -> Vec<Limit> {
+        let limits = |user| self.limits_for(&user, load.cause.action.as_deref(), load.all_masters(), calls, total);
+        load.requester().map(limits).unwrap_or_default()
+    }
+
+    /// The same, for calls that have no job yet.
+    pub fn limits_for(
+        &self,
+        user: &User,
+        action: Option<&str>,
+        masters: &[MasterName],
+        calls: &[Call],
+        total: usize,
+    ) -> Vec<Limit> {
+        let rules = self.rules.current();
+        if !rules.has_limits() {
+            return Vec::new();
+        }
+        let all = Vec::from_iter(self.minions.masters.names());
+        Limit::merge(calls.iter().flat_map(|call| {
+            let masters = masters.iter().map(Some).collect();
+            rules.candidates(&Subject { user, call, action, masters, now: Timestamp::now() }).limits(total, &all)
+        }))
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.rules.current().has_limits()
     }
 
     /// saltgate's own job that pins what the test run of a call has shown, on some of its minions.
@@ -68,7 +99,7 @@ impl Authorizer {
         Authorized::new(self.stand_ins.unlimited(&allowed.principal), call)
     }
 
-    /// The ACL and then the rules, for a call and for its check.
+    /// The ACL and then the rules, for a call and for those that it makes beside its job.
     async fn admit_call(
         &self,
         principal: &Principal,
@@ -76,19 +107,73 @@ impl Authorizer {
         sending: Sending,
         total: Option<usize>,
     ) -> Result<Authorized, PolicyError> {
-        let admit = async |call: Call| {
-            let audit = audit_denial(principal, &call);
-            let allowed = self.check_everywhere(principal, call, sending).await.inspect_err(&audit)?;
-            self.enforce(allowed, total).await.inspect_err(audit)
-        };
-        let mut allowed = admit(call).await?;
-        if let Some(mut check) = allowed.call.of_check() {
-            check.options.batch = allowed.call.options.batch;
-            let options = Box::pin(admit(check)).await?.call.options;
-            allowed.restrict(options.batch, options.rollout.approvals);
+        let has_side_calls = call.options.rollout.arguments().next().is_some();
+        if has_side_calls {
+            side_calls::check(&call).map_err(PolicyError::BadCall)?;
+        }
+        let mut allowed = self.admit(principal, call, sending, total).await?;
+        if has_side_calls {
+            Box::pin(self.admit_side_calls(principal, &mut allowed, sending, total)).await?;
         }
         allowed.call.options.rollout.reboot_within = reboot::wait_of(&allowed.call);
         Ok(allowed)
+    }
+
+    async fn admit(
+        &self,
+        principal: &Principal,
+        call: Call,
+        sending: Sending,
+        total: Option<usize>,
+    ) -> Result<Authorized, PolicyError> {
+        let audit = audit_denial(principal, &call);
+        let allowed = self.check_everywhere(principal, call, sending).await.inspect_err(&audit)?;
+        self.enforce(allowed, total).await.inspect_err(audit)
+    }
+
+    /// What the rules ask of a check, a step or the rollback holds for the whole rollout.
+    async fn admit_side_calls(
+        &self,
+        principal: &Principal,
+        allowed: &mut Authorized,
+        sending: Sending,
+        total: Option<usize>,
+    ) -> Result<(), PolicyError> {
+        let rollout = allowed.call.clone();
+        let ids = side_calls::ids_in_steps(&self.minions, allowed).await?;
+        let mut each = rollout.side_calls(ids.first().map_or(MINION, String::as_str));
+        // A step elsewhere is judged by the limits of all that runs on the job's own minions.
+        each.sort_by_key(|side| side.is_elsewhere);
+        for SideCall { name, mut call, is_elsewhere } in each {
+            let named = |error| side_calls::naming(&name, is_elsewhere, error);
+            call.options.batch = allowed.call.options.batch.filter(|_| !is_elsewhere);
+            let side = self.admit(principal, call, sending, total.filter(|_| !is_elsewhere)).await.map_err(named)?;
+            if is_elsewhere {
+                side_calls::check_unslowed(&name, &side, allowed).inspect_err(audit_denial(principal, &side.call))?;
+                if sending == Sending::Now && total.is_none() {
+                    side_calls::check_has_minions(&self.minions, &side).await.map_err(named)?;
+                }
+            }
+            let options = side.call.options;
+            allowed.restrict(options.batch, options.rollout.approvals);
+            allowed.name_rules(options.rollout.rules);
+            allowed.limits.extend(side.limits);
+        }
+        // A permission may limit the argument that has the id.
+        for (position, step) in rollout.options.rollout.steps().enumerate().filter(|(_, step)| step.takes_id()) {
+            let untargeted = Call { target: Some(Target::list([])), ..rollout.clone() };
+            let callers = self.reach.on_masters(principal, untargeted.of_step(step, MINION).master.as_ref())?;
+            for id in &ids {
+                let call = untargeted.of_step(step, id);
+                if callers.iter().any(|there| there.acl().check(&call).is_err()) {
+                    let name = rollout.options.rollout.step_name(position);
+                    let admitted = self.admit(principal, rollout.of_step(step, id), sending, total).await;
+                    admitted.map_err(|error| side_calls::naming(&name, step.is_elsewhere(), error))?;
+                }
+                tokio::task::consume_budget().await;
+            }
+        }
+        Ok(())
     }
 
     /// For an act that needs the permission for a call, but does not make that call. No rule binds it.
@@ -99,7 +184,9 @@ impl Authorizer {
 
     /// As [`Self::check_permission`], where a refusal only keeps something out of sight, and so is not audited.
     pub async fn has_permission(&self, principal: &Principal, call: Call) -> Result<(), PolicyError> {
-        for call in [call.of_check(), Some(call)].into_iter().flatten() {
+        let first = call.target.iter().flat_map(listed_minions).find(|id| steps::take_as_data(&call, id));
+        let beside = call.side_calls(first.as_deref().unwrap_or(MINION));
+        for call in beside.into_iter().map(|side| side.call).chain([call]) {
             let allowed = self.check_everywhere(principal, call, Sending::Now).await?;
             // A master that could not be asked has allowed nothing.
             allowed.parts.into_iter().try_for_each(|(_, part)| part.map(drop))?;
@@ -203,6 +290,9 @@ impl Authorizer {
             survey.into_iter().for_each(|survey| allowed.set_target(master, survey.target));
         }
         allowed.restrict(verdict.batch.map(|(batch, _)| batch), verdict.approvals);
+        allowed.name_rules(verdict.batch.map(|(_, rule)| rule.to_owned()));
+        allowed.name_rules(verdict.limits.iter().map(|limit| limit.rule.clone()));
+        allowed.limits = verdict.limits;
         Ok(allowed)
     }
 }

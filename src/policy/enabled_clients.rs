@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::{
     config::ConfigError,
-    model::{Call, Map},
+    model::{Call, Client, Map},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +34,9 @@ impl EnabledClients {
 
     /// For `/v1` and stacks, where the setting applies only if it is present.
     pub fn check_call(&self, call: &Call, is_async: bool) -> Result<(), String> {
+        for step in call.options.rollout.steps().filter(|step| step.client() != Client::Local) {
+            self.check_stack_call(&Call::new(step.client(), &step.fun, Vec::new()))?;
+        }
         match (&self.listed, call.options.batch.or(call.options.rollout.waves.first().copied()), call.options.subset) {
             // A roster's hosts are opened only on purpose.
             _ if call.options.ssh.is_some() => self.check_name("ssh"),

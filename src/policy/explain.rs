@@ -6,6 +6,7 @@ use super::{
     authorizer::{Authorizer, Sending},
     decision::{Decision, decide},
     error::PolicyError,
+    rules::Binding,
 };
 use crate::{
     engine::EngineError,
@@ -19,13 +20,18 @@ pub fn reasons(
     decision: Decision,
     batch: Option<(Batch, String)>,
     approvals: Option<Approvals>,
+    limits: &[Binding],
 ) -> Vec<String> {
     let entries =
         decision.entries.into_iter().map(|(what, entry)| format!("{what} is permitted by {}", acl.perms()[entry]));
     let minions = decision.minions.map(|minions| format!("the target means {}", Target::list(minions)));
     let batch = batch.map(|(batch, rule)| format!("{rule} has it run with the batch {}", Value::from(batch)));
     let approvals = approvals.map(|own| format!("the rule {} has it wait for approval by {}", own.rule, own.needed));
-    entries.chain(minions).chain(batch).chain(approvals).collect()
+    let limits = limits.iter().map(|Binding { rule, is_exclusive, .. }| match is_exclusive {
+        true => format!("the rule {rule} has it hold its minions, and refuses it while another job does"),
+        false => format!("the rule {rule} has each minion wait while too many are unavailable"),
+    });
+    entries.chain(minions).chain(batch).chain(approvals).chain(limits).collect()
 }
 
 impl Authorizer {
@@ -60,6 +66,7 @@ impl Authorizer {
             decision,
             options.batch.map(|batch| (batch, "a rule".into())),
             options.rollout.approvals.clone(),
+            &allowed.limits,
         )))
     }
 }

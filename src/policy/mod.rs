@@ -16,6 +16,7 @@ mod revision;
 mod rights;
 mod rule_book;
 mod rules;
+mod side_calls;
 mod start;
 mod survey;
 mod upgrade;
@@ -29,7 +30,8 @@ pub use self::{
     narrow::narrow,
     rights::check_right,
     rule_book::read_rules,
-    rules::{Rules, Subject},
+    rules::{Limit, LimitScope, Rules, Subject},
+    side_calls::check as check_side_calls,
     start::Policy,
     survey::survey,
 };

@@ -1,6 +1,6 @@
 //! What a store is asked for, and the rows that it gives beside jobs and events.
 
-use crate::model::{Client, EventId, Jid, JobStatus, JobSummary, Load, MasterName, Origin, Timestamp, User};
+use crate::model::{Client, EventId, Jid, JobStatus, JobSummary, Load, MasterName, Origin, Purpose, Timestamp, User};
 
 /// Every field that is set must hold.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +24,8 @@ pub struct JobFilter {
     pub since: Option<Timestamp>,
     /// The time in the jid is earlier.
     pub until: Option<Timestamp>,
+    /// Leaves out the steps of rollouts, and the tries of their checks.
+    pub without_steps: bool,
 }
 
 /// The jobs whose load has one of these as its `master`, and those of `or_owner`.
@@ -43,15 +45,18 @@ impl JobFilter {
             && (self.owner.is_none() || self.owner == load.requester())
             && self.client.is_none_or(|client| load.client == client)
             && self.origin.is_none_or(|origin| load.origin == origin)
-            && self.is_of_its_masters(load)
+            && self.passes_unindexed(load)
     }
 
-    /// Whether `master` and `scope` hold.
-    pub fn is_of_its_masters(&self, load: &Load) -> bool {
+    /// Whether `master`, `scope` and `without_steps` hold.
+    pub fn passes_unindexed(&self, load: &Load) -> bool {
         let is_within = |scope: &Scope| {
             scope.masters.contains(&load.master) || (scope.or_owner.is_some() && scope.or_owner == load.requester())
         };
-        self.master.as_ref().is_none_or(|master| load.is_on(master)) && self.scope.as_ref().is_none_or(is_within)
+        let is_step = load.cause.purpose.is_some_and(|purpose| Purpose::OF_TURNS.contains(&purpose));
+        self.master.as_ref().is_none_or(|master| load.is_on(master))
+            && self.scope.as_ref().is_none_or(is_within)
+            && !(self.without_steps && is_step)
     }
 }
 

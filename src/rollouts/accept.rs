@@ -14,14 +14,14 @@ use super::{
     driver::{Driver, Start},
     offload::LARGE_WORK,
     service::Rollouts,
-    state::{Entry, Stage},
-    store::{Handover, Head, Inserted, NewRollout},
+    state::{Entry, Stage, occupancy::Host},
+    store::{Handover, Head, NewRollout},
     work,
 };
 use crate::{
     cluster::work::Reservation,
     engine::EngineError,
-    identity::Principal,
+    identity::{Delegation, Principal},
     jobs::{
         Accepted, JobError, Limit, RolloutService, Submission,
         state::Input,
@@ -33,6 +33,7 @@ use crate::{
         rollout::{Gates, Step, StepKind, Steps},
     },
     policy::Authorized,
+    salt::steps,
 };
 
 /// How long the reply waits to learn whether the master takes the first wave.
@@ -40,12 +41,12 @@ const FIRST_WAVE_WITHIN: Duration = Duration::from_secs(40);
 
 #[async_trait]
 impl RolloutService for Rollouts {
-    async fn check_room(&self, call: &Authorized) -> Result<(), JobError> {
+    async fn check_room(&self, call: &Authorized, submission: &Submission) -> Result<(), JobError> {
         let would_wait = !Gates::of(&call.call().options.rollout, Timestamp::now()).is_open();
         if would_wait && self.store.waiting(call.principal().owner()).await? >= self.max_waiting {
             return Err(JobError::TooManyCalls(Limit::Waiting(self.max_waiting)));
         }
-        Ok(())
+        self.check_not_held(call, submission).await
     }
 
     async fn begin(
@@ -89,7 +90,7 @@ impl RolloutService for Rollouts {
     }
 
     async fn cancel(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), JobError> {
-        Ok(self.call_off(caller, live).await?)
+        Ok(self.call_off(Some(caller), live).await?)
     }
 
     async fn call_of(&self, jid: &Jid) -> Result<Option<(Call, Vec<String>)>, JobError> {
@@ -114,13 +115,14 @@ impl Rollouts {
     ) -> Result<(Start, Option<Reservation>), JobError> {
         let load = live.load();
         let caller = call.principal();
-        let ledger = self.first_ledger(live, call.call(), up).await?;
-        let definition = Definition {
-            call: call.call().clone(),
-            delegation: self.identity.delegations.delegate(caller).await?,
-            hidden: submission.hidden.clone(),
-            total: ledger.iter().filter(|(_, entry)| !entry.stage.is_final()).count(),
-        };
+        let mut ledger = self.first_ledger(live, call.call(), up).await?;
+        let open = ledger.iter().filter(|(_, entry)| !entry.stage.is_final());
+        let minions = Vec::from_iter(open.map(|(name, _)| Host::of(&live.job(), name)));
+        let (delegation, approvals) = self.rights_of(caller, submission).await?;
+        let hidden = submission.hidden.clone();
+        let definition = Definition { call: call.call().clone(), delegation, hidden, total: minions.len(), approvals };
+        self.arrange(live, &definition, &mut ledger).await?;
+        let holds = self.holds(call, submission, &minions).await?;
         let holders = caller.holders().to_vec();
         let asked =
             Step { at: load.started_at, step: StepKind::Requested, by: load.requester(), holders, comment: None };
@@ -137,14 +139,23 @@ impl Rollouts {
             phase: load.gates().phase(&steps),
             master: self.tracker.masters.own(),
             max_waiting: self.max_waiting,
+            holds,
+            is_follow_up: load.cause.retry_of.is_some() || load.cause.rollback_of.is_some(),
         };
-        let reservation = match self.store.insert(new).await? {
-            Inserted::Held(reservation) => Some(reservation),
-            Inserted::TakenOver => None,
-            Inserted::TooManyWaiting => return Err(JobError::TooManyCalls(Limit::Waiting(self.max_waiting))),
-        };
+        let reservation = self.store.insert(new).await?;
         let head = Head { steps, is_open: true, ..Head::default() };
         Ok((Start { definition, ledger, head, caller: Some(caller.clone()) }, reservation))
+    }
+
+    /// Whose rights it goes by, and how many approvals it begins with. A rollback has those of the rollout that sets it off.
+    async fn rights_of(&self, caller: &Principal, submission: &Submission) -> Result<(Delegation, usize), JobError> {
+        if let Some((parent, _)) = &submission.parent
+            && let Some(definition) = self.definition(&parent.jid).await?
+        {
+            let steps = self.store.head(&parent.jid).await?.unwrap_or_default().steps;
+            return Ok((definition.delegation, steps.approvals_by_others(parent.requester().as_ref())));
+        }
+        Ok((self.identity.delegations.delegate(caller).await?, 0))
     }
 
     /// Decides which minions the rollout has, once and for all. An indivisible call has one entry, which stands for all of its results.
@@ -168,16 +179,23 @@ impl Rollouts {
         let up = HashSet::<_>::from_iter(up);
         let mut silent = live.lock().state.silent_with_reasons();
         silent.sort_unstable();
-        let first = |(name, reason): (String, _)| {
+        let job = live.job();
+        let untargeted = Call { target: Some(Target::list([])), ..call.clone() };
+        let preview = options.preview;
+        let is_delivered_later = options.deliver_within.is_some();
+        let first = move |(name, reason): (String, _)| {
             let entry = match (up.contains(&name), awaited.contains(&name)) {
-                (true, _) if options.preview => at(Stage::Unplanned),
-                (_, true) if options.deliver_within.is_some() => at(Stage::Away),
+                (true, _) | (_, true) if !steps::take_as_data(&untargeted, job.id_of(&name)) => {
+                    Entry { reason: Some(Reason::UnsafeId), ..at(Stage::Skipped) }
+                }
+                (true, _) if preview => at(Stage::Unplanned),
+                (_, true) if is_delivered_later => at(Stage::Away),
                 (true, _) | (_, true) => at(Stage::Waiting),
                 _ => Entry { reason: Some(reason), ..at(Stage::Skipped) },
             };
             (name, entry)
         };
-        Ok(silent.into_iter().map(first).collect())
+        Ok(LARGE_WORK.run(move || silent.into_iter().map(first).collect()).await)
     }
 
     /// A name in a list that has no key now is a minion that joins later, and is not waited for.

@@ -107,8 +107,9 @@ impl Rollouts {
         self.await_end(job.live()).await
     }
 
-    /// The step keeps any driver from sending more. The driver then kills what runs.
-    pub(super) async fn call_off(&self, caller: &Principal, live: &Arc<LiveJob>) -> Result<(), RolloutError> {
+    /// The step keeps any driver from sending more. The driver then kills what runs. There is no caller where a rollout
+    /// passes its own cancel on to its rollback.
+    pub(super) async fn call_off(&self, caller: Option<&Principal>, live: &Arc<LiveJob>) -> Result<(), RolloutError> {
         let is_driven_here = live.lock().state.role() == Role::Driver;
         match self.add_step(live, StepKind::Cancelled, caller, Detail::None).await {
             // It is still being accepted, or never was.
@@ -123,13 +124,6 @@ impl Rollouts {
     async fn await_end(&self, live: &LiveJob) -> Result<(), RolloutError> {
         let late = |_| EngineError::Unanswered("nothing further starts, but the job has not ended yet".into());
         Ok(tokio::time::timeout(END_WITHIN, live.until(JobState::has_ended)).await.map_err(late)?)
-    }
-
-    /// A job that the viewer sees only because they could approve it.
-    pub async fn watch_as_approver(&self, viewer: &Principal, jid: &Jid) -> Result<Option<Watch>, RolloutError> {
-        let live = if viewer.has(Right::Approve) { self.tracker.find(jid).await? } else { None };
-        let Some(live) = live.filter(|live| live.load().options.rollout.approvals.is_some()) else { return Ok(None) };
-        Ok(self.may_call(viewer, &live).await?.is_ok().then(|| Watch::new(&self.tracker, &self.policy, viewer, live)))
     }
 
     /// The jobs that wait for this viewer's approval or confirmation, newest first.
@@ -242,7 +236,7 @@ impl Rollouts {
             return Err(RolloutError::conflict(job.jid(), format!("is no rollout, so it cannot be {kind}")));
         }
         let comment = detail.comment();
-        self.add_step(job.live(), kind, caller, detail).await?;
+        self.add_step(job.live(), kind, Some(caller), detail).await?;
         audit::act_on_job(caller, &kind.to_string(), job.jid(), comment.as_deref());
         // The step is taken, whatever becomes of its record.
         let _ = self.tracker.journal.recorder.settled().await;
@@ -254,12 +248,12 @@ impl Rollouts {
         &self,
         live: &Arc<LiveJob>,
         kind: StepKind,
-        by: &Principal,
+        by: Option<&Principal>,
         detail: Detail,
     ) -> Result<(), RolloutError> {
         let none = || RolloutError::NoRollout(live.jid.clone());
         let mut locked = self.store.lock(&live.jid).await?.ok_or_else(none)?;
-        let appended = self.append_step(live, &mut locked.head, kind, Some(by), detail.comment());
+        let appended = self.append_step(live, &mut locked.head, kind, by, detail.comment());
         appended.map_err(|why| RolloutError::conflict(&live.jid, why))?;
         let handover = if let Detail::Handover(handover) = &detail { Some(handover) } else { None };
         let head = locked.save(live.load().gates(), handover, Stepper::Person).await.map_err(|error| match error {
@@ -325,6 +319,7 @@ impl Rollouts {
             | (Rejected, Previewing | AwaitingApproval)
             | (Approved | Expired, AwaitingApproval)
             | (StepKind::Paused, Scheduled | Active)
+            | (StepKind::RollingBack, Active)
             | (Resumed, Phase::Paused) => Ok(true),
             (_, phase) => Err(format!("is {phase}, so it cannot be {kind}")),
         }

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use super::state::Terms;
 use crate::{
     identity::Delegation,
-    model::{Call, Load, Reason, rollout::After},
+    model::{Call, Load, Reason, Target, deploy::MINION, rollout::After},
     salt::reboot,
 };
 
@@ -15,9 +15,27 @@ pub struct Definition {
     pub hidden: Vec<String>,
     /// How many minions could get the job.
     pub total: usize,
+    /// Of a rollback that its rollout has set off: how many approvals that one had.
+    #[serde(default)]
+    pub approvals: usize,
+}
+
+/// A rollout's calls on its own minions, by which the limits across jobs bind it. Their targets are left out.
+pub fn bound_calls(call: &Call) -> Vec<Call> {
+    if call.is_indivisible() {
+        return Vec::new();
+    }
+    let mut call = Call { target: Some(Target::list([])), ..call.clone() };
+    call.options.rollout.rollback = None;
+    let own = call.side_calls(MINION).into_iter().filter(|side| !side.is_elsewhere).map(|side| side.call);
+    own.chain([call]).collect()
 }
 
 impl Definition {
+    pub fn bound_calls(&self) -> Vec<Call> {
+        bound_calls(&self.call)
+    }
+
     pub fn terms(&self, load: &Load) -> Terms {
         let options = &self.call.options;
         let rollout = &self.call.options.rollout;
@@ -35,6 +53,11 @@ impl Definition {
             check: check.or(rollout.reboot_within.map(|period| (After::Reboot, period.0))),
             deliver_within: rollout.deliver_within.map(|period| period.0),
             not_after: rollout.not_after,
+            before: rollout.before.len(),
+            after: rollout.after.len(),
+            has_rollback: rollout.rollback.is_some(),
+            is_rollback: load.cause.rollback_of.is_some(),
+            is_limited: false,
         }
     }
 }

@@ -2,21 +2,19 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::TryStreamExt;
 use indexmap::IndexSet;
-use serde_json::Value;
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
 };
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::task::{AbortOnDropHandle, task_tracker::TaskTrackerToken};
 
 use super::{
     definition::Definition,
     service::Rollouts,
-    state::{Action, Answer, Entry, Input, Rollout, Stage, Write},
-    store::Head,
-    work::{Context, FirstWave, Member, Report},
+    state::{Action, Answer, Entry, Input, Rollout, Stage, Terms, Write},
+    store::{Head, Written},
+    work::{Context, FirstWave, Member, Report, RolledBack},
 };
 use crate::{
     cluster::work::{Fence, FenceError, Lease, WorkError},
@@ -25,9 +23,7 @@ use crate::{
         state::{self as job, News},
         tracker::LiveJob,
     },
-    model::{Jid, Json, Reason, Return, Timestamp, Verdict, rollout::StepKind},
-    returner::{self, StoreError},
-    salt::{RENDERER, plan::Pin},
+    model::{Client, Reason, Return, Timestamp, rollout::StepKind},
     tasks::retry,
 };
 
@@ -65,6 +61,9 @@ pub struct Driver {
     version: i64,
     reports: mpsc::Receiver<Report>,
     tasks: JoinSet<()>,
+    /// Counts the places, for as long as a limit could hold a minion up.
+    counter: Option<AbortOnDropHandle<()>>,
+    rolled_back: RolledBack,
     blocks_stop: Option<TaskTrackerToken>,
 }
 
@@ -84,9 +83,9 @@ impl Driver {
             let (master, id) = job.place_of(&name).unwrap_or((&own, &name));
             let master_index = masters.insert_full(master.clone()).0;
             let id = id.to_owned();
-            not_awaited.extend((!entry.stage.is_at_work()).then(|| (name.clone(), Some(Reason::NotStarted))));
+            not_awaited.extend((!entry.stage.is_at_job()).then(|| (name.clone(), Some(Reason::NotStarted))));
             entries.push((master_index, entry));
-            minions.push(Member { name, id });
+            minions.push(Member { name, id, master: master_index });
         }
         if is_indivisible {
             not_awaited = job.silent().iter().map(|name| (name.clone(), Some(Reason::NotStarted))).collect();
@@ -96,10 +95,14 @@ impl Driver {
         tracker.apply(live, job::Input::Found(not_awaited));
         tracker.apply(live, job::Input::RolloutBegan);
 
-        let state = Rollout::new(definition.terms(&load), entries, head.halted.clone(), Timestamp::now());
         let indexes = minions.iter().enumerate().map(|(index, minion)| (minion.name.clone(), index)).collect();
         let (sender, reports) = mpsc::channel(256);
         let context = Context::new(rollouts, live, definition, Vec::from_iter(masters), minions, caller, sender);
+        let terms = Terms { is_limited: !context.limits().is_empty(), ..context.definition.terms(&load) };
+        let clock = tracker.replica().clock().clone();
+        let is_local = Vec::from_iter(load.options.rollout.steps().map(|step| step.client() == Client::Local));
+        let jid_for_step = Box::new(move |position: usize| is_local[position].then(|| clock.next()));
+        let state = Rollout::new(terms, entries, head.halted.clone(), jid_for_step, Timestamp::now());
         let mut driver = Self {
             context: context.into(),
             lease,
@@ -108,12 +111,15 @@ impl Driver {
             version: head.version,
             reports,
             tasks: JoinSet::new(),
+            counter: None,
+            rolled_back: RolledBack::default(),
             blocks_stop: Some(rollouts.blocking_stop.token()),
         };
         driver.take_head(head);
 
         let returned = Vec::from_iter(live.job().returns().keys().cloned());
         driver.take_news(returned.into_iter().map(News::Returned).collect());
+        driver.state.forget_tellings();
         if is_indivisible && driver.state.entry(0).stage.is_at_work() {
             let child = driver.state.entry(0).job.clone();
             driver.tasks.spawn(driver.context.clone().follow_approved(child));
@@ -122,7 +128,8 @@ impl Driver {
     }
 
     pub fn tell_of_first_wave(&self, caller: Option<oneshot::Sender<FirstWave>>) {
-        *self.context.first_wave.lock() = caller;
+        // Under a limit, the first wave may be a long time away.
+        *self.context.first_wave.lock() = caller.filter(|_| !self.state.needs_counts());
     }
 
     /// Ends when the job's end and the last of its ledger are stored.
@@ -144,6 +151,7 @@ impl Driver {
             for action in actions {
                 self.act(action).await;
             }
+            self.keep_counting();
             if self.state.only_waits(due, now) && self.tasks.is_empty() && self.reports.is_empty() {
                 rollouts.tracker.stored(&live).await?;
                 self.context.keep_caller();
@@ -159,7 +167,7 @@ impl Driver {
                 () = self.lease.woken() => drop(self.tasks.spawn(read_head(self.context.clone()))),
                 () = rollouts.draining.cancelled(), if !is_draining => {
                     is_draining = true;
-                    self.state.apply(Input::Drain, Timestamp::now());
+                    self.state.apply(Input::Drain { ends_turns: dies_here }, Timestamp::now());
                 }
                 Some(ended) = self.tasks.join_next() => ended?,
                 () = tokio::time::sleep(pause) => {}
@@ -173,6 +181,14 @@ impl Driver {
         self.finish().await
     }
 
+    fn keep_counting(&mut self) {
+        if !self.state.needs_counts() {
+            self.counter = None;
+        } else if self.counter.as_ref().is_none_or(AbortOnDropHandle::is_finished) {
+            self.counter = Some(AbortOnDropHandle::new(tokio::spawn(self.context.clone().count_places())));
+        }
+    }
+
     /// A job may end while the database is away, and its ledger must still come to agree with it.
     async fn finish(mut self) -> Result<(), Interruption> {
         self.tasks.shutdown().await;
@@ -181,8 +197,9 @@ impl Driver {
         retry("store a rollout's end", || rollouts.tracker.stored(live)).await;
         self.blocks_stop = None;
         if let Some(write) = self.state.last_write() {
+            let places = self.context.place_changes(&write, Default::default());
             let store = || async {
-                match rollouts.store.write(&self.lease.fence, None, &write).await {
+                match rollouts.store.write(&self.lease.fence, &live.jid, None, &write, &places).await {
                     Err(FenceError::Db(error)) => Err(error),
                     outcome => Ok(outcome),
                 }
@@ -194,6 +211,15 @@ impl Driver {
 
     fn take_report(&mut self, report: Report) -> Result<(), FenceError> {
         match report {
+            Report::Input(Input::NoPlace) => {
+                // The next counter begins with a count.
+                self.counter = None;
+                self.state.apply(Input::NoPlace, Timestamp::now());
+            }
+            Report::RolledBack(outcome) => {
+                self.rolled_back = outcome;
+                self.state.apply(Input::RolledBack, Timestamp::now());
+            }
             Report::Input(input) => self.state.apply(input, Timestamp::now()),
             Report::Written(version) => {
                 self.version = self.version.max(version + 1);
@@ -245,122 +271,57 @@ impl Driver {
                 let each = each.into_iter().map(|(index, after)| (index, after, self.state.entry(index).clone()));
                 self.tasks.spawn(context.check(master, each.collect()));
             }
+            Action::SendStep(index, position) => {
+                let jid = self.state.entry(index).steps[position].job.clone();
+                self.tasks.spawn(context.send_step(self.lease.fence.clone(), index, position, jid));
+            }
+            Action::FollowStep(index, position) => {
+                let jid = self.state.entry(index).steps[position].job.clone();
+                self.tasks.spawn(context.follow_step(index, position, jid));
+            }
+            Action::Tell(index, call, has_succeeded) => {
+                context.tell(self.state.entry(index), index, call, has_succeeded)
+            }
+            Action::RollBack => _ = self.tasks.spawn(context.roll_back()),
             Action::Kill => _ = self.tasks.spawn(context.kill()),
             Action::AddStep(kind) => _ = self.tasks.spawn(add_step(context, self.lease.fence.clone(), kind)),
             Action::Store(write) => _ = self.tasks.spawn(store(context, self.lease.fence.clone(), self.version, write)),
-            Action::Settle(indexes) => self.settle(indexes).await,
-            Action::End { cancelled, reason } => {
-                let tracker = &context.rollouts.tracker;
-                let live = &context.live;
-                let reason = reason.map(|words| live.lock().hidden.mask_text(&words));
-                tracker
-                    .apply(live, job::Input::RolloutEnded { cancelled, reason, at: tracker.replica().clock().now() });
-                context.first_wave.lock().take();
-            }
+            Action::Settle(indexes) => context.settle(&self.state, indexes).await,
+            Action::End { cancelled, reason } => self.end(cancelled, reason),
         }
     }
 
-    /// Gives the job each minion's reason, or its return with the verdict.
-    async fn settle(&self, indexes: Vec<usize>) {
-        let tracker = &self.context.rollouts.tracker;
-        let live = &self.context.live;
-        let mut silent = Vec::new();
-        for index in indexes {
-            let Entry { stage, reason, job, .. } = self.state.entry(index);
-            let name = &self.context.minions[index].name;
-            if self.context.definition.call.is_indivisible() {
-                let all = live.job();
-                // Without a reason the call has run, so a result that is missing must not say that it never started.
-                let why = reason.unwrap_or(Reason::NoAnswer);
-                let is_unexplained = |name: &&String| reason.is_some() || live.lock().state.is_said_unsent(name);
-                silent.extend(all.silent().iter().filter(is_unexplained).map(|name| (name.clone(), why)));
-                continue;
-            }
-            let own = live.lock().state.job().returns().get(name).cloned();
-            let answer = match (own, reason) {
-                (Some(own), _) if own.is_unchecked() => Return { provisional: false, ..self.loaded(own).await },
-                (None, Some(why @ (Reason::ReturnLost | Reason::CheckFailed | Reason::PlanChanged))) => {
-                    self.stand_in(name, *why)
-                }
-                (None, Some(Reason::PreviewFailed)) => self.failed_preview(index, job.as_ref()).await,
-                // The return is in the spool of a replica that is gone, and replaces this if it ever comes.
-                (None, None) => self.stand_in(name, Reason::ReturnNotStored),
-                (None, Some(why)) => {
-                    silent.push((name.clone(), *why));
-                    continue;
-                }
-                _ => continue,
-            };
-            let reason = match reason {
-                Some(Reason::ReturnLost) if !answer.provisional => None,
-                None if answer.provisional => Some(Reason::ReturnNotStored),
-                None if *stage != Stage::Succeeded => Some(Reason::Unchecked),
-                other => *other,
-            };
-            let answer = Return { ended_at: tracker.replica().clock().now(), ..answer };
-            let answer = answer.with_verdict(*stage == Stage::Succeeded, Verdict { reason, job: job.clone() });
-            tracker.apply(live, job::Input::Returned { answer: answer.into(), has_more: false });
+    fn end(&mut self, cancelled: bool, halted: Option<String>) {
+        let Context { rollouts, live, minions, first_wave, .. } = &*self.context;
+        let tracker = &rollouts.tracker;
+        let RolledBack { words, undrained, mut drained } = std::mem::take(&mut self.rolled_back);
+        if live.load().options.rollout.drains() {
+            let own = minions.iter().enumerate().filter(|(index, _)| self.state.entry(*index).is_drained());
+            drained.extend(own.map(|(_, minion)| minion.name.clone()).filter(|name| !undrained.contains(name)));
         }
-        if !silent.is_empty() {
-            tracker.apply(live, job::Input::Settled(silent));
-        }
-    }
-
-    /// A return that came before a takeover may be in the store alone.
-    async fn loaded(&self, answer: Arc<Return>) -> Return {
-        let store = &*self.context.rollouts.tracker.journal.store;
-        let read = || async {
-            let whole = std::pin::pin!(returner::loaded(store, vec![answer.clone()])).try_next().await?;
-            whole.ok_or_else(|| StoreError::Unavailable("it lacks the return".into()))
-        };
-        Return::clone(&*retry("read a rollout's return", read).await)
-    }
-
-    /// With the error that the minion gave in that job.
-    async fn failed_preview(&self, index: usize, job: Option<&Jid>) -> Return {
-        let tracker = &self.context.rollouts.tracker;
-        let Member { name, id } = &self.context.minions[index];
-        let found = match job {
-            Some(jid) => tracker.find(jid).await.ok().flatten().and_then(|run| run.job().returns().get(id).cloned()),
-            None => None,
-        };
-        let stand_in = self.stand_in(name, Reason::PreviewFailed);
-        let Some(found) = found else { return stand_in };
-        let is_pin = found.fun == RENDERER;
-        let value = tracker.masking.decrypted(self.loaded(found).await.into()).value.clone();
-        // More people see the rollout's result than may read a pin.
-        let error = if is_pin { Pin::error_in(&value.parse()).map(Json::from) } else { Some(value) };
-        let Some(value) = error else { return stand_in };
-        Return { value, provisional: false, ..stand_in }
-    }
-
-    fn stand_in(&self, name: &str, why: Reason) -> Return {
-        Return {
-            jid: self.context.live.jid.clone(),
-            minion: name.to_owned(),
-            fun: self.context.definition.call.fun.to_string(),
-            value: Json::from(&Value::from(why.words())),
-            retcode: 1,
-            success: false,
-            ended_at: Timestamp::default(),
-            extra: None,
-            provisional: true,
-            unloaded: false,
-        }
+        tracker.apply(live, job::Input::Drained(drained));
+        let reason = halted.into_iter().chain(words).reduce(|first, second| format!("{first} {second}"));
+        let reason = reason.map(|words| live.lock().hidden.mask_text(&words));
+        tracker.apply(live, job::Input::RolloutEnded { cancelled, reason, at: tracker.replica().clock().now() });
+        first_wave.lock().take();
     }
 }
 
 /// The job's returns are stored first. Otherwise a crash could leave a ledger that says more than the job's results.
 async fn store(context: Arc<Context>, fence: Fence, version: i64, write: Write) {
     let Context { rollouts, live, .. } = &*context;
-    let has_verdicts = write.entries.iter().any(|(_, entry)| entry.stage.is_final());
+    let has_verdicts = write.entries.iter().any(|(_, entry)| entry.stage >= Stage::After);
     if has_verdicts && rollouts.tracker.stored(live).await.is_err() {
         return context.report(Input::NotStored).await;
     }
-    match rollouts.store.write(&fence, Some(version), &write).await {
-        Ok(true) => return context.send(Report::Written(version)).await,
+    let limits = if write.starts.is_empty() { Vec::new() } else { context.limits() };
+    let Ok(bounds) = rollouts.places.bounds(limits).await else { return context.report(Input::NotStored).await };
+    let places = context.place_changes(&write, bounds);
+    match rollouts.store.write(&fence, &live.jid, Some(version), &write, &places).await {
+        Ok(Written::Done) => return context.send(Report::Written(version)).await,
+        Ok(Written::NoPlace) => return context.report(Input::NoPlace).await,
         Err(FenceError::Lost) => return context.send(Report::LeaseLost).await,
-        Ok(false) => read_head(context.clone()).await,
+        Ok(Written::Outdated) => read_head(context.clone()).await,
         Err(FenceError::Db(error)) => tracing::debug!(jid = %live.jid, %error, "a rollout waits for the database"),
     }
     context.report(Input::NotStored).await;

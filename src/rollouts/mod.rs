@@ -4,22 +4,31 @@
 //! runs during a `turn` of the replica that holds the rollout's lease.
 
 mod accept;
+mod approvers;
 mod control;
 mod definition;
 mod driver;
 mod error;
+mod exclusive;
+mod known_minions;
 mod offload;
+mod order;
+mod places;
 mod retention;
+mod rollback;
 mod service;
+mod settle;
 mod state;
 mod store;
 mod turn;
+mod turn_view;
 mod upgrade;
 mod view;
 mod work;
 
 pub use self::{
     error::RolloutError,
+    places::{FleetMinion, FleetSource, PlacesReport},
     service::Rollouts,
     view::{PlanGroup, Progress, ShownStage},
 };

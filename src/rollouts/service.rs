@@ -1,15 +1,20 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{definition::Definition, store::Store};
+use super::{
+    definition::Definition,
+    places::{Drainable, FleetSource, Places},
+    store::Store,
+};
 use crate::{
     cluster::work::Kind,
     db::DbError,
     identity::{Identity, Keyring, Principal},
     jobs::{Jobs, tracker::Tracker},
-    model::Jid,
+    model::{Jid, deploy::StepCall},
     policy::Policy,
     returner::sweep_period,
     tasks::Periodic,
@@ -17,6 +22,8 @@ use crate::{
 
 /// The keyring's purpose for a rollout's definition.
 const REQUEST: &str = "rollout request";
+/// The same, for the digest of its steps after the job.
+const STEPS: &str = "rollout steps";
 
 pub struct Rollouts {
     pub(super) jobs: Jobs,
@@ -25,6 +32,7 @@ pub struct Rollouts {
     pub(super) policy: Arc<Policy>,
     pub(super) keyring: Keyring,
     pub(super) store: Store,
+    pub(super) places: Places,
     pub(super) keep_jobs: Option<Duration>,
     /// How many rollouts of one user may wait.
     pub(super) max_waiting: usize,
@@ -54,6 +62,7 @@ impl Rollouts {
             policy,
             keyring,
             store: Store { db: tracker.replica().db.clone(), work: work.clone() },
+            places: Places::new(tracker.replica().db.clone()),
             keep_jobs,
             max_waiting,
             callers: Mutex::default(),
@@ -70,6 +79,23 @@ impl Rollouts {
         Ok(rollouts)
     }
 
+    /// Call it once. Until then, a rollout under a limit across jobs starts no turn.
+    pub fn use_fleet(&self, fleet: Arc<dyn FleetSource>) {
+        self.places.use_fleet(fleet);
+    }
+
+    pub(super) fn drainable(&self, definition: &Definition) -> Option<Drainable> {
+        let options = &definition.call.options.rollout;
+        // How long a step is waited for does not change what it does.
+        let mut steps =
+            json!(Vec::from_iter(options.after.iter().map(|step| StepCall { timeout: None, ..step.clone() })));
+        steps.sort_all_objects();
+        (!options.after.is_empty()).then(|| Drainable {
+            steps: self.keyring.digest(STEPS, steps.to_string().as_bytes()),
+            drains: !options.before.is_empty(),
+        })
+    }
+
     /// `None` also where it was encrypted with another secret file.
     pub(super) async fn definition(&self, jid: &Jid) -> Result<Option<Definition>, DbError> {
         Ok(self.store.request(jid).await?.and_then(|text| self.decrypt(&text)))
@@ -80,6 +106,6 @@ impl Rollouts {
     }
 
     pub(super) fn encrypt(&self, definition: &Definition) -> String {
-        self.keyring.encrypt(REQUEST, serde_json::json!(definition).to_string().as_bytes())
+        self.keyring.encrypt(REQUEST, json!(definition).to_string().as_bytes())
     }
 }

@@ -9,13 +9,15 @@ use serde_json::json;
 
 use super::{
     offload::LARGE_WORK,
+    places::{Holds, PlaceChanges, release_all},
     state::{Entry, Write},
 };
 use crate::{
     cluster::work::{Fence, FenceError, Item, Kind, Reservation, Supervisor},
     db::{Db, DbError, Executor, FromRow, Row, Transaction, from_json, sql, to_json},
+    jobs::{JobError, Limit, mark_begun},
     model::{
-        Jid, Map, MasterName, Owner, RolloutCounts,
+        Jid, Map, MasterName, Owner, RolloutCounts, User,
         rollout::{Gates, Phase, Steps},
     },
 };
@@ -63,13 +65,18 @@ pub struct NewRollout<'a> {
     pub master: &'a MasterName,
     /// It is refused if it would wait, and its owner has this many that do.
     pub max_waiting: usize,
+    pub holds: Holds,
+    /// It is a retry or a rollback.
+    pub is_follow_up: bool,
 }
 
-pub enum Inserted {
-    Held(Reservation),
-    /// Another replica took this one for dead, and has the job.
-    TakenOver,
-    TooManyWaiting,
+/// What has become of a write of the ledger.
+#[derive(PartialEq)]
+pub enum Written {
+    Done,
+    /// Someone has written since the version that it goes by.
+    Outdated,
+    NoPlace,
 }
 
 /// Who takes a step.
@@ -105,7 +112,8 @@ impl FromRow for CountsRow {
 }
 
 impl Store {
-    pub async fn insert(&self, new: NewRollout<'_>) -> Result<Inserted, DbError> {
+    /// `None` if another replica took this one for dead, and has the job.
+    pub async fn insert(&self, new: NewRollout<'_>) -> Result<Option<Reservation>, JobError> {
         let Handover { request, owner } = &new.handover;
         let mut transaction = self.db.begin().await?;
         if new.phase != Phase::Active {
@@ -115,9 +123,13 @@ impl Store {
                 lock.bind(to_json(owner)?).execute(&mut transaction).await?;
             }
             if count_waiting(owner, (&mut transaction).into()).await? >= new.max_waiting {
-                return Ok(Inserted::TooManyWaiting);
+                return Err(JobError::TooManyCalls(Limit::Waiting(new.max_waiting)));
             }
         }
+        if new.is_follow_up && !mark_begun(new.jid, (&mut transaction).into()).await? {
+            return Err(JobError::Conflict("another retry or rollback has been started in its place".into()));
+        }
+        new.holds.take(&self.db, &mut transaction, new.jid).await?;
         sql("INSERT INTO rollouts (jid, request, minions, steps, phase, owner) VALUES ($1, $2, $3, $4, $5, $6)")
             .bind(new.jid)
             .bind(request)
@@ -129,7 +141,7 @@ impl Store {
             .await?;
         let held = self.work.reserve(&mut transaction, Item::new(Kind::Rollout, new.jid), Some(new.master)).await?;
         transaction.commit().await?;
-        Ok(held.map_or(Inserted::TakenOver, Inserted::Held))
+        Ok(held)
     }
 
     pub async fn waiting(&self, owner: &Owner) -> Result<usize, DbError> {
@@ -163,9 +175,15 @@ impl Store {
         LARGE_WORK.run(merge).await
     }
 
-    /// With a `version`, it is false if someone has written since.
-    pub async fn write(&self, fence: &Fence, version: Option<i64>, write: &Write) -> Result<bool, FenceError> {
-        let jid = &fence.item().id;
+    /// Without a `version`, it is written whoever has written since.
+    pub async fn write(
+        &self,
+        fence: &Fence,
+        jid: &Jid,
+        version: Option<i64>,
+        write: &Write,
+        places: &PlaceChanges,
+    ) -> Result<Written, FenceError> {
         let update = sql("UPDATE rollouts SET version = version + 1, halted = $3, checking = $4, withheld = $5,
                               phase = CASE WHEN $6 THEN NULL ELSE phase END
                           WHERE jid = $1 AND version = COALESCE($2, version)")
@@ -185,10 +203,12 @@ impl Store {
 
         let mut transaction = self.db.begin().await?;
         if update.execute(&mut transaction).await? == 0 {
-            return Ok(false);
+            return Ok(Written::Outdated);
+        } else if !places.apply(&self.db, &mut transaction, jid, write).await? {
+            return Ok(Written::NoPlace);
         }
         upsert.execute(&mut transaction).await?;
-        fence.commit(transaction).await.map(|()| true)
+        fence.commit(transaction).await.map(|()| Written::Done)
     }
 
     /// Locks a rollout's head against all other writers. `None` if there is no such rollout.
@@ -205,6 +225,14 @@ impl Store {
         sql("SELECT jid FROM rollouts WHERE phase = $1 ORDER BY jid DESC").bind(phase.to_string()).all(&self.db).await
     }
 
+    /// The jids of those in which the user has taken a step, and that someone has approved or rejected. Newest first.
+    pub async fn decided_by(&self, user: &User, before: Option<&Jid>, limit: usize) -> Result<Vec<Jid>, DbError> {
+        let select = sql(r#"SELECT jid FROM rollouts WHERE jid < COALESCE($1, 'z') AND replace(steps, $2, '') <> steps
+                            AND (steps LIKE '%"step":"approved"%' OR steps LIKE '%"step":"rejected"%')
+                            ORDER BY jid DESC LIMIT $3"#);
+        select.bind(before).bind(to_json(user)?).bind(limit).all(&self.db).await
+    }
+
     /// Of the rollouts from one jid to another.
     pub async fn counts(&self, first: &Jid, last: &Jid) -> Result<HashMap<Jid, RolloutCounts>, DbError> {
         let select = sql("SELECT jid, phase, checking, withheld FROM rollouts
@@ -214,11 +242,12 @@ impl Store {
     }
 
     /// For a rollout whose job has ended without a last write of its driver's.
-    pub async fn close(&self, fence: &Fence, withheld: usize) -> Result<(), FenceError> {
+    pub async fn close(&self, fence: &Fence, jid: &Jid, withheld: usize) -> Result<(), FenceError> {
         let update = sql("UPDATE rollouts SET phase = NULL, checking = 0, withheld = $2, version = version + 1
                           WHERE jid = $1 AND phase IS NOT NULL");
         let mut transaction = self.db.begin().await?;
-        update.bind(&fence.item().id).bind(withheld).execute(&mut transaction).await?;
+        update.bind(jid).bind(withheld).execute(&mut transaction).await?;
+        release_all(&mut transaction, jid).await?;
         fence.commit(transaction).await
     }
 
@@ -233,6 +262,7 @@ impl Store {
         let mut transaction = self.db.begin().await?;
         sql("DELETE FROM rollouts WHERE jid = $1").bind(jid).execute(&mut transaction).await?;
         sql("DELETE FROM rollout_ledger WHERE jid = $1").bind(jid).execute(&mut transaction).await?;
+        release_all(&mut transaction, jid).await?;
         // A restore may have brought a purged rollout back as unfinished.
         Item::new(Kind::Rollout, jid).remove(&mut transaction).await?;
         transaction.commit().await
@@ -275,6 +305,7 @@ impl LockedHead {
 }
 
 async fn count_waiting(owner: &Owner, on: Executor<'_>) -> Result<usize, DbError> {
-    let select = sql("SELECT count(*) FROM rollouts WHERE phase IS NOT NULL AND phase <> 'active' AND owner = $1");
+    let select = sql("SELECT count(*) FROM rollouts WHERE phase IS NOT NULL AND phase <> 'active'
+                      AND phase <> 'rolling_back' AND owner = $1");
     select.bind(to_json(owner)?).one(on).await
 }

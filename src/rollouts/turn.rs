@@ -32,7 +32,7 @@ impl Worker for Rollouts {
             if !is_expired {
                 return Err("its job is not in the store yet".into());
             }
-            self.store.close(&lease.fence, 0).await?;
+            self.store.close(&lease.fence, &jid, 0).await?;
             return Ok(Next::Done);
         };
         if live.lock().state.has_ended() {
@@ -44,14 +44,17 @@ impl Worker for Rollouts {
             tracker.apply(&live, Input::Found(unsent));
             return self.end_as_plain_job(&lease, &live).await;
         };
+        let ledger = self.store.ledger(&jid).await?;
         let Some(definition) = self.definition(&jid).await? else {
+            let drained = ledger.into_iter().filter(|(_, entry)| entry.is_drained()).map(|(name, _)| name);
+            let drains = live.load().options.rollout.drains();
+            tracker.apply(&live, Input::Drained(drained.filter(|_| drains).collect()));
             return self.end_as_plain_job(&lease, &live).await;
         };
 
-        let ledger = self.store.ledger(&jid).await?;
         let job = live.job();
         let is_in_doubt = ledger.iter().any(|(name, entry)| {
-            entry.stage.is_at_work() || (entry.may_have_run() && !job.returns().contains_key(name))
+            entry.stage.is_at_job() || (entry.may_have_run() && !job.returns().contains_key(name))
         });
         let options = &definition.call.options;
         let timing = takeover::timing(tracker, &job.load, options.timeout);
@@ -96,7 +99,7 @@ impl Rollouts {
 
     async fn close(&self, lease: &Lease, live: &LiveJob) -> Result<Next, WorkError> {
         let withheld = live.job().rollout_counts().withheld;
-        self.store.close(&lease.fence, withheld).await?;
+        self.store.close(&lease.fence, &live.jid, withheld).await?;
         Ok(Next::Done)
     }
 }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     identity::Principal,
     jobs::Watch,
-    model::{Jid, Job, JobSummary, Return, RolloutCounts, rollout::Phase},
+    model::{Jid, Job, JobSummary, Reason, Return, RolloutCounts, rollout::Phase},
     salt::{
         plan::{self, Pin},
         states::State,
@@ -75,8 +75,12 @@ impl Names {
 pub enum ShownStage {
     Succeeded,
     Failed,
+    /// At its steps after the job.
+    After,
     Checking,
     Running,
+    /// At its steps before the job.
+    Before,
     Previewing,
     Waiting,
     Away,
@@ -99,10 +103,13 @@ pub struct PlanGroup {
 fn stage_of(job: &Job, name: &str, entry: &Entry) -> ShownStage {
     match (job.returns().get(name), entry.stage) {
         (Some(answer), _) if answer.success => ShownStage::Succeeded,
+        (_, Stage::After) if job.end().is_none() => ShownStage::After,
+        (_, Stage::Before) if job.end().is_none() => ShownStage::Before,
         (Some(answer), _) if answer.is_unchecked() && job.end().is_none() => ShownStage::Checking,
+        (_, Stage::Skipped) if entry.reason == Some(Reason::UnsafeId) => ShownStage::Skipped,
         (Some(_), _) | (_, Stage::Failed) => ShownStage::Failed,
         (_, Stage::Succeeded) => ShownStage::Succeeded,
-        (_, Stage::Sending | Stage::Sent) if job.end().is_some() => ShownStage::Failed,
+        (_, stage) if stage.is_at_work() && job.end().is_some() => ShownStage::Failed,
         (_, Stage::Sending | Stage::Sent) => ShownStage::Running,
         (_, Stage::Unplanned) if job.end().is_none() => ShownStage::Previewing,
         (_, Stage::Waiting) if job.end().is_none() => ShownStage::Waiting,

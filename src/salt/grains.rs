@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::matcher::traverse;
 use crate::model::{Json, Map};
 
 const MAX_BYTES: usize = 64 << 10;
@@ -30,4 +32,15 @@ impl From<&Map> for Grains {
         let values: BTreeMap<_, _> = fitting.collect();
         Self { is_cut: values.len() < grains.len(), values }
     }
+}
+
+/// A nested grain is a path, with colons.
+pub fn is_grain_name(name: &str) -> bool {
+    (1..=255).contains(&name.len()) && !name.contains(char::is_control)
+}
+
+/// The value at a grain's path as text, given the value of its top-level grain.
+pub fn grain_at(path: &str, top: &Value) -> Option<String> {
+    let value = path.split_once(':').map_or(Some(top), |(_, rest)| traverse(top, rest, ":"))?;
+    (!value.is_null()).then(|| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use indexmap::IndexSet;
+
 use super::python;
 use crate::model::{Expression, Target, TargetType};
 
@@ -27,5 +29,14 @@ pub fn exact_minions(target: &Target) -> Option<BTreeSet<String>> {
         (_, TargetType::List) => Some(listed_minions(target)),
         (Expression::Text(id), TargetType::Glob) if !id.contains(['*', '?', '[']) => Some([id.clone()].into()),
         _ => None,
+    }
+}
+
+/// The ids of a `list` target, as they were written. Empty for any other target.
+pub fn list_order(target: &Target) -> IndexSet<String> {
+    match (&target.tgt, target.tgt_type) {
+        (Expression::List(ids), TargetType::List) => ids.iter().cloned().collect(),
+        (Expression::Text(ids), TargetType::List) => ids.split(',').map(String::from).collect(),
+        _ => IndexSet::new(),
     }
 }

@@ -22,14 +22,15 @@ pub mod secrets;
 mod signs;
 pub mod state_run;
 pub mod states;
+pub mod steps;
 mod topology;
 mod typed_call;
 pub mod view;
 
 pub use glob::{Glob, Pattern};
-pub use grains::Grains;
+pub use grains::{Grains, grain_at, is_grain_name};
 pub use job_event::{FAILURE, JobTag, Stage, WRONG_ARGUMENTS, is_failed_state, progress_in};
-pub use listed::{exact_minions, listed_minions};
+pub use listed::{exact_minions, list_order, listed_minions};
 pub use signs::{Sign, signs_in};
 pub use topology::{BatchProgress, Forwarded};
 pub use typed_call::typed_call;

@@ -13,12 +13,14 @@ pub fn is_in(call: &Call) -> bool {
     call.fun.names().iter().any(|fun| fun == FUNCTION)
 }
 
-/// How long a batch waits for each host to come back, if it has no check. A reboot function returns before its host
+/// How long a rollout waits for each host to come back, if it has no check. A reboot function returns before its host
 /// goes down.
 pub fn wait_of(call: &Call) -> Option<Period> {
     let options = &call.options;
     let rollout = &call.options.rollout;
-    if !is_in(call) || rollout.check.is_some() || (options.batch.is_none() && rollout.waves.is_empty()) {
+    let has_batch = options.batch.is_some() || !rollout.waves.is_empty();
+    let has_turns = rollout.has_steps() || rollout.one_per.is_some() || !rollout.order.is_empty();
+    if !is_in(call) || rollout.check.is_some() || !(has_batch || has_turns || !rollout.rules.is_empty()) {
         return None;
     }
     let invocations = Invocation::all_of(call).unwrap_or_default();

@@ -113,7 +113,8 @@ impl Template {
             faults.add(resources_path, "is missing");
         }
         let names = entries.iter().map(|(name, _)| (*name).clone()).collect();
-        let mut reader = Reader { parameters: &parameters, resources: &names, faults, reads: BTreeSet::new() };
+        let mut reader =
+            Reader { parameters: &parameters, resources: &names, faults, reads: BTreeSet::new(), is_in_step: false };
         let read = |(index, (name, resource)): (usize, (&String, _))| {
             read_resource(index, name, resource, resources_path.key(name), &mut reader)
         };

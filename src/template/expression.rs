@@ -7,13 +7,17 @@ use std::{
 };
 
 use indexmap::IndexSet;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::parameters::{Parameter, Parameters, texts_in};
 use crate::model::document::{Faults, Path, clip};
 use crate::{
     events::MASK,
-    model::{MAX_DEPTH, Map, depth},
+    model::{
+        MAX_DEPTH, Map,
+        deploy::{GET_PARAM, LIST_JOIN, MINION, has_function, scalar_text},
+        depth,
+    },
 };
 
 /// The most that substitution may add: to a whole template when it is checked, and to each step when it runs.
@@ -31,6 +35,8 @@ pub enum Expression {
     /// A resource's index, and keys into its attributes.
     Attr(usize, Vec<Expression>),
     Join(Box<[Expression; 2]>),
+    /// In a rollout's step, the minion whose turn it is. It is left for the rollout to fill in.
+    Minion,
     /// Stands in for a value that has a fault.
     Broken,
 }
@@ -42,6 +48,8 @@ pub struct Reader<'a> {
     pub faults: &'a mut Faults,
     /// The resources that `get_attr` has named.
     pub reads: BTreeSet<usize>,
+    /// Whether it is reading a rollout's `before` or `after`.
+    pub is_in_step: bool,
 }
 
 impl Reader<'_> {
@@ -88,7 +96,9 @@ impl Reader<'_> {
         }
         let name = arguments.first().and_then(Value::as_str).ok_or("takes a name, or a list of a name and keys")?;
         let keys = self.read_all(arguments, 1, path);
-        if function == "get_param" {
+        if function == "get_param" && name == MINION && self.is_in_step {
+            return if keys.is_empty() { Ok(Expression::Minion) } else { Err("a minion's id has no keys".into()) };
+        } else if function == "get_param" {
             let missing = || format!("there is no parameter {:?}", clip(name));
             return Ok(Expression::Param(self.parameters.0.get_index_of(name).ok_or_else(missing)?, keys));
         }
@@ -240,18 +250,56 @@ impl Expression {
                     || FillError::Wrong("list_join takes a string, and a list of strings, numbers and booleans".into());
                 let Value::String(separator) = pair[0].fill(scope)? else { return Err(wrong()) };
                 let Value::Array(items) = pair[1].fill(scope)? else { return Err(wrong()) };
+                if pair[1].any(&|part| matches!(part, Self::Minion)) {
+                    return Ok(json!({LIST_JOIN: [separator, items]}));
+                }
                 let parts = items.iter().map(scalar_text).collect::<Option<Vec<_>>>().ok_or_else(wrong)?;
                 scope.spend(separator.len().saturating_mul(parts.len()))?;
                 Ok(parts.join(&separator).into())
             }
+            Self::Minion => Ok(json!({GET_PARAM: MINION})),
             Self::Broken => Err(FillError::Unknown),
         }
+    }
+
+    /// Fills in a check, a step or a rollback as far as its values are known, so that its function can be judged before
+    /// they are. Sets `is_partial` if any is left out.
+    pub fn fill_known(&self, scope: &Scope, is_partial: &mut bool) -> Result<Option<Value>, FillError> {
+        match self {
+            Self::List(items) => {
+                let filled = items.iter().map(|item| Ok(item.fill_known(scope, is_partial)?.unwrap_or_default()));
+                filled.collect::<Result<_, _>>().map(Some)
+            }
+            Self::Map(fields) => {
+                let mut filled = Map::new();
+                for (name, field) in fields {
+                    // A target that is not known yet counts as every minion.
+                    let value = field.fill_known(scope, is_partial)?.or_else(|| (name == "tgt").then(|| "*".into()));
+                    filled.extend(value.map(|value| (name.clone(), value)));
+                }
+                Ok(Some(filled.into()))
+            }
+            _ => match self.fill(scope) {
+                Err(FillError::Unknown) => {
+                    *is_partial = true;
+                    Ok(None)
+                }
+                other => other.map(Some),
+            },
+        }
+    }
+
+    /// Whether a value that is filled in would be read as a function by a rollout's step.
+    pub fn substitutes_function(&self, scope: &Scope) -> bool {
+        self.any(&|part| {
+            matches!(part, Self::Param(..) | Self::Attr(..)) && part.fill(scope).is_ok_and(|own| has_function(&own))
+        })
     }
 
     fn any(&self, holds: &impl Fn(&Self) -> bool) -> bool {
         holds(self)
             || match self {
-                Self::Literal(_) | Self::Broken => false,
+                Self::Literal(_) | Self::Minion | Self::Broken => false,
                 Self::List(inner) | Self::Param(_, inner) | Self::Attr(_, inner) => {
                     inner.iter().any(|item| item.any(holds))
                 }
@@ -269,7 +317,12 @@ impl Expression {
     }
 
     pub fn is_function(&self) -> bool {
-        matches!(self, Self::Param(..) | Self::Attr(..) | Self::Join(_))
+        matches!(self, Self::Param(..) | Self::Attr(..) | Self::Join(_) | Self::Minion)
+    }
+
+    /// Whether a parameter or an attribute gives any part of it.
+    pub fn is_substituted(&self) -> bool {
+        self.any(&|part| matches!(part, Self::Param(..) | Self::Attr(..)))
     }
 
     pub fn uses_attributes(&self) -> bool {
@@ -288,14 +341,6 @@ impl Expression {
 
     pub fn may_hold_hidden(&self, parameters: &Parameters) -> bool {
         self.uses_attributes() || self.uses_hidden(parameters)
-    }
-}
-
-fn scalar_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
     }
 }
 

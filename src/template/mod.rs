@@ -1,9 +1,11 @@
 //! What stacks and actions share: typed parameters, and calls with functions in their values.
 
 mod expression;
+mod keywords;
 mod parameters;
 mod permission;
 mod shown;
+mod side_calls;
 mod task;
 
 pub use self::{

@@ -72,10 +72,10 @@ pub async fn refusals(
         }
         // Verdicts are reused: finding a target's minions takes time, and a large stack has few different calls.
         let arguments = (limits_arguments || !allows_function).then_some((&call.arg, &call.kwarg));
-        let check = &call.options.rollout.check;
+        let rollout = &call.options.rollout;
         let is_test = runs::is_test_run(call);
         let kind = (
-            json!([call.master, call.client, call.target, arguments, check, is_test]).to_string(),
+            json!([call.master, call.client, call.target, arguments, rollout, is_test]).to_string(),
             runs::of_call(call),
         );
         if !verdicts.contains_key(&kind) {

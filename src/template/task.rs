@@ -5,15 +5,16 @@ use std::{collections::BTreeSet, fmt, slice, sync::LazyLock, time::Duration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::expression::{Expression, FillError, Reader, Scope};
+use super::{
+    expression::{Expression, FillError, Reader, Scope},
+    keywords::{is_written_literally, reads_as_keyword},
+    side_calls,
+};
 use crate::model::document::{Path, clip};
 use crate::{
     events::Hidden,
     jobs::{Sender, check_options},
-    model::{
-        self, Call, Client, Map, Target,
-        rollout::{Check, Period},
-    },
+    model::{self, Call, Client, Map, Target, rollout::Period},
     salt::{Glob, arguments, matcher},
 };
 
@@ -38,14 +39,18 @@ const ON_MINIONS: &[&str] = &[
     "not_before",
     "not_after",
     "preview",
+    "before",
+    "after",
+    "rollback",
+    "order",
+    "one_per",
     "expect",
 ];
 /// The fields in which a job masks hidden values.
-const MASKED: &[&str] = &["arg", "kwarg", "metadata", "check", "expect"];
+const MASKED: &[&str] = &["arg", "kwarg", "metadata", "check", "expect", "before", "after", "rollback"];
 const MAX_TAG_BYTES: usize = 1024;
 const MAX_SENDERS: usize = 1000;
 const MAX_TIMEOUT: Duration = Duration::from_secs(366 * 24 * 3600);
-const KEYWORDS_MARK: &str = "__kwarg__";
 
 pub struct TaskTemplate {
     /// `None` for a `wait_for`.
@@ -157,17 +162,19 @@ impl TaskTemplate {
             if written.is_null() && !is_needed {
                 continue;
             }
+            reader.is_in_step = side_calls::STEPS.contains(&name);
             let field = reader.read(written, path);
+            reader.is_in_step = false;
             let fault = match name {
                 _ if written.is_null() => Some("is missing"),
                 "fun" | "master" if field.uses_attributes() => {
                     Some("must be known before the stack runs, so it takes no get_attr")
                 }
-                "check"
-                    if field.field("fun").is_none_or(|fun| fun.may_hold_hidden(reader.parameters))
-                        && field.may_hold_hidden(reader.parameters) =>
+                _ if side_calls::within(name, &field)
+                    .iter()
+                    .any(|(_, own)| side_calls::may_be_hidden(own, reader.parameters)) =>
                 {
-                    Some("its fun must be known before the stack runs, and cannot be hidden")
+                    Some("its fun and its target must be known before the stack runs, and cannot be hidden")
                 }
                 _ if !MASKED.contains(&name) && field.uses_hidden(reader.parameters) => Some(HIDDEN_NOT_ALLOWED),
                 _ => None,
@@ -185,6 +192,11 @@ impl TaskTemplate {
 
     pub fn field(&self, name: &str) -> Option<&Expression> {
         self.fields.iter().find(|(field, _)| *field == name).map(|(_, expression)| expression)
+    }
+
+    /// Those of its check, steps and rollback that have a function in them, each with its path.
+    pub fn side_calls(&self) -> Vec<(String, &Expression)> {
+        self.fields.iter().flat_map(|(name, field)| side_calls::within(name, field)).collect()
     }
 
     /// What the task does, in a form that is equal for two tasks that do the same. The timeout is left out.
@@ -209,7 +221,7 @@ impl TaskTemplate {
         let expect = filler.field("expect", "a value", Some);
         let lacks = |start: &str| filler.unfilled.iter().any(|(field, _)| field.starts_with(start));
         let target_is_unknown = lacks("tgt");
-        let arguments_are_unknown = lacks("arg") || lacks("kwarg");
+        let arguments_are_unknown = lacks("arg") || lacks("kwarg") || side_calls::FIELDS.into_iter().any(lacks);
         let secrets = scope.take_secrets();
         let filled =
             task.map(|task| Filled { task, expect, timeout, target_is_unknown, arguments_are_unknown, secrets });
@@ -294,19 +306,18 @@ impl<'a> Filler<'a> {
         options.not_before = self.field("not_before", TIME, Some);
         options.not_after = self.field("not_after", TIME, Some);
         options.preview = self.field("preview", "true or false", Some).unwrap_or_default();
-        let arg = self
-            .written("check")
-            .filter(|check| !matches!(check, Expression::Literal(_)))
-            .map(|check| check.field("arg"));
-        let is_written = |at| match arg {
-            None | Some(Some(Expression::Literal(_))) => true,
-            Some(Some(Expression::List(items))) => items.get(at).is_some_and(is_written_literally),
-            Some(_) => false,
-        };
-        let wanted = "a map with fun and timeout, and maybe arg, kwarg, expect and after; a value that is filled into arg must not read as a keyword";
-        options.check = self.field("check", wanted, |check: Box<Check>| {
-            check.arg.iter().enumerate().all(|(at, value)| is_written(at) || !reads_as_keyword(value)).then_some(check)
-        });
+        options.order = self.field("order", "a list of compound targets", Some).unwrap_or_default();
+        options.one_per = self.field("one_per", "the name of a grain", Some);
+        options.check = self.side_calls("check");
+        options.before = self.side_calls("before").unwrap_or_default();
+        options.after = self.side_calls("after").unwrap_or_default();
+        options.rollback = self.side_calls("rollback");
+    }
+
+    fn side_calls<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
+        let (filled, fault) = side_calls::fill(name, self.written(name)?, self.scope);
+        self.unfilled.extend(fault.map(|why| (name.into(), why)));
+        filled
     }
 
     /// A target that is not known yet counts as every minion.
@@ -353,26 +364,12 @@ impl<'a> Filler<'a> {
     }
 }
 
-fn is_written_literally(argument: &Expression) -> bool {
-    match argument {
-        Expression::Literal(_) => true,
-        Expression::Map(fields) => {
-            fields.iter().any(|(name, mark)| name == KEYWORDS_MARK && matches!(mark, Expression::Literal(_)))
-        }
-        _ => false,
-    }
-}
-
 /// The index of a substituted argument that a Salt minion would read as keywords. No option of a call prevents that.
 pub(super) fn misread_argument(call: &Call) -> Option<usize> {
     call.arg
         .iter()
         .position(reads_as_keyword)
         .filter(|_| call.client == Client::Local && call.options.literal_arguments)
-}
-
-fn reads_as_keyword(value: &Value) -> bool {
-    value[KEYWORDS_MARK] == true || value.as_str().and_then(arguments::split_keyword).is_some()
 }
 
 /// A minion leaves a keyword's value alone, so a text is passed by name for the functions whose parameters are known.

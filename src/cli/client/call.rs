@@ -176,6 +176,11 @@ pub async fn local(
         not_before: rollout.not_before,
         not_after: rollout.not_after,
         preview: rollout.preview,
+        before: Vec::new(),
+        after: Vec::new(),
+        rollback: None,
+        order: Vec::new(),
+        one_per: None,
     };
     function.start("local", &call).await
 }

@@ -105,7 +105,7 @@ impl Follower<'_> {
         // With several masters, a return's event lacks the name that its result has in the job. With a check, a
         // return is not the verdict yet. In both cases the results are printed at the end.
         let prints_returns =
-            !is_quiet && report.is_live() && job.masters.is_empty() && !job.summary.options.rollout.has_check();
+            !is_quiet && report.is_live() && job.masters.is_empty() && !job.summary.options.rollout.awaits_verdict();
         // These go to standard error, so `--json` has them too.
         let prints_progress = !report.is_quiet();
         let phase_tag = Note::tag(jid, Note::PHASE);
@@ -234,6 +234,7 @@ fn result_of(answer: &Return) -> ResultDocument {
         ended_at: None,
         progress: None,
         decided_by: None,
+        turn: Default::default(),
         master: None,
     }
 }

@@ -186,6 +186,8 @@ impl From<Filter> for JobsQuery {
             until,
             metadata,
             search,
+            parent: None,
+            steps: None,
         }
     }
 }

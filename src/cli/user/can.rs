@@ -103,12 +103,13 @@ pub async fn run(arguments: Arguments, places: &Places) -> Result<(), Failure> {
             decision,
             verdict.batch.map(|(batch, rule)| (batch, format!("the rule {rule}"))),
             verdict.approvals,
+            verdict.limits,
         ))
     };
     match decision.await {
-        Ok((decision, batch, approvals)) => {
+        Ok((decision, batch, approvals, limits)) => {
             output!("yes: {user} may run {}", call.fun);
-            reasons(&acl, decision, batch, approvals).iter().for_each(|reason| output!("  {reason}"));
+            reasons(&acl, decision, batch, approvals, &limits).iter().for_each(|reason| output!("  {reason}"));
             Ok(())
         }
         Err(PolicyError::Denied(denied)) => {

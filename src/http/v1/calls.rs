@@ -53,8 +53,7 @@ async fn call<B: CallBody>(
         let request: B = body.fields()?;
         let wait = request.wait().or(query.wait);
         let call = request.into_call(client);
-        let check_arguments = call.options.rollout.check.iter().flat_map(|check| &check.arg);
-        body.check_arguments(call.arg.iter().chain(check_arguments))?;
+        body.check_arguments(call.arg.iter().chain(call.options.rollout.arguments().flat_map(|(arg, _)| arg)))?;
         Ok((call, wait, key.of(B::KIND.unwrap_or(&client.to_string()), body)?))
     };
     let (call, wait, idempotency) = body.parse_with(read).await?;

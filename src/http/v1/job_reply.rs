@@ -71,7 +71,7 @@ impl Api {
             let _ =
                 tokio::time::timeout(wait, self.shutdown.closing.run_until_cancelled(watch.ended_or_awaiting())).await;
         }
-        let job = watch.outline().await?;
+        let job = self.rollouts.with_turns(watch).await?;
         let status = if wait.is_some() && job.end().is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
         let unread = |cause| Problem::unread(cause).with_jid(job.jid());
         Ok((location(job.jid()), reply(self, status, &job).await.map_err(unread)?).into_response())

@@ -65,7 +65,8 @@ impl FromRequestParts<Api> for VisibleJob {
 
 /// List jobs, newest first
 ///
-/// With a glob, a `result`, `metadata` or `search`, a page may be short, or even empty, and still have a `next`.
+/// It has those that you have approved or rejected too. With a glob, a `result`, `metadata`, `search` or `parent`, a page
+/// may be short, or even empty, and still have a `next`.
 #[utoipa::path(get, path = "/v1/jobs", tag = "jobs", params(JobsQuery), responses(
     (status = 200, description = "A page of the jobs that you may see.", body = Page<SummaryDocument>, example = json!({"items": [jobs::summary_example()], "next": null}))))]
 async fn list_jobs(
@@ -75,8 +76,8 @@ async fn list_jobs(
 ) -> Result<Json<Page<SummaryDocument>>, Problem> {
     let limit = query.limit;
     let result = query.result;
-    let wanted = Wanted { metadata: query.metadata.clone(), text: query.search.clone(), parent: None };
-    let (found, stopped_at) = api.jobs.history.search(&viewer, query.into(), result, &wanted, limit.to_fetch()).await?;
+    let wanted = Wanted { metadata: query.metadata.clone(), text: query.search.clone(), parent: query.parent.clone() };
+    let (found, stopped_at) = api.rollouts.search(&viewer, query.into(), result, &wanted, limit.to_fetch()).await?;
     let page = Page::cut(found, limit, |last| last.load.jid.clone());
     let counts = api.rollouts.counts(&page.items).await;
     let items = page.items.iter().zip(counts).map(|(job, counts)| SummaryDocument::new(job, counts)).collect();
@@ -99,11 +100,10 @@ async fn get_job(
             () = viewer.ended() => return Err(Problem::unauthorized("token_ended", "the token ended, or its permissions changed, while this request waited")),
         }
     }
-    let job = job.outline().await?;
     if query.results == Some(false) {
-        return Ok(Json(JobOutline::from(&*job)).into_response());
+        return Ok(Json(JobOutline::from(&*job.outline().await?)).into_response());
     }
-    Ok(job_reply::reply(&api, StatusCode::OK, &job).await?)
+    Ok(job_reply::reply(&api, StatusCode::OK, &api.rollouts.with_turns(&job).await?).await?)
 }
 
 /// Remove a job for good
@@ -183,7 +183,7 @@ async fn cancel_job(
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
     api.jobs.calls.cancel(&caller, &job).await?;
-    Ok(job_reply::reply(&api, StatusCode::OK, &job.outline().await?).await?)
+    Ok(job_reply::reply(&api, StatusCode::OK, &api.rollouts.with_turns(&job).await?).await?)
 }
 
 /// Post a return from outside

@@ -40,7 +40,7 @@ async fn list_results(
     if query.minion.as_ref().is_some_and(|glob| glob.len() > MAX_GLOB_BYTES) {
         return Err(Problem::invalid(format!("minion: it may have {MAX_GLOB_BYTES} bytes")));
     }
-    let job = job.outline().await?;
+    let job = api.rollouts.with_turns(&job).await?;
     let Page { items: names, next } = page_of_names(&job, &query);
     let around = [page::JSON_START.to_owned(), page::json_end(next.as_deref())];
     let body = match query.states || query.unchanged == Some(false) {

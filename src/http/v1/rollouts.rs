@@ -27,6 +27,7 @@ pub fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(approve_job))
         .routes(routes!(reject_job))
         .routes(routes!(retry_job))
+        .routes(routes!(roll_back_job))
         .routes(routes!(take_over_job))
         .routes(routes!(list_approvals))
 }
@@ -66,7 +67,7 @@ async fn get_plan(
 }
 
 async fn job_now(api: &Api, job: &Watch) -> Result<Response, Problem> {
-    Ok(job_reply::reply(api, StatusCode::OK, &job.outline().await?).await?)
+    Ok(job_reply::reply(api, StatusCode::OK, &api.rollouts.with_turns(job).await?).await?)
 }
 
 /// Pause a rollout
@@ -148,7 +149,8 @@ async fn take_over_job(
 
 /// Retry a job where it did not succeed
 ///
-/// The new job is your own, and goes by your rights and the present rules.
+/// It leaves out the minions where an earlier retry has succeeded. The new job is your own, and goes by your rights and
+/// the present rules.
 #[utoipa::path(post, path = "/v1/jobs/{jid}/retry", tag = "rollouts", params(("jid" = Jid, Path), Idempotency), responses(
     (status = 202, description = "The new job as it started.", body = JobDocument,
         headers(("Location" = String, description = "Where the job is."))),
@@ -159,8 +161,26 @@ async fn retry_job(
     key: Idempotency,
     VisibleJob(job): VisibleJob,
 ) -> Result<Response, Problem> {
-    let retry = api.jobs.calls.retry(&caller, &job, key.of_request(json!(["retry", job.jid()]))).await?;
-    api.reply_to_call(&retry, None).await
+    let key = key.of_request(json!(["retry", job.jid()]));
+    api.reply_to_call(&api.jobs.calls.retry(&caller, job, key).await?, None).await
+}
+
+/// Roll a job back
+///
+/// It runs the job's `rollback` on each minion that it or a retry was sent to, latest first, with the same steps and
+/// check. The new job is your own, and goes by your rights and the present rules.
+#[utoipa::path(post, path = "/v1/jobs/{jid}/rollback", tag = "rollouts", params(("jid" = Jid, Path), Idempotency), responses(
+    (status = 202, description = "The new job as it started.", body = JobDocument,
+        headers(("Location" = String, description = "Where the job is."))),
+    (status = 409), (status = 422), (status = 504), (status = 507)))]
+async fn roll_back_job(
+    State(api): State<Api>,
+    caller: Principal,
+    key: Idempotency,
+    VisibleJob(job): VisibleJob,
+) -> Result<Response, Problem> {
+    let key = key.of_request(json!(["rollback", job.jid()]));
+    api.reply_to_call(&api.rollouts.roll_back(&caller, job, key).await?, None).await
 }
 
 /// List what waits for you

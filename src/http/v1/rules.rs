@@ -10,17 +10,21 @@ use serde_json::Value;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use crate::{
-    api::rules::{RulesDocument, example},
+    api::rules::{FreePlaces, FreedPlaces, RulesDocument, example},
     http::{body::Text, extract::accepts, problem::Problem, state::Api},
     identity::{Principal, acl::Right},
     model::document::{self, Faults},
     policy::{Rules, check_right},
+    rollouts::PlacesReport,
 };
 
 const YAML: &str = "application/yaml";
 
 pub fn routes() -> OpenApiRouter<Api> {
-    OpenApiRouter::new().routes(routes!(get_rules, replace_rules))
+    OpenApiRouter::new()
+        .routes(routes!(get_rules, replace_rules))
+        .routes(routes!(get_places))
+        .routes(routes!(free_places))
 }
 
 fn etag(revision: i64) -> [(HeaderName, String); 1] {
@@ -68,6 +72,31 @@ async fn replace_rules(
     let revision = api.policy.rules.replace(&caller, &document, may_replace).await?;
     let revision = revision.ok_or_else(|| Problem::new(StatusCode::PRECONDITION_FAILED, "changed_since", changed))?;
     Ok((etag(revision), Json(document)).into_response())
+}
+
+/// Who holds the places of the rules, and who waits
+///
+/// A minion that you may not know of has no name here.
+#[utoipa::path(get, path = "/v1/rules/places", tag = "rules", responses(
+    (status = 200, description = "The pools that are in use, the exclusive holds, and the drained minions.", body = PlacesReport,
+        example = json!({"held": [], "drained": [], "pools": [{
+            "rule": "one-of-each-pair", "pool": "orders", "size": 2, "max_unavailable": 1,
+            "unavailable": [{"minion": "db1", "master": "east", "state": "at_work", "jid": "20261225040856123456", "user": "pam:ann"}],
+            "waiting": [{"jid": "20261225040901123456", "user": "key:ci", "since": "2026-12-25T04:09:01.204800Z"}]}]}))))]
+async fn get_places(State(api): State<Api>, viewer: Principal) -> Result<Json<PlacesReport>, Problem> {
+    Ok(Json(api.rollouts.places_report(&viewer).await?))
+}
+
+/// Free a place
+///
+/// It takes the right `admin`. It removes a minion's mark as drained, its place under `max_unavailable`, and its hold
+/// under `exclusive`. It stops no job, and runs no step.
+#[utoipa::path(post, path = "/v1/rules/places/free", tag = "rules", request_body = FreePlaces,
+    responses((status = 200, description = "They are free.", body = FreedPlaces, example = json!({"freed": 1})), (status = 404)))]
+async fn free_places(State(api): State<Api>, admin: Principal, body: Text) -> Result<Json<FreedPlaces>, Problem> {
+    let FreePlaces { minion, master, jid } = body.parse_with(Text::fields).await?;
+    let freed = api.rollouts.free_places(&admin, minion.as_deref(), master.as_ref(), jid.as_ref()).await?;
+    Ok(Json(FreedPlaces { freed }))
 }
 
 fn read(body: &Text) -> Result<Value, Problem> {

@@ -1,5 +1,6 @@
 //! What callers do to jobs: submit, pause, cancel, retry, and post a return.
 
+mod follow_ups;
 mod idempotency;
 mod limit;
 mod posted;
@@ -13,14 +14,15 @@ use std::{
 
 use tokio_util::task::TaskTracker;
 
-use self::{
-    idempotency::{Claim, Settled},
-    limit::CallLimit,
-};
 pub use self::{
+    follow_ups::{FollowUps, mark_begun},
     idempotency::{Idempotency, IdempotencyKey},
     posted::PostedLoad,
     rollouts::{Accepted, RolloutService, check_options},
+};
+use self::{
+    idempotency::{Claim, Settled},
+    limit::CallLimit,
 };
 use super::{
     JobError, Submission, Watch,
@@ -76,6 +78,15 @@ impl Calls {
 
     /// Starts a job. It is started, stored and ended also if the caller hangs up.
     pub async fn submit(self: &Arc<Self>, call: Authorized, mut submission: Submission) -> Result<Watch, JobError> {
+        self.check_submission(&call, &mut submission).await?;
+        let caller = call.principal().clone();
+        let key = submission.idempotency.take();
+        self.start_once(caller, key, |calls| async move { calls.open(&call, &submission).await }).await
+    }
+
+    /// What [`Self::submit`] asks of a call that the ACL and the rules allow. It is also for a step, whose arguments are
+    /// whole only in its turn.
+    pub async fn check_submission(&self, call: &Authorized, submission: &mut Submission) -> Result<(), JobError> {
         call.call().fun.check().map_err(JobError::Invalid)?;
         if let Some(target) = &call.call().target {
             matcher::check(target).map_err(|error| EngineError::BadTarget(error.to_string()))?;
@@ -95,20 +106,30 @@ impl Calls {
         }
         // A plan or a return could show an approver what the call's own arguments do not.
         if options.rollout.preview || options.rollout.approvals.is_some() {
-            let secrets = self.tracker.masking.redactor.secrets_in(arg, kwarg);
+            let all = options.rollout.arguments().chain([(arg, kwarg)]);
+            let secrets =
+                Vec::from_iter(all.flat_map(|(arg, kwarg)| self.tracker.masking.redactor.secrets_in(arg, kwarg)));
             Hidden::check_size(&secrets).map_err(|why| {
                 JobError::Invalid(format!("kwarg: with a preview or an approval, a call's secrets {why}"))
             })?;
             submission.hidden.extend(secrets);
         }
+        self.history.refuse_prying(call).await
+    }
 
-        self.history.refuse_prying(&call).await?;
+    /// Has `start` make a job, unless a request with this key has made one. It goes on if the caller hangs up.
+    pub async fn start_once<F: Future<Output = Result<Watch, JobError>> + Send + 'static>(
+        self: &Arc<Self>,
+        caller: Principal,
+        key: Option<IdempotencyKey>,
+        start: impl FnOnce(Arc<Self>) -> F + Send + 'static,
+    ) -> Result<Watch, JobError> {
+        let Some(key) = key else { return self.detached(start).await };
         self.detached(|calls| async move {
-            let Some(key) = submission.idempotency.take() else { return calls.open(&call, &submission).await };
-            match Box::pin(calls.idempotency.claim(call.principal(), &key)).await? {
-                Claim::Repeat(first) => calls.history.watch(call.principal(), &first.jid()?).await,
+            match Box::pin(calls.idempotency.claim(&caller, &key)).await? {
+                Claim::Repeat(first) => calls.history.watch(&caller, &first.jid()?).await,
                 Claim::First(claim) => {
-                    let mut opened = calls.open(&call, &submission).await;
+                    let mut opened = start(calls.clone()).await;
                     if let Ok(watch) = &opened {
                         opened = watch.stored().await.and(opened);
                     }
@@ -145,7 +166,7 @@ impl Calls {
         tracker.journal.recorder.room().await;
         let is_rollout = call.call().is_rollout();
         if is_rollout {
-            self.rollouts().check_room(call).await?;
+            self.rollouts().check_room(call, submission).await?;
         }
         let Opened { live, mut supervisor, unanswered, up } = open::open(tracker, call, submission).await?;
         let watch = Watch::new(tracker, &self.policy, call.principal(), live.clone()).of_caller();

@@ -13,12 +13,13 @@ use crate::{
     identity::Principal,
     jobs::{
         JobError, Submission, Watch,
-        tracker::{Unfinished, requests},
+        tracker::{LiveJob, Unfinished, requests},
     },
     model::{
-        Call, Client, JobKind, Load, LocalOptions, MasterChoice, Origin, Reason, ResultStatus, Target, Timestamp,
-        UNKNOWN_MINIONS,
+        Call, Client, Job, JobKind, Load, LocalOptions, MasterName, Origin, Reason, ResultStatus, Timestamp,
+        UNKNOWN_MINIONS, few_names,
     },
+    salt::list_order,
 };
 
 impl Calls {
@@ -26,9 +27,14 @@ impl Calls {
     pub async fn retry(
         self: &Arc<Self>,
         caller: &Principal,
-        watch: &Watch,
+        watch: Watch,
         key: Option<IdempotencyKey>,
     ) -> Result<Watch, JobError> {
+        let own = caller.clone();
+        self.start_once(caller.clone(), key, |calls| async move { calls.start_retry(&own, &watch).await }).await
+    }
+
+    async fn start_retry(&self, caller: &Principal, watch: &Watch) -> Result<Watch, JobError> {
         // Another replica may have stored returns or the end, and told its caller, before this one has heard of them.
         if !self.tracker.replica().has_been_alone() {
             self.tracker.refresh(watch.jid()).await?;
@@ -39,57 +45,49 @@ impl Calls {
             return Err(refuse("it has not ended"));
         } else if job.load.client != Client::Local {
             return Err(refuse("it has no minions"));
+        } else if let Some(undone) = &job.load.cause.rollback_of {
+            return Err(refuse(&format!("it is a rollback; ask for the rollback of job {undone} again")));
         }
         let stored = if job.load.kind.is_rollout() { self.rollouts().call_of(job.jid()).await? } else { None };
         let (mut call, hidden) = match stored {
             Some(stored) => stored,
             None => (call_in(&job.load).ok_or_else(|| refuse("saltgate does not have its whole call"))?, Vec::new()),
         };
-        let waiting = Box::pin(self.may_still_run(watch)).await?;
-        if let Some(first) = waiting.first() {
-            let others = if waiting.len() > 1 { format!(" and {} more", waiting.len() - 1) } else { String::new() };
-            return Err(refuse(&format!("it still runs, or waits in the queue, on {first}{others}")));
+        let follow_ups = self.follow_ups(job.jid(), refuse).await?;
+        let all = Vec::from_iter([watch.live()].into_iter().chain(&follow_ups.later));
+        for live in &all {
+            let waiting = Box::pin(self.may_still_run(live)).await?;
+            if !waiting.is_empty() {
+                return Err(refuse(&format!("it still runs, or waits in the queue, on {}", few_names(waiting, 1))));
+            }
         }
         // A return may have come meanwhile.
-        let job = watch.peek();
-        let is_left = |name: &&str| job.status_of(name) != ResultStatus::Succeeded && is_minion(name);
-        let left = job.results().into_iter().map(|(name, _)| name).filter(is_left).map(str::to_owned).collect();
-        let by_master = self.tracker.by_master(watch.live(), left).into_iter();
-        let left = BTreeMap::from_iter(by_master.map(|(master, ids)| (master, BTreeSet::from_iter(ids.into_keys()))));
-        let masters = Vec::from_iter(left.keys().cloned());
-        call.master =
-            Some(match masters.first().ok_or_else(|| refuse("it has succeeded on each minion that is known"))? {
-                _ if job.load.is_fan_out() => MasterChoice::List(masters),
-                only => MasterChoice::One(only.clone()),
-            });
-        call.target = Some(Target::list(BTreeSet::from_iter(left.values().flatten().cloned())));
-        let options = &mut call.options;
-        options.subset = None;
-        options.batch_events = false;
-        options.rollout.approvals = None;
-        options.rollout.not_after.take_if(|time| *time <= Timestamp::now());
+        let mut left = left_to_do(&Vec::from_iter(all.iter().map(|live| live.job())));
+        if left.is_empty() {
+            return Err(refuse(match follow_ups.later.is_empty() {
+                true => "it has succeeded on each minion that is known",
+                false => "it or a retry has succeeded on each minion that is known",
+            }));
+        }
+        let listed = call.target.as_ref().or(job.load.target.as_ref()).map(list_order).unwrap_or_default();
+        left.sort_by_key(|(_, id)| listed.get_index_of(id));
+        call.options.rollout.not_after.take_if(|time| *time <= Timestamp::now());
 
-        self.policy
-            .reach
-            .check_enabled(caller, &call, |clients| clients.check_stack_call(&call))
-            .await
-            .map_err(JobError::Forbidden)?;
-        let mut call = self.policy.calls.authorize(caller, call).await?;
-        call.keep_only(&left);
-        let retry_of = Some(job.jid().clone());
-        self.submit(call, Submission { hidden, retry_of, idempotency: key, ..Submission::default() }).await
+        let call = self.authorize_again(caller, &job, call, &left).await?;
+        let submission = Submission { hidden, retry_of: Some(job.jid().clone()), ..Submission::default() };
+        self.follow_up(&follow_ups, &call, submission, std::slice::from_ref(watch.live())).await
     }
 
     /// Asks the minions that were sent the job and gave no return. One that is silent counts only if it had the job queued.
-    async fn may_still_run(&self, watch: &Watch) -> Result<Vec<String>, JobError> {
+    async fn may_still_run(&self, live: &LiveJob) -> Result<Vec<String>, JobError> {
         let tracker = &self.tracker;
-        let job = watch.peek();
+        let job = live.job();
         let mut found = Vec::new();
         let is_open = |why: Reason| {
             !why.is_unsent() && !matches!(why, Reason::Killed | Reason::UnknownMinion | Reason::GatewayStopped)
         };
         let names = job.silent().iter().filter(|name| is_minion(name) && job.why_silent(name).is_some_and(is_open));
-        for (master, names) in tracker.by_master(watch.live(), names.cloned().collect()) {
+        for (master, names) in tracker.by_master(live, names.cloned().collect()) {
             let minions = names.keys().cloned().collect();
             let patience = tracker.masters.capabilities(&master).timeout;
             let request = requests::FindJob { jid: job.jid().clone(), minions, patience };
@@ -97,7 +95,7 @@ impl Calls {
                 tracker.ask(&master.into(), request).await.map_err(EngineError::harmless)?;
             let gone = BTreeSet::from_iter(gone);
             let idle = BTreeSet::from_iter(idle);
-            let now = watch.peek();
+            let now = live.job();
             let was_queued = |name: &str| job.why_silent(name) == Some(Reason::StillQueued);
             let may_run = |(id, name): &(&String, &String)| {
                 now.silent().contains(*name)
@@ -107,6 +105,28 @@ impl Calls {
         }
         Ok(found)
     }
+}
+
+/// Of the first job's minions, those where its call has not succeeded in any of the jobs, or has been undone since.
+fn left_to_do(jobs: &[Arc<Job>]) -> Vec<(MasterName, String)> {
+    let mut is_done = BTreeMap::new();
+    for (at, job) in jobs.iter().enumerate() {
+        for (name, answer) in job.results().into_iter().filter(|(name, _)| is_minion(name)) {
+            let (master, id) = job.place_of(name).unwrap_or((&job.load.master, name));
+            let minion = (master.clone(), id.to_owned());
+            let Some(is_done) =
+                (if at == 0 { Some(is_done.entry(minion).or_default()) } else { is_done.get_mut(&minion) })
+            else {
+                continue;
+            };
+            let unsent = answer.map_or_else(|| job.why_silent(name), |answer| answer.verdict()?.reason);
+            match job.load.cause.rollback_of {
+                None => *is_done |= job.status_of(name) == ResultStatus::Succeeded,
+                Some(_) => *is_done &= unsent.is_some_and(Reason::is_unsent),
+            }
+        }
+    }
+    is_done.into_iter().filter(|(_, is_done): &(_, bool)| !is_done).map(|(minion, _)| minion).collect()
 }
 
 /// A result may also stand for all minions of a master or a syndic that did not answer.

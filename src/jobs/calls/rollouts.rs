@@ -10,15 +10,18 @@ use crate::{
         JobError, Submission,
         tracker::{LiveJob, Supervisor},
     },
-    model::{Call, Jid, Timestamp},
-    policy::Authorized,
-    salt::plan,
+    model::{Call, Jid, Target, TargetType, Timestamp},
+    policy::{Authorized, check_side_calls},
+    salt::{is_grain_name, matcher, plan},
 };
+
+const MAX_ORDER: usize = 20;
 
 #[async_trait]
 pub trait RolloutService: Send + Sync {
-    /// Refuses a rollout that would wait, before it has a job, if its owner has too many that do.
-    async fn check_room(&self, call: &Authorized) -> Result<(), JobError>;
+    /// Refuses a rollout before it has a job: if another job holds one of its minions, or if it would wait and its owner
+    /// has too many that do.
+    async fn check_room(&self, call: &Authorized, submission: &Submission) -> Result<(), JobError>;
 
     /// Stores the rollout, and starts to drive it. After an error nothing has run, and the job has ended.
     async fn begin(self: Arc<Self>, job: Accepted, call: &Authorized, submission: &Submission) -> Result<(), JobError>;
@@ -46,8 +49,16 @@ pub struct Accepted {
 /// Refuses a call whose rollout fields cannot work together.
 pub fn check_options(call: &Call) -> Result<(), String> {
     let options = &call.options.rollout;
-    if let Some(check) = call.of_check() {
-        check.fun.check().map_err(|why| format!("check.{why}"))?;
+    if options.arguments().next().is_some() {
+        check_side_calls(call)?;
+    }
+    if options.order.len() > MAX_ORDER {
+        return Err(format!("order: it may have {MAX_ORDER} targets"));
+    } else if options.one_per.as_ref().is_some_and(|grain| !is_grain_name(grain)) {
+        return Err("one_per: must be the name of a grain".into());
+    }
+    for (at, text) in options.order.iter().enumerate() {
+        matcher::check(&Target::new(text, TargetType::Compound)).map_err(|error| format!("order[{at}]: {error}"))?;
     }
     if options.check.as_ref().is_some_and(|check| check.timeout.0 < Duration::from_secs(1)) {
         return Err("check.timeout: must be a second at least".into());

@@ -146,7 +146,7 @@ fn may_forge_inside(call: &Call) -> bool {
 
 /// Keeps the functions that fire an event from using a reserved tag, or from choosing the event's sender.
 pub fn refuse_forgery(caller: &Principal, call: &Call) -> Result<(), JobError> {
-    call.of_check().map_or(Ok(()), |check| refuse_forgery(caller, &check))?;
+    call.side_calls(crate::model::deploy::MINION).iter().try_for_each(|side| refuse_forgery(caller, &side.call))?;
     let is_wrapped =
         |run: &Run| run.cause != Cause::Called && run.fun.as_deref().is_some_and(|fun| FIRING.contains(&fun));
     if runs::of_call(call).iter().any(is_wrapped) && may_forge_inside(call) {

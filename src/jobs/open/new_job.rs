@@ -64,6 +64,7 @@ pub(super) fn load_of(tracker: &Tracker, jid: Jid, call: &Authorized, submission
             parent: parent.map(|parent| parent.jid.clone()),
             purpose,
             retry_of: submission.retry_of.clone(),
+            rollback_of: submission.rollback_of.clone(),
         },
         literal_arguments: options.literal_arguments,
         has_other_options: !options.extras.is_empty() || !options.ret.is_empty(),

@@ -23,6 +23,7 @@ pub struct Submission {
     /// The rollout that starts the job.
     pub parent: Option<(Arc<Load>, Purpose)>,
     pub retry_of: Option<Jid>,
+    pub rollback_of: Option<Jid>,
 }
 
 /// A job that the engine has taken, or may have.

@@ -115,6 +115,9 @@ impl JobState {
             }
             Input::Stepped(steps) => effects.records = self.note_steps(steps),
             Input::Settled(minions) => self.settle(minions),
+            Input::TurnAdvanced(data, at) => effects.records.push(self.note(Note::STEP, data, Note::default(), at)),
+            Input::Drained(minions) => self.drained = minions,
+            Input::FollowedUp(later) => effects.records.extend(self.note_follow_up(&later)),
             Input::RolloutEnded { cancelled, reason, at } => {
                 self.holds = self.holds.saturating_sub(1);
                 self.news = None;

@@ -1,6 +1,9 @@
 //! What can happen to a job, and what follows from it.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use super::Timing;
 use crate::{
@@ -92,6 +95,12 @@ pub enum Input {
     Stepped(Steps),
     /// The rollout no longer waits for these minions.
     Settled(Vec<(String, Reason)>),
+    /// A call in a minion's turn has ended. It is told as an event, with this data.
+    TurnAdvanced(serde_json::Value, Timestamp),
+    /// The rollout leaves these minions drained.
+    Drained(BTreeSet<String>),
+    /// A retry or a rollback that covers the job's minions has begun.
+    FollowedUp(Arc<Load>),
     RolloutEnded {
         cancelled: bool,
         reason: Option<String>,

@@ -48,6 +48,8 @@ pub struct JobState {
     pub(super) reasons: HashMap<String, Reason>,
     /// What to say of the job at its end.
     pub(super) reason: Option<String>,
+    /// The minions that its end will name as drained.
+    pub(super) drained: BTreeSet<String>,
     /// For the rollout that drives the job, while there is one.
     pub(super) news: Option<Vec<News>>,
     /// On a follower, the counts in the driver's end event.
@@ -71,6 +73,7 @@ impl JobState {
             supervision: Supervision::default(),
             reasons: HashMap::new(),
             reason: None,
+            drained: BTreeSet::new(),
             news: None,
             told_counts: None,
             is_behind: false,

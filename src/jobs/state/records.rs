@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{JobState, News, Role, rollout};
 use crate::{
-    model::{End, Event, Jid, Job, Note, RawEvent, Reason, Timestamp},
+    model::{End, Event, Jid, Job, Load, Note, RawEvent, Reason, Timestamp},
     returner::Record,
 };
 
@@ -77,7 +77,8 @@ impl JobState {
         let end = End { at: end.at.max(self.job.load.started_at), cancelled: end.cancelled || self.cancels > 0 };
         Arc::make_mut(&mut self.job).finish(end);
         let lost = (self.lost_returns && !self.job.silent().is_empty()).then(|| LOST_RETURNS.to_owned());
-        let mut note = Note { reason: self.reason.take().or(lost), ..Note::default() };
+        let drained = std::mem::take(&mut self.drained);
+        let mut note = Note { reason: self.reason.take().or(lost), drained, ..Note::default() };
         for (minion, reason) in std::mem::take(&mut self.reasons) {
             if self.job.silent().contains(&minion) {
                 note.reasons.entry(reason).or_default().insert(minion);
@@ -96,6 +97,17 @@ impl JobState {
             data["purpose"] = json!(purpose);
         }
         self.note(Note::END, data, note, at)
+    }
+
+    pub(super) fn note_follow_up(&mut self, later: &Load) -> Option<Record> {
+        let jid = Some(later.jid.clone());
+        let notes = &self.job.notes;
+        let (kind, note) = match later.cause.rollback_of {
+            _ if notes.retries.contains(&later.jid) || notes.rollbacks.contains(&later.jid) => return None,
+            Some(_) => (Note::ROLLBACK, Note { rolled_back_by: jid, ..Note::default() }),
+            None => (Note::RETRY, Note { retried_by: jid, ..Note::default() }),
+        };
+        Some(self.note(kind, json!({}), note, later.started_at))
     }
 
     /// Adds a note to the job, and gives the event that tells of it.

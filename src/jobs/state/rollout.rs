@@ -21,10 +21,10 @@ impl JobState {
         self.news.as_mut().map(std::mem::take).unwrap_or_default()
     }
 
-    /// If the rollout has a check, a successful return is stored as a provisional failure, which only the rollout's
+    /// If the rollout has a check or steps after the job, a successful return is stored as a provisional failure, which only the rollout's
     /// verdict can replace. So whichever replica crashes, the return is kept and nothing succeeds unchecked.
     pub(super) fn before_check(&self, answer: Arc<Return>) -> Arc<Return> {
-        if !self.job.load.options.rollout.has_check() || !answer.success || answer.verdict().is_some() {
+        if !self.job.load.options.rollout.awaits_verdict() || !answer.success || answer.verdict().is_some() {
             return answer;
         }
         let judged = self.job.returns().get(&answer.minion).filter(|known| known.is_stand_in());

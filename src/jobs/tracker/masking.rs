@@ -14,7 +14,7 @@ use super::LiveJob;
 use crate::{
     events::{Hidden, MASK, Reach, Redactor},
     identity::Keyring,
-    model::{Client, Encrypted, Jid, Job, Json, Load, RawEvent, Return},
+    model::{Client, Encrypted, Jid, Job, Json, Load, Map, RawEvent, Return, rollout::RolloutOptions},
     salt::{is_failed_state, job_reports, secrets},
 };
 
@@ -45,11 +45,15 @@ impl Masking {
         let hidden = Hidden::new(values.iter().cloned());
         self.redactor.arguments(&mut load.arg, &mut load.kwarg);
         self.redactor.arguments(&mut [], &mut load.metadata);
-        if let Some(check) = &mut load.options.rollout.check {
-            self.redactor.arguments(&mut check.arg, &mut check.kwarg);
-            check.arg.iter_mut().chain(&mut check.expect).for_each(|value| hidden.mask(value));
-            hidden.mask_map(&mut check.kwarg);
-        }
+        let mask = |arg: &mut [Value], kwarg: &mut Map, expect: Option<&mut Value>| {
+            self.redactor.arguments(arg, kwarg);
+            arg.iter_mut().chain(expect).for_each(|value| hidden.mask(value));
+            hidden.mask_map(kwarg);
+        };
+        let RolloutOptions { check, before, after, rollback, .. } = &mut load.options.rollout;
+        check.iter_mut().for_each(|own| mask(&mut own.arg, &mut own.kwarg, own.expect.as_mut()));
+        before.iter_mut().chain(after).for_each(|own| mask(&mut own.arg, &mut own.kwarg, own.expect.as_mut()));
+        rollback.iter_mut().for_each(|own| mask(&mut own.arg, &mut own.kwarg, None));
         if !values.is_empty() {
             load.arg.iter_mut().for_each(|argument| hidden.mask(argument));
             [&mut load.kwarg, &mut load.metadata].into_iter().for_each(|map| hidden.mask_map(map));

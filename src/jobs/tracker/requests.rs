@@ -16,9 +16,12 @@ use crate::{
     engine::{Credential, EngineError, Link},
     model::{Call, Jid, Json, RawEvent, Target},
     returner::{Record, loaded},
+    salt::grain_at,
 };
 
 const PING_WITHIN: Duration = Duration::from_secs(3);
+/// A whole fleet's grains would not fit into memory.
+const RECORDS_AT_ONCE: usize = 500;
 const VERSION_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
@@ -192,6 +195,58 @@ impl Request for Resolve {
 
     async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<Self::Reply, EngineError> {
         tracker.engine.resolve(&self.target).await
+    }
+}
+
+/// What a rollout's `order` and `one_per` need to know of its minions.
+#[derive(Serialize, Deserialize)]
+pub struct Classify {
+    pub ids: Vec<String>,
+    pub targets: Vec<Target>,
+    pub grain: Option<String>,
+}
+
+/// Of one minion.
+#[derive(Serialize, Deserialize)]
+pub struct Classified {
+    /// The index of the first target that means it, or else the number of targets.
+    pub first_target: usize,
+    pub grain: Option<String>,
+}
+
+impl Request for Classify {
+    const NAME: &'static str = "classify";
+    type Server = Tracker;
+    /// In the order of the ids.
+    type Reply = Vec<Classified>;
+
+    async fn answer(self, tracker: Arc<Tracker>, _: Option<u8>) -> Result<Self::Reply, EngineError> {
+        let mut meant = Vec::new();
+        for target in &self.targets {
+            meant.push(match tracker.engine.resolve_everywhere(target).await {
+                Err(EngineError::NoMinions) => BTreeSet::new(),
+                other => other?,
+            });
+        }
+        let mut all = Vec::new();
+        for ids in self.ids.chunks(RECORDS_AT_ONCE) {
+            let records = if self.grain.is_some() { tracker.engine.records(ids.to_vec()).await? } else { Vec::new() };
+            let grain = |at: usize| {
+                let path = self.grain.as_ref()?;
+                let top = records.get(at)?.as_ref()?.grains.as_ref()?.values.get(path.split(':').next()?)?;
+                grain_at(path, &top.parse())
+            };
+            all.extend(ids.iter().enumerate().map(|(at, id)| Classified {
+                first_target: meant.iter().position(|ids| ids.contains(id)).unwrap_or(meant.len()),
+                grain: grain(at),
+            }));
+        }
+        Ok(all)
+    }
+
+    fn patience(&self) -> Duration {
+        // Below syndics each target takes a ping.
+        3 * REQUEST_PATIENCE
     }
 }
 

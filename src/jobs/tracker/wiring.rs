@@ -74,6 +74,7 @@ impl Tracker {
         rpc.serve::<discovery::Ping>(self);
         rpc.serve::<kill::Cancel>(self);
         rpc.serve::<start::Start>(self);
+        rpc.serve::<requests::Classify>(self);
         rpc.serve::<requests::Describe>(self);
         rpc.serve::<requests::Expand>(self);
         rpc.serve::<requests::FindJob>(self);

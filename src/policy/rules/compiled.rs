@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use super::{
     document::{self, Source},
+    limit::Limit,
     rule::{Condition, Effect, Rule},
     verdict::{Candidates, Subject},
 };
-use crate::model::document::Faults;
+use crate::model::{MasterName, document::Faults};
 
 /// One version of the document.
 #[derive(Debug)]
@@ -38,13 +39,23 @@ impl Rules {
         if let Some(fault) = faults.0.first() {
             tracing::error!(revision, %fault, "the stored rules cannot be read, so every call is denied");
             let name = "(the stored rules cannot be read)".into();
-            rules = vec![Rule { name, when: Condition::default(), unless: None, then: Effect::Deny }];
+            rules = vec![Rule { name, when: Condition::default(), unless: None, then: Effect::Deny, per: None }];
         }
         Self { revision, document, rules }
     }
 
     pub fn is_empty(&self) -> bool {
         self.rules.is_empty()
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.rules.iter().any(|rule| rule.then.is_limit())
+    }
+
+    /// Each limit across jobs, as it binds a call that is not exempt from it. `masters` are all that there are.
+    pub fn limits(&self, masters: &[MasterName]) -> Vec<Limit> {
+        let limit = |rule: &Rule| Limit::new(rule, rule.unless.as_ref().filter(|own| own.has_only_tgt()), masters);
+        self.rules.iter().filter(|rule| rule.then.is_limit()).map(limit).collect()
     }
 
     /// The rules that may apply to a call, going by all but its minions.

@@ -14,7 +14,7 @@ use crate::{
         document::{Faults, Path},
     },
     salt::{
-        Glob,
+        Glob, is_grain_name,
         matcher::{self, Matcher},
     },
 };
@@ -24,6 +24,7 @@ const MAX_RULES: usize = 1000;
 const MAX_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 64;
 const MAX_APPROVALS: u64 = 10;
+const COUNT_OR_SHARE: &str = "a count from 1, or a percentage such as '10%'";
 const CLIENTS: [&str; 4] = ["local", "ssh", "runner", "wheel"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +71,13 @@ fn rule(value: &Value, path: Path, source: Source, faults: &mut Faults) -> Optio
     if source == Source::New {
         check_meaning(value, &when, then, path, faults);
     }
-    Some(Rule { name: name?.to_owned(), when, unless, then: then? })
+    Some(Rule {
+        name: name?.to_owned(),
+        when,
+        unless,
+        then: then?,
+        per: value["then"]["per"].as_str().map(str::to_owned),
+    })
 }
 
 fn check_meaning(rule: &Value, when: &Condition, then: Option<Effect>, path: Path, faults: &mut Faults) {
@@ -85,6 +92,8 @@ fn check_meaning(rule: &Value, when: &Condition, then: Option<Effect>, path: Pat
         faults.add(path.key("when"), "only a call to minions is a test run, so the rule would never apply");
     } else if has_no_minions && matches!(then, Some(Effect::MaxBatch(_))) {
         faults.add(path.key("then"), "a runner or a wheel function has no batches");
+    } else if has_no_minions && then.is_some_and(Effect::is_limit) {
+        faults.add(path.key("then"), "a runner or a wheel function has no minions to count or to hold");
     }
 }
 
@@ -109,6 +118,15 @@ fn check_glob(field: &str, text: &str) -> Result<(), String> {
 fn effect(value: &Value, path: Path, faults: &mut Faults) -> Option<Effect> {
     if value == "deny" {
         return Some(Effect::Deny);
+    } else if value == "exclusive" {
+        return Some(Effect::Exclusive);
+    } else if let Some(most) = value.get("max_unavailable") {
+        faults.check_fields(value, path, &["max_unavailable", "per"]);
+        if let Some(per) = value.get("per") {
+            faults.require(per.as_str().filter(|name| is_grain_name(name)), path.key("per"), "the name of a grain");
+        }
+        let most = faults.require(Batch::try_from(most.clone()).ok(), path.key("max_unavailable"), COUNT_OR_SHARE);
+        return most.map(Effect::MaxUnavailable);
     }
     let only = |name| value.get(name).filter(|_| value.as_object().is_some_and(|fields| fields.len() == 1));
     if let Some(count) = only("approvals") {
@@ -116,9 +134,9 @@ fn effect(value: &Value, path: Path, faults: &mut Faults) -> Option<Effect> {
         let wanted = format!("a count from 1 to {MAX_APPROVALS}");
         return faults.require(count, path.key("approvals"), &wanted).map(|count| Effect::Approvals(count as usize));
     }
-    let size = faults.require(only("max_batch"), path, "`deny`, or a map with either `approvals` or `max_batch`")?;
-    let wanted = "a count from 1, or a percentage such as '10%'";
-    faults.require(Batch::try_from(size.clone()).ok(), path.key("max_batch"), wanted).map(Effect::MaxBatch)
+    let wanted = "`deny`, `exclusive`, or a map with one of `approvals`, `max_batch` and `max_unavailable`";
+    let size = faults.require(only("max_batch"), path, wanted)?;
+    faults.require(Batch::try_from(size.clone()).ok(), path.key("max_batch"), COUNT_OR_SHARE).map(Effect::MaxBatch)
 }
 
 fn condition(value: &Value, path: Path, source: Source, faults: &mut Faults) -> Condition {

@@ -2,6 +2,7 @@
 
 mod compiled;
 mod document;
+mod limit;
 mod period;
 mod rule;
 #[cfg(test)]
@@ -11,5 +12,6 @@ mod verdict;
 pub use self::{
     compiled::Rules,
     document::has_eauth,
-    verdict::{Denied, Subject, Survey},
+    limit::{Limit, LimitScope},
+    verdict::{Binding, Denied, Subject, Survey},
 };

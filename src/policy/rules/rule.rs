@@ -12,6 +12,8 @@ pub struct Rule {
     pub when: Condition,
     pub unless: Option<Condition>,
     pub then: Effect,
+    /// The grain that divides the minions of a `max_unavailable` into pools.
+    pub per: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +21,20 @@ pub enum Effect {
     Deny,
     MaxBatch(Batch),
     Approvals(usize),
+    MaxUnavailable(Batch),
+    Exclusive,
+}
+
+impl Effect {
+    /// Whether it holds across jobs.
+    pub fn is_limit(self) -> bool {
+        matches!(self, Self::MaxUnavailable(_) | Self::Exclusive)
+    }
+
+    /// Whether only a call to minions can keep to it.
+    pub fn needs_minions(self) -> bool {
+        self.is_limit() || matches!(self, Self::MaxBatch(_))
+    }
 }
 
 /// Holds when each of its fields does. A list holds when any of its items does.
@@ -43,6 +59,23 @@ pub struct FunctionGlob {
 }
 
 impl Condition {
+    pub fn has_only_tgt(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                fun: None,
+                test: None,
+                action: None,
+                user: None,
+                master: None,
+                client: None,
+                during: None,
+                tgt: Some(_),
+                more_than: None
+            }
+        )
+    }
+
     pub fn is_about_minions(&self) -> bool {
         self.tgt.is_some() || self.more_than.is_some()
     }

@@ -7,7 +7,10 @@ use std::{cell::LazyCell, fmt};
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
-use super::rule::{Condition, Effect, FunctionGlob, Rule};
+use super::{
+    limit::Limit,
+    rule::{Condition, Effect, FunctionGlob, Rule},
+};
 use crate::{
     engine::Verdicts,
     model::{Batch, Call, Client, MasterName, Target, Timestamp, User, rollout::Approvals},
@@ -50,6 +53,13 @@ pub struct Denied {
 }
 
 impl Denied {
+    /// `step` is its name, such as `before[0]`.
+    pub fn of_step(rule: &str, step: &str, call: &Call) -> Self {
+        let what =
+            format!("{} as the step {step} on other minions, since no step waits for a batch or a place", call.fun);
+        Self { rule: rule.to_owned(), what }
+    }
+
     pub fn without_approval(approvals: &Approvals, call: &Call) -> Self {
         let what = format!("{} without approval, which can be asked for on /v1", call.fun);
         Self { rule: approvals.rule.clone(), what }
@@ -68,6 +78,17 @@ pub struct Verdict<'a> {
     /// The batch to run it in, in the place of its own, with the rule that asks for it.
     pub batch: Option<(Batch, &'a str)>,
     pub approvals: Option<Approvals>,
+    pub limits: Vec<Binding>,
+}
+
+/// A limit across jobs that applies to a call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding {
+    pub rule: String,
+    pub is_exclusive: bool,
+    /// The call is for one minion, and the rule singles out no minions and has one pool. As a step of a rollout under
+    /// the same rule, it may then share its turn's place.
+    pub can_share_place: bool,
 }
 
 /// A rule whose `when` may hold for a function on one of the masters.
@@ -83,6 +104,7 @@ struct Case<'a> {
 
 pub struct Candidates<'a> {
     call: &'a Call,
+    masters: &'a [Option<&'a MasterName>],
     runs: Vec<Run>,
     cases: Vec<Case<'a>>,
     targets: IndexSet<&'a Target>,
@@ -102,7 +124,7 @@ impl<'a> Candidates<'a> {
                     let for_call = condition.holds_for_call(subject, &user, *name, || *is_test);
                     all([Some(for_call), Some(condition.holds_for_run(call, &runs[index], &names[index], is_when))])
                 };
-                let has_batches = |place: &Place| *place != Place::Master || !matches!(rule.then, Effect::MaxBatch(_));
+                let has_batches = |place: &Place| *place != Place::Master || !rule.then.needs_minions();
                 for place in [Place::Master, Place::Target, Place::Unknown].into_iter().filter(has_batches) {
                     let there = (0..runs.len()).filter(|run| runs[*run].place == place);
                     let own = there.filter(|run| holds(&rule.when, *run, true) != Some(false)).map(|run| {
@@ -121,7 +143,8 @@ impl<'a> Candidates<'a> {
             cases = vec![cases.swap_remove(at)];
         }
         let conditions = cases.iter().flat_map(|case| [Some(&case.rule.when), case.unless()]).flatten();
-        Self { call, runs, targets: conditions.filter_map(|condition| condition.tgt.as_ref()).collect(), cases }
+        let targets = conditions.filter_map(|condition| condition.tgt.as_ref()).collect();
+        Self { call, masters: &subject.masters, runs, targets, cases }
     }
 
     /// The targets that each master's survey must try. `None` if the call's minions do not matter.
@@ -141,6 +164,7 @@ impl<'a> Candidates<'a> {
         };
         let mut batch = None::<(Batch, &str)>;
         let mut approvals = None::<Approvals>;
+        let mut limits = Vec::<Binding>::new();
         for case in &self.cases {
             let (survey, count) = match case.place {
                 Place::Target => (surveys[case.master].as_ref(), count),
@@ -166,6 +190,21 @@ impl<'a> Candidates<'a> {
                 Effect::Deny => return deny(""),
                 Effect::Approvals(needed) if approvals.as_ref().is_some_and(|known| known.needed >= needed) => {}
                 Effect::Approvals(needed) => approvals = Some(Approvals { needed, rule: case.rule.name.clone() }),
+                Effect::MaxUnavailable(_) | Effect::Exclusive if case.place == Place::Unknown => {
+                    return deny(", since it could hold no place on them");
+                }
+                Effect::MaxUnavailable(_) | Effect::Exclusive if options.ssh.is_some() => {
+                    return deny(" over ssh, where it could hold no place");
+                }
+                Effect::MaxUnavailable(_) | Effect::Exclusive => {
+                    let Rule { name, when, per, then, .. } = case.rule;
+                    limits.retain(|known| known.rule != *name);
+                    limits.push(Binding {
+                        rule: name.clone(),
+                        is_exclusive: *then == Effect::Exclusive,
+                        can_share_place: count == Some(1) && when.tgt.is_none() && per.is_none(),
+                    });
+                }
                 Effect::MaxBatch(most) if count.is_some_and(|count| count <= most.size(count)) => {}
                 Effect::MaxBatch(_) if case.place == Place::Unknown => return deny(", which no batch can slow"),
                 Effect::MaxBatch(_) if options.ssh.is_some() => return deny(" at once, and ssh has no batches"),
@@ -178,7 +217,24 @@ impl<'a> Candidates<'a> {
                 }
             }
         }
-        Ok(Verdict { batch, approvals })
+        Ok(Verdict { batch, approvals, limits })
+    }
+
+    /// The limits across jobs that bind a rollout of `total` minions, wherever their targets mean one of those.
+    /// `masters` are all that there are.
+    pub fn limits(&self, total: usize, masters: &[MasterName]) -> Vec<Limit> {
+        let is_large_enough = |condition: &&Condition| condition.more_than.is_none_or(|most| total > most);
+        let limit = |case: &Case| {
+            let unless = case.unless().filter(is_large_enough);
+            let binds = is_large_enough(&&case.rule.when) && unless.is_none_or(|unless| unless.tgt.is_some());
+            let own = self.masters[case.master].into_iter().cloned().collect();
+            binds.then(|| Limit { binds: own, ..Limit::new(case.rule, unless, masters) })
+        };
+        self.cases
+            .iter()
+            .filter(|case| case.rule.then.is_limit() && case.place == Place::Target)
+            .filter_map(limit)
+            .collect()
     }
 
     /// Whether `when` holds for any one minion that `unless` does not exempt.

@@ -65,7 +65,7 @@ impl Model {
                 && (filter.owner.is_none() || load.requester() == filter.owner)
                 && filter.client.is_none_or(|client| load.client == client)
                 && filter.origin.is_none_or(|origin| load.origin == origin)
-                && filter.is_of_its_masters(load)
+                && filter.passes_unindexed(load)
                 && filter.since.is_none_or(|since| time >= since)
                 && filter.until.is_none_or(|until| time < until)
         };

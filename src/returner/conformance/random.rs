@@ -134,6 +134,7 @@ impl Dice {
             }),
             since: self.sometimes(6, Self::time),
             until: self.sometimes(6, Self::time),
+            without_steps: self.rng.bool(),
         }
     }
 }

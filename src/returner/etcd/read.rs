@@ -187,11 +187,12 @@ impl EtcdStore {
         loop {
             let page = self.client.page(&range).await?;
             let jids = page.entries.iter().map(|entry| jid_at_end_of(&entry.key)).collect::<Result<Vec<_>, _>>()?;
-            // No index has the master, so a whole page may be needed to fill the rest.
+            // No index has the master or the purpose, so a whole page may be needed to fill the rest.
             let left = limit - summaries.len();
-            let most = if filter.master.is_some() || filter.scope.is_some() { PAGE } else { left };
+            let most =
+                if filter.master.is_some() || filter.scope.is_some() || filter.without_steps { PAGE } else { left };
             let found = self.read_summaries(&jids, &indexes, most).await?;
-            summaries.extend(found.into_iter().filter(|job| filter.is_of_its_masters(&job.load)).take(left));
+            summaries.extend(found.into_iter().filter(|job| filter.passes_unindexed(&job.load)).take(left));
             match page.entries.last() {
                 Some(last) if page.more && summaries.len() < limit => range = range.after_key(&last.key).limit(PAGE),
                 _ => return Ok(summaries),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::{
     db::{Db, Param, ToParam},
-    model::Jid,
+    model::{Jid, Purpose},
     returner::{EventFilter, JobFilter, batch::job_in_tag, large_reads::Budget, text::key},
 };
 
@@ -150,6 +150,10 @@ impl<'a> Select<'a> {
             ("minion =", name(filter.minion.as_ref())),
         ]);
         conditions += &select.of_masters(filter);
+        if filter.without_steps {
+            let purposes = Purpose::OF_TURNS.map(|purpose| serde_json::json!(purpose).to_string().replace('"', "'"));
+            conditions += &format!(" AND coalesce(load ->> 'purpose', '') NOT IN ({})", purposes.join(", "));
+        }
         let newest = format!("ORDER BY jid DESC LIMIT {}", select.bind(count(limit)));
         let page =
             |tables| format!("SELECT {SUMMARY}, jid FROM {tables} WHERE authority IS NOT NULL{conditions} {newest}");

@@ -7,6 +7,10 @@ use crate::model::Timestamp;
 /// Tries fall on multiples of this, so that the minions of a wave share a job.
 const GRID_MICROS: i64 = 250_000;
 
+pub(super) fn on_grid(time: Timestamp) -> Timestamp {
+    Timestamp::from_micros((time.micros() / GRID_MICROS + 1) * GRID_MICROS)
+}
+
 pub(super) struct Check {
     pub since: Timestamp,
     pub has_return: bool,
@@ -44,7 +48,6 @@ impl Checks {
     }
 
     pub fn insert(&mut self, index: usize, mut check: Check, due: Timestamp) {
-        let due = Timestamp::from_micros((due.micros() / GRID_MICROS + 1) * GRID_MICROS);
         check.due = Some(due);
         self.remove(index);
         self.by_start.insert((check.since, index));

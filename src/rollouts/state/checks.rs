@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Action, Rollout, Stage, Trial, check_queue::Check, rollout::LINGER};
+use super::{
+    Action, Rollout, Stage, Trial, TurnCall,
+    check_queue::{Check, on_grid},
+    rollout::LINGER,
+};
 use crate::model::{Jid, Reason, Timestamp, rollout::After};
 
 /// The shortest and the longest pause between two tries.
@@ -11,7 +15,12 @@ const TRY_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(20
 impl Rollout {
     pub(super) fn begin_check(&mut self, index: usize, has_return: bool, now: Timestamp) {
         match self.checks.by_minion.get_mut(&index) {
-            None => self.checks.insert(index, Check { since: now, has_return, has_been_run: false, due: None }, now),
+            None => {
+                // With no other job under way, there is nobody to share the try with.
+                let is_last = self.checks.by_minion.len() + 1 == self.active.len();
+                let due = if is_last && has_return { now } else { on_grid(now) };
+                self.checks.insert(index, Check { since: now, has_return, has_been_run: false, due: None }, due);
+            }
             Some(check) => self.checks.with_return += usize::from(!std::mem::replace(&mut check.has_return, true)),
         }
         // For the count in the job's row.
@@ -28,6 +37,7 @@ impl Rollout {
                 (_, true, _) => Reason::NoRestart,
                 (_, false, _) => Reason::NeverChecked,
             };
+            self.actions.push(Action::Tell(index, TurnCall::Check, false));
             self.finish(index, Stage::Failed, Some(reason), now);
         }
         let mut by_master = BTreeMap::<_, Vec<_>>::new();
@@ -51,12 +61,18 @@ impl Rollout {
         let entry = &mut self.minions[index].entry;
         entry.job = job.or(entry.job.take());
         if trial == Trial::Passed {
-            return self.finish(index, Stage::Succeeded, (!has_return).then_some(Reason::ReturnLost), now);
+            entry.last_answer = None;
+            self.actions.push(Action::Tell(index, TurnCall::Check, true));
+            return self.pass(index, (!has_return).then_some(Reason::ReturnLost), now);
+        } else if let Trial::NotPassed(answer) = &trial
+            && entry.last_answer.as_ref() != Some(answer)
+        {
+            self.change(index, now, |entry| entry.last_answer = Some(answer.clone()));
         }
         let pause = (now.since(since) / 10).clamp(TRY_EVERY[0], TRY_EVERY[1]);
         // The timeout counts from the job's end.
         let since = if trial == Trial::StillRunning { now } else { since };
-        let has_been_run = has_been_run || trial == Trial::NotPassed;
-        self.checks.insert(index, Check { since, has_return, has_been_run, due: None }, now + pause);
+        let has_been_run = has_been_run || matches!(trial, Trial::NotPassed(_));
+        self.checks.insert(index, Check { since, has_return, has_been_run, due: None }, on_grid(now + pause));
     }
 }

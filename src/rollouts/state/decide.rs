@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use super::{APPROVAL_WITHIN, Action, Answer, Input, NoPlan, Rollout, Stage, minion::Work, rollout::Cancel};
+use super::{
+    APPROVAL_WITHIN, Action, Answer, Input, NoPlan, Rollout, Stage, TurnCall,
+    minion::Work,
+    rollout::{Cancel, Rollback},
+};
 use crate::model::{
     Reason, Timestamp,
     rollout::{Phase, StepKind, Steps},
@@ -27,11 +31,26 @@ impl Rollout {
             && due.is_none_or(|due| due > now + SHORT_WAIT)
     }
 
+    /// For the returns that a new driver has been told of again. The driver before it has told of them.
+    pub fn forget_tellings(&mut self) {
+        self.actions.retain(|action| !matches!(action, Action::Tell(..)));
+    }
+
+    /// Whether it must be told of each change of the places.
+    pub fn needs_counts(&self) -> bool {
+        let has_turns_left = self.open > self.active.len() && self.halted.is_none();
+        has_turns_left && (self.limits.is_known() || self.limits.awaits_count)
+    }
+
     pub fn apply(&mut self, input: Input, now: Timestamp) {
         match input {
             Input::Steps(steps) => self.take_steps(steps, now),
             Input::Cancel => self.call_off(String::new(), now),
-            Input::Drain => self.is_draining = true,
+            Input::Drain { ends_turns } => {
+                self.is_draining = true;
+                self.leaves_turns = !ends_turns;
+            }
+            Input::Counted(needs, occupancy) => self.counted(needs, occupancy),
             Input::Planned(index, plan) if self.minions[index].work == Work::Previewing => match plan {
                 Ok(plan) => self.change(index, now, |entry| {
                     entry.stage = Stage::Waiting;
@@ -48,24 +67,28 @@ impl Rollout {
             Input::Prepared(each) => each.into_iter().for_each(|(index, found)| self.prepared(index, found, now)),
             Input::Published { indexes, is_certain, job } => self.published(indexes, is_certain, job, now),
             Input::Setback(group, setback) => self.set_back(group, setback, now),
-            Input::NotPublished(group, setback) => {
-                self.publishes -= group.indexes.len();
-                self.set_back(group, setback, now);
-            }
+            Input::NotPublished(group, setback) => self.not_published(group, setback, now),
+            Input::StepSent(index, job) => self.step_sent(index, job, now),
+            Input::StepNotSent(index, setback) => self.step_not_sent(index, setback, now),
+            Input::StepEnded(index, position, outcome) => self.step_ended(index, position, outcome, now),
             Input::Pinged { master, up } => self.pinged(master, up, now),
             Input::Returned(index, answer) => self.returned(index, answer, now),
             Input::Gone(index, reason) => self.gone(index, reason, now),
             Input::Tried(index, trial, job) => self.tried(index, trial, job, now),
             Input::Stored => self.stored(now),
             Input::NotStored => self.not_stored(now),
-            Input::Killed => {
-                for index in self.active.clone() {
-                    let reason =
-                        if self.checks.has_return(index) { Reason::Unchecked } else { Reason::CancelUnconfirmed };
-                    self.finish(index, Stage::Failed, Some(reason), now);
-                }
-            }
+            Input::NoPlace => self.no_place(now),
+            Input::Killed => self.active.clone().into_iter().for_each(|index| self.killed(index, now)),
+            Input::RolledBack => self.rollback = Some(Rollback::Done),
         }
+    }
+
+    fn killed(&mut self, index: usize, now: Timestamp) {
+        if !self.entry(index).stage.is_at_job() {
+            return self.cut_turn_short(index, now);
+        }
+        let reason = if self.checks.has_return(index) { Reason::Unchecked } else { Reason::CancelUnconfirmed };
+        self.finish(index, Stage::Failed, Some(reason), now);
     }
 
     /// Gives what to do now, and when to ask again if nothing happens before.
@@ -75,12 +98,18 @@ impl Rollout {
         }
         let mut times = Vec::from_iter(self.run_checks(now));
         times.extend(self.keep_limits(now));
+        times.extend(self.go_on_with_turns(now));
+        let mut wants = Default::default();
         if self.halted.is_none() && !self.is_draining {
             times.extend(self.pass_gates(now));
             times.extend(self.look_at_busy(now));
-            times.extend(self.fill_places(now));
+            let due;
+            (wants, due) = self.fill_places(now);
+            times.extend(due);
             times.extend(self.look_for_absent(now));
         }
+        self.queue_for(wants, now);
+        self.roll_back();
         // After the publishes, so that it finds their jobs.
         if self.cancel == Some(Cancel::Asked) && self.publishes == 0 {
             self.cancel = Some(Cancel::Killing);
@@ -113,16 +142,24 @@ impl Rollout {
     fn call_off(&mut self, words: String, now: Timestamp) {
         self.cancel.get_or_insert(Cancel::Asked);
         self.halt(Reason::NotStarted, words, now);
+        for index in self.active.clone() {
+            if self.minions[index].work == Work::Unpublished {
+                self.withdraw_intent(index, now);
+            }
+        }
     }
 
     /// Halts the rollout once it is past its budget or its time.
     fn keep_limits(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let has_unsent = || self.open > self.active.len() || self.active.iter().any(|index| self.is_unsent(*index));
+        let has_unsent = || self.open > self.active.len() || self.active.iter().any(|index| self.is_unstarted(*index));
+        let says_so_anyway = self.terms.has_rollback || self.terms.is_rollback;
         if self.halted.is_some() {
             return None;
-        } else if let Some((most, reason)) = self.terms.budget.filter(|(most, _)| self.failures > *most && has_unsent())
+        } else if let Some((most, reason)) =
+            self.terms.budget.filter(|(most, _)| self.failures > *most && (says_so_anyway || has_unsent()))
         {
             let words = match reason {
+                _ if self.terms.is_rollback => "The rollback stopped at its first failure.".into(),
                 Reason::OverBudget => format!("The rollout stopped, since more than {most} of its minions failed."),
                 _ => "The batch stopped at its first failure, as failhard asks.".into(),
             };
@@ -152,12 +189,20 @@ impl Rollout {
 
     fn returned(&mut self, index: usize, answer: Answer, now: Timestamp) {
         let stage = self.entry(index).stage;
+        if stage.is_at_job() && !self.checks.has_return(index) {
+            self.actions.push(Action::Tell(index, TurnCall::Job, answer != Answer::Failed));
+        }
         match answer {
-            Answer::Unchecked if stage.is_final() => {}
+            Answer::Unchecked if stage >= Stage::After => {}
+            Answer::Unchecked if !self.is_unsent(index) && self.terms.check.is_none() => self.pass(index, None, now),
             Answer::Unchecked if !self.is_unsent(index) => self.begin_check(index, true, now),
             Answer::Unchecked => self.finish(index, Stage::Failed, Some(Reason::Unchecked), now),
             // A late success gives its share of the budget back.
             Answer::Succeeded if stage != Stage::Succeeded => self.finish(index, Stage::Succeeded, None, now),
+            Answer::Failed if stage == Stage::After && self.minions[index].work == Work::Unpublished => {
+                self.withdraw_intent(index, now);
+                self.finish(index, Stage::Failed, None, now);
+            }
             Answer::Failed if !stage.is_final() => self.finish(index, Stage::Failed, None, now),
             Answer::Succeeded | Answer::Failed => {}
         }

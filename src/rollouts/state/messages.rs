@@ -1,6 +1,11 @@
 //! What a rollout asks its driver to do, and what it is told.
 
-use super::{Plan, Write};
+use std::sync::Arc;
+
+use super::{
+    Plan, Write,
+    occupancy::{Needs, Occupancy},
+};
 use crate::model::{
     Jid, Reason,
     rollout::{After, StepKind, Steps},
@@ -23,11 +28,20 @@ pub enum Action {
     Prepare(Group),
     /// Gives [`Input::Published`] or [`Input::NotPublished`].
     Publish(Group),
+    /// Sends a minion's step at this position. Gives [`Input::StepNotSent`], or [`Input::StepSent`] and then
+    /// [`Input::StepEnded`].
+    SendStep(usize, usize),
+    /// The same for a step that an earlier driver may have sent. Gives [`Input::StepEnded`].
+    FollowStep(usize, usize),
+    /// Tell that a call in a minion's turn has succeeded or failed.
+    Tell(usize, TurnCall, bool),
+    /// Starts the rollback, unless an earlier driver has. Gives [`Input::RolledBack`].
+    RollBack,
     /// Gives [`Input::Pinged`].
     Ping(Group),
     /// A master's minions, each with what must have happened on it first. Gives [`Input::Tried`] for each.
     Check(usize, Vec<(usize, After)>),
-    /// Gives [`Input::Stored`] or [`Input::NotStored`]. There is one at a time.
+    /// Gives [`Input::Stored`], [`Input::NotStored`] or [`Input::NoPlace`]. There is one at a time.
     Store(Write),
     /// Gives [`Input::Steps`].
     AddStep(StepKind),
@@ -46,8 +60,12 @@ pub enum Input {
     Steps(Steps),
     /// A cancel that could not be stored as a step.
     Cancel,
-    /// saltgate is stopping, and leaves the rest to the next driver.
-    Drain,
+    /// saltgate is stopping, and leaves the rest to the next driver. Where the minions stop with it, it `ends_turns` first.
+    Drain {
+        ends_turns: bool,
+    },
+    /// What the rules ask of each minion now, and who has the places.
+    Counted(Arc<Needs>, Occupancy),
     Planned(usize, Result<Plan, NoPlan>),
     /// Another state run is in the way, so the minion has given no plan, or is not ready.
     Busy(usize),
@@ -66,6 +84,11 @@ pub enum Input {
         master: usize,
         up: Vec<usize>,
     },
+    /// A minion's step has gone out as this job, or may have.
+    StepSent(usize, Option<Jid>),
+    StepNotSent(usize, Setback),
+    /// A minion's step at this position has ended. An error says why it has failed.
+    StepEnded(usize, usize, Result<(), String>),
     Returned(usize, Answer),
     /// The minion does not run the job, or does not say, and no return has come.
     Gone(usize, Reason),
@@ -73,7 +96,18 @@ pub enum Input {
     Stored,
     /// The write has failed, or its outcome is unknown.
     NotStored,
+    /// The write was refused, since a minion that it starts has no place.
+    NoPlace,
     Killed,
+    RolledBack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TurnCall {
+    /// By its position.
+    Step(usize),
+    Job,
+    Check,
 }
 
 #[derive(Clone, Debug)]
@@ -110,10 +144,11 @@ pub enum Setback {
 }
 
 /// What one try has shown.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Trial {
     Passed,
-    NotPassed,
+    /// With what it returned, or why it returned nothing.
+    NotPassed(String),
     /// The minion is not known to have restarted, so its check was not run.
     NotRestarted,
     /// Its job was given up too soon.

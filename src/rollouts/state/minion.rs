@@ -9,7 +9,7 @@ pub(super) enum Work {
     Nothing,
     Previewing,
     Preparing,
-    /// Its `Sending` is not stored yet.
+    /// The intent to send its job or a step is not stored yet.
     Unpublished,
     Publishing,
 }
@@ -19,6 +19,13 @@ pub(super) struct Minion {
     /// Its master's index.
     pub master: usize,
     pub work: Work,
+}
+
+impl Minion {
+    /// What can hold it up, but for the rules.
+    pub fn class(&self) -> [usize; 3] {
+        [self.master, self.entry.rank, self.entry.group]
+    }
 }
 
 /// A minion that is at another state run.

@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use super::{Terms, minion::Minion};
 use crate::model::Timestamp;
 
-/// One master's minions that are in no wave yet. A master that is away holds up no other.
+/// One master's minions that are not ready for a wave. A master that is away holds up no other.
 #[derive(Default)]
 pub(super) struct MasterQueue {
     pub unplanned: BTreeSet<usize>,
-    pub waiting: BTreeSet<usize>,
     pub away: BTreeSet<usize>,
     pub retry_at: Timestamp,
     pub away_since: Option<Timestamp>,
@@ -21,6 +20,8 @@ pub(super) struct Waves {
     pub number: usize,
     /// How many minions have been given a place in it.
     pub filled: usize,
+    /// The rank of its minions.
+    pub rank: usize,
     /// What a rule has limited the window to since the call was accepted.
     pub cap: usize,
     pub rest_until: Option<Timestamp>,
@@ -29,12 +30,19 @@ pub(super) struct Waves {
 impl Waves {
     pub fn resume(terms: &Terms, minions: &[Minion], now: Timestamp) -> Self {
         let number = minions.iter().map(|minion| minion.entry.wave).max().unwrap_or_default();
+        let latest = minions.iter().filter(|minion| number > 0 && minion.entry.wave == number);
         Self {
             number: number.max(1),
-            filled: minions.iter().filter(|minion| number > 0 && minion.entry.wave == number).count(),
+            filled: latest.clone().count(),
+            rank: latest.map(|minion| minion.entry.rank).max().unwrap_or_default(),
             cap: usize::MAX,
             rest_until: (number > 0).then(|| now + terms.batch_wait),
         }
+    }
+
+    pub fn begin_next(&mut self) {
+        self.number += 1;
+        self.filled = 0;
     }
 
     pub fn rest_until(&mut self, time: Timestamp) {

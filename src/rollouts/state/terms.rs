@@ -25,4 +25,12 @@ pub struct Terms {
     pub check: Option<(After, Duration)>,
     pub deliver_within: Option<Duration>,
     pub not_after: Option<Timestamp>,
+    /// How many steps come before the job, and how many after it.
+    pub before: usize,
+    pub after: usize,
+    pub has_rollback: bool,
+    /// It is the rollback of another rollout.
+    pub is_rollback: bool,
+    /// A `max_unavailable` is known to bind it, so nothing starts until the places have been counted.
+    pub is_limited: bool,
 }

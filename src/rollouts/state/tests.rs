@@ -77,6 +77,7 @@ fn terms() -> impl Strategy<Value = Terms> {
                 check: check.map(|timeout| (After::Job, timeout)),
                 deliver_within,
                 not_after: not_after.map(|at| START + at),
+                ..Terms::default()
             }
         },
     )
@@ -111,7 +112,7 @@ impl World {
         let count = terms.total;
         let ledger = vec![first; terms.total];
         let mut world = Self {
-            driver: Rollout::new(terms.clone(), Vec::new(), None, START),
+            driver: Rollout::new(terms.clone(), Vec::new(), None, Box::new(|_| None), START),
             terms,
             now: START,
             under_way: Default::default(),
@@ -133,7 +134,7 @@ impl World {
 
     fn take_over(&mut self) {
         let ledger = self.ledger.iter().enumerate().map(|(index, entry)| (index % 2, entry.clone())).collect();
-        self.driver = Rollout::new(self.terms.clone(), ledger, self.halted.clone(), self.now);
+        self.driver = Rollout::new(self.terms.clone(), ledger, self.halted.clone(), Box::new(|_| None), self.now);
         self.version += 1;
         self.at_work = (0..self.terms.total).filter(|index| self.ledger[*index].stage.is_at_work()).collect();
         self.read_row();
@@ -165,6 +166,7 @@ impl World {
                     assert_eq!(self.end.replace(*cancelled), None, "it has ended twice");
                     continue;
                 }
+                Action::Tell(..) => continue,
                 _ => {}
             }
             self.under_way.push((action, self.known_version));
@@ -270,7 +272,11 @@ impl World {
             ((Action::Check(_, each), _), _) => {
                 for (index, _) in each {
                     self.has_passed[index] |= luck > 7;
-                    self.tell(Input::Tried(index, if luck > 7 { Trial::Passed } else { Trial::NotPassed }, None));
+                    self.tell(Input::Tried(
+                        index,
+                        if luck > 7 { Trial::Passed } else { Trial::NotPassed(String::new()) },
+                        None,
+                    ));
                 }
             }
             ((Action::Store(write), version), _) => {
@@ -289,7 +295,7 @@ impl World {
                 self.read_row();
             }
             ((Action::Kill, _), _) => self.tell(Input::Killed),
-            ((Action::Settle(_) | Action::End { .. }, _), _) => unreachable!(),
+            (other, _) => unreachable!("{other:?}"),
         }
     }
 

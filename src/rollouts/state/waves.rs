@@ -1,81 +1,134 @@
 //! Which minions come next, and what becomes of a wave before its minions are at work.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use super::{
     Action, Group, Readiness, Rollout, Setback, Stage,
-    minion::{Minion, Work},
+    limits::Wants,
+    minion::Work,
     queues::MasterQueue,
-    rollout::RETRY_AFTER,
+    rollout::{MASTER_PATIENCE, RETRY_AFTER},
 };
 use crate::model::{Jid, Reason, Timestamp, rollout::Phase};
 
-/// How long a master may be away before its minions are given up.
-const MASTER_PATIENCE: Duration = Duration::from_secs(300);
 /// The shortest and the longest pause between two pings of the minions that are away.
 const PING_EVERY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 /// A larger wave goes out in several publishes, so that each one's write is quick.
 const MINIONS_IN_A_PUBLISH: usize = 2_000;
 
 impl Rollout {
-    pub(super) fn fill_places(&mut self, now: Timestamp) -> Option<Timestamp> {
+    /// Gives what the minions that no place is left for want of the rules' limits, and when to look again.
+    pub(super) fn fill_places(&mut self, now: Timestamp) -> (Wants, Option<Timestamp>) {
         let is_preview = self.phase() == Phase::Previewing;
         let free = if is_preview {
             self.waves.cap.saturating_sub(self.active.len())
         } else if self.may_start(now) {
             self.free_places(now)
         } else {
-            return None;
-        };
-        let queue = |master: &MasterQueue| {
-            if is_preview { master.unplanned.first().copied() } else { master.waiting.first().copied() }
+            return Default::default();
         };
         if let Some(due) = self.waves.rest_until.filter(|due| *due > now) {
-            return Some(due);
+            return (Wants::new(), Some(due));
         }
         self.waves.rest_until = None;
+        let mut wants = Wants::new();
+        if is_preview {
+            self.start_previews(free, now);
+        } else if free > 0 && !self.limits.awaits_count {
+            wants = self.start_turns(free, now);
+        }
+        (wants, self.masters.iter().map(|master| master.retry_at).filter(|at| *at > now).min())
+    }
+
+    fn start_previews(&mut self, free: usize, now: Timestamp) {
+        let first = |master: &MasterQueue| master.unplanned.first().copied().filter(|_| master.retry_at <= now);
         let mut picked = Vec::new();
         while picked.len() < free
-            && let Some(index) = self.masters.iter().filter(|master| master.retry_at <= now).filter_map(queue).min()
+            && let Some(index) = self.masters.iter().filter_map(first).min()
         {
-            let Minion { entry, master, work } = &mut self.minions[index];
-            if is_preview {
-                self.masters[*master].unplanned.remove(&index);
-                *work = Work::Previewing;
-            } else {
-                if self.waves.filled >= self.waves.size(&self.terms) {
-                    self.waves.number += 1;
-                    self.waves.filled = 0;
-                }
-                self.masters[*master].waiting.remove(&index);
-                *work = Work::Preparing;
-                entry.wave = self.waves.number;
-                self.waves.filled += 1;
-            }
+            self.masters[self.minions[index].master].unplanned.remove(&index);
+            self.minions[index].work = Work::Previewing;
             self.active.insert(index);
             picked.push(index);
         }
         let groups = self.groups(picked);
-        self.actions.extend(groups.into_iter().map(if is_preview { Action::Preview } else { Action::Prepare }));
-        self.masters
-            .iter()
-            .filter(|master| queue(master).is_some())
-            .map(|master| master.retry_at)
-            .filter(|at| *at > now)
-            .min()
+        self.actions.extend(groups.into_iter().map(Action::Preview));
     }
 
-    /// A listed wave ends when it is full and all of it is done, so a minion that is away leaves its place to another.
+    /// Picks the first minions that nothing holds up: neither their master, their rank, `one_per` nor a rule.
+    fn start_turns(&mut self, free: usize, now: Timestamp) -> Wants {
+        let Some(rank) = self.next_rank() else { return Wants::new() };
+        if self.active.first().is_some_and(|index| self.entry(*index).rank != rank) {
+            return Wants::new();
+        }
+        let has_groups = self.entry(0).group > 0;
+        let mut groups =
+            HashSet::<_>::from_iter(self.active.iter().take_while(|_| has_groups).map(|at| self.entry(*at).group));
+        let mut places = self.search_places();
+        let mut picked = Vec::new();
+        let mut from = 0;
+        while picked.len() < free {
+            let unavailable = places.as_ref().and_then(|places| places.unavailable.range(from..).next().copied());
+            let next = self.waiting.next_first(from).into_iter().chain(unavailable).min();
+            let Some(index) = next.filter(|index| self.entry(*index).rank == rank) else { break };
+            from = index + 1;
+            let group = self.entry(index).group;
+            let alike = if has_groups { 1 } else { self.waiting.class(index).len().min(free - picked.len()) };
+            if self.masters[self.minions[index].master].retry_at <= now
+                && !groups.contains(&group)
+                && places.as_mut().is_none_or(|places| places.take(index, alike))
+            {
+                groups.extend(has_groups.then_some(group));
+                self.add_to_wave(index);
+                picked.push(index);
+            }
+        }
+        let is_full = picked.len() == free;
+        let prepared = self.groups(picked);
+        self.actions.extend(prepared.into_iter().map(Action::Prepare));
+        match places {
+            Some(places) if self.active.is_empty() && !places.hopeless.is_empty() => {
+                self.give_up(places.hopeless, now);
+                Wants::new()
+            }
+            Some(places) if !is_full => places.wants,
+            _ => Wants::new(),
+        }
+    }
+
+    /// The ledger is in the order of the ranks.
+    fn next_rank(&self) -> Option<usize> {
+        self.waiting.next_first(0).map(|index| self.entry(index).rank)
+    }
+
+    fn add_to_wave(&mut self, index: usize) {
+        let rank = self.entry(index).rank;
+        if self.waves.filled >= self.waves.size(&self.terms) || (self.waves.filled > 0 && self.waves.rank != rank) {
+            self.waves.begin_next();
+        }
+        self.waves.filled += 1;
+        self.waves.rank = rank;
+        self.waiting.set(index, false);
+        self.active.insert(index);
+        self.minions[index].work = Work::Preparing;
+        self.minions[index].entry.wave = self.waves.number;
+    }
+
+    /// A listed wave ends when it is full or has the last of its rank, and all of it is done. So a minion that is away
+    /// leaves its place to another.
     fn free_places(&mut self, now: Timestamp) -> usize {
+        let is_rank_done = self.waves.filled > 0 && self.next_rank().is_some_and(|rank| rank != self.waves.rank);
         let waves = &mut self.waves;
         let terms = &self.terms;
         let in_window = waves.window(terms).saturating_sub(self.active.len());
         if terms.waves.is_empty() {
             return in_window;
         }
-        if waves.filled >= waves.size(terms) && self.active.is_empty() {
-            waves.number += 1;
-            waves.filled = 0;
+        if (waves.filled >= waves.size(terms) || is_rank_done) && self.active.is_empty() {
+            waves.begin_next();
             waves.rest_until(now + terms.batch_wait);
         }
         in_window.min(waves.size(terms).saturating_sub(waves.filled))
@@ -95,13 +148,8 @@ impl Rollout {
         }
         match found {
             Readiness::Ready(pid) if self.may_start(now) && self.active.len() <= self.waves.cap => {
-                self.change(index, now, |entry| {
-                    entry.stage = Stage::Sending;
-                    entry.sent_at = Some(now);
-                    entry.pid = pid;
-                });
-                self.minions[index].work = Work::Unpublished;
-                self.store_at = Some(now);
+                self.minions[index].entry.pid = pid;
+                self.intend_next(index, now);
             }
             Readiness::Ready(_) => self.put_back(index, now),
             Readiness::Away => {
@@ -119,12 +167,13 @@ impl Rollout {
         }
     }
 
-    /// Takes a minion that was surely not sent the job out of its wave.
+    /// Takes a minion that was surely sent nothing out of its wave.
     pub(super) fn release(&mut self, index: usize) {
         let entry = &mut self.minions[index].entry;
         self.waves.filled -= usize::from(entry.wave == self.waves.number);
         entry.wave = 0;
         entry.sent_at = None;
+        entry.steps.clear();
     }
 
     /// Releases a minion, which then waits for a later wave.
@@ -137,7 +186,8 @@ impl Rollout {
     }
 
     pub(super) fn put_back_unpublished(&mut self, now: Timestamp) {
-        let is_unpublished = |index: &usize| self.minions[*index].work == Work::Unpublished;
+        let is_unpublished =
+            |index: &usize| self.minions[*index].work == Work::Unpublished && self.is_unstarted(*index);
         for index in Vec::from_iter(self.active.iter().copied().filter(is_unpublished)) {
             self.put_back(index, now);
         }
@@ -146,7 +196,14 @@ impl Rollout {
     pub(super) fn publish(&mut self, indexes: Vec<usize>) {
         indexes.iter().for_each(|index| self.minions[*index].work = Work::Publishing);
         self.publishes += indexes.len();
-        let groups = self.groups(indexes);
+        let mut jobs = Vec::new();
+        for index in indexes {
+            match self.entry(index).open_step() {
+                Some(position) => self.actions.push(Action::SendStep(index, position)),
+                None => jobs.push(index),
+            }
+        }
+        let groups = self.groups(jobs);
         self.actions.extend(groups.into_iter().map(Action::Publish));
     }
 
@@ -161,7 +218,21 @@ impl Rollout {
                     entry.job = job.clone();
                 });
             }
-            self.minions[index].work = Work::Nothing;
+            if self.entry(index).stage != Stage::After {
+                self.minions[index].work = Work::Nothing;
+            }
+        }
+    }
+
+    pub(super) fn not_published(&mut self, group: Group, setback: Setback, now: Timestamp) {
+        self.publishes -= group.indexes.len();
+        if self.terms.before == 0 {
+            return self.set_back(group, setback, now);
+        }
+        for index in group.indexes {
+            if self.entry(index).stage == Stage::Sending {
+                self.job_not_sent(index, &setback, now);
+            }
         }
     }
 
@@ -181,7 +252,8 @@ impl Rollout {
                 if now.since(*own.away_since.get_or_insert(now)) <= patience.max(MASTER_PATIENCE) {
                     return;
                 }
-                let left = Vec::from_iter(own.unplanned.iter().chain(&own.waiting).chain(&own.away).copied());
+                let waiting = self.waiting.iter().filter(|index| self.minions[*index].master == master);
+                let left = Vec::from_iter(own.unplanned.iter().chain(&own.away).copied().chain(waiting));
                 if self.masters.len() == 1 {
                     self.halt(Reason::MasterFailed, format!("The rollout stopped: {why}."), now);
                 }

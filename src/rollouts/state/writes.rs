@@ -9,7 +9,7 @@ use super::{
 };
 use crate::model::Timestamp;
 
-/// How old the write of `Sending` may be at the publish. A driver that was frozen for longer writes it again, which
+/// How old the write of an intent may be at the publish. A driver that was frozen for longer writes it again, which
 /// fails if another has taken over.
 const INTENT_VALID_FOR: Duration = Duration::from_secs(4);
 
@@ -27,14 +27,22 @@ impl Rollout {
         if self.writing.is_some() {
             return None;
         }
-        let is_over = self.open == 0 && self.publishes == 0 && self.cancel != Some(Cancel::Asked);
+        let is_over =
+            self.open == 0 && self.publishes == 0 && self.cancel != Some(Cancel::Asked) && !self.awaits_rollback();
         // The last write does not linger, but one that has failed is not repeated at once.
         let due = if is_over { self.store_at.filter(|at| *at > now + LINGER).unwrap_or(now) } else { self.store_at? };
         if due > now {
             return Some(due);
         }
         let indexes = Vec::from_iter(std::iter::from_fn(|| self.dirty.pop_first()).take(ENTRIES_IN_A_WRITE));
-        let write = self.write_of(indexes, is_over && self.dirty.is_empty());
+        let is_start = |index: &usize| self.minions[*index].work == Work::Unpublished && self.is_unstarted(*index);
+        let starts = Vec::from_iter(indexes.iter().copied().filter(is_start));
+        let write = Write {
+            waited_since: self.limits.since,
+            queued: self.limits.take_queued(!starts.is_empty(), now),
+            starts,
+            ..self.write_of(indexes, is_over && self.dirty.is_empty())
+        };
         self.store_at = (!self.dirty.is_empty()).then_some(now);
         self.writing = Some((write.clone(), now));
         self.actions.push(Action::Store(write));
@@ -45,9 +53,12 @@ impl Rollout {
         Write {
             entries: indexes.into_iter().map(|index| (index, self.entry(index).clone())).collect(),
             halted: self.halted.as_ref().map(|(_, words)| words.clone()),
-            checking: self.checks.with_return(),
+            checking: self.checks.with_return() + self.finishing,
             withheld: self.withheld,
             is_last,
+            starts: Vec::new(),
+            waited_since: None,
+            queued: None,
         }
     }
 
@@ -58,27 +69,44 @@ impl Rollout {
         let (settled, others): (Vec<_>, Vec<_>) = indexes.into_iter().partition(|at| self.entry(*at).stage.is_final());
         self.actions.push(Action::Settle(settled));
         let unpublished = Vec::from_iter(others.into_iter().filter(|at| self.minions[*at].work == Work::Unpublished));
-        if now.since(began_at) < INTENT_VALID_FOR && self.may_start(now) {
-            self.publish(unpublished);
-        } else {
-            unpublished.into_iter().for_each(|index| self.put_back(index, now));
+        let is_fresh = now.since(began_at) < INTENT_VALID_FOR;
+        let may_send = |index: &usize| is_fresh && (self.may_start(now) || !self.is_unstarted(*index));
+        let (due, others): (Vec<_>, Vec<_>) = unpublished.into_iter().partition(may_send);
+        self.publish(due);
+        for index in others {
+            if self.is_unstarted(index) { self.put_back(index, now) } else { self.withdraw_intent(index, now) }
         }
+        write.queued.iter().for_each(|queued| self.limits.note_stored(queued));
         if write.is_last && self.dirty.is_empty() {
             self.is_closed = true;
             self.end();
         }
     }
 
-    pub(super) fn not_stored(&mut self, now: Timestamp) {
+    /// The next write has all that this one had, but for its starts. By the time that those are tried again, the owner's
+    /// rights and the minions' presence must be checked again.
+    fn take_back_write(&mut self, now: Timestamp) {
         let Some((write, _)) = self.writing.take() else { return };
         self.dirty.extend(write.entries.iter().map(|(index, _)| index));
-        // By the time that the database is back, the owner's rights and the minions' presence must be checked again.
+        self.limits.is_dirty |= write.queued.is_some();
         self.put_back_unpublished(now);
-        self.store_at = Some(now + RETRY_AFTER);
+        self.store_soon(now);
+    }
+
+    pub(super) fn no_place(&mut self, now: Timestamp) {
+        self.take_back_write(now);
+        self.limits.distrust(now);
+    }
+
+    pub(super) fn not_stored(&mut self, now: Timestamp) {
+        self.retry_store_at = now + RETRY_AFTER;
+        self.take_back_write(now);
         self.waves.rest_until(now + RETRY_AFTER);
         // The job need not wait for the database where it can end in one way only.
         let is_by_returns = || self.minions.iter().all(|Minion { entry, .. }| entry.reason.is_none());
-        if self.open == 0 && (self.cancel == Some(Cancel::Killing) || self.terms.check.is_none() && is_by_returns()) {
+        let has_only_job = self.terms.check.is_none() && self.terms.before + self.terms.after == 0;
+        let is_certain = self.cancel == Some(Cancel::Killing) || (has_only_job && is_by_returns());
+        if self.open == 0 && is_certain && !self.awaits_rollback() {
             self.actions.push(Action::Settle(self.dirty.iter().copied().collect()));
             self.end();
         }

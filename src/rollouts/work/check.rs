@@ -8,7 +8,7 @@ use std::{
 use futures_util::{StreamExt, future::join_all};
 use serde_json::Value;
 
-use super::context::Context;
+use super::{children::quote, context::Context};
 use crate::{
     jobs::tracker::{FIND_JOB, GET_GRAIN, UPTIME},
     model::{Purpose, Timestamp, rollout::After},
@@ -46,21 +46,29 @@ impl Context {
         };
         call.options.timeout = self.definition.call.options.timeout;
         let started = async {
-            let call = self.rollouts.policy.calls.authorize_check(&self.owner(master).await?, call).await?;
-            self.start_child(&call, Purpose::Check).await
+            let call = self.rollouts.policy.calls.authorize_in_turn(&self.owner(master).await?, call).await?;
+            self.start_child(&call, Purpose::Check, None).await
         };
-        let child =
-            started.await.inspect_err(|error| tracing::debug!(jid, %error, "cannot start a rollout's check")).ok();
-        let job = child.as_ref().map(|child| child.jid.clone());
-        let mut answers = std::pin::pin!(futures_util::stream::iter(child).flat_map(|child| self.answers_of(child)));
-        while let Some((answer, value)) = answers.next().await {
-            let trial = if answer.success && outcome::passes(check, &value) { Trial::Passed } else { Trial::NotPassed };
-            if let Some(index) = ready.remove(&answer.minion) {
-                self.report(Input::Tried(index, trial, job.clone())).await;
+        let child = started.await;
+        let job = child.as_ref().ok().map(|child| child.jid.clone());
+        let silence = match child {
+            Ok(child) => {
+                let mut answers = std::pin::pin!(self.answers_of(child.clone()));
+                while let Some((answer, value)) = answers.next().await {
+                    let trial = match answer.success && outcome::passes(check, &value) {
+                        true => Trial::Passed,
+                        false => Trial::NotPassed(quote(&child.job(), &answer)),
+                    };
+                    if let Some(index) = ready.remove(&answer.minion) {
+                        self.report(Input::Tried(index, trial, job.clone())).await;
+                    }
+                }
+                "no answer".to_owned()
             }
-        }
+            Err(error) => self.live.lock().hidden.mask_text(&format!("it could not be sent: {error}")),
+        };
         for index in ready.into_values() {
-            self.report(Input::Tried(index, Trial::NotPassed, job.clone())).await;
+            self.report(Input::Tried(index, Trial::NotPassed(silence.clone()), job.clone())).await;
         }
     }
 }

@@ -1,10 +1,14 @@
 //! What a rollout's tasks share, and how they report to its driver.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     engine::EngineError,
@@ -17,12 +21,16 @@ use crate::{
     policy::{Authorized, PolicyError},
     rollouts::{
         definition::Definition,
+        places::{Bounds, Drainable},
         service::Rollouts,
-        state::{Input, Setback},
+        state::{Input, Setback, occupancy::Needs},
         store::Head,
     },
     salt::queue,
 };
+
+/// A wave has a job for each step of each minion, and must leave the master's connections to others too.
+const STEPS_SENT_AT_ONCE: usize = 8;
 
 /// `Ok` if the master has taken the first wave, or will be asked again.
 pub type FirstWave = Result<(), EngineError>;
@@ -33,7 +41,17 @@ pub enum Report {
     /// A write on this version has gone through.
     Written(i64),
     Head(Head),
+    RolledBack(RolledBack),
     LeaseLost,
+}
+
+/// What a rollout's own rollback has done. Minions have the names of the rollout's results.
+#[derive(Default)]
+pub struct RolledBack {
+    /// For the rollout's reason.
+    pub words: Option<String>,
+    pub undrained: BTreeSet<String>,
+    pub drained: BTreeSet<String>,
 }
 
 /// One of a rollout's minions.
@@ -41,6 +59,8 @@ pub struct Member {
     /// Of its result.
     pub name: String,
     pub id: String,
+    /// Its master's index.
+    pub master: usize,
 }
 
 /// What the tasks of one rollout share.
@@ -63,6 +83,13 @@ pub struct Context {
     /// The lowest limit that the rules have set.
     pub(super) cap: Mutex<usize>,
     pub(super) children: Mutex<Vec<Arc<LiveJob>>>,
+    pub(super) step_sends: Semaphore,
+    pub(super) called_off: CancellationToken,
+    /// Those by which the limits across jobs bind it.
+    pub(super) bound_calls: Vec<Call>,
+    pub(super) drainable: Option<Drainable>,
+    /// What its minions need under the latest bounds.
+    pub(super) needs: Mutex<Option<(Bounds, Arc<Needs>)>>,
     reports: mpsc::Sender<Report>,
 }
 
@@ -92,6 +119,8 @@ impl Context {
         let cap = usize::MAX.into();
         let waits_for_other_runs = !definition.call.is_indivisible() && queue::should_wait(&definition.call);
         Self {
+            bound_calls: definition.bound_calls(),
+            drainable: rollouts.drainable(&definition),
             rollouts,
             live,
             untargeted: Call { target: None, ..definition.call.clone() },
@@ -104,6 +133,9 @@ impl Context {
             allowed: Mutex::default(),
             cap,
             children: Mutex::default(),
+            step_sends: Semaphore::new(STEPS_SENT_AT_ONCE),
+            called_off: CancellationToken::new(),
+            needs: Mutex::default(),
             reports,
         }
     }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
@@ -12,17 +13,20 @@ use super::{
 use crate::{
     engine::EngineError,
     jobs::tracker::{GET_GRAIN, PING},
-    model::Load,
+    model::{Load, Timestamp},
     rollouts::{
         definition::Definition,
         state::{Entry, Group, Input, Plan, Readiness, Setback},
     },
 };
 
+const PING_VALID_FOR: Duration = Duration::from_secs(10);
+
 /// A plain batch goes by the ping before it, as Salt's does. Any other asks its minions again just before their wave.
 pub fn pings_first(definition: &Definition, load: &Load) -> bool {
     let options = &definition.call.options.rollout;
-    options.has_check() || options.deliver_within.is_some() || !load.gates().is_open()
+    let may_wait = options.deliver_within.is_some() || !load.gates().is_open();
+    options.awaits_verdict() || options.has_steps() || may_wait
 }
 
 impl Context {
@@ -53,7 +57,7 @@ impl Context {
         let ready = |found: &BTreeMap<usize, Readiness>| {
             Vec::from_iter(found.iter().filter(|(_, own)| matches!(own, Readiness::Ready(_))).map(|(index, _)| *index))
         };
-        if pings_first(&self.definition, &self.live.load()) && !call.is_indivisible() {
+        if (pings_first(&self.definition, &self.live.load()) || self.is_long_after_ping()) && !call.is_indivisible() {
             found.extend(silent.into_iter().map(|index| (index, Readiness::Away)));
             // A test run is slow, so the pid is read after it.
             if call.options.rollout.preview {
@@ -86,6 +90,11 @@ impl Context {
         let allowed = self.authorize(group, false).await?;
         self.allowed.lock().insert(group.master, allowed);
         Ok(found)
+    }
+
+    /// A minion may wait for a place for any time, and one that has gone meanwhile must not take it.
+    fn is_long_after_ping(&self) -> bool {
+        self.needs.lock().is_some() && Timestamp::now().since(self.live.load().started_at) > PING_VALID_FOR
     }
 
     pub async fn ping(self: Arc<Self>, Group { master, mut indexes }: Group) {

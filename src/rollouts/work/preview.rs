@@ -57,7 +57,7 @@ impl Context {
         }
         let indexes = HashMap::<_, _>::from_iter(group.indexes.iter().map(|index| (self.id(*index), *index)));
         let allowed = self.authorize(group, true).await?;
-        let run = self.start_child(&allowed.clone().into_test_run(), Purpose::Preview).await.map_err(setback)?;
+        let run = self.start_child(&allowed.clone().into_test_run(), Purpose::Preview, None).await.map_err(setback)?;
         let mut changes = HashMap::new();
         let mut answers = Box::pin(self.answers_of(run.clone()));
         while let Some((answer, value)) = answers.next().await {
@@ -74,7 +74,7 @@ impl Context {
             return Ok(tested);
         }
         let pinning = self.rollouts.policy.calls.pinning(&allowed, self.list(&Vec::from_iter(changes.keys().copied())));
-        let pins = self.start_child(&pinning, Purpose::Pin).await.map_err(setback)?;
+        let pins = self.start_child(&pinning, Purpose::Pin, None).await.map_err(setback)?;
         let mut answers = Box::pin(self.answers_of(pins.clone()));
         while let Some((answer, value)) = answers.next().await {
             let Some((index, (keys, changes))) = indexes.get(&answer.minion).and_then(|at| changes.remove_entry(at))

@@ -20,7 +20,10 @@ impl Context {
     pub async fn publish(self: Arc<Self>, group: Group) {
         let tracker = self.tracker();
         let live = &self.live;
-        let Some(allowed) = self.allowed.lock().get(&group.master).cloned() else { return };
+        let allowed = match self.allowed_for(&group).await {
+            Ok(allowed) => allowed,
+            Err(setback) => return self.report(Input::NotPublished(group, setback)).await,
+        };
         if self.definition.call.is_indivisible() {
             return self.run_approved(&allowed, group).await;
         }
@@ -55,7 +58,7 @@ impl Context {
 
     /// Runs an indivisible call as a job of its own.
     async fn run_approved(self: &Arc<Self>, call: &Authorized, group: Group) {
-        let child = match self.start_child(call, Purpose::Approved).await {
+        let child = match self.start_child(call, Purpose::Approved, None).await {
             Ok(child) => Some(child.jid.clone()),
             Err(error) if error.may_have_run() => error.jid().cloned(),
             Err(error) => return self.report(Input::NotPublished(group, setback(error))).await,

@@ -28,7 +28,7 @@ impl Context {
             self.rollouts.identity.delegations.check_not_ended(&self.definition.delegation)?;
             return Ok(caller);
         }
-        let is_vouched = self.definition.call.options.rollout.approvals.is_some() && self.approvals() > 0;
+        let is_vouched = self.approvals() > 0;
         let stored = if is_taken_over { self.rollouts.definition(&load.jid).await? } else { None };
         let delegation = stored.as_ref().unwrap_or(&self.definition).delegation.clone();
         let support = if is_vouched { Support::Approver } else { Support::Nobody };
@@ -46,16 +46,17 @@ impl Context {
         }
     }
 
-    fn approvals(&self) -> usize {
+    pub(super) fn approvals(&self) -> usize {
         let entry = self.live.lock();
         let job = entry.state.job();
-        job.notes.steps.approvers().filter(|user| Some(*user) != job.load.requester().as_ref()).count()
+        job.notes.steps.approvals_by_others(job.load.requester().as_ref()).max(self.definition.approvals)
     }
 
-    /// The rollout's call for these minions alone. Of the rollout's options it keeps only the check.
+    /// The rollout's call for these minions alone. Of the rollout's options it keeps only the check and the steps.
     pub(super) fn call_on(&self, master: usize, indexes: &[usize]) -> Call {
         let mut call = self.untargeted.clone();
-        let rollout = RolloutOptions { check: call.options.rollout.check.take(), ..RolloutOptions::default() };
+        let RolloutOptions { check, before, after, .. } = std::mem::take(&mut call.options.rollout);
+        let rollout = RolloutOptions { check, before, after, ..RolloutOptions::default() };
         call.options = LocalOptions { batch: None, subset: None, batch_events: false, rollout, ..call.options };
         if !self.definition.call.is_indivisible() {
             call.master = Some(MasterChoice::One(self.masters[master].clone()));
@@ -67,6 +68,19 @@ impl Context {
             call.master = Some(MasterChoice::One(self.masters[master].clone()));
         }
         call
+    }
+
+    /// The job for minions that have been prepared. After their steps, which may have taken long or have been another
+    /// driver's, the owner's rights are checked again.
+    pub(super) async fn allowed_for(&self, group: &Group) -> Result<Authorized, Setback> {
+        let prepared = self.allowed.lock().get(&group.master).cloned();
+        if let Some(allowed) = prepared.filter(|_| self.untargeted.options.rollout.before.is_empty()) {
+            return Ok(allowed);
+        }
+        let mut call = self.call_on(group.master, &group.indexes);
+        call.options.rollout = RolloutOptions::default();
+        let owner = self.owner(group.master).await.map_err(setback)?;
+        self.rollouts.policy.calls.authorize_in_turn(&owner, call).await.map_err(setback)
     }
 
     /// Checks the owner's rights and the rules as they are now. A test run needs no approval.

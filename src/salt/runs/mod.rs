@@ -19,6 +19,8 @@ pub use self::{
 use super::{arguments::yamlify, invocation::Invocation, python};
 use crate::model::{Call, Client};
 
+/// A command gets these keywords without a shell reading them.
+pub const DATA_KEYWORDS: [&str; 2] = ["env", "stdin"];
 /// A call that names more functions than this counts as running any.
 const MAX_INNER: usize = 64;
 
@@ -55,6 +57,10 @@ impl Run {
     /// Its name and its aliases.
     pub fn names(&self) -> Vec<String> {
         self.fun.as_deref().map(|fun| names::all(self.client, fun)).unwrap_or_default()
+    }
+
+    pub fn starts_shell(&self) -> bool {
+        self.fun.as_deref().is_none_or(|fun| fun == SHELL) || self.does.contains(&SHELL)
     }
 
     pub fn needs_permission(&self) -> bool {

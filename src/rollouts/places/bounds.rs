@@ -1,0 +1,76 @@
+//! The limits that bind a call, with the minions that each is about.
+
+use std::sync::Arc;
+
+use super::{holds::Hold, population::Population, rows::Rows};
+use crate::{
+    model::Timestamp,
+    policy::Limit,
+    rollouts::state::occupancy::{Host, Need, Occupancy, Outage, PoolId, Quota},
+};
+
+#[derive(Clone, Default)]
+pub struct Bounds(pub(super) Vec<(Limit, Arc<Population>)>);
+
+impl PartialEq for Bounds {
+    fn eq(&self, other: &Self) -> bool {
+        let is_same = |((limit, own), (other_limit, others)): (&(Limit, _), &(Limit, _))| {
+            limit == other_limit && Arc::<Population>::ptr_eq(own, others)
+        };
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(is_same)
+    }
+}
+
+impl Bounds {
+    /// Each limit that binds the minion, with its pool there. A minion that is not known is bound by all.
+    fn on<'a>(&'a self, minion: &'a Host) -> impl Iterator<Item = (&'a Limit, &'a Population, Option<String>)> {
+        self.0.iter().filter(|(limit, _)| limit.binds.contains(&minion.master)).filter_map(|(limit, population)| {
+            let member = population.member(minion);
+            let pool = member.and_then(|member| member.pool.clone());
+            member.is_none_or(|member| member.is_meant).then_some((limit, &**population, pool))
+        })
+    }
+
+    fn host_of(&self, minion: &Host) -> Host {
+        let member = self.0.first().and_then(|(_, population)| population.member(minion));
+        member.map_or(minion, |member| &member.host).clone()
+    }
+
+    pub fn need(&self, minion: &Host) -> Need {
+        let quota = |(limit, population, value): (&Limit, &Population, _)| {
+            let most = limit.max_unavailable?.size(population.size_of(&value));
+            Some(Quota { pool: PoolId { rule: limit.rule.clone(), value }, most })
+        };
+        Need { host: self.host_of(minion), quotas: self.on(minion).filter_map(quota).collect() }
+    }
+
+    pub fn holds<'a>(&'a self, minion: &'a Host) -> impl Iterator<Item = Hold> {
+        let exclusive = self.on(minion).filter(|(limit, ..)| limit.max_unavailable.is_none());
+        exclusive.map(|(limit, ..)| Hold { rule: limit.rule.clone(), host: self.host_of(minion) })
+    }
+
+    pub fn occupancy(&self, rows: &Rows, now: Timestamp) -> Occupancy {
+        let mut occupancy = Occupancy::default();
+        for (limit, population) in self.0.iter().filter(|(limit, _)| limit.max_unavailable.is_some()) {
+            let pool = |value: &Option<String>| PoolId { rule: limit.rule.clone(), value: value.clone() };
+            for place in rows.places.iter().filter(|place| place.rule == limit.rule) {
+                let outage = match place.expires_at {
+                    None => Outage::AtWork(place.job.clone()),
+                    Some(time) if now < time => Outage::Silent(place.job.clone()),
+                    Some(_) => continue,
+                };
+                occupancy.add(&pool(&place.pool), &place.host, outage);
+            }
+            for drained in &rows.drained {
+                let Some(member) = population.member(&drained.minion).filter(|member| member.is_meant) else {
+                    continue;
+                };
+                let outage = if drained.is_left { Outage::Left } else { Outage::Drained };
+                occupancy.add(&pool(&member.pool), &member.host, outage(drained.job.clone()));
+            }
+            population.down.iter().for_each(|member| occupancy.add(&pool(&member.pool), &member.host, Outage::Down));
+        }
+        rows.queue.iter().for_each(|waiting| occupancy.add_waiter(&waiting.job, &waiting.queued));
+        occupancy
+    }
+}

@@ -1,0 +1,120 @@
+//! The minions that one limit is about, in their pools.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+
+use crate::{
+    jobs::JobError,
+    model::{MasterName, Timestamp},
+    policy::LimitScope,
+    rollouts::state::occupancy::Host,
+};
+
+/// What the limits need of the fleet, which is built on the rollouts.
+#[async_trait]
+pub trait FleetSource: Send + Sync {
+    /// Changes whenever a minion's key or grains do, or whether it is down. It takes in all that has been heard.
+    async fn revision(&self) -> Result<u64, JobError>;
+
+    /// Every minion that takes calls, by id and then by master.
+    async fn minions(&self, scope: &LimitScope) -> Vec<FleetMinion>;
+
+    /// Reads the keys and grains of these minions of the own master again.
+    async fn refresh(&self, ids: Vec<String>);
+}
+
+pub struct FleetMinion {
+    pub master: MasterName,
+    pub id: String,
+    /// A digest, by which a minion is known across masters.
+    pub key: Option<u64>,
+    /// Whether the limit is about it. `None` if that cannot be known.
+    pub is_meant: Option<bool>,
+    /// Its value of the limit's grain.
+    pub pool: Option<String>,
+    pub is_down: bool,
+    /// When it was last heard or missed.
+    pub as_of: Timestamp,
+}
+
+pub struct Member {
+    pub host: Host,
+    pub is_meant: bool,
+    pub pool: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Population {
+    /// Under each of a minion's masters.
+    members: HashMap<Host, Member>,
+    /// By pool. A minion that only may belong to it is not counted, since that would raise a percentage.
+    sizes: HashMap<Option<String>, usize>,
+    pub down: Vec<Member>,
+}
+
+impl Population {
+    pub fn new(minions: &[FleetMinion]) -> Self {
+        let mut population = Self::default();
+        let is_same = |one: &FleetMinion, other: &FleetMinion| one.key.is_some() && one.key == other.key;
+        for with_id in minions.chunk_by(|one, other| one.id == other.id) {
+            for (at, first) in with_id.iter().enumerate() {
+                if !with_id[..at].iter().any(|earlier| is_same(earlier, first)) {
+                    let others = with_id[at + 1..].iter().filter(|other| is_same(first, other));
+                    population.add(&Vec::from_iter([first].into_iter().chain(others)));
+                }
+            }
+        }
+        population
+    }
+
+    /// One minion, as each of its masters knows it.
+    fn add(&mut self, views: &[&FleetMinion]) {
+        let host_of = |view: &FleetMinion| Host { master: view.master.clone(), id: view.id.clone() };
+        let is_meant = views.iter().any(|view| view.is_meant != Some(false));
+        let pool = views.iter().find_map(|view| view.pool.clone());
+        let member = || Member { host: host_of(views[0]), is_meant, pool: pool.clone() };
+        if views.iter().any(|view| view.is_meant == Some(true)) {
+            *self.sizes.entry(pool.clone()).or_default() += 1;
+        }
+        if is_meant && views.iter().max_by_key(|view| view.as_of).is_some_and(|latest| latest.is_down) {
+            self.down.push(member());
+        }
+        self.members.extend(views.iter().map(|view| (host_of(view), member())));
+    }
+
+    pub fn member(&self, minion: &Host) -> Option<&Member> {
+        self.members.get(minion)
+    }
+
+    pub fn size_of(&self, pool: &Option<String>) -> usize {
+        self.sizes.get(pool).copied().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_minion_of_two_masters_counts_once_and_another_with_its_id_counts_by_itself() {
+        let minion = |master: &str, key, is_down, as_of| FleetMinion {
+            master: master.to_owned().into(),
+            id: "db1".into(),
+            key: Some(key),
+            is_meant: Some(true),
+            pool: None,
+            is_down,
+            as_of: Timestamp::from_micros(as_of),
+        };
+        let all = [minion("east", 1, true, 5), minion("north", 2, true, 5), minion("west", 1, false, 9)];
+        let population = Population::new(&all);
+        let master_of = |at: usize| {
+            let minion = Host { master: all[at].master.clone(), id: "db1".into() };
+            population.member(&minion).unwrap().host.master.to_string()
+        };
+        assert_eq!([0, 1, 2].map(master_of), ["east", "north", "east"]);
+        assert_eq!(population.size_of(&None), 2);
+        assert_eq!(Vec::from_iter(population.down.iter().map(|down| &*down.host.master)), ["north"]);
+    }
+}
