@@ -61,7 +61,7 @@ pub struct Driver {
     version: i64,
     reports: mpsc::Receiver<Report>,
     tasks: JoinSet<()>,
-    /// Counts the places, for as long as a limit could hold a minion up.
+    /// Counts the places, for as long as a limit holds a minion up.
     counter: Option<AbortOnDropHandle<()>>,
     rolled_back: RolledBack,
     blocks_stop: Option<TaskTrackerToken>,
@@ -314,8 +314,8 @@ async fn store(context: Arc<Context>, fence: Fence, version: i64, write: Write) 
     if has_verdicts && rollouts.tracker.stored(live).await.is_err() {
         return context.report(Input::NotStored).await;
     }
-    let limits = if write.starts.is_empty() { Vec::new() } else { context.limits() };
-    let Ok(bounds) = rollouts.places.bounds(limits).await else { return context.report(Input::NotStored).await };
+    let bounds = if write.starts.is_empty() { Ok(Default::default()) } else { context.bounds().await };
+    let Ok(bounds) = bounds else { return context.report(Input::NotStored).await };
     let places = context.place_changes(&write, bounds);
     match rollouts.store.write(&fence, &live.jid, Some(version), &write, &places).await {
         Ok(Written::Done) => return context.send(Report::Written(version)).await,

@@ -9,6 +9,7 @@ mod calls;
 mod client;
 mod compat;
 mod console;
+mod deploys;
 mod edge;
 mod engines;
 mod events;

@@ -22,6 +22,10 @@ impl PartialEq for Bounds {
 }
 
 impl Bounds {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Each limit that binds the minion, with its pool there. A minion that is not known is bound by all.
     fn on<'a>(&'a self, minion: &'a Host) -> impl Iterator<Item = (&'a Limit, &'a Population, Option<String>)> {
         self.0.iter().filter(|(limit, _)| limit.binds.contains(&minion.master)).filter_map(|(limit, population)| {
@@ -42,6 +46,15 @@ impl Bounds {
             Some(Quota { pool: PoolId { rule: limit.rule.clone(), value }, most })
         };
         Need { host: self.host_of(minion), quotas: self.on(minion).filter_map(quota).collect() }
+    }
+
+    pub(super) fn members(&self, pool: &PoolId) -> &[Host] {
+        let own = self.0.iter().find(|(limit, _)| limit.rule == pool.rule);
+        own.map_or(&[], |(_, population)| population.hosts_of(&pool.value))
+    }
+
+    pub fn is_down(&self, host: &Host) -> bool {
+        self.0.iter().any(|(_, population)| population.down.iter().any(|member| member.host == *host))
     }
 
     pub fn holds<'a>(&'a self, minion: &'a Host) -> impl Iterator<Item = Hold> {

@@ -6,6 +6,7 @@
 mod bounds;
 mod holds;
 mod population;
+mod presence;
 mod report;
 mod rows;
 mod service;

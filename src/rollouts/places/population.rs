@@ -48,9 +48,15 @@ pub struct Member {
 pub struct Population {
     /// Under each of a minion's masters.
     members: HashMap<Host, Member>,
-    /// By pool. A minion that only may belong to it is not counted, since that would raise a percentage.
-    sizes: HashMap<Option<String>, usize>,
+    pools: HashMap<Option<String>, Members>,
     pub down: Vec<Member>,
+}
+
+#[derive(Default)]
+struct Members {
+    hosts: Vec<Host>,
+    /// A minion that only may belong to the pool is not counted, since that would raise a percentage.
+    size: usize,
 }
 
 impl Population {
@@ -74,8 +80,10 @@ impl Population {
         let is_meant = views.iter().any(|view| view.is_meant != Some(false));
         let pool = views.iter().find_map(|view| view.pool.clone());
         let member = || Member { host: host_of(views[0]), is_meant, pool: pool.clone() };
-        if views.iter().any(|view| view.is_meant == Some(true)) {
-            *self.sizes.entry(pool.clone()).or_default() += 1;
+        if is_meant {
+            let members = self.pools.entry(pool.clone()).or_default();
+            members.hosts.push(host_of(views[0]));
+            members.size += usize::from(views.iter().any(|view| view.is_meant == Some(true)));
         }
         if is_meant && views.iter().max_by_key(|view| view.as_of).is_some_and(|latest| latest.is_down) {
             self.down.push(member());
@@ -88,7 +96,11 @@ impl Population {
     }
 
     pub fn size_of(&self, pool: &Option<String>) -> usize {
-        self.sizes.get(pool).copied().unwrap_or_default()
+        self.pools.get(pool).map_or(0, |members| members.size)
+    }
+
+    pub fn hosts_of(&self, pool: &Option<String>) -> &[Host] {
+        self.pools.get(pool).map_or(&[], |members| &members.hosts)
     }
 }
 

@@ -11,6 +11,7 @@ use tokio::sync::{Mutex, SetOnce, watch};
 use super::{
     bounds::Bounds,
     population::{FleetSource, Population},
+    presence::Presence,
     rows::Rows,
 };
 use crate::{
@@ -27,6 +28,7 @@ const ROWS_VALID_FOR: Duration = Duration::from_millis(500);
 
 pub struct Places {
     pub(super) db: Db,
+    pub presence: Presence,
     fleet: SetOnce<Arc<dyn FleetSource>>,
     populations: Mutex<HashMap<LimitScope, KnownPopulation>>,
     rows: Mutex<KnownRows>,
@@ -47,7 +49,13 @@ struct KnownRows {
 impl Places {
     pub fn new(db: Db) -> Self {
         let rows = KnownRows { changes: db.subscribe(Topic::Places), latest: None };
-        Self { db, fleet: SetOnce::new(), populations: Mutex::default(), rows: rows.into() }
+        Self {
+            db,
+            presence: Presence::default(),
+            fleet: SetOnce::new(),
+            populations: Mutex::default(),
+            rows: rows.into(),
+        }
     }
 
     pub fn use_fleet(&self, fleet: Arc<dyn FleetSource>) {

@@ -39,7 +39,7 @@ impl Rollout {
     /// Whether it must be told of each change of the places.
     pub fn needs_counts(&self) -> bool {
         let has_turns_left = self.open > self.active.len() && self.halted.is_none();
-        has_turns_left && (self.limits.is_known() || self.limits.awaits_count)
+        has_turns_left && self.limits.needs_count()
     }
 
     pub fn apply(&mut self, input: Input, now: Timestamp) {
@@ -70,6 +70,7 @@ impl Rollout {
             Input::NotPublished(group, setback) => self.not_published(group, setback, now),
             Input::StepSent(index, job) => self.step_sent(index, job, now),
             Input::StepNotSent(index, setback) => self.step_not_sent(index, setback, now),
+            Input::Pid(index, pid) => self.minions[index].entry.pid = pid,
             Input::StepEnded(index, position, outcome) => self.step_ended(index, position, outcome, now),
             Input::Pinged { master, up } => self.pinged(master, up, now),
             Input::Returned(index, answer) => self.returned(index, answer, now),

@@ -22,13 +22,13 @@ pub(super) struct Limits {
     /// `None` until the places have been counted.
     needs: Option<Arc<Needs>>,
     index_of: HashMap<Host, usize>,
-    /// `None` while nothing may start until the next count.
-    occupancy: Option<Occupancy>,
+    occupancy: Occupancy,
+    /// Nothing may start until the next count.
     pub awaits_count: bool,
     /// Since when the rollout has waited for a place.
     pub since: Option<Timestamp>,
     wants: Wants,
-    /// The stored row differs from `wants`.
+    /// The stored row may differ from `wants`.
     pub is_dirty: bool,
 }
 
@@ -74,6 +74,16 @@ fn want(wants: &mut Wants, quota: &Quota, count: usize) {
 }
 
 impl Limits {
+    /// An earlier driver may have left a row in the queue.
+    pub fn new(is_limited: bool) -> Self {
+        Self { awaits_count: is_limited, is_dirty: is_limited, ..Self::default() }
+    }
+
+    /// An old count does no harm while nothing is held up, since the database has the last word.
+    pub fn needs_count(&self) -> bool {
+        self.awaits_count || !self.wants.is_empty()
+    }
+
     pub fn is_known(&self) -> bool {
         self.needs.is_some()
     }
@@ -92,7 +102,6 @@ impl Limits {
 
     /// The database has refused what the last count allowed.
     pub fn distrust(&mut self, now: Timestamp) {
-        self.occupancy = None;
         self.awaits_count = true;
         self.since.get_or_insert(now);
     }
@@ -104,7 +113,7 @@ impl Rollout {
             // An earlier driver's place in the queue is kept.
             let own = occupancy.pools.values().flat_map(|pool| &pool.waiters).find(|waiter| waiter.job == needs.job);
             self.limits.since = own.map(|waiter| waiter.since).or(self.limits.since);
-            self.limits.is_dirty |= own.is_some();
+            self.limits.is_dirty = own.is_some();
         }
         if !self.limits.needs.as_ref().is_some_and(|known| Arc::ptr_eq(known, &needs)) {
             let hosts = needs.by_index.iter().map(|need| need.host.clone());
@@ -113,7 +122,7 @@ impl Rollout {
             self.waiting.classify(keys.map(|(minion, need)| (minion.class(), &need.quotas)));
             self.limits.needs = Some(needs);
         }
-        self.limits.occupancy = Some(occupancy);
+        self.limits.occupancy = occupancy;
         self.limits.awaits_count = false;
     }
 
@@ -121,7 +130,7 @@ impl Rollout {
     pub(super) fn search_places(&self) -> Option<Search> {
         let Limits { needs, index_of, occupancy, since, .. } = &self.limits;
         let needs = needs.clone()?;
-        let mut occupancy = occupancy.clone()?;
+        let mut occupancy = occupancy.clone();
         let has_succeeded =
             |host: &Host| index_of.get(host).is_some_and(|index| self.entry(*index).stage == Stage::Succeeded);
         occupancy.retain(|host, outage| match outage {
@@ -149,11 +158,10 @@ impl Rollout {
 
     /// `wants` are for the minions that are held up. Those being prepared keep their place in the queue too.
     pub(super) fn queue_for(&mut self, mut wants: Wants, now: Timestamp) {
-        let Some(needs) = self.limits.needs.as_ref().filter(|_| !self.limits.awaits_count || !self.may_start(now))
-        else {
+        if self.limits.awaits_count && self.may_start(now) {
             return;
-        };
-        if self.limits.since.is_some() {
+        }
+        if let Some(needs) = self.limits.needs.as_ref().filter(|_| self.limits.since.is_some()) {
             let is_about_to_start =
                 |index: &&usize| self.minions[**index].work == Work::Preparing && !self.busy.contains_key(index);
             let quotas = self.active.iter().filter(is_about_to_start).flat_map(|index| &needs.by_index[*index].quotas);

@@ -87,6 +87,8 @@ pub enum Input {
     /// A minion's step has gone out as this job, or may have.
     StepSent(usize, Option<Jid>),
     StepNotSent(usize, Setback),
+    /// Of a minion's process, as its last step before the job ends.
+    Pid(usize, Option<u64>),
     /// A minion's step at this position has ended. An error says why it has failed.
     StepEnded(usize, usize, Result<(), String>),
     Returned(usize, Answer),

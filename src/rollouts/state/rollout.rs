@@ -101,7 +101,7 @@ impl Rollout {
         let mut rollout = Self {
             waves: Waves::resume(&terms, &minions, now),
             waiting: Waiting::default(),
-            limits: Limits::default(),
+            limits: Limits::new(terms.is_limited),
             between_calls: BTreeSet::new(),
             jid_for_step,
             terms,
@@ -131,7 +131,6 @@ impl Rollout {
             actions: Vec::new(),
         };
         let all = 0..rollout.minions.len();
-        rollout.limits.awaits_count = rollout.terms.is_limited;
         rollout.waiting.classify(rollout.minions.iter().map(Minion::class));
         all.clone().for_each(|index| rollout.count(index, true));
         all.clone().for_each(|index| rollout.resume_turn(index));

@@ -101,13 +101,13 @@ mod tests {
     #[test]
     fn a_check_waits_for_the_restart_or_the_reboot_that_it_needs() {
         let entry = Entry { sent_at: Some(Timestamp::ZERO), pid: Some(7), ..Entry::default() };
-        let not_yet = Err(Trial::NotRestarted);
-        let running = Err(Trial::StillRunning);
+        let not_yet = &Err(Trial::NotRestarted);
+        let running = &Err(Trial::StillRunning);
         for (answers, restart, reboot) in [
             (json!([7, {"seconds": 9000}, {}]), not_yet, not_yet),
-            (json!([8, {"seconds": 9000}, {}]), Ok(()), not_yet),
-            (json!([7, {"seconds": 20}, {}]), Ok(()), Ok(())),
-            (json!([7, 20.5, {}]), Ok(()), Ok(())),
+            (json!([8, {"seconds": 9000}, {}]), &Ok(()), not_yet),
+            (json!([7, {"seconds": 20}, {}]), &Ok(()), &Ok(())),
+            (json!([7, 20.5, {}]), &Ok(()), &Ok(())),
             (json!([7, {"seconds": 59}, {}]), not_yet, not_yet),
             (json!([8, {"seconds": 9000}, {"pid": 5}]), running, running),
             (json!(["", "'status.uptime' is not available.", {}]), not_yet, not_yet),
@@ -116,7 +116,7 @@ mod tests {
             let at = |after| {
                 is_ready(after, &entry, Timestamp::ZERO + Duration::from_secs(60), [0, 1, 2].map(|at| answers.get(at)))
             };
-            assert_eq!((at(After::Restart), at(After::Reboot)), (restart, reboot), "{answers}");
+            assert_eq!((&at(After::Restart), &at(After::Reboot)), (restart, reboot), "{answers}");
         }
     }
 }

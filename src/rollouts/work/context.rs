@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::recent_pings::RecentPings;
 use crate::{
     engine::EngineError,
     identity::Principal,
@@ -83,12 +84,15 @@ pub struct Context {
     /// The lowest limit that the rules have set.
     pub(super) cap: Mutex<usize>,
     pub(super) children: Mutex<Vec<Arc<LiveJob>>>,
+    pub(super) recent_pings: Mutex<RecentPings>,
     pub(super) step_sends: Semaphore,
     pub(super) called_off: CancellationToken,
     /// Those by which the limits across jobs bind it.
     pub(super) bound_calls: Vec<Call>,
     pub(super) drainable: Option<Drainable>,
-    /// What its minions need under the latest bounds.
+    /// Keeps their minions in memory, so that the next turn need not find them again.
+    pub(super) latest_bounds: Mutex<Bounds>,
+    /// What its minions need, under the bounds of the last count.
     pub(super) needs: Mutex<Option<(Bounds, Arc<Needs>)>>,
     reports: mpsc::Sender<Report>,
 }
@@ -118,7 +122,10 @@ impl Context {
         let caller = caller.into();
         let cap = usize::MAX.into();
         let waits_for_other_runs = !definition.call.is_indivisible() && queue::should_wait(&definition.call);
+        let load = live.load();
         Self {
+            // One that waits first also has the minions that missed its ping.
+            recent_pings: RecentPings::new(load.gates().is_open().then_some(load.started_at)).into(),
             bound_calls: definition.bound_calls(),
             drainable: rollouts.drainable(&definition),
             rollouts,
@@ -135,6 +142,7 @@ impl Context {
             children: Mutex::default(),
             step_sends: Semaphore::new(STEPS_SENT_AT_ONCE),
             called_off: CancellationToken::new(),
+            latest_bounds: Mutex::default(),
             needs: Mutex::default(),
             reports,
         }

@@ -8,6 +8,7 @@ mod places;
 mod prepare;
 mod preview;
 mod publish;
+mod recent_pings;
 mod rights;
 mod rollback;
 mod step;

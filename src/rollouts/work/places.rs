@@ -1,6 +1,9 @@
 //! Keeps a rollout's driver told of the places that the rules' `max_unavailable` leave.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::context::Context;
 use crate::{
@@ -20,6 +23,7 @@ use crate::{
 
 /// No notification tells of a minion that is back, or of new rules.
 const COUNT_EVERY: Duration = Duration::from_secs(1);
+const TOLD_WITHIN: Duration = Duration::from_secs(12);
 
 impl Context {
     /// Those with a `max_unavailable` that bind it now.
@@ -30,6 +34,12 @@ impl Context {
         limits
     }
 
+    pub async fn bounds(&self) -> Result<Bounds, JobError> {
+        let bounds = self.rollouts.places.bounds(self.limits()).await?;
+        self.latest_bounds.lock().clone_from(&bounds);
+        Ok(bounds)
+    }
+
     fn host(&self, index: usize) -> Host {
         let minion = &self.minions[index];
         Host { master: self.masters[minion.master].clone(), id: minion.id.clone() }
@@ -37,6 +47,27 @@ impl Context {
 
     pub fn place_changes(&self, write: &Write, bounds: Bounds) -> PlaceChanges {
         PlaceChanges::new(write, bounds, self.drainable.clone(), |index| self.host(index))
+    }
+
+    /// Before these minions' turns: has it be known which others of their pools are down.
+    pub(super) async fn ask_pools(&self, indexes: &[usize]) -> Result<(), JobError> {
+        let bounds = self.bounds().await?;
+        if bounds.is_empty() {
+            return Ok(());
+        }
+        let places = &self.rollouts.places;
+        let occupancy = bounds.occupancy(&*places.rows().await?, Timestamp::now());
+        let own = Vec::from_iter(indexes.iter().map(|index| self.host(*index)));
+        let silent = places.presence.ask_pools(self.tracker(), &bounds, &occupancy, &own).await;
+        // The replica beside another master takes a moment to tell of it.
+        let began = Instant::now();
+        let elsewhere = silent.iter().find(|host| host.master != *self.tracker().masters.own());
+        while let Some(host) = elsewhere.filter(|_| began.elapsed() < TOLD_WITHIN)
+            && !self.bounds().await?.is_down(host)
+        {
+            tokio::time::sleep(COUNT_EVERY / 4).await;
+        }
+        Ok(())
     }
 
     /// It never ends.
@@ -53,7 +84,8 @@ impl Context {
 
     async fn count(self: &Arc<Self>) -> Result<Input, JobError> {
         let places = &self.rollouts.places;
-        let bounds = places.bounds(self.limits()).await?;
+        let bounds = self.bounds().await?;
+        places.presence.ask_down(self.tracker(), &bounds);
         let needs = self.needs_under(&bounds).await;
         Ok(Input::Counted(needs, bounds.occupancy(&*places.rows().await?, Timestamp::now())))
     }

@@ -3,8 +3,9 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::Duration,
 };
+
+use futures_util::TryFutureExt;
 
 use super::{
     context::{Context, setback},
@@ -20,8 +21,6 @@ use crate::{
     },
 };
 
-const PING_VALID_FOR: Duration = Duration::from_secs(10);
-
 /// A plain batch goes by the ping before it, as Salt's does. Any other asks its minions again just before their wave.
 pub fn pings_first(definition: &Definition, load: &Load) -> bool {
     let options = &definition.call.options.rollout;
@@ -31,8 +30,9 @@ pub fn pings_first(definition: &Definition, load: &Load) -> bool {
 
 impl Context {
     pub async fn prepare(self: Arc<Self>, entries: Vec<Entry>, group: Group) {
-        match self.readiness(entries, &group).await {
-            Ok(found) => {
+        let pools = self.ask_pools(&group.indexes).map_err(setback);
+        match tokio::try_join!(self.readiness(entries, &group), pools) {
+            Ok((found, ())) => {
                 let others = Group { master: group.master, indexes: found.keys().copied().collect() };
                 self.report_busy(&group, &others).await;
                 if found.is_empty() {
@@ -57,7 +57,11 @@ impl Context {
         let ready = |found: &BTreeMap<usize, Readiness>| {
             Vec::from_iter(found.iter().filter(|(_, own)| matches!(own, Readiness::Ready(_))).map(|(index, _)| *index))
         };
-        if (pings_first(&self.definition, &self.live.load()) || self.is_long_after_ping()) && !call.is_indivisible() {
+        let is_asked = pings_first(&self.definition, &self.live.load());
+        // Steps may take long, or restart the minion. So its pid is read after them, where a check needs it.
+        let needs_pid = is_asked && call.options.rollout.before.is_empty();
+        // A minion may have waited for its place for any time.
+        if (is_asked || self.needs.lock().is_some()) && !call.is_indivisible() {
             found.extend(silent.into_iter().map(|index| (index, Readiness::Away)));
             // A test run is slow, so the pid is read after it.
             if call.options.rollout.preview {
@@ -78,12 +82,16 @@ impl Context {
                     };
                 }
             }
-            let asked = ready(&found);
+            let mut asked = ready(&found);
+            if !needs_pid {
+                self.recent_pings.lock().leave_out_fresh(&mut asked);
+            }
             let pids = self.ask(group.master, &asked, GET_GRAIN, Some("pid")).await.map_err(setback)?;
             for index in asked {
                 found.insert(
                     index,
-                    pids.get(self.id(index)).map_or(Readiness::Away, |pid| Readiness::Ready(pid.as_u64())),
+                    pids.get(self.id(index))
+                        .map_or(Readiness::Away, |pid| Readiness::Ready(pid.as_u64().filter(|_| needs_pid))),
                 );
             }
         }
@@ -92,9 +100,15 @@ impl Context {
         Ok(found)
     }
 
-    /// A minion may wait for a place for any time, and one that has gone meanwhile must not take it.
-    fn is_long_after_ping(&self) -> bool {
-        self.needs.lock().is_some() && Timestamp::now().since(self.live.load().started_at) > PING_VALID_FOR
+    /// Pings the minion whose turn probably comes next, so that its turn need not wait for that.
+    pub(super) async fn ping_ahead(&self) {
+        let Some(index) = self.recent_pings.lock().take_next().filter(|index| *index < self.minions.len()) else {
+            return;
+        };
+        let asked_at = Timestamp::now();
+        if self.ask(self.minions[index].master, &[index], PING, None).await.is_ok_and(|answers| !answers.is_empty()) {
+            self.recent_pings.lock().note(index, asked_at);
+        }
     }
 
     pub async fn ping(self: Arc<Self>, Group { master, mut indexes }: Group) {

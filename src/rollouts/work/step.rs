@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future::OptionFuture};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -11,11 +12,15 @@ use super::{
 };
 use crate::{
     cluster::work::{Fence, FenceError},
-    jobs::{JobError, Submission, state::JobState, tracker::LiveJob},
+    jobs::{
+        JobError, Submission,
+        state::JobState,
+        tracker::{GET_GRAIN, LiveJob},
+    },
     model::{
         Jid, JobStatus, Purpose, Reason,
         deploy::{self, StepCall},
-        rollout::is_as_expected,
+        rollout::{After, is_as_expected},
     },
     rollouts::state::{Input, Setback},
     tasks::retry,
@@ -54,7 +59,10 @@ impl Context {
         match start.await {
             Ok(child) => {
                 self.report(Input::StepSent(index, Some(child.jid.clone()))).await;
-                self.report(Input::StepEnded(index, position, self.judge_step(index, position, child).await)).await;
+                let is_last = self.untargeted.options.rollout.steps().nth(position + 1).is_none();
+                let ended =
+                    async { self.end_step(index, position, self.judge_step(index, position, child).await).await };
+                tokio::join!(ended, OptionFuture::from(is_last.then(|| self.ping_ahead())));
             }
             Err(error) if error.may_have_run() => {
                 let jid = error.jid().cloned().or(jid);
@@ -79,6 +87,16 @@ impl Context {
             }
             None => Err(MAY_HAVE_RUN.into()),
         };
+        self.end_step(index, position, outcome).await;
+    }
+
+    async fn end_step(&self, index: usize, position: usize, outcome: Result<(), String>) {
+        let options = &self.untargeted.options.rollout;
+        let awaits_restart = options.check.as_ref().is_some_and(|check| check.after == Some(After::Restart));
+        if awaits_restart && outcome.is_ok() && position + 1 == options.before.len() {
+            let pids = self.ask(self.minions[index].master, &[index], GET_GRAIN, Some("pid")).await.unwrap_or_default();
+            self.report(Input::Pid(index, pids.get(self.id(index)).and_then(Value::as_u64))).await;
+        }
         self.report(Input::StepEnded(index, position, outcome)).await;
     }
 
