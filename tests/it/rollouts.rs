@@ -1,6 +1,7 @@
 //! Waves, budgets, checks and times, on the embedded engine.
 
 mod approvals;
+mod haproxy;
 mod salt;
 
 use std::{fs, path::PathBuf};
