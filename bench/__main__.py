@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import (
     calls,
+    deploys,
     fleet,
     highstates,
     history,
@@ -50,6 +51,7 @@ BENCHMARKS: list[Callable[[Rig], Iterator[Row]]] = [
     logins.wrong_passwords,
     rules.rules,
     rollouts.waves,
+    deploys.turns,
     stacks.stack_chain,
     streams.fan_out,
     streams.open_streams,
@@ -59,6 +61,7 @@ BENCHMARKS: list[Callable[[Rig], Iterator[Row]]] = [
     fleet.fleet,
     fleet.embedded_fleet,
     rollouts.large_rollout,
+    deploys.shared_rule,
     work.wave_cost,
     work.waiting,
     calls.embedded_calls,

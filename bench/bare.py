@@ -67,13 +67,14 @@ class Bare:
     def fire(self, framed: bytes) -> None:
         self._pull.sendall(framed)
 
-    def submit(self, minion: str, fun: str) -> str:
-        call = {"tgt": minion, "tgt_type": "glob", "fun": fun, "arg": [], "jid": "", "ret": ""}
+    def submit(self, minion: str, fun: str, *, as_list: bool = False) -> str:
+        tgt, tgt_type = ([minion], "list") if as_list else (minion, "glob")
+        call = {"tgt": tgt, "tgt_type": tgt_type, "fun": fun, "arg": [], "jid": "", "ret": ""}
         reply = self._request(cmd="publish", key="", user="root", kwargs={"token": self._token}, **call)
         return str(reply["load"]["jid"])
 
-    def ping(self, minion: str) -> str:
-        jid = self.submit(minion, "test.ping")
+    def ping(self, minion: str, *, as_list: bool = False) -> str:
+        jid = self.submit(minion, "test.ping", as_list=as_list)
         _, data = self.next_event(f"salt/job/{jid}/ret/{minion}".__eq__)
         check(data["return"] is True, data)
         return jid

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from bench.api import Api
 from bench.bare import Bare
@@ -23,17 +24,19 @@ def _roll_out(api: Api, minions: int, **fields: object) -> None:
     check(job["counts"]["succeeded"] == minions, job)
 
 
+@contextlib.contextmanager
+def alone(gateway: Gateway, bare: Bare, contender: str) -> Iterator[None]:
+    """saltgate would record the others' jobs, and take processor time from them."""
+    time.sleep(0.5)
+    bare.catch_up()
+    if contender != "saltgate":
+        gateway.freeze()
+    yield
+    gateway.thaw()
+
+
 def waves(rig: Rig) -> Iterator[Row]:
     rollouts = rig.size(10, 1)
-
-    @contextlib.contextmanager
-    def alone(contender: str) -> Iterator[None]:
-        time.sleep(0.5)
-        bare.catch_up()
-        if contender != "saltgate":
-            gateway.freeze()
-        yield
-        gateway.thaw()
 
     def on_bare_protocol() -> None:
         # The ping before a batch is one of its calls.
@@ -50,8 +53,9 @@ def waves(rig: Rig) -> Iterator[Row]:
         contextlib.closing(Bare(salt)) as bare,
     ):
         ours = each(lambda: _roll_out(gateway.api.another(), len(MINIONS), batch=[1], max_failures=0))
-        taken = medians({"saltgate": ours, BARE: each(on_bare_protocol)}, rig.size(3, 1), alone)
-        with alone("salt"):
+        contenders = {"saltgate": ours, BARE: each(on_bare_protocol)}
+        taken = medians(contenders, rig.size(3, 1), partial(alone, gateway, bare))
+        with alone(gateway, bare, "salt"):
             command = [str(salt.bin / "salt"), "-c", str(salt.config_dir), "-b", "1", "*", "test.ping"]
             taken["`salt -b 1`"] = timed(each(lambda: run(command)))
     own = taken.pop("saltgate")
