@@ -28,7 +28,7 @@ mod work;
 
 pub use self::{
     error::RolloutError,
-    places::{FleetMinion, FleetSource, PlacesReport},
+    places::{FleetMinion, FleetSource, HoldReport, PlacesReport, PoolReport, Unavailable, UnavailableState},
     service::Rollouts,
     view::{PlanGroup, Progress, ShownStage},
 };

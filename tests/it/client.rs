@@ -1,6 +1,7 @@
 //! The command line as a client of a gateway.
 
 mod daily;
+mod deploys;
 mod documents;
 mod states;
 

@@ -17,12 +17,25 @@ use crate::{
         rollouts::Decision,
     },
     cli::Failure,
+    model::Map,
     rollouts::{PlanGroup, Progress, ShownStage},
 };
 
 /// The fields of a job that tell how it goes. All others are of its call, and are shown to an approver.
 const NOT_OF_THE_CALL: &[&str] =
     &["jid", "origin", "rollout", "status", "phase", "started_at", "ended_at", "counts", "steps", "results", "masters"];
+
+/// The fields of a call that run something beside its function, or say in which order.
+const OF_A_TURN: [&str; 6] = ["before", "check", "after", "rollback", "order", "one_per"];
+
+/// For a list of requests, whose rows have room only for the function.
+pub fn print_turn(job: &SummaryDocument) {
+    let options = json!(job.options);
+    let fields = Map::from_iter(OF_A_TURN.iter().filter_map(|&name| Some((name.into(), options.get(name)?.clone()))));
+    if !fields.is_empty() {
+        print(&format!("\njob {} also asks for:\n{}", job.jid, block(&fields.into())));
+    }
+}
 
 /// What an approver decides on: the call, its minions and its plans.
 pub async fn print_request(gateway: &Connection, job: &Received<JobOrOutline>) -> Result<(), Failure> {

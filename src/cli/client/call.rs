@@ -1,11 +1,16 @@
 //! `saltgate local`, `ssh`, `runner` and `wheel`.
 
-use std::num::NonZeroUsize;
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
+use clap::builder::ArgPredicate;
 use reqwest::Method;
 use serde::Serialize;
 
 use super::{
+    call_file,
     connection::{Connection, Options},
     exit,
     follow::Follower,
@@ -58,12 +63,21 @@ pub struct Function {
 
 #[derive(clap::Args, Debug)]
 #[command(mut_args(|arg| match arg.get_id() == "fun" {
-    true => arg.required(false).required_unless_present("preview_target").default_value_if("preview_target", "true", "-"),
+    true => arg
+        .required(false)
+        .required_unless_present_any(["preview_target", "file"])
+        .default_value_if("preview_target", "true", "-")
+        .default_value_if("file", ArgPredicate::IsPresent, "-"),
     false => arg,
 }))]
 pub struct Local {
     /// The minions: a glob, unless a flag says otherwise
-    tgt: String,
+    #[arg(required_unless_present = "file")]
+    tgt: Option<String>,
+
+    /// The whole call, as POST /v1/local takes it, in YAML or JSON; - for standard input. Flags add what it leaves out
+    #[arg(short, long, conflicts_with = "preview_target")]
+    file: Option<PathBuf>,
 
     #[command(flatten)]
     tgt_type: TargetFlags,
@@ -135,12 +149,24 @@ impl Function {
         let follower = Follower { gateway: &gateway, format: &self.format, as_json: self.options.json };
         follower.start(gateway.post(&[route, "async"], call), self.detach).await
     }
+
+    async fn start_file(&self, path: &Path, flags: &LocalCall) -> Result<(), Failure> {
+        let call = call_file::read(path, flags)?;
+        let gateway = Connection::new(&self.options)?;
+        let follower = Follower { gateway: &gateway, format: &self.format, as_json: self.options.json };
+        follower.start(gateway.post_file(&["local", "async"], &call, path), self.detach).await
+    }
 }
 
 pub async fn local(
-    Local { tgt, function, tgt_type, timeout, subset, preview_target, rollout }: Local,
+    Local { tgt, file, function, tgt_type, timeout, subset, preview_target, rollout }: Local,
 ) -> Result<(), Failure> {
     let tgt_type = tgt_type.tgt_type();
+    if file.is_some() && (tgt.is_some() || tgt_type != TargetType::default()) {
+        let why = "--file gives the target, its type, the function and its arguments: leave them out of the command";
+        return Err(Failure::usage(why));
+    }
+    let tgt = tgt.unwrap_or_default();
     if preview_target {
         return list_target(tgt, tgt_type, &function).await;
     }
@@ -179,10 +205,13 @@ pub async fn local(
         before: Vec::new(),
         after: Vec::new(),
         rollback: None,
-        order: Vec::new(),
-        one_per: None,
+        order: rollout.order,
+        one_per: rollout.one_per,
     };
-    function.start("local", &call).await
+    match file {
+        Some(path) => function.start_file(&path, &call).await,
+        None => function.start("local", &call).await,
+    }
 }
 
 async fn list_target(tgt: String, tgt_type: TargetType, function: &Function) -> Result<(), Failure> {

@@ -17,7 +17,7 @@ pub enum Command {
     Runner(call::Function),
     /// Run a wheel function on the master
     Wheel(call::Function),
-    /// List jobs, or show, follow, steer, approve or purge one
+    /// List jobs, or show, follow, steer, approve, roll back or purge one
     Jobs(jobs::Arguments),
     /// List minions with their presence, health and grains, without asking one
     Minions(fleet::Minions),
@@ -31,7 +31,7 @@ pub enum Command {
     Masters(masters::Arguments),
     /// Create, update and delete stacks
     Stack(stack::Arguments),
-    /// Show or replace the rules that bind every call
+    /// Show or replace the rules that bind every call, and see or free their places
     Rules(rules::Arguments),
     /// Save and run actions: calls with parameters, on demand or on a schedule
     Action(action::Arguments),

@@ -1,6 +1,11 @@
 //! Finds the gateway and the token, sends requests, and turns problems into failures.
 
-use std::{fs, path::PathBuf, sync::Once, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Once,
+    time::Duration,
+};
 
 use futures_util::TryStreamExt;
 use reqwest::{Method, RequestBuilder, Response};
@@ -13,7 +18,7 @@ use std::io::IsTerminal;
 use tokio::io::AsyncBufReadExt;
 use url::Url;
 
-use super::{exit::NO_ANSWER, output::printable, received::Received, saved_session::SavedSession};
+use super::{exit::NO_ANSWER, input::bad_file, output::printable, received::Received, saved_session::SavedSession};
 use crate::{
     api::{page::Page, problem::ProblemDocument},
     cli::Failure,
@@ -117,6 +122,15 @@ impl Connection {
 
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T, Failure> {
         self.send(self.request(Method::POST, path).json(body)).await
+    }
+
+    /// As [`Self::post`], for a body that is from `file`. A fault that the gateway finds in it names the file.
+    pub async fn post_file<T: DeserializeOwned>(&self, path: &[&str], body: &Map, file: &Path) -> Result<T, Failure> {
+        let request = self.request(Method::POST, path).json(body);
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let is_faulty = [400, 413, 422].contains(&response.status().as_u16());
+        let response = self.check(response).await.map_err(|why| if is_faulty { bad_file(file, why) } else { why })?;
+        self.read(&response.text().await.map_err(|error| self.unreachable(&error))?)
     }
 
     pub async fn text(&self, request: RequestBuilder) -> Result<String, Failure> {

@@ -14,6 +14,8 @@ use super::{
     report::{Format, Report},
     signals::Signals,
     summary,
+    turns::Turns,
+    waits,
 };
 use crate::{
     api::{
@@ -23,7 +25,10 @@ use crate::{
         session::Identity,
     },
     cli::Failure,
-    model::{Jid, JobStatus, Note, RawEvent, ResultStatus, Return, Timestamp, rollout::Phase},
+    model::{
+        Jid, JobStatus, Note, RawEvent, ResultStatus, Return, Timestamp,
+        rollout::{Phase, StepKind},
+    },
     salt::{JobTag, progress_in},
 };
 
@@ -132,7 +137,9 @@ impl Follower<'_> {
                 if change.phase == Some(Phase::AwaitingApproval) {
                     asked.notify_one();
                 }
-                if !is_quiet {
+                if change.step.step == StepKind::RollingBack && prints_progress {
+                    bar.suspend(|| note!("job {jid} is rolling back: more minions have failed than it allows"));
+                } else if !is_quiet {
                     bar.suspend(|| summary::print_step(&change.step));
                 }
             } else if let Some(answer) = JobTag::parse(&tag).and_then(|tag| tag.answer(&data, Timestamp::default())) {
@@ -153,6 +160,7 @@ impl Follower<'_> {
         tokio::select! {
             ended = events::follow(self.gateway, &path, None, on_event, look_up, has_ended) => ended,
             () = asked.notified(), if until_asked && is_previewing => self.gateway.send(look_up()).await,
+            never = waits::tell(self.gateway, jid, &bar), if prints_progress && job.summary.rollout => match never {},
         }
     }
 
@@ -161,11 +169,18 @@ impl Follower<'_> {
         let gateway = self.gateway;
         let jid = job.outline.summary.jid.as_str();
         let is_quiet = report.is_quiet();
+        let has_all = job.outline.summary.counts.total == report.count() && !Turns::may_be_in(&job.outline);
+        let mut turns = Turns::default();
         match (&job.results, self.as_json) {
             (Some(_), true) => print_json(job),
             (None, true) => gateway.print(gateway.request(Method::GET, &["jobs", jid])).await.map(|()| print(""))?,
-            _ if is_quiet || job.outline.summary.counts.total == report.count() => {}
-            (Some(results), false) => results.iter().for_each(|(minion, result)| report.add(minion, result, None)),
+            _ if is_quiet || has_all => {}
+            (Some(results), false) => {
+                for (minion, result) in results {
+                    report.add(minion, result, None);
+                    turns.add(minion, result);
+                }
+            }
             (None, false) => {
                 // Without their unchanged states, many returns make a small page.
                 let short = report.counts_unchanged().then_some([("unchanged", "false"), ("limit", "1000")]);
@@ -175,13 +190,17 @@ impl Follower<'_> {
                         .query(short.as_ref().map_or(&[][..], |own| own))
                 };
                 let add_all = |page: Vec<NamedResult>| {
-                    page.iter().for_each(|own| report.add(&own.minion, &own.result, own.unchanged))
+                    for own in page {
+                        report.add(&own.minion, &own.result, own.unchanged);
+                        turns.add(&own.minion, &own.result);
+                    }
                 };
                 gateway.each_page(request, add_all).await?;
             }
         }
         if !self.as_json && !is_quiet {
             report.finish();
+            turns.print();
             summary::print_summary(&job.outline);
         }
         Ok(())

@@ -8,7 +8,7 @@ use super::{
     connection::{Connection, Options},
     exit,
     follow::{self, Follower, Job},
-    output::{print, print_json, print_table, printable, text},
+    output::{print, print_json, print_table, printable, text, words},
     past,
     received::Received,
     report::{Format, Report},
@@ -82,6 +82,9 @@ struct Verb {
     /// Start a new job on the minions where this one did not succeed
     #[arg(long)]
     retry: bool,
+    /// Start a new job that runs this one's rollback on the minions that it was sent to
+    #[arg(long)]
+    rollback: bool,
     /// As an admin: have a rollout go on by your rights
     #[arg(long)]
     take_over: bool,
@@ -135,6 +138,12 @@ struct Filter {
     /// With this text in an argument, in any letter case
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
+    /// Also the steps of rollouts, and the tries of their checks
+    #[arg(long)]
+    steps: bool,
+    /// Started by this job, with its steps and the tries of its check
+    #[arg(long, value_name = "JID")]
+    parent: Option<Jid>,
 }
 
 impl Verb {
@@ -147,6 +156,7 @@ impl Verb {
             (self.approve, "approve"),
             (self.reject, "reject"),
             (self.retry, "retry"),
+            (self.rollback, "rollback"),
             (self.take_over, "take-over"),
         ];
         routes.into_iter().find_map(|(is_set, route)| is_set.then_some(route))
@@ -170,6 +180,8 @@ impl From<Filter> for JobsQuery {
             until,
             metadata,
             search,
+            steps,
+            parent,
         } = filter;
         Self {
             limit,
@@ -186,8 +198,8 @@ impl From<Filter> for JobsQuery {
             until,
             metadata,
             search,
-            parent: None,
-            steps: None,
+            parent,
+            steps: steps.then_some(true),
         }
     }
 }
@@ -210,7 +222,7 @@ pub async fn run(
     let route = verb.route();
     let decision = Decision { comment };
     let job: Job = match route {
-        Some(route) if verb.retry => {
+        Some(route) if verb.retry || verb.rollback => {
             return follower.start(gateway.post(&["jobs", &jid, route], &decision), !wait).await;
         }
         Some(route) => gateway.post(&["jobs", &jid, route], &decision).await?,
@@ -253,7 +265,10 @@ async fn list_approvals(gateway: &Connection, as_json: bool) -> Result<(), Failu
     let page: Received<Page<JobOutline>> = gateway.get(&["approvals"]).await?;
     match as_json {
         true => print_json(&page),
-        false => print_list(page.items.iter().map(|job| &job.summary)),
+        false => {
+            print_list(page.items.iter().map(|job| &job.summary));
+            page.items.iter().for_each(|job| approval::print_turn(&job.summary));
+        }
     }
     Ok(())
 }
@@ -283,12 +298,13 @@ fn print_list<'a>(jobs: impl Iterator<Item = &'a SummaryDocument>) {
     let rows = jobs.map(|job| {
         let succeeded = format!("{}/{}", job.counts.succeeded, job.counts.total);
         let target = job.tgt.as_ref().map_or_else(|| job.client.to_string(), text);
+        let purpose = job.purpose.map(|purpose| format!(" ({})", words(&purpose))).unwrap_or_default();
         [
             job.jid.to_string(),
             summary::status_of(job),
             succeeded,
             text(&job.user),
-            call_of(&job.fun, &job.arg, &job.kwarg),
+            call_of(&job.fun, &job.arg, &job.kwarg) + &purpose,
             target,
         ]
     });

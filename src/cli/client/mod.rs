@@ -5,6 +5,7 @@ mod approval;
 mod audit;
 pub mod bus;
 mod call;
+mod call_file;
 mod changes;
 mod command;
 mod connection;
@@ -17,6 +18,7 @@ mod jobs;
 mod login;
 mod masters;
 pub mod output;
+mod places;
 mod progress_lines;
 mod received;
 mod report;
@@ -30,6 +32,8 @@ mod stack;
 mod stack_approvals;
 mod states;
 mod summary;
+mod turns;
+mod waits;
 mod webhook;
 
 pub use self::{

@@ -48,6 +48,14 @@ pub struct Flags {
     #[arg(long, value_name = "WHAT", requires = "check")]
     check_after: Option<After>,
 
+    /// Minions that this compound target means go first; repeat it for those that go next
+    #[arg(long, value_name = "TARGET")]
+    pub order: Vec<String>,
+
+    /// Never work on two minions at once that have the same value of this grain
+    #[arg(long, value_name = "GRAIN")]
+    pub one_per: Option<String>,
+
     /// A minion that is away gets the job if it is back within this time
     #[arg(long, value_name = "TIME", value_parser = period)]
     pub deliver_within: Option<Period>,

@@ -28,6 +28,15 @@ pub fn print_summary(job: &JobOutline) {
     if let Some(earlier) = &summary.retry_of {
         note!("a retry of job {earlier}");
     }
+    if let Some(undone) = &summary.rollback_of {
+        note!("a rollback of job {undone}");
+    }
+    let rules = &summary.options.rollout.rules;
+    if !rules.is_empty() {
+        note!("under the {} {}", if rules.len() == 1 { "rule" } else { "rules" }, text(rules));
+    }
+    job.retries.iter().for_each(|jid| note!("retried in job {jid}"));
+    job.rollbacks.iter().for_each(|jid| note!("its rollback is job {jid}"));
     if !job.children.is_empty() {
         note!("started jobs {}", text(&job.children));
     }

@@ -16,7 +16,7 @@ pub use self::{
     bounds::Bounds,
     holds::{Hold, Holds},
     population::{FleetMinion, FleetSource},
-    report::PlacesReport,
+    report::{HoldReport, PlacesReport, PoolReport, Unavailable, UnavailableState},
     service::Places,
     writes::{Drainable, PlaceChanges, release_all},
 };
