@@ -202,7 +202,7 @@ browserTest(
       batch: 1,
       check: { fun: "test.echo", arg: ["checked"], timeout: 60 },
     });
-    const [check] = (await get("/v1/jobs?search=checked")).items;
+    const [check] = (await get("/v1/jobs?search=checked&steps=true")).items;
     await page.goto(`/ui/jobs/${check.jid}`);
     await hasStatus(page, "Succeeded");
     await press(page, "Purge");
