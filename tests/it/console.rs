@@ -56,6 +56,13 @@ async fn changes_packages_purges_and_the_audit_trail_show_in_chromium() {
 }
 
 #[tokio::test]
+async fn a_deploy_is_approved_followed_repeated_and_rolled_back_in_chromium() {
+    let gateway = Gateway::builder().embedded(3).start().await;
+    let requester = crate::access::accounts::add_key(&gateway, "ci", ".*");
+    run_in_node_with(&gateway, &["deploys.test.js"], gateway.scratch(), &[("REQUESTER_TOKEN", requester.token())]);
+}
+
+#[tokio::test]
 async fn a_restore_is_told_and_its_work_resumed_in_chromium() {
     let mut gateway = Gateway::builder().start().await;
     let action = json!({"call": {"tgt": "*", "fun": "test.ping"}, "schedule": {"cron": "0 0 29 2 *"}});

@@ -8,7 +8,10 @@ import { reload, withPrefix } from "./router.js";
 /** @typedef {{ token: string, user: string, eauth: string, perms?: unknown[], rights?: string[], may_call?: boolean }} Session */
 /** @typedef {"pending" | "succeeded" | "failed" | "no_response" | "cancelled"} ResultStatus */
 /** @typedef {{ fun?: string, states?: State[], return?: unknown }} ReturnPart */
-/** @typedef {{ status: ResultStatus, return?: unknown, parts?: ReturnPart[], retcode?: number, reason?: string, decided_by?: string, progress?: { done: number, total: number } }} Result */
+/** @typedef {{ status: ResultStatus, return?: unknown, parts?: ReturnPart[], retcode?: number, reason?: string, decided_by?: string, progress?: { done: number, total: number } } & Turn} Result */
+/** @typedef {{ name: string, fun: string, status: ResultStatus, jid?: string, reason?: string }} TurnStep */
+/** @typedef {{ steps?: TurnStep[], last_answer?: string, drained?: boolean, rolled_back?: boolean }} Turn */
+/** @typedef {{ fun: string, arg?: unknown[], kwarg?: Record<string, unknown> } & Record<string, unknown>} SideCall A step, a check or a rollback. */
 /** @typedef {Record<ResultStatus | "total", number>} Counts */
 
 /**
@@ -46,9 +49,18 @@ import { reload, withPrefix } from "./router.js";
  * @property {string} [purpose]
  * @property {string} [action]
  * @property {string} [retry_of]
+ * @property {string} [rollback_of]
+ * @property {string[]} [retries]
+ * @property {string[]} [rollbacks]
  * @property {boolean} [rollout]
  * @property {string} [phase]
- * @property {object} [check]
+ * @property {SideCall} [check]
+ * @property {SideCall[]} [before]
+ * @property {SideCall[]} [after]
+ * @property {SideCall} [rollback]
+ * @property {string[]} [order]
+ * @property {string} [one_per]
+ * @property {string[]} [rules]
  * @property {{ needed: number, rule: string }} [approvals]
  * @property {{ step: string, at: string, by?: { eauth: string, name: string }, comment?: string }[]} [steps]
  * @property {string[]} [children]

@@ -74,6 +74,21 @@ function readFlowYaml(text) {
   return whole;
 }
 
+/**
+ * A map in JSON or in YAML's flow style. An empty text is an empty map.
+ * @param {string} text
+ * @param {string} label Of its field.
+ */
+export function readMap(text, label) {
+  try {
+    const value = text.trim() ? readFlowYaml(text) : {};
+    if (isRecord(value)) return value;
+  } catch {
+    // The message below says what to write.
+  }
+  throw new Error(`${label}: write one map in braces, as JSON or in YAML's flow style`);
+}
+
 /** @param {string} word */
 function readValue(word) {
   if (word === "None") return null;

@@ -57,6 +57,8 @@ export function ago(time) {
 /** @param {{ tgt: string | string[] | null, tgt_type: string | null }} job */
 export const target = ({ tgt, tgt_type }) => [tgt ?? []].flat().join(tgt_type === "list" ? "," : " ");
 
+const DEPLOY_OPTIONS = ["before", "after", "rollback", "order", "one_per"];
+
 /** The fields of a job that hold its call's options. Each is there only if the call had it. */
 const OPTIONS = [
   "batch",
@@ -70,6 +72,7 @@ const OPTIONS = [
   "not_before",
   "not_after",
   "preview",
+  ...DEPLOY_OPTIONS,
 ];
 
 /**
@@ -77,6 +80,18 @@ const OPTIONS = [
  * @returns {Record<string, unknown>}
  */
 export const optionsOf = (job) => Object.fromEntries(Object.entries(job).filter(([name]) => OPTIONS.includes(name)));
+
+/**
+ * A job's options in two parts: its steps, rollback and order, which are too long for a line, and the others.
+ * @param {object} job
+ */
+export function splitOptions(job) {
+  const entries = Object.entries(optionsOf(job));
+  return {
+    deploy: Object.fromEntries(entries.filter(([name]) => DEPLOY_OPTIONS.includes(name))),
+    others: Object.fromEntries(entries.filter(([name]) => !DEPLOY_OPTIONS.includes(name))),
+  };
+}
 
 /**
  * Nested data as indented text, much as Salt prints it.

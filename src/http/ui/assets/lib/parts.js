@@ -13,7 +13,7 @@ import { here, navigate, path, search } from "./router.js";
 const TONES = [
   [/^(succeeded|accepted|up|in_sync|CREATE_COMPLETE|UPDATE_COMPLETE|started|delivered)$/, "good"],
   [/^(failed|rejected|denied|down|refused|missed)$|_FAILED$/, "bad"],
-  [/^(no_response|unknown|drifted|skipped|paused|awaiting_approval)$/, "warn"],
+  [/^(no_response|unknown|drifted|skipped|paused|awaiting_approval|rolling_back)$/, "warn"],
   [/^(running|previewing|starting)$|_IN_PROGRESS$/, "busy"],
   [/^(pending|scheduled)$/i, "idle"],
 ];

@@ -18,11 +18,13 @@ import {
   muted,
   progress,
   row,
+  slot,
   toneOf,
 } from "./parts.js";
 import { escapeGlob } from "./result-pages.js";
 import { noteInUrl } from "./router.js";
 import { comparableParts, countOutcomes, partList } from "./states.js";
+import { comparableTurn, lastAnswer, turnMarks, turnSteps } from "./turns.js";
 
 /** @typedef {import("./api.js").Result} Result */
 
@@ -46,7 +48,9 @@ const statesRun = ({ progress }) => (progress ? `${number(progress.done)} of ${c
 class Group {
   /** @type {string[]} Those that pass the filter. */
   minions = [];
-  /** @type {{ element: HTMLElement, title: HTMLElement, names: HTMLElement } | undefined} */
+  /** @type {Map<string, import("./api.js").TurnStep[]>} By minion, since each has jobs of its own for them. */
+  steps = new Map();
+  /** @type {{ element: HTMLElement, title: HTMLElement, names: HTMLElement, steps: HTMLElement } | undefined} */
   #shown;
   #drawn = "";
   #maxNames = INITIAL_NAMES;
@@ -65,14 +69,17 @@ class Group {
     const { result } = this;
     const title = h("strong", { class: "mono" });
     const names = h("div", { class: "names" });
+    const steps = slot();
     const { parts } = result;
     const returned = "return" in result || Boolean(parts);
+    const waitsFor = result.status === "pending" && result.reason;
     const excerpt = parts
       ? countOutcomes(parts.flatMap((part) => part.states ?? []))
-      : clip(returned ? outline(result.return) : (result.reason ?? statesRun(result)), 160);
+      : clip(returned && !waitsFor ? outline(result.return) : (result.reason ?? statesRun(result)), 160);
     const summary = [
       badge(result.status),
       title,
+      ...turnMarks(result),
       h("span", { class: parts ? "grow muted" : "excerpt muted mono" }, excerpt),
       Boolean(result.retcode) && muted(`retcode ${result.retcode}`),
     ];
@@ -86,9 +93,11 @@ class Group {
           reason,
           result.decided_by && [" ", jobLink(result.decided_by, `See ${this.first}'s`)],
         ),
+      lastAnswer(result),
+      steps,
       ...(parts ? partList(parts, this.first) : [returned && output(result.return)]),
     ];
-    return { element: disclosure("group card", summary, content, open), title, names };
+    return { element: disclosure("group card", summary, content, open), title, names, steps };
   }
 
   /**
@@ -96,10 +105,11 @@ class Group {
    * @param {boolean} areMinions
    */
   draw(open, areMinions) {
-    const { element, title, names } = (this.#shown ??= this.#build(open));
+    const { element, title, names, steps } = (this.#shown ??= this.#build(open));
     const { minions } = this;
     const listed = minions.slice(0, this.#maxNames);
-    const drawn = JSON.stringify([minions.length, listed]);
+    const turns = listed.map((minion) => ({ minion, steps: this.steps.get(minion) ?? [] }));
+    const drawn = JSON.stringify([minions.length, turns]);
     if (drawn === this.#drawn) return element;
     this.#drawn = drawn;
     const showMore = () => {
@@ -114,6 +124,7 @@ class Group {
     fill(title, isFew ? few : counted(minions.length, "minion"));
     // A link inside of a summary could not be reached by a screen reader.
     fill(names, areMinions && listed.map((id) => minionLink(id)), more);
+    fill(steps, turnSteps(turns));
     return element;
   }
 }
@@ -178,6 +189,11 @@ export class Results {
     return (this.#byMinion.get(minion)?.result.status ?? "pending") === "pending";
   }
 
+  /** Whether a later job or an admin may still change a mark, after this job has ended. */
+  get hasOpenMarks() {
+    return [...this.#byMinion.values()].some(({ result }) => result.drained || result.rolled_back === false);
+  }
+
   /** As the route of a job's results takes it. */
   get filter() {
     const text = escapeGlob(this.#search.value.trim());
@@ -196,9 +212,12 @@ export class Results {
    */
   set(minion, result) {
     const { status, retcode, reason, progress, parts } = result;
-    const content = writeJson([status, retcode, reason, progress, result.return, parts && comparableParts(parts)]);
+    const returned = [result.return, parts && comparableParts(parts)];
+    const content = writeJson([status, retcode, reason, progress, returned, comparableTurn(result)]);
     const group = this.#byContent.get(content) ?? new Group(minion, result);
     this.#byContent.set(content, group);
+    this.#byMinion.get(minion)?.steps.delete(minion);
+    if (result.steps) group.steps.set(minion, result.steps);
     this.#byMinion.set(minion, group);
   }
 

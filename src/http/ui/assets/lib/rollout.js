@@ -11,6 +11,7 @@ import {
   disclosure,
   field,
   input,
+  jobLink,
   labelOf,
   minionLink,
   muted,
@@ -20,7 +21,7 @@ import {
   slot,
   time,
 } from "./parts.js";
-import { search } from "./router.js";
+import { path, search } from "./router.js";
 import { countOutcomes, stateList } from "./states.js";
 
 /** @typedef {import("./api.js").JobSummary} Job */
@@ -31,13 +32,17 @@ import { countOutcomes, stateList } from "./states.js";
 const TONES = /** @type {const} */ ({
   succeeded: "good",
   failed: "bad",
+  after: "changed",
   checking: "changed",
   running: "busy",
+  before: "busy",
   previewing: "busy",
   waiting: "idle",
   away: "warn",
   skipped: "off",
 });
+/** @type {Record<string, string>} Where a stage's name would not be understood. */
+const WORDS = { before: "at the steps before", after: "at the steps after" };
 /** A larger wave is drawn as a bar. */
 const MAX_CELLS = 200;
 
@@ -49,25 +54,28 @@ function waveRow(label, groups) {
   const isSmall = groups.reduce((sum, { count }) => sum + count, 0) <= MAX_CELLS;
   const cells = groups.flatMap(({ stage, count, minions }) =>
     (isSmall ? minions : [counted(count, "minion")]).map((name) => {
-      const cell = h("span", { class: TONES[stage], title: `${name}: ${stage}` });
+      const cell = h("span", { class: TONES[stage], title: `${name}: ${WORDS[stage] ?? stage}` });
       if (!isSmall) cell.style.flexGrow = String(count);
       return cell;
     }),
   );
-  const words = groups.map(({ stage, count }) => `${number(count)} ${stage}`).join(", ");
+  const words = groups.map(({ stage, count }) => `${number(count)} ${WORDS[stage] ?? stage}`).join(", ");
   const picture = h("div", { class: "cells", "aria-hidden": "true" }, cells);
   return h("li", { "aria-label": label }, h("strong", {}, label), picture, muted(words));
 }
 
-/** @param {Progress} progress */
-function waveList({ groups, failures, max_failures }) {
+/**
+ * @param {string} title
+ * @param {Progress} progress
+ */
+function waveList(title, { groups, failures, max_failures }) {
   const waves = [...Map.groupBy(groups, ({ wave }) => wave)];
   const label = (/** @type {number | null} */ wave, /** @type {number} */ at) =>
     wave === null ? "No turn" : at === 0 && wave > 1 ? `Up to wave ${number(wave)}` : `Wave ${number(wave)}`;
   const budget = max_failures !== null && `Budget: ${number(failures)} failed, and ${number(max_failures)} may.`;
   const rows = waves.map(([wave, own], at) => waveRow(label(wave, at), own));
   return section(
-    "Waves",
+    title,
     h("ol", { class: "waves card", tabindex: 0 }, rows),
     budget && h("p", { class: "muted" }, budget),
   );
@@ -86,7 +94,7 @@ function stepList(steps) {
       comment && h("q", {}, comment),
     ),
   );
-  return section("Steps", h("ol", { class: "steps card" }, items));
+  return section("History", h("ol", { class: "steps card" }, items));
 }
 
 /** @param {Names & { states: import("./api.js").State[] | null }} plan */
@@ -103,6 +111,26 @@ function planGroup({ count, minions, states }) {
     );
   return disclosure("group card", summary, () => [names(), states?.[0] && stateList(states)], true);
 }
+
+/**
+ * @param {string} url The job's.
+ * @param {AbortSignal} signal
+ * @returns {Promise<Progress | null>}
+ */
+const progressOf = (url, signal) =>
+  get(`${url}/rollout`, signal).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+
+/** @param {string | undefined} rollback Its jid, once it has begun. */
+const rollingBackNotice = (rollback) =>
+  notice(
+    "warn",
+    h(
+      "p",
+      {},
+      "More minions have failed than the budget allows, so the job is rolling back. ",
+      rollback && jobLink(rollback, "Follow the rollback"),
+    ),
+  );
 
 /**
  * Parts of a job's page, and the way to keep them up to date.
@@ -141,11 +169,12 @@ export function rolloutParts(url, onDecision, signal) {
   let [drawn, hasPlans] = ["", false];
   /** @param {Job} job */
   async function draw(job) {
-    /** @type {Progress | null} */
-    const progress = await get(`${url}/rollout`, signal).catch((error) =>
-      error.status === 404 ? null : Promise.reject(error),
-    );
-    const content = writeJson([progress, job.steps, job.phase]);
+    const rollback = job.phase === "rolling_back" ? job.rollbacks?.at(-1) : undefined;
+    const [progress, undoing] = await Promise.all([
+      progressOf(url, signal),
+      rollback ? progressOf(path`/v1/jobs/${rollback}`, signal) : null,
+    ]);
+    const content = writeJson([progress, undoing, job.steps, job.phase]);
     if (content === drawn) return;
     drawn = content;
     const asks = job.approvals
@@ -153,7 +182,12 @@ export function rolloutParts(url, onDecision, signal) {
       : `Nothing changes until ${job.user} confirms the plan.`;
     fill(request, job.phase === "awaiting_approval" && notice("warn", asks));
     if (form.isConnected !== Boolean(progress?.may_approve)) fill(decision, progress?.may_approve && form);
-    fill(waves, progress && waveList(progress));
+    fill(
+      waves,
+      job.phase === "rolling_back" && rollingBackNotice(rollback),
+      progress && waveList("Waves", progress),
+      undoing && waveList("Waves of the rollback", undoing),
+    );
     fill(steps, job.steps && stepList(job.steps));
     if (!hasPlans && job.steps?.some(({ step }) => step === "previewed")) {
       hasPlans = true;

@@ -1,7 +1,8 @@
 import { JobStarter, get, request, send, session } from "../lib/api.js";
 import { argumentsOf } from "../lib/arguments.js";
+import { turnList } from "../lib/deploy.js";
 import { fill, h } from "../lib/dom.js";
-import { clip, counted, hasEntries, optionsOf, outline, target, took } from "../lib/format.js";
+import { clip, counted, hasEntries, outline, splitOptions, target, took } from "../lib/format.js";
 import { isCollection } from "../lib/json.js";
 import {
   attempt,
@@ -18,6 +19,7 @@ import {
   muted,
   notice,
   row,
+  section,
   slot,
 } from "../lib/parts.js";
 import { resultPages, returnedResult } from "../lib/result-pages.js";
@@ -64,6 +66,25 @@ const partsOf = (masters) =>
     row(name, badge(status), jid && jobLink(jid), reason && muted(reason)),
   );
 
+/** @param {string[] | undefined} jids */
+const jobLinks = (jids) =>
+  hasEntries(jids) &&
+  h(
+    "div",
+    { class: "names" },
+    jids?.map((jid) => jobLink(jid)),
+  );
+
+/**
+ * Without those that the list of each minion's turn has.
+ * @param {Job} job
+ */
+function optionsLine(job) {
+  const { others } = splitOptions(job);
+  delete others.check;
+  return hasEntries(others) && h("code", {}, argumentsOf({ arg: [], kwarg: others }));
+}
+
 /** @param {Job} job */
 const jobFacts = (job) =>
   facts({
@@ -76,16 +97,23 @@ const jobFacts = (job) =>
     Started: new Date(job.started_at).toLocaleString(),
     Took: took(job),
     Jid: h("code", {}, job.jid),
-    Options: hasEntries(optionsOf(job)) && h("code", {}, argumentsOf({ arg: [], kwarg: optionsOf(job) })),
-    "Started by": job.parent && [jobLink(job.parent), job.purpose && muted(` as its ${job.purpose} job`)],
-    "A retry of": job.retry_of && jobLink(job.retry_of),
-    "Jobs it started":
-      hasEntries(job.children) &&
+    Options: optionsLine(job),
+    "Under the rules":
+      job.rules &&
       h(
         "div",
         { class: "names" },
-        job.children?.map((jid) => jobLink(jid)),
+        job.rules.map((name) => h("a", { class: "mono", href: "/ui/rules" }, name)),
       ),
+    "Started by": job.parent && [jobLink(job.parent), job.purpose && muted(` as its ${job.purpose} job`)],
+    "A retry of": job.retry_of && jobLink(job.retry_of),
+    "A rollback of": job.rollback_of && jobLink(job.rollback_of),
+    Retries: jobLinks(job.retries),
+    Rollbacks: jobLinks(job.rollbacks),
+    "Jobs it started": jobLinks(job.children),
+    "Steps and check tries":
+      (job.before ?? job.after ?? job.check) &&
+      h("a", { href: `/ui/jobs${search({ parent: job.jid })}` }, "List their jobs"),
     Metadata: hasEntries(job.metadata) && h("pre", {}, clip(outline(job.metadata), 1000)),
   });
 
@@ -168,6 +196,14 @@ export async function jobView({ id, query, signal }) {
     }
   });
 
+  const rollbackStarter = new JobStarter();
+  const rollBack = attempt(message, async () => {
+    const consequence = `A new job runs ${job.rollback?.fun}, in your name, on each minion that was sent this job and is not rolled back yet. It goes latest first, with the same steps and check.`;
+    if (await confirmed("Roll this job back?", consequence, "Roll it back")) {
+      openJob(await rollbackStarter.start(`${url}/rollback`));
+    }
+  });
+
   /** @param {[string, import("../lib/api.js").Result][]} read */
   function take(read) {
     for (const [minion, result] of read) {
@@ -210,6 +246,7 @@ export async function jobView({ id, query, signal }) {
       !job.ended_at && button("Cancel", cancel, "danger"),
       job.rollout && !job.ended_at && isAdmin() && job.user !== session()?.user && button("Take over", takeOver),
       mayRetry && mayCall() && button("Retry the failed", retry),
+      job.ended_at && job.rollback && mayCall() && button("Roll back", rollBack, "danger"),
       job.ended_at &&
         isAdmin() &&
         !job.ssh &&
@@ -264,13 +301,16 @@ export async function jobView({ id, query, signal }) {
     const isOver = () => refresh().then(() => Boolean(job.ended_at));
     follow(`${url}/events`, { signal, onEvent, onConnection: connectionNotice(connection), isOver }).catch(showFailure);
   }
-  // A late return corrects a job that has ended.
+  // A job that has ended still changes: by a late return, a retry, a rollback, or an admin who frees a minion.
+  const newsOf = (/** @type {Job} */ own) => [own.counts.no_response, own.retries, own.rollbacks, own.reason].join();
   const readAgain = async () => {
     /** @type {Job} */
     const latest = await get(`${url}?results=false`, signal);
-    if (latest.counts.no_response !== job.counts.no_response) await draw(latest);
+    if (newsOf(latest) !== newsOf(job)) await draw(latest);
+    else if (results.hasOpenMarks && job.counts.total <= MAX_STREAMED) await readResults();
   };
-  poll(signal, () => job.ended_at && job.counts.no_response > 0 && readAgain().catch(() => {}));
+  poll(signal, () => job.ended_at && (job.counts.no_response > 0 || rollout) && readAgain().catch(() => {}));
+  const turn = turnList(job);
   const given = argumentsOf(job);
   const subtitle = given && h("code", { class: "arguments" }, given);
   return [
@@ -278,6 +318,7 @@ export async function jobView({ id, query, signal }) {
     message,
     connection,
     summary,
+    turn && section("Each minion's turn", turn),
     rollout?.elements,
     results.element,
   ];

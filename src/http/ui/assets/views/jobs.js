@@ -29,6 +29,7 @@ const jobRow = (job) => [
     "div",
     { class: "call" },
     jobLink(job.jid, job.fun.toString()),
+    job.purpose && ` (${job.purpose})`,
     " ",
     h("code", { class: "muted" }, clip(argumentsOf(job), 60)),
   ),
@@ -68,6 +69,8 @@ export async function jobsView(visit) {
     input(name, { value: query.get(name), placeholder: "Any", ...more });
   const choice = (/** @type {string} */ name, /** @type {Record<string, string>} */ options) =>
     select(name, options, query.get(name));
+  /** @type {Record<string, string>} The gateway's default comes first. */
+  const stepChoices = query.has("parent") ? { "": "Shown", false: "Left out" } : { "": "Left out", true: "Shown" };
   return [
     heading("Jobs", { actions: run() }),
     filters(
@@ -81,6 +84,8 @@ export async function jobsView(visit) {
       field("Status", choice("status", anyOf("running", "succeeded", "failed", "cancelled"))),
       field("Client", choice("client", anyOf("local", "runner", "wheel"))),
       field("Origin", choice("origin", ORIGINS)),
+      query.has("parent") && field("Started by job", text("parent")),
+      field("Steps and check tries", choice("steps", stepChoices)),
     ),
     list,
   ];

@@ -5,11 +5,12 @@ import { counted, isRecord } from "../lib/format.js";
 import { textArea } from "../lib/forms.js";
 import { liveView } from "../lib/paged.js";
 import { attempt, badge, empty, field, heading, linkButton, row, slot, table } from "../lib/parts.js";
+import { placesParts } from "../lib/places.js";
 import { isAdmin } from "../lib/rights.js";
 import { navigate } from "../lib/router.js";
 
 /** @typedef {Record<string, unknown>} Condition */
-/** @typedef {{ name: string, when: Condition, unless?: Condition, then: "deny" | { max_batch?: number | string, approvals?: number } }} Rule */
+/** @typedef {{ name: string, when: Condition, unless?: Condition, then: "deny" | "exclusive" | { max_batch?: number | string, approvals?: number, max_unavailable?: number | string, per?: string } }} Rule */
 
 const YAML = "application/yaml";
 const SUBTITLE = "Limits on every call, whoever makes it. Each rule that matches applies.";
@@ -34,14 +35,22 @@ function conditionCell(condition) {
   return lines.length ? lines : "always";
 }
 
+/** @param {Rule["then"]} then */
+function effectCell(then) {
+  if (then === "deny") return badge("deny", "bad");
+  if (then === "exclusive") return badge("exclusive", "warn");
+  if (then.approvals) return badge(counted(then.approvals, "approval"), "warn");
+  if (then.max_unavailable === undefined) return badge(`at most ${then.max_batch} at a time`, "warn");
+  const per = then.per && h("span", {}, "per ", h("code", {}, then.per));
+  return row(badge(`at most ${then.max_unavailable} unavailable`, "warn"), per);
+}
+
 /** @param {Rule} rule */
 const ruleRow = ({ name, when, unless, then }) => [
   h("strong", { class: "mono" }, name),
   h("div", {}, conditionCell(when)),
   unless && h("div", {}, conditionCell(unless)),
-  then === "deny"
-    ? badge("deny", "bad")
-    : badge(then.approvals ? counted(then.approvals, "approval") : `at most ${then.max_batch} at a time`, "warn"),
+  effectCell(then),
 ];
 
 /** @param {AbortSignal} signal */
@@ -79,5 +88,6 @@ export async function rulesView({ query, signal }) {
   return [
     heading("Rules", { subtitle: SUBTITLE, actions: isAdmin() && linkButton("Edit", "/ui/rules?edit=1", "primary") }),
     list,
+    await placesParts(signal),
   ];
 }

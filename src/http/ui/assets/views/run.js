@@ -3,6 +3,7 @@ import {
   placeholderIn,
   readCall,
   readKeywords,
+  readMap,
   refusePlaceholders,
   writeArguments,
   writeFunctions,
@@ -11,7 +12,8 @@ import {
 import { fill, h, throttled } from "../lib/dom.js";
 import { keepDraft } from "../lib/drafts.js";
 import { TARGET_TYPES, listOf } from "../lib/fleet.js";
-import { counted, hasEntries, number, optionsOf, target } from "../lib/format.js";
+import { counted, hasEntries, number, optionsOf, splitOptions, target } from "../lib/format.js";
+import { textArea } from "../lib/forms.js";
 import { writeJson } from "../lib/json.js";
 import { output } from "../lib/output.js";
 import {
@@ -39,6 +41,8 @@ const CLIENTS = {
   runner: "The master (runner)",
   wheel: "Keys and config (wheel)",
 };
+
+const DEPLOY_LABEL = "Steps, rollback and order";
 
 /** A longer target does not fit into a URL. */
 const MAX_PREVIEWED = 4000;
@@ -176,7 +180,8 @@ export async function runView({ query, signal }) {
     value: earlier && writeFunctions(earlier.fun),
   });
   const line = input("arguments", { class: "mono", value: earlier && writeArguments(earlier) });
-  const { batch: oldBatch, subset: oldSubset, timeout: oldTimeout, ...oldRest } = optionsOf(earlier ?? {});
+  const old = splitOptions(earlier ?? {});
+  const { batch: oldBatch, subset: oldSubset, timeout: oldTimeout, ...oldRest } = old.others;
   const { failhard, max_failures: oldBudget = failhard ? 0 : undefined, preview: hadPreview, ...oldOthers } = oldRest;
   const batch = input("batch", { placeholder: "All at once", value: oldBatch?.toString() });
   const budget = input("max_failures", { placeholder: "Any number", value: oldBudget?.toString() });
@@ -192,9 +197,11 @@ export async function runView({ query, signal }) {
   });
   const metadata = hasEntries(earlier?.metadata) && { metadata: earlier?.metadata };
   const others = input("options", { class: "mono", value: writeKeywords({ ...oldOthers, ...metadata }) });
+  const oldDeploy = hasEntries(old.deploy) ? writeJson(old.deploy, "\n") : "";
+  const deploy = textArea("deploy", oldDeploy, { rows: oldDeploy ? 14 : 3 });
   const starter = new JobStarter();
   const isRestored = keepDraft(
-    [client, master, tgt, tgtType, fun, line, batch, subset, timeout, budget, check, hasPreview, others],
+    [client, master, tgt, tgtType, fun, line, batch, subset, timeout, budget, check, hasPreview, others, deploy],
     signal,
     [starter],
   );
@@ -220,7 +227,12 @@ export async function runView({ query, signal }) {
     "More fields of the request: ",
     h("code", {}, "deliver_within=3600 batch_wait=30 metadata='{ticket: 7}'"),
   ]);
-  const moreFields = () => h("div", { class: "form" }, limits, othersField);
+  // It is sent with any client. The gateway then refuses the call, which is better than one without its steps.
+  const deployField = field(DEPLOY_LABEL, deploy, [
+    "A map in JSON or YAML's flow style, with before, after, rollback, order and one_per: ",
+    h("code", {}, "{before: [{fun: service.stop, arg: [app]}], one_per: rack}"),
+  ]);
+  const moreFields = () => h("div", { class: "form" }, limits, deployField, othersField);
 
   const readTarget = () => {
     // One line cannot show every target: an id in a list may hold a comma.
@@ -248,9 +260,10 @@ export async function runView({ query, signal }) {
       ...(isLocal && timeout.value && { timeout: timeout.valueAsNumber }),
     };
     const more = readKeywords(others.value);
-    const repeated = Object.keys(more).find((name) => name in fields);
+    const steps = readMap(deploy.value, DEPLOY_LABEL);
+    const repeated = [fields, steps, more].flatMap(Object.keys).find((name, at, all) => all.indexOf(name) < at);
     if (repeated) throw new Error(`${repeated} is given twice`);
-    return { ...fields, ...more };
+    return { ...fields, ...steps, ...more };
   };
   // Some wheel functions return a secret, which only a waiting caller gets to see.
   const route = () => (client.value === "wheel" ? "/v1/wheel" : `/v1/${client.value}/async`);
@@ -278,7 +291,8 @@ export async function runView({ query, signal }) {
     try {
       fill(preview, `POST ${route()}\n${writeBody()}`);
     } catch (error) {
-      fill(preview, `Arguments: ${/** @type {Error} */ (error).message}`);
+      const { message } = /** @type {Error} */ (error);
+      fill(preview, message.startsWith(DEPLOY_LABEL) ? message : `Arguments: ${message}`);
     }
   };
   const onChange = () => {
@@ -292,7 +306,7 @@ export async function runView({ query, signal }) {
     fill(allowed);
     const body = writeBody();
     // The lines too: without quotes, [redacted] is read as a list.
-    refusePlaceholders([body, line.value, others.value].join());
+    refusePlaceholders([body, line.value, others.value, deploy.value].join());
     try {
       const job = await starter.start(route(), body);
       if (!signal.aborted) openJob(job);
