@@ -59,29 +59,3 @@ fn one_line(text: &str) -> String {
     let escape = |c: char| if NOT_IN_A_COMMENT.contains(&c) { c.escape_default().to_string() } else { c.to_string() };
     printable(text).chars().map(escape).collect()
 }
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn no_name_breaks_its_line_and_unknown_minions_are_counted() {
-        let jid = "20261225040856123456";
-        let places = json!({
-            "pools": [{"rule": "pair", "pool": "a\nrules: []", "size": 2, "max_unavailable": 1, "waiting": [], "unavailable": [
-                {"minion": "db\r\u{85}\u{2028}1", "master": "east", "state": "down"},
-                {"minion": null, "master": "east", "state": "silent", "jid": jid}]}],
-            "held": [{"rule": "alone", "jid": jid, "user": "pam:ann", "count": 3, "minions": ["web1"]}],
-            "drained": [],
-        });
-        let expected = [
-            r"rule pair, pool a\nrules: []: 1 of 2 may be unavailable",
-            r"  db\r\u{85}\u{2028}1 on east is down",
-            "  another minion on east has not answered in job 20261225040856123456",
-            "rule alone: job 20261225040856123456 of pam:ann holds web1 and 2 more",
-        ];
-        assert_eq!(lines(&serde_json::from_value(places).unwrap()), expected);
-    }
-}

@@ -1,5 +1,6 @@
 //! Deploys from the command line: calls in files, steps, rollbacks, and the places of the rules.
 
+use axum::{http::StatusCode, routing::get};
 use serde_json::{Value, json};
 
 use super::{json_of, logged_in, run};
@@ -263,16 +264,44 @@ async fn an_approver_sees_all_that_a_turn_runs() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn the_rules_are_printed_when_their_places_cannot_be_read() {
-    // It stands for a gateway that fails between the two requests.
-    let rules = axum::routing::get(|| async { ([("etag", "\"7\"")], "rules: []\n") });
-    let only_rules = axum::Router::new().route("/v1/rules", rules).fallback(axum::http::StatusCode::BAD_GATEWAY);
+/// Runs `rules show` against a server without rules, for places that no embedded minion can cause. `None` is a failure.
+async fn show_rules_with(places: Option<Value>) -> std::process::Output {
+    let router = axum::Router::new()
+        .route("/v1/rules", get(|| async { ([("etag", "\"7\"")], "rules: []\n") }))
+        .route("/v1/rules/places", get(|| async { places.map(axum::Json).ok_or(StatusCode::BAD_GATEWAY) }));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, only_rules).into_future());
-    let output = saltgate().args(["rules", "show", "--url", &url]).output().unwrap();
+    tokio::spawn(axum::serve(listener, router).into_future());
+    let show = move || saltgate().args(["rules", "show", "--url", &url]).output().unwrap();
+    tokio::task::spawn_blocking(show).await.unwrap()
+}
+
+#[tokio::test]
+async fn the_rules_are_printed_when_their_places_cannot_be_read() {
+    let output = show_rules_with(None).await;
     assert!(output.status.success());
     assert_eq!(String::from_utf8_lossy(&output.stdout), "# revision 7\nrules: []\n");
     assert_says(&String::from_utf8_lossy(&output.stderr), &["cannot read who holds the places", "502"]);
+}
+
+#[tokio::test]
+async fn no_name_escapes_its_comment_and_unknown_minions_are_counted() {
+    let jid = "20261225040856123456";
+    let unavailable = json!([
+        {"minion": "db\r\u{85}\u{2028}1", "master": "east", "state": "down"},
+        {"minion": null, "master": "east", "state": "silent", "jid": jid},
+    ]);
+    let places = json!({
+        "pools": [{"rule": "pair", "pool": "a\nb: 1", "size": 2, "max_unavailable": 1, "waiting": [], "unavailable": unavailable}],
+        "held": [{"rule": "alone", "jid": jid, "user": "pam:ann", "count": 3, "minions": ["web1"]}],
+        "drained": [],
+    });
+    let expected = r"# revision 7
+rules: []
+# rule pair, pool a\nb: 1: 1 of 2 may be unavailable
+#   db\r\u{85}\u{2028}1 on east is down
+#   another minion on east has not answered in job 20261225040856123456
+# rule alone: job 20261225040856123456 of pam:ann holds web1 and 2 more
+";
+    assert_eq!(String::from_utf8_lossy(&show_rules_with(Some(places)).await.stdout), expected);
 }
