@@ -1,7 +1,7 @@
 //! What a reply says of each minion's turn: its steps, what it waits for, and whether it was rolled back.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -51,13 +51,18 @@ impl Rollouts {
         let rolled_back = self.rolled_back(job).await?;
         let mut waits = self.waits_for_places(viewer, job, &ledger).await?;
         let rows = self.places.rows().await?;
-        // Its own rollback has the same steps, and may have left a minion drained too.
-        let is_own = |jid: &Jid| jid == job.jid() || job.notes.rollbacks.contains(jid);
-        let drained =
-            HashSet::<_>::from_iter(rows.drained.iter().filter(|row| is_own(&row.job)).map(|row| &row.minion));
+        // A later job that leaves a minion drained too takes its row over.
+        let mut drained_by = HashMap::<_, Vec<_>>::new();
+        rows.drained.iter().for_each(|row| drained_by.entry(&row.minion).or_default().push(row));
+        let is_drained = |host: &Host, entry: &Entry| {
+            let was_left = options.drains() && entry.is_drained() && entry.stage.is_final();
+            let is_own = |jid: &Jid| jid == job.jid() || job.notes.rollbacks.contains(jid);
+            drained_by.get(host).into_iter().flatten().any(|row| is_own(&row.job) || (was_left && row.is_left))
+        };
         let turn = |(name, entry): (String, Entry)| {
             let host = Host::of(job, &name);
             let turn = Turn {
+                drained: is_drained(&host, &entry),
                 waits_for: waits.remove(&name).or_else(|| what_is_under_way(options, &entry)),
                 steps: entry
                     .steps
@@ -66,7 +71,6 @@ impl Rollouts {
                     .map(|(position, run)| step(options, &entry, position, run))
                     .collect(),
                 last_answer: entry.last_answer,
-                drained: drained.contains(&host),
                 rolled_back: rolled_back.as_ref().map(|hosts| hosts.contains(&host)),
             };
             (name, turn)

@@ -39,8 +39,8 @@ pub struct PlaceChanges {
     /// The index, the master and the id of each minion that its turn is about to drain, or has left drained.
     draining: Vec<Value>,
     left: Vec<Value>,
-    /// The master and the id of each minion whose steps have all run.
-    undrained: Vec<Value>,
+    /// The master and the id of each minion whose earlier row goes: its steps have all run, or it gets a new one.
+    superseded: Vec<Value>,
 }
 
 impl PlaceChanges {
@@ -56,9 +56,11 @@ impl PlaceChanges {
             if has_ended_in_silence(entry) { &mut changes.silent } else { &mut changes.renewed }.push(*index);
             let Some(Drainable { drains, .. }) = drainable else { continue };
             let Host { master, id } = minion(*index);
-            if entry.stage == Stage::Succeeded {
-                changes.undrained.push(json!([master, id]));
-            } else if drains && entry.is_drained() {
+            let is_drained = drains && entry.is_drained();
+            if entry.stage == Stage::Succeeded || (is_drained && entry.stage.is_final()) {
+                changes.superseded.push(json!([master, id]));
+            }
+            if is_drained {
                 if entry.stage.is_final() { &mut changes.left } else { &mut changes.draining }
                     .push(json!([index, master, id]));
             }
@@ -134,14 +136,14 @@ impl PlaceChanges {
                 format!("DELETE FROM drained_minions WHERE jid = $1 AND minion_index {}", db.in_integers("$2"));
             changed += sql(AssertSqlSafe(delete)).bind(job).bind(to_json(&own)?).execute(&mut *transaction).await?;
         }
-        if !self.undrained.is_empty() {
+        if !self.superseded.is_empty() {
             let delete = format!(
                 "DELETE FROM drained_minions WHERE is_left AND steps = $1
                  AND (master, minion) IN (SELECT value ->> 0, value ->> 1 FROM {})",
                 db.items("$2")
             );
             changed +=
-                sql(AssertSqlSafe(delete)).bind(steps).bind(to_json(&self.undrained)?).execute(transaction).await?;
+                sql(AssertSqlSafe(delete)).bind(steps).bind(to_json(&self.superseded)?).execute(transaction).await?;
         }
         Ok(changed)
     }

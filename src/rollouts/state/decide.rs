@@ -161,6 +161,9 @@ impl Rollout {
         {
             let words = match reason {
                 _ if self.terms.is_rollback => "The rollback stopped at its first failure.".into(),
+                Reason::OverBudget if most == 0 => {
+                    "The rollout stopped at its first failure, as max_failures is 0.".into()
+                }
                 Reason::OverBudget => format!("The rollout stopped, since more than {most} of its minions failed."),
                 _ => "The batch stopped at its first failure, as failhard asks.".into(),
             };

@@ -128,7 +128,12 @@ impl Context {
         let mut answers = Box::pin(self.answers_of(child));
         while let Some((answer, value)) = answers.next().await {
             if !answer.success {
-                return Err(format!("It failed on {}: {}", answer.minion, quote(&job, &answer)));
+                return Err(format!(
+                    "It failed on {} with retcode {}: {}",
+                    answer.minion,
+                    answer.retcode,
+                    quote(&job, &answer)
+                ));
             } else if expected.as_ref().is_some_and(|expected| !is_as_expected(&value, expected)) {
                 return Err(format!(
                     "{} returned {}, which is not what `expect` says.",
