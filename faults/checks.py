@@ -93,7 +93,7 @@ def _stored_statuses(reader: Client, oldest: str) -> dict[str, str]:
     statuses: dict[str, str] = {}
     cursor = ""
     while True:
-        reply = _read(reader, f"/v1/jobs?limit=200{cursor}")
+        reply = _read(reader, f"/v1/jobs?steps=true&limit=200{cursor}")
         require(reply.status == 200, f"cannot list the jobs: {reply.body}")
         statuses |= {job["jid"]: job["status"] for job in reply.body["items"]}
         if not reply.body["next"] or min(statuses) <= oldest:

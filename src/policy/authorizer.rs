@@ -147,11 +147,14 @@ impl Authorizer {
         for SideCall { name, mut call, is_elsewhere } in each {
             let named = |error| side_calls::naming(&name, is_elsewhere, error);
             call.options.batch = allowed.call.options.batch.filter(|_| !is_elsewhere);
-            let side = self.admit(principal, call, sending, total.filter(|_| !is_elsewhere)).await.map_err(named)?;
+            let side = match self.admit(principal, call, sending, total.filter(|_| !is_elsewhere)).await {
+                Err(PolicyError::Engine(EngineError::NoMinions)) if sending == Sending::Later => continue,
+                other => other.map_err(named)?,
+            };
             if is_elsewhere {
                 side_calls::check_unslowed(&name, &side, allowed).inspect_err(audit_denial(principal, &side.call))?;
                 if sending == Sending::Now && total.is_none() {
-                    side_calls::check_has_minions(&self.minions, &side).await.map_err(named)?;
+                    side_calls::check_has_minions(&self.minions, &side, allowed).await.map_err(named)?;
                 }
             }
             let options = side.call.options;

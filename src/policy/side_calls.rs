@@ -92,14 +92,33 @@ pub(super) fn check_unslowed(name: &str, step: &Authorized, rollout: &Authorized
     broken.map_or(Ok(()), |rule| Err(PolicyError::Denied(Denied::of_step(rule, name, &step.call))))
 }
 
-/// A mistyped target in an `after` would otherwise show only once a host is drained.
-pub(super) async fn check_has_minions(minions: &Arc<Minions>, step: &Authorized) -> Result<(), PolicyError> {
-    for part in step.sent() {
-        if !matches!(minions.survey(part, Vec::new()).await, Err(EngineError::NoMinions)) {
-            return Ok(());
+/// A mistyped target in an `after` would otherwise show only once a host is drained. On several masters, the step needs
+/// minions on each that has some of the rollout's.
+pub(super) async fn check_has_minions(
+    minions: &Arc<Minions>,
+    step: &Authorized,
+    rollout: &Authorized,
+) -> Result<(), PolicyError> {
+    let has_none =
+        async |part: &Authorized| matches!(minions.survey(part, Vec::new()).await, Err(EngineError::NoMinions));
+    if step.parts.is_empty() && has_none(step).await {
+        return Err(EngineError::NoMinions.into());
+    }
+    for (master, part) in &step.parts {
+        let lacks_minions = match part {
+            Ok(part) => has_none(part).await,
+            Err(error) => matches!(error, EngineError::NoMinions),
+        };
+        let own = rollout.sent().into_iter().find(|own| own.principal().master() == master);
+        if let Some(own) = own.filter(|_| lacks_minions)
+            && !has_none(own).await
+        {
+            return Err(PolicyError::BadCall(format!(
+                "tgt: no minion of {master} matches it; give the step its `master`"
+            )));
         }
     }
-    Err(EngineError::NoMinions.into())
+    Ok(())
 }
 
 /// Says which of a rollout's calls an error is about.

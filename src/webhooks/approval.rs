@@ -4,7 +4,7 @@ use super::message::{ApprovalStep, names, quoted};
 use crate::{
     model::{
         Job, User, big_integers,
-        rollout::{Phase, StepKind},
+        rollout::{Phase, RolloutOptions, StepKind},
     },
     salt::typed_call,
 };
@@ -38,7 +38,15 @@ fn call_and_minions(job: &Job) -> String {
         1 => format!(" (1 minion: {})", names(minions)),
         count => format!(" ({count} minions: {})", names(minions)),
     };
-    format!("{call} on {}{which}", quoted(&target.to_string()))
+    format!("{call} on {}{which}{}", quoted(&target.to_string()), steps_and_rollback(&load.options.rollout))
+}
+
+/// An approval covers these too. The job's page has their arguments.
+fn steps_and_rollback(options: &RolloutOptions) -> String {
+    let steps = Vec::from_iter(options.steps().map(|step| step.fun.as_str()));
+    let steps = (!steps.is_empty()).then(|| format!(", with the steps {}", quoted(&steps.join(", "))));
+    let rollback = options.rollback.as_ref().map(|own| format!(", with the rollback {}", quoted(&own.fun)));
+    steps.into_iter().chain(rollback).collect()
 }
 
 fn needs(job: &Job) -> String {

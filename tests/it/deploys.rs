@@ -2,6 +2,7 @@
 
 mod follow;
 mod limits;
+mod masters;
 mod salt;
 mod templates;
 

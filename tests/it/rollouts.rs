@@ -197,7 +197,10 @@ async fn a_minion_holds_its_place_until_its_check_passes_and_false_does_not_pass
     let healthy = gateway.scratch().join("healthy");
     let checked = |check: Value| json!({"tgt": "*", "fun": "test.echo", "arg": ["done"], "batch": 1, "max_failures": 0, "check": check});
     let job = start(&admin, checked(json!({"fun": "file.file_exists", "arg": [healthy], "timeout": 100}))).await;
-    eventually("a try", || async { !all_jobs(&admin, "fun=file.file_exists&status=succeeded").await.is_empty() }).await;
+    eventually("a try", || async {
+        !all_jobs(&admin, "fun=file.file_exists&status=succeeded&steps=true").await.is_empty()
+    })
+    .await;
     gateway.kill().await;
     gateway.restart().await;
     let waiting = once(&admin, &job, |job| job["results"]["minion1"]["return"] == "done").await;

@@ -3,7 +3,7 @@
 mod cluster;
 mod deployment;
 mod masters;
-mod routing;
+pub mod routing;
 mod settings;
 mod ssh;
 mod syndic;

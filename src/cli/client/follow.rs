@@ -1,6 +1,6 @@
 //! Follows a job to its end, and shows how it went.
 
-use reqwest::{Method, RequestBuilder};
+use reqwest::Method;
 use serde::Deserialize;
 
 use super::{
@@ -8,6 +8,7 @@ use super::{
     connection::Connection,
     events,
     exit::STILL_RUNNING,
+    outline::outline_request,
     output::{print, print_json, printable, progress, words},
     progress_lines::{state_line, step_line},
     received::Received,
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     api::{
-        jobs::{JobOrOutline, JobOutline, JobQuery, SummaryDocument},
+        jobs::{JobOrOutline, JobOutline, SummaryDocument},
         results::{NamedResult, ResultDocument},
         rollouts::PhaseChange,
         session::Identity,
@@ -36,11 +37,6 @@ use crate::{
 const MAX_TOLD: usize = 10;
 
 pub type Job = Received<JobOrOutline>;
-
-/// Asks for a job without its results.
-pub fn outline_request(gateway: &Connection, jid: &str) -> RequestBuilder {
-    gateway.request(Method::GET, &["jobs", jid]).query(&JobQuery { wait: None, results: Some(false) })
-}
 
 pub struct Follower<'a> {
     pub gateway: &'a Connection,

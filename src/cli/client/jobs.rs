@@ -7,7 +7,8 @@ use super::{
     approval,
     connection::{Connection, Options},
     exit,
-    follow::{self, Follower, Job},
+    follow::{Follower, Job},
+    outline::outline_request,
     output::{print, print_json, print_table, printable, text, words},
     past,
     received::Received,
@@ -226,7 +227,7 @@ pub async fn run(
             return follower.start(gateway.post(&["jobs", &jid, route], &decision), !wait).await;
         }
         Some(route) => gateway.post(&["jobs", &jid, route], &decision).await?,
-        None => gateway.send(follow::outline_request(&gateway, &jid)).await?,
+        None => gateway.send(outline_request(&gateway, &jid)).await?,
     };
     if wait {
         return follower.follow(job, Signals::catch()?).await;

@@ -17,6 +17,7 @@ mod input;
 mod jobs;
 mod login;
 mod masters;
+mod outline;
 pub mod output;
 mod places;
 mod progress_lines;

@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 use reqwest::Method;
 use tokio::sync::Notify;
 
-use super::{connection::Connection, events::until_answered, follow::outline_request, output::printable};
+use super::{connection::Connection, events::until_answered, outline::outline_request, output::printable};
 use crate::{
     api::{jobs::SummaryDocument, stacks::StackDocument},
     model::{Jid, rollout::Phase},

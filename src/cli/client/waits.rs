@@ -12,7 +12,7 @@ use reqwest::Method;
 
 use super::{
     connection::Connection,
-    follow::outline_request,
+    outline::outline_request,
     output::{printable, some_names},
 };
 use crate::{

@@ -12,6 +12,7 @@ mod limits;
 mod messages;
 mod minion;
 pub mod occupancy;
+mod places;
 mod queues;
 mod rollback;
 mod rollout;

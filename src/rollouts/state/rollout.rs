@@ -8,8 +8,8 @@ use std::{
 use super::{
     Action, Entry, Stage, Terms, Write,
     check_queue::Checks,
-    limits::Limits,
     minion::{Busy, Minion, Work},
+    places::Limits,
     queues::{MasterQueue, Waves},
     waiting::Waiting,
 };

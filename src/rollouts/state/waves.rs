@@ -7,8 +7,8 @@ use std::{
 
 use super::{
     Action, Group, Readiness, Rollout, Setback, Stage,
-    limits::Wants,
     minion::Work,
+    places::Wants,
     queues::MasterQueue,
     rollout::{MASTER_PATIENCE, RETRY_AFTER},
 };

@@ -216,3 +216,32 @@ async fn while_the_database_is_down_a_call_under_a_limit_is_refused_and_others_r
     assert_eq!(log.take(), "out 1, deploy, in 1");
     assert_all_free(&admin).await;
 }
+
+#[tokio::test]
+async fn rollouts_that_race_on_two_replicas_never_pass_a_limit_and_give_each_place_back() {
+    let one = Gateway::builder().embedded(8).database(Postgres::shared().fresh_database()).start().await;
+    let other = Gateway::builder().embedded(8).replica_of(&one).start().await;
+    let admin = one.admin().await;
+    let callers = [admin.clone(), admin.at(other.url())];
+    let log = Log::new(&one);
+    let rule = |name: &str, tgt: &str, most: usize| json!({"name": name, "when": {"fun": "cmd.*", "tgt": tgt}, "then": {"max_unavailable": most}});
+    put_rules(&admin, json!([rule("all", "*", 3), rule("some", "minion[1-4]", 1)])).await;
+    callers[1].get("/v1/rules").await.expect(200);
+    let job = |number: usize| {
+        let tgt = ["*", "minion[1-4]", "minion[3-8]"][number % 3];
+        run(&callers[number % 2], log.deploy(json!({"tgt": tgt, "batch": 1 + number % 4})))
+    };
+    assert!(join_all((0..12).map(job)).await.iter().all(|job| job["status"] == "succeeded"));
+
+    let lines = log.take();
+    let mut turns = [0_i32; 9];
+    let mut most = 0;
+    for (word, number) in lines.split(", ").filter_map(|line| line.split_once(' ')) {
+        turns[number.parse::<usize>().unwrap()] += if word == "out" { 1 } else { -1 };
+        let unavailable = |turns: &[i32]| turns.iter().filter(|count| **count > 0).count();
+        assert!(unavailable(&turns) <= 3 && unavailable(&turns[1..=4]) <= 1, "{lines}");
+        most = most.max(unavailable(&turns));
+    }
+    assert!(most > 1 && lines.matches("deploy").count() == 4 * (8 + 4 + 6), "{lines}");
+    assert_all_free(&admin).await;
+}

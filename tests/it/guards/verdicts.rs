@@ -58,10 +58,10 @@ async fn a_try_that_outlasts_its_rollout_ends_on_a_salt_master() {
     let job = start(&admin, json!({"tgt": "web1", "fun": "test.ping", "check": check})).await;
     assert_eq!(statuses(&ended(&admin, &job).await), "failed failed");
     fs::write(salt.root().join("go"), "").unwrap();
-    let late = eventually("the late try", || async { all_jobs(&admin, "fun=test.false").await.pop() }).await;
+    let late = eventually("the late try", || async { all_jobs(&admin, "fun=test.false&steps=true").await.pop() }).await;
     let late = ended(&admin, &late).await;
     assert_eq!((statuses(&late).as_str(), &late["parent"]), ("succeeded succeeded", &job["jid"]));
-    assert_eq!(all_jobs(&admin, "fun=test.false").await.len(), 1, "the first try was held to the end");
+    assert_eq!(all_jobs(&admin, "fun=test.false&steps=true").await.len(), 1, "the first try was held to the end");
 }
 
 async fn nothing_and_an_error_fail_a_check(admin: &Client) {
@@ -80,7 +80,7 @@ async fn nothing_and_an_error_fail_a_check(admin: &Client) {
         let job = run(admin, "local", json!({"tgt": "web1", "fun": "test.ping", "check": check})).await;
         assert_eq!(job["status"] == "succeeded", passes, "{job}");
         // Salt calls each of them a success, so the check has not failed by being late.
-        let tried = all_jobs(admin, &format!("fun={}", check["fun"].as_str().unwrap())).await.remove(0);
+        let tried = all_jobs(admin, &format!("steps=true&fun={}", check["fun"].as_str().unwrap())).await.remove(0);
         assert_eq!(statuses(&ended(admin, &tried).await), "succeeded succeeded");
     }
 }

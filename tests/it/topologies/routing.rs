@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// `east` has `minion1`, and `west` has another `minion1` and `minion2`. The client is at `east`.
-async fn two_masters(postgres: &Postgres) -> (Gateway, Gateway, Client) {
+pub async fn two_masters(postgres: &Postgres) -> (Gateway, Gateway, Client) {
     let named = |name, minions| Gateway::builder().embedded(minions).flag("--master-name", name);
     let east = named("east", 1).database(postgres.fresh_database()).start().await;
     let west = named("west", 2).replica_of(&east).start().await;

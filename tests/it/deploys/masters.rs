@@ -1,0 +1,56 @@
+//! Deploys and limits on two masters. `east` has `minion1`, and `west` has another `minion1` and `minion2`.
+
+use serde_json::json;
+
+use super::{
+    Log, follow_up,
+    limits::{assert_all_free, waits_for},
+    of_results, run,
+};
+use crate::{
+    fleet,
+    harness::Postgres,
+    rollouts::{Held, ended, start, with},
+    rules::put_rules,
+    topologies::routing::two_masters,
+    verdicts::assert_reason,
+};
+
+#[tokio::test]
+async fn a_deploy_rolls_back_on_each_master_and_a_limit_counts_the_minions_of_both() {
+    let (east, west, admin) = two_masters(Postgres::shared()).await;
+    let at_west = admin.at(west.url());
+    let log = Log::new(&east);
+    let balancer = with(log.step("out"), json!({"tgt": "minion2"}));
+    let everywhere =
+        |before| log.deploy(json!({"master": "*", "max_failures": 0, "order": ["minion1"], "before": [before]}));
+    let refusal = admin.post("/v1/local", everywhere(balancer.clone())).await.expect(422);
+    assert!(refusal["detail"].as_str().unwrap().contains("before[0].tgt: no minion of east"), "{refusal}");
+
+    log.fail("in minion2");
+    let job = run(&admin, everywhere(with(balancer, json!({"master": "west"})))).await;
+    assert!(log.take().ends_with("in 1, out 2, deploy, in 2, out 2, undo, in 2"));
+    assert_reason(&job, "Not rolled back: minion1@east, minion1@west, minion2. It left minion2 drained");
+    log.mend("in minion2");
+    follow_up(&at_west, &job, "rollback").await;
+    assert_eq!(log.take(), "out 2, undo, in 2, out 1, undo, in 1, out 1, undo, in 1");
+    assert_eq!(of_results(&ended(&at_west, &job).await, "rolled_back"), json!([true, true, true]));
+
+    let rules = json!([
+        {"name": "one", "when": {"fun": "cmd.run"}, "then": {"max_unavailable": 1}},
+        {"name": "alone", "when": {"fun": "cmd.run"}, "then": "exclusive"},
+    ]);
+    put_rules(&admin, rules).await;
+    at_west.get("/v1/rules").await.expect(200);
+    fleet::once(&at_west, "/v1/minions", |page| page["total"] == 3).await;
+    let held = Held::new(&east, "held");
+    let first = start(&admin, held.call(json!({"tgt": "minion1"}))).await;
+    held.until_runs(1).await;
+    at_west.post("/v1/local", with(log.call("same"), json!({"tgt": "minion1", "master": "east"}))).await.expect(409);
+    let second = start(&at_west, with(log.call("other"), json!({"tgt": "minion1"}))).await;
+    waits_for(&admin, &second, "minion1", "minion1 is at work").await;
+    assert_eq!(log.take(), "");
+    held.release();
+    assert_eq!([&ended(&admin, &first).await["status"], &ended(&admin, &second).await["status"]], ["succeeded"; 2]);
+    assert_all_free(&admin).await;
+}
