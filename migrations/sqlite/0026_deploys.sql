@@ -32,6 +32,8 @@ CREATE TABLE drained_minions (
     steps        TEXT    NOT NULL,
     -- Its turn is over.
     is_left      BOOLEAN NOT NULL,
+    -- When the row was written, or its turn was over. Steps that began before that may not have put the minion back.
+    changed_at   BIGINT  NOT NULL,
     PRIMARY KEY (jid, minion_index)
 );
 

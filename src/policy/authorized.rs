@@ -8,7 +8,7 @@ use crate::{
     engine::{Credential, EngineError},
     identity::Principal,
     model::{AuditRecord, Batch, Call, Load, MasterAddress, MasterName, Target, rollout::Approvals},
-    salt::listed_minions,
+    salt::{listed_minions, queue},
 };
 
 /// A call that its caller's permissions and the rules allow.
@@ -92,6 +92,14 @@ impl Authorized {
     /// Notes rules that slow the call down or have it hold its minions. That makes it a rollout.
     pub(super) fn name_rules(&mut self, names: impl IntoIterator<Item = String>) {
         self.call.options.rollout.rules.extend(names);
+    }
+
+    /// For a step: its state run waits on the minion for any other, such as the step of another turn.
+    pub fn wait_for_other_runs(&mut self) {
+        self.parts.iter_mut().flat_map(|(_, part)| part).for_each(Self::wait_for_other_runs);
+        if queue::should_wait(&self.call) {
+            queue::enqueue(&mut self.call);
+        }
     }
 
     /// For a rollback that the `approvals` of its rollout cover. If the rules now ask for more, it waits for those.

@@ -29,6 +29,10 @@ pub fn check(call: &Call) -> Result<(), String> {
     if options.rollback.iter().flat_map(|own| own.arg.iter().chain(own.kwarg.values())).any(deploy::has_function) {
         return Err("rollback: it is one call for all minions, so it takes no get_param and no list_join".into());
     }
+    let mut in_check = options.check.iter().flat_map(|own| own.arg.iter().chain(own.kwarg.values()).chain(&own.expect));
+    if options.steps().next().is_some() && in_check.any(deploy::has_function) {
+        return Err("check: it is one call for all minions, so it takes no get_param and no list_join".into());
+    }
     call.side_calls(MINION)
         .into_iter()
         .try_for_each(|side| side.call.fun.check().map_err(|why| format!("{}.{why}", side.name)))

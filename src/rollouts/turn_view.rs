@@ -11,7 +11,7 @@ use super::{
     service::Rollouts,
     state::{
         Entry, Stage, StepRun,
-        occupancy::{Host, Outage, Pool, Quota},
+        occupancy::{Host, Need, Outage, Pool, Quota},
     },
 };
 use crate::{
@@ -109,7 +109,7 @@ impl Rollouts {
         let known = self.known_minions(viewer).await;
         let mut by_pool = HashMap::new();
         for (name, _) in ledger.iter().filter(|(_, entry)| entry.stage == Stage::Waiting) {
-            let need = bounds.need(&Host::of(job, name));
+            let need = Need { drains: definition.call.options.rollout.drains(), ..bounds.need(&Host::of(job, name)) };
             if let Some(quota) = occupancy.lacking(job.jid(), since, &need).first() {
                 let describe = || describe_wait(quota, &occupancy.pools[&quota.pool], job.jid(), since, &known);
                 waits.insert(name.clone(), by_pool.entry(quota.pool.clone()).or_insert_with(describe).clone());

@@ -81,6 +81,15 @@ pub fn failure(job: &Job, faults: &HashMap<String, String>) -> Option<String> {
     }
 }
 
+/// Adds what a failed deploy has left drained, and how its rollback went.
+pub fn with_deploy_outcome(failure: String, job: &Job) -> String {
+    match job.reason().filter(|_| !(job.notes.drained.is_empty() && job.notes.rollbacks.is_empty())) {
+        Some(outcome) if outcome.starts_with(&failure) => outcome,
+        Some(outcome) => format!("{}. {outcome}", failure.trim_end_matches('.')),
+        None => failure,
+    }
+}
+
 /// It quotes the return, in which hidden values are masked already.
 fn fault_in(answer: &Return, quote: fn(&Value) -> String) -> Option<String> {
     let reason = answer.verdict().and_then(|verdict| verdict.reason).or(answer.failure().map(|failure| failure.reason));

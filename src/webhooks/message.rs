@@ -209,7 +209,11 @@ fn outcome(job: &Job) -> String {
         });
     let fun = quoted(&load.fun.to_string());
     let succeeded = with(ResultStatus::Succeeded).len();
-    format!("{fun}{target}{by} {status}: {succeeded} of {} succeeded.{}", results.len(), troubles.concat())
+    let drained = Vec::from_iter(job.notes.drained.iter().map(String::as_str));
+    let drained = (!drained.is_empty()).then(|| format!(" Left drained: {}.", names(drained)));
+    let rollback = job.notes.rollbacks.first().map(|jid| format!(" Its rollback is job {jid}."));
+    let details = String::from_iter(troubles.into_iter().chain(drained).chain(rollback));
+    format!("{fun}{target}{by} {status}: {succeeded} of {} succeeded.{details}", results.len())
 }
 
 pub fn names(minions: Vec<&str>) -> String {

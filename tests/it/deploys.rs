@@ -298,6 +298,7 @@ async fn steps_and_the_rollback_are_judged_before_anything_runs_and_an_approval_
         (json!({"before": [{"fun": "test.echo", "arg": [{"get_param": "host"}]}]}), "before[0].arg: get_param"),
         (json!({"before": [{"fun": "test.ping", "batch": 1}]}), "unknown field `batch`"),
         (json!({"rollback": echo}), "rollback: it is one call"),
+        (json!({"before": [echo], "check": with(echo.clone(), json!({"timeout": 5}))}), "check: it is one call"),
         (json!({"order": ["web and and"]}), "order"),
     ] {
         let problem = admin.post("/v1/local", ping(fields)).await.expect(422);

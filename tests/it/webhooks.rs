@@ -150,6 +150,11 @@ async fn a_chat_gets_one_line_for_a_job_and_nobody_is_mentioned() {
     assert_eq!(run(&gateway, &["webhook", "test", "chat"]).1, "delivered: 200 ok\n");
     assert_eq!(receiver.received("/").len(), 3);
     assert!(run(&gateway, &["webhook", "deliveries", "chat"]).1.contains("note/1"));
+    let steps = json!([{"fun": "test.ping"}]);
+    let deploy = json!({"tgt": "minion1", "fun": "test.retcode", "arg": [3], "before": steps, "after": steps});
+    admin.post("/v1/local", deploy).await.expect(200);
+    let names_it = |got: &Value| got["text"].as_str().unwrap().contains(" Left drained: `minion1`.");
+    eventually("the deploy's line", || async { receiver.received("/").iter().any(|got| names_it(&got.json)) }).await;
     assert!(run(&gateway, &["webhook", "show", "chat"]).1.contains("format: text"));
     assert!(run(&gateway, &["webhook", "list"]).1.contains("chat"));
     assert_eq!(run(&gateway, &["webhook", "remove", "chat"]).0, 0);

@@ -40,12 +40,13 @@ impl Bounds {
         member.map_or(minion, |member| &member.host).clone()
     }
 
+    /// For a turn that drains nothing.
     pub fn need(&self, minion: &Host) -> Need {
         let quota = |(limit, population, value): (&Limit, &Population, _)| {
             let most = limit.max_unavailable?.size(population.size_of(&value));
             Some(Quota { pool: PoolId { rule: limit.rule.clone(), value }, most })
         };
-        Need { host: self.host_of(minion), quotas: self.on(minion).filter_map(quota).collect() }
+        Need { host: self.host_of(minion), quotas: self.on(minion).filter_map(quota).collect(), drains: false }
     }
 
     pub(super) fn members(&self, pool: &PoolId) -> &[Host] {

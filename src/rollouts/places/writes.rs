@@ -40,12 +40,14 @@ pub struct PlaceChanges {
     draining: Vec<Value>,
     left: Vec<Value>,
     /// The master and the id of each minion whose earlier row goes: its steps have all run, or it gets a new one.
+    /// Then the time after which a row is not an earlier one.
     superseded: Vec<Value>,
 }
 
 impl PlaceChanges {
     pub fn new(write: &Write, bounds: Bounds, drainable: Option<Drainable>, minion: impl Fn(usize) -> Host) -> Self {
-        let needs = write.starts.iter().map(|index| (*index, bounds.need(&minion(*index))));
+        let drains = drainable.as_ref().is_some_and(|own| own.drains);
+        let needs = write.starts.iter().map(|index| (*index, Need { drains, ..bounds.need(&minion(*index)) }));
         let claims = needs.filter(|(_, need)| !need.quotas.is_empty()).collect();
         let mut changes =
             Self { bounds, claims, steps: drainable.as_ref().map(|own| own.steps.clone()), ..Self::default() };
@@ -54,11 +56,15 @@ impl PlaceChanges {
         for (index, entry) in write.entries.iter().filter(|(index, entry)| is_start(index) || !entry.stage.is_at_work())
         {
             if has_ended_in_silence(entry) { &mut changes.silent } else { &mut changes.renewed }.push(*index);
-            let Some(Drainable { drains, .. }) = drainable else { continue };
+            if drainable.is_none() {
+                continue;
+            }
             let Host { master, id } = minion(*index);
             let is_drained = drains && entry.is_drained();
-            if entry.stage == Stage::Succeeded || (is_drained && entry.stage.is_final()) {
-                changes.superseded.push(json!([master, id]));
+            if entry.stage == Stage::Succeeded {
+                changes.superseded.push(json!([master, id, entry.sent_at.unwrap_or_default().micros()]));
+            } else if is_drained && entry.stage.is_final() {
+                changes.superseded.push(json!([master, id, i64::MAX]));
             }
             if is_drained {
                 if entry.stage.is_final() { &mut changes.left } else { &mut changes.draining }
@@ -139,8 +145,10 @@ impl PlaceChanges {
         if !self.superseded.is_empty() {
             let delete = format!(
                 "DELETE FROM drained_minions WHERE is_left AND steps = $1
-                 AND (master, minion) IN (SELECT value ->> 0, value ->> 1 FROM {})",
-                db.items("$2")
+                 AND (master, minion) IN (SELECT value ->> 0, value ->> 1 FROM {items})
+                 AND EXISTS (SELECT 1 FROM {items} WHERE value ->> 0 = master AND value ->> 1 = minion
+                             AND CAST(value ->> 2 AS BIGINT) >= changed_at)",
+                items = db.items("$2")
             );
             changed +=
                 sql(AssertSqlSafe(delete)).bind(steps).bind(to_json(&self.superseded)?).execute(transaction).await?;
@@ -161,10 +169,12 @@ impl PlaceChanges {
             return Ok(0);
         }
         let insert = format!(
-            "INSERT INTO drained_minions SELECT $1, CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, $2, $3 FROM {}",
-            db.items("$4")
+            "INSERT INTO drained_minions SELECT $1, CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, $2, $3, $4
+             FROM {}",
+            db.items("$5")
         );
-        sql(AssertSqlSafe(insert)).bind(job).bind(steps).bind(is_left).bind(to_json(rows)?).execute(transaction).await
+        let insert = sql(AssertSqlSafe(insert)).bind(job).bind(steps).bind(is_left).bind(Timestamp::now());
+        insert.bind(to_json(rows)?).execute(transaction).await
     }
 
     async fn claim(
@@ -178,7 +188,7 @@ impl PlaceChanges {
         let stored = Rows::read_in(transaction).await?;
         let mut occupancy = self.bounds.occupancy(&stored, now);
         let mut rows = Vec::new();
-        for (index, need @ Need { host, quotas }) in &self.claims {
+        for (index, need @ Need { host, quotas, .. }) in &self.claims {
             if !occupancy.take(job, since, need) {
                 return Ok(false);
             }
@@ -211,10 +221,11 @@ pub async fn release_all(transaction: &mut Transaction, job: &Jid) -> Result<(),
         "DELETE FROM places WHERE jid = $1 AND expires_at IS NULL",
         "DELETE FROM place_queue WHERE jid = $1",
         "DELETE FROM held_minions WHERE jid = $1",
-        "UPDATE drained_minions SET is_left = TRUE WHERE jid = $1 AND NOT is_left",
     ] {
         changed += sql(statement).bind(job).execute(&mut *transaction).await?;
     }
+    let leave = sql("UPDATE drained_minions SET is_left = TRUE, changed_at = $2 WHERE jid = $1 AND NOT is_left");
+    changed += leave.bind(job).bind(Timestamp::now()).execute(&mut *transaction).await?;
     if changed > 0 {
         transaction.notify(Topic::Places);
     }

@@ -46,6 +46,8 @@ pub struct Quota {
 pub struct Need {
     pub host: Host,
     pub quotas: Vec<Quota>,
+    /// Its turn has steps before and after the job.
+    pub drains: bool,
 }
 
 /// What a rollout's minions need.
@@ -105,6 +107,25 @@ impl Pool {
         self.waiters.iter().filter(move |other| other.job != *job).filter(is_ahead)
     }
 
+    fn admits(&self, job: &Jid, since: Option<Timestamp>, need: &Need, most: usize) -> bool {
+        let outages = self.unavailable.get(&need.host).map_or(&[][..], Vec::as_slice);
+        // The turn that ended first would put the minion back into service under the other.
+        if need.drains && outages.iter().any(|outage| matches!(outage, Outage::Drained(other) if other != job)) {
+            return false;
+        }
+        // A minion that is unavailable already makes nothing worse. But a place is shared only by a holder that is
+        // older than the queue, or a stream of jobs on one minion would keep it for ever.
+        let first_waits_since = self.ahead_of(job, since).map(|other| other.since).min();
+        let is_shared = |outage: &Outage| match outage {
+            Outage::AtWork(holder) | Outage::Drained(holder) => {
+                first_waits_since.is_none_or(|since| holder.time() <= since)
+            }
+            Outage::Down | Outage::Left(_) | Outage::Silent(_) => true,
+        };
+        let promised: usize = self.ahead_of(job, since).map(|other| other.wants).sum();
+        outages.iter().any(is_shared) || self.unavailable.len() + promised < most
+    }
+
     fn count(&self, is_counted: impl Fn(&Outage) -> bool) -> usize {
         self.unavailable.values().filter(|outages| outages.iter().any(&is_counted)).count()
     }
@@ -136,14 +157,10 @@ impl Occupancy {
         }
     }
 
-    /// The quotas that keep a minion from its turn. One that is unavailable already makes nothing worse.
+    /// The quotas that keep a minion from its turn.
     pub fn lacking<'a>(&self, job: &Jid, since: Option<Timestamp>, need: &'a Need) -> Vec<&'a Quota> {
-        let is_full = |quota: &&Quota| {
-            self.pools.get(&quota.pool).is_some_and(|pool| {
-                let promised: usize = pool.ahead_of(job, since).map(|other| other.wants).sum();
-                !pool.unavailable.contains_key(&need.host) && pool.unavailable.len() + promised >= quota.most
-            })
-        };
+        let is_full =
+            |quota: &&Quota| self.pools.get(&quota.pool).is_some_and(|pool| !pool.admits(job, since, need, quota.most));
         need.quotas.iter().filter(is_full).collect()
     }
 

@@ -16,7 +16,7 @@ use crate::{
         places::{Bounds, PlaceChanges},
         state::{
             Input, Write,
-            occupancy::{Host, Needs},
+            occupancy::{Host, Need, Needs},
         },
     },
 };
@@ -99,7 +99,9 @@ impl Context {
         let context = self.clone();
         let bounds = bounds.clone();
         let work_out = move || {
-            let by_index = (0..context.minions.len()).map(|index| bounds.need(&context.host(index))).collect();
+            let drains = context.definition.call.options.rollout.drains();
+            let need = |index| Need { drains, ..bounds.need(&context.host(index)) };
+            let by_index = (0..context.minions.len()).map(need).collect();
             let load = context.live.load();
             let new = Needs { job: load.jid.clone(), parent: load.cause.rollback_of.clone(), by_index };
             let needs = known.map(|(_, needs)| needs).filter(|needs| **needs == new).unwrap_or_else(|| new.into());

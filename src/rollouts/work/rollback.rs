@@ -12,7 +12,7 @@ use crate::{
         state::{self as job, JobState},
         tracker::LiveJob,
     },
-    model::{Job, ResultStatus, few_names},
+    model::{Job, Reason, ResultStatus, few_names},
     rollouts::{rollback::Trigger, state::occupancy::Host},
     tasks::{backoff, retry},
 };
@@ -97,8 +97,10 @@ fn outcome_of(rollout: &Job, rollback: &Job) -> RolledBack {
             few_names(&left, 20)
         ),
     };
+    let was_held_up = rollback.notes.reasons.values().any(|why| *why == Reason::NoPlace);
+    let why = if was_held_up { " As many minions were drained as max_unavailable allows." } else { "" };
     RolledBack {
-        words: Some(words),
+        words: Some(words + why),
         undrained: done,
         drained: rollback.notes.drained.iter().map(|name| in_rollout(name)).collect(),
     }

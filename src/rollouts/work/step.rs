@@ -45,7 +45,8 @@ impl Context {
             let _permit = self.step_sends.acquire().await;
             let master = self.minions[index].master;
             let call = self.call_on(master, &[index]).of_step(self.step(position), self.id(index));
-            let call = self.rollouts.policy.calls.authorize_in_turn(&self.owner(master).await?, call).await?;
+            let mut call = self.rollouts.policy.calls.authorize_in_turn(&self.owner(master).await?, call).await?;
+            call.wait_for_other_runs();
             self.rollouts.jobs.calls.check_submission(&call, &mut Submission::default()).await?;
             if due_at.elapsed() > LEASE_KNOWN_FOR {
                 fence.check(&self.rollouts.store.db).await.map_err(|error| match error {

@@ -236,6 +236,7 @@ impl CallStep<'_> {
         let returns = retry("read the returns of a stack's step", read).await?;
 
         let reason = verdict::failure(&job, &returns.faults).map(|failure| cancelled.unwrap_or(failure));
+        let reason = reason.map(|reason| verdict::with_deploy_outcome(reason, &job));
         let verdict = if reason.is_some() { Verdict::Failed } else { Verdict::Done };
         let secrets = if secrets::are_in(&job) { Secrets::All } else { Secrets::Repeated(self.secrets) };
         let attributes = Some(returns.attributes).filter(|attributes| !attributes.is_empty());

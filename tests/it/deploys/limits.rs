@@ -103,6 +103,61 @@ async fn a_drained_minion_keeps_its_place_until_its_steps_have_run_or_an_admin_f
 }
 
 #[tokio::test]
+async fn steps_that_began_before_a_minion_was_left_drained_do_not_count_as_putting_it_back() {
+    let gateway = Gateway::builder().embedded(1).start().await;
+    let admin = gateway.admin().await;
+    let log = Log::new(&gateway);
+    let held = Held::new(&gateway, "held");
+    let deploy = log.deploy(json!({"after": [log.step("in"), {"fun": "cmd.run", "arg": [held.command()]}]}));
+    let early = start(&admin, deploy.clone()).await;
+    held.until_runs(1).await;
+    log.fail("deploy");
+    let late = run(&admin, deploy).await;
+    held.release();
+    assert_eq!(ended(&admin, &early).await["status"], "succeeded");
+    assert_eq!(log.take(), "out 1, deploy, in 1, out 1, deploy");
+    assert_eq!(places(&admin).await["drained"][0]["jid"], late["jid"]);
+}
+
+#[tokio::test]
+async fn under_a_limit_a_deploy_waits_while_another_has_the_minion_drained() {
+    let gateway = Gateway::builder().embedded(1).start().await;
+    let admin = gateway.admin().await;
+    let log = Log::new(&gateway);
+    let held = Held::new(&gateway, "held");
+    put_rules(&admin, one_at_a_time("*")).await;
+    let first = start(&admin, log.deploy(held.call(json!({})))).await;
+    held.until_runs(1).await;
+    let second = start(&admin, log.deploy(json!({}))).await;
+    waits_for(&admin, &second, "minion1", &format!("at work in job {}", jid(&first))).await;
+    held.release();
+    assert_eq!(ended(&admin, &second).await["status"], "succeeded");
+    assert_eq!(log.take(), "out 1, in 1, out 1, deploy, in 1");
+}
+
+#[tokio::test]
+async fn jobs_that_overlap_on_one_minion_cannot_keep_its_place_from_a_job_that_waits() {
+    let gateway = Gateway::builder().embedded(2).start().await;
+    let admin = gateway.admin().await;
+    let log = Log::new(&gateway);
+    let [first, second] = ["first", "second"].map(|name| Held::new(&gateway, name));
+    put_rules(&admin, one_at_a_time("*")).await;
+    let holder = start(&admin, first.call(json!({"tgt": "minion1"}))).await;
+    first.until_runs(1).await;
+    start(&admin, with(log.call("waiting"), json!({"tgt": "minion2"}))).await;
+    eventually("the job to queue", || async { places(&admin).await["pools"][0]["waiting"][0].is_object() }).await;
+    start(&admin, second.call(json!({"tgt": "minion1"}))).await;
+    second.until_runs(1).await;
+    first.release();
+    ended(&admin, &holder).await;
+    let third = start(&admin, with(log.call("third"), json!({"tgt": "minion1"}))).await;
+    waits_for(&admin, &third, "minion1", "is ahead in the queue").await;
+    second.release();
+    ended(&admin, &third).await;
+    assert_eq!(log.take(), "waiting, third");
+}
+
+#[tokio::test]
 async fn a_new_rule_binds_a_running_rollout_and_a_paused_or_cancelled_one_holds_up_no_other() {
     let gateway = Gateway::builder().embedded(4).start().await;
     let admin = gateway.admin().await;

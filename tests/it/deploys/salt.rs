@@ -47,6 +47,11 @@ async fn one_of_each_pair_holds_across_replicas_a_crash_and_a_minion_that_is_dow
     assert_eq!(run(&first, with(odd, json!({"before": [echo]}))).await["status"], "succeeded");
     assert!(lines().is_empty() && !root.join("pwned").exists());
 
+    // The state runs of two turns meet on one minion.
+    let slow = json!({"tgt": "b1", "fun": "state.single", "arg": ["cmd.run", "sleep 2"]});
+    let both = json!({"tgt": "a*", "fun": "test.ping", "batch": 2, "before": [slow], "timeout": 60});
+    assert_eq!(statuses(&run(&first, both).await), "succeeded succeeded succeeded");
+
     let rule = json!([{"name": "pairs", "when": {"fun": "cmd.*", "tgt": "G@role:db"}, "then": {"max_unavailable": 1, "per": "cluster"}}]);
     put_rules(&first, rule).await;
     second.get("/v1/rules").await.expect(200);

@@ -75,4 +75,12 @@ async fn a_stacks_step_has_steps_that_are_judged_before_the_stack_runs() {
     assert!(created.status < 300, "{}", created.text);
     eventually("the stack", || async { admin.get("/v1/stacks/app").await.json["status"] == "CREATE_COMPLETE" }).await;
     assert_eq!(log.take(), "hello 1, hello 2");
+
+    log.fail("in minion1");
+    let deploy = json!({"resources": {"app": {"create": log.deploy(json!({"tgt": "minion1"}))}}});
+    admin.post("/v1/stacks", json!({"name": "drained", "template": deploy})).await;
+    let has_failed = |stack: &Value| stack["status"] == "CREATE_FAILED";
+    let read = || async { Some(admin.get("/v1/stacks/drained").await.json).filter(has_failed) };
+    let stack = eventually("the failure", read).await;
+    assert!(stack.to_string().contains("It left minion1 drained"), "{stack}");
 }

@@ -40,6 +40,7 @@ impl Fleet {
         Need {
             host: Host { master: MasterName::unknown(), id: host.to_string() },
             quotas: self.rules.iter().enumerate().filter(|(_, rule)| host >= rule.first).map(quota).collect(),
+            drains: false,
         }
     }
 
@@ -86,6 +87,8 @@ impl Fleet {
                 let count = |of: &Occupancy| of.pools.get(pool).map_or(0, |pool| pool.unavailable.len());
                 assert!(count(&occupancy) <= count(&before).max(*most), "a turn passes a limit");
             }
+            let is_in_turn = |(other, is_left): &(Need, bool)| other.host == need.host && !is_left;
+            assert!(!need.drains || need.quotas.is_empty() || !next.drained.values().any(is_in_turn), "drained twice");
             next.places.insert((job.clone(), *index), need.clone());
             next.drained.extend(drains.then(|| ((job.clone(), *index), (need.clone(), false))));
             next.served.push(job.clone());

@@ -41,7 +41,8 @@ impl Company {
     fn new(rules: Vec<Rule>, jobs: Vec<(Terms, Sort, usize)>) -> Self {
         let fleet = Rc::new(RefCell::new(Fleet { rules, ..Fleet::default() }));
         let start = |(number, (terms, sort, first)): (usize, (Terms, Sort, usize))| {
-            let needs = fleet.borrow().needs(number, (0..terms.total).map(|index| (first + index) % HOSTS));
+            let mut needs = fleet.borrow().needs(number, (0..terms.total).map(|index| (first + index) % HOSTS));
+            needs.by_index.iter_mut().for_each(|need| need.drains = terms.before > 0 && terms.after > 0);
             World::in_fleet(terms, sort, fleet.clone(), needs)
         };
         let jobs = jobs.into_iter().enumerate().map(start).collect();
