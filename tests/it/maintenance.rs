@@ -52,7 +52,7 @@ async fn plant_and_purge(gateway: &Gateway, other: &Client) {
     let check = json!({"fun": "test.echo", "arg": [SECRET], "timeout": 60});
     let rollout = json!({"tgt": "*", "fun": "test.echo", "arg": [SECRET], "batch": 1, "check": check, "metadata": {"why": SECRET}});
     let rollout = jid(&admin.post("/v1/local", rollout).await.expect(200)).to_owned();
-    let a_check = all_jobs(&admin, "fun=test.echo").await.into_iter().find(|job| job["parent"] == rollout).unwrap();
+    let a_check = all_jobs(&admin, &format!("parent={rollout}")).await.remove(0);
     let running =
         admin.post("/v1/local/async", json!({"tgt": "minion1", "fun": "test.sleep", "arg": [600]})).await.expect(202);
     newest_once(&admin, "all", |delivery| delivery["status"] == "pending").await;
