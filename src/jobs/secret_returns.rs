@@ -142,7 +142,7 @@ impl Reader {
         if self.viewer.owns_job(&job.load) {
             return true;
         }
-        let (master, id) = job.place_of(name).unwrap_or((&job.load.master, name));
+        let (master, id) = job.master_and_id(name);
         if !self.by_master.contains_key(master) {
             let minions = self.secrets.policy.reach.where_may_run(&self.viewer, master, &job.load.call()).await;
             self.by_master.insert(master.clone(), minions);

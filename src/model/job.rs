@@ -160,6 +160,11 @@ impl Job {
         Some((master, id_at(master).unwrap_or(name)))
     }
 
+    /// The master through which the job reaches the minion behind a result's name, and that minion's id.
+    pub fn master_and_id<'a>(&'a self, name: &'a str) -> (&'a MasterName, &'a str) {
+        self.place_of(name).unwrap_or((&self.load.master, name))
+    }
+
     /// The minion's id behind a result's name.
     pub fn id_of<'a>(&'a self, name: &'a str) -> &'a str {
         self.place_of(name).map_or(name, |(_, id)| id)

@@ -112,7 +112,7 @@ fn left_to_do(jobs: &[Arc<Job>]) -> Vec<(MasterName, String)> {
     let mut is_done = BTreeMap::new();
     for (at, job) in jobs.iter().enumerate() {
         for (name, answer) in job.results().into_iter().filter(|(name, _)| is_minion(name)) {
-            let (master, id) = job.place_of(name).unwrap_or((&job.load.master, name));
+            let (master, id) = job.master_and_id(name);
             let minion = (master.clone(), id.to_owned());
             let Some(is_done) =
                 (if at == 0 { Some(is_done.entry(minion).or_default()) } else { is_done.get_mut(&minion) })

@@ -3,7 +3,7 @@
 use serde_json::json;
 use sqlx::AssertSqlSafe;
 
-use super::rows::host_in;
+use super::rows::{host_in, owner_in};
 use crate::{
     db::{Db, DbError, Executor, FromRow, Lock, Row, Transaction, sql, to_json},
     jobs::JobError,
@@ -32,7 +32,7 @@ pub struct Holder {
 impl FromRow for Holder {
     fn from_row(row: &Row) -> Result<Self, DbError> {
         let hold = Hold { rule: row.get("rule")?, host: host_in(row)? };
-        let owner = row.get::<Option<String>>("owner")?.and_then(|text| serde_json::from_str(&text).ok());
+        let owner = owner_in(row)?;
         Ok(Self { hold, job: row.get("jid")?, owner })
     }
 }

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
 use utoipa::ToSchema;
 
-use super::{holds::Holder, rows::Rows};
+use super::{
+    holds::Holder,
+    rows::{Rows, owner_in},
+};
 use crate::{
     audit,
     db::{DbError, FromRow, Row, Topic, sql, to_json},
@@ -103,7 +106,7 @@ struct OwnerRow {
 
 impl FromRow for OwnerRow {
     fn from_row(row: &Row) -> Result<Self, DbError> {
-        let owner = row.get::<Option<String>>("owner")?.and_then(|text| serde_json::from_str(&text).ok());
+        let owner = owner_in(row)?;
         Ok(Self { jid: row.get("jid")?, owner })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     db::{Db, DbError, FromRow, Row, Transaction, sql},
-    model::{Jid, Timestamp},
+    model::{Jid, Owner, Timestamp},
     rollouts::state::occupancy::{Host, Queued},
 };
 
@@ -54,6 +54,10 @@ impl Rows {
 
 pub(super) fn host_in(row: &Row) -> Result<Host, DbError> {
     Ok(Host { master: row.get("master")?, id: row.get("minion")? })
+}
+
+pub(super) fn owner_in(row: &Row) -> Result<Option<Owner>, DbError> {
+    Ok(row.get::<Option<String>>("owner")?.and_then(|text| serde_json::from_str(&text).ok()))
 }
 
 impl FromRow for Place {

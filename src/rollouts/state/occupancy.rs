@@ -21,7 +21,7 @@ pub struct Host {
 impl Host {
     /// The minion behind a result's name, under the master through which the job reaches it.
     pub fn of(job: &Job, name: &str) -> Self {
-        let (master, id) = job.place_of(name).unwrap_or((&job.load.master, name));
+        let (master, id) = job.master_and_id(name);
         Self { master: master.clone(), id: id.to_owned() }
     }
 }
