@@ -30,6 +30,7 @@ mod time;
 mod turn;
 mod user;
 pub mod yaml;
+pub mod yaml_scalar;
 
 pub use abridged::{Abridged, microseconds_in};
 pub use answer::{Encrypted, Failure, MASK, Return, TRIMMED, Verdict};

@@ -9,6 +9,7 @@ use serde_saphyr::granit_parser::{Event, Parser};
 use super::{
     MAX_DEPTH,
     big_integers::{self, Syntax},
+    yaml_scalar,
 };
 
 /// The most nodes that aliases may add to a document.
@@ -42,7 +43,8 @@ pub fn parse_as<T: serde::de::DeserializeOwned>(text: &str, repeated: RepeatedKe
     // A snippet could carry a password from the next line into an error message.
     options.with_snippet = false;
     let text = big_integers::quote(text.trim_start_matches('\u{feff}'), Syntax::Yaml);
-    serde_saphyr::from_str_with_options(&text, options).map_err(|error| BadYaml(error.to_string()))
+    serde_saphyr::from_str_with_options(&yaml_scalar::respell(&text), options)
+        .map_err(|error| BadYaml(error.to_string()))
 }
 
 /// What a document comes to, with its aliases expanded.

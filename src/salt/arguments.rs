@@ -4,10 +4,13 @@ use std::{collections::HashMap, sync::LazyLock};
 
 use regex::Regex;
 use serde_json::Value;
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StructureStyle};
 
 use super::python;
-use crate::model::{Call, Client, MAX_DEPTH, Map, depth};
+use crate::model::{
+    Call, Client, MAX_DEPTH, Map, depth,
+    yaml_scalar::{scalar, type_of},
+};
 
 /// The most bytes that aliases may add to one argument.
 const MAX_ALIAS_BYTES: usize = 1 << 20;
@@ -212,81 +215,4 @@ fn mapping(items: Vec<Value>, merges: &[usize]) -> Option<Value> {
     }
     merged.extend(own);
     Some(Value::Object(merged))
-}
-
-/// The type that a tag names. A lone `!` names none.
-fn type_of(tag: &Tag) -> Option<&str> {
-    match tag.parts() {
-        ("tag:yaml.org,2002:", name) => Some(name),
-        ("", "!") | ("!", "") => None,
-        _ => Some("unknown"),
-    }
-}
-
-fn scalar(text: &str, plain: bool, tag: Option<&Tag>) -> Option<Value> {
-    static INT: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"^[-+]?(0b[01_]+|0[0-7_]*|0x[0-9a-fA-F_]+|[1-9][0-9_]*(:[0-5]?[0-9])*)$"));
-    static FLOAT: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"^(([-+]?[0-9][0-9_]*\.|\.[0-9])[0-9_]*([eE][-+][0-9]+)?|[-+]?[0-9][0-9_]*(:[0-5]?[0-9])+\.[0-9_]*)$")
-    });
-    let numeric = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c));
-    let kind = tag.and_then(type_of).unwrap_or_else(|| match text {
-        _ if !plain && tag.is_none() => "str",
-        "" | "~" | "null" | "Null" | "NULL" => "null",
-        "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => "bool",
-        "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => "bool",
-        "=" | "<<" => "unknown",
-        _ if numeric && INT.is_match(text) => "int",
-        _ if numeric && FLOAT.is_match(text) => "float",
-        _ => "str",
-    });
-    match kind {
-        "str" | "timestamp" | "python/unicode" => Some(text.into()),
-        "null" => Some(Value::Null),
-        "bool" => match text.to_lowercase().as_str() {
-            "yes" | "true" | "on" => Some(true.into()),
-            "no" | "false" | "off" => Some(false.into()),
-            _ => None,
-        },
-        "int" => integer(text),
-        "float" => float(text),
-        _ => None,
-    }
-}
-
-fn integer(text: &str) -> Option<Value> {
-    // Salt drops leading zeros, so that a file's mode is not read as octal. It keeps zeros that follow a sign.
-    let unpadded = if text.starts_with("0b") || text.starts_with("0x") { text } else { text.trim_start_matches('0') };
-    let signed = if unpadded.is_empty() && !text.is_empty() { "0".to_owned() } else { unpadded.replace('_', "") };
-    let digits = signed.strip_prefix(['+', '-']).unwrap_or(&signed);
-    let (digits, radix) = match digits.split_at_checked(2) {
-        Some(("0b", rest)) => (rest, 2),
-        Some(("0x", rest)) => (rest, 16),
-        _ => (digits, if digits.starts_with('0') { 8 } else { 10 }),
-    };
-    let mut size = Some(0_u64);
-    for place in digits.split(':') {
-        if place.is_empty() || !place.chars().all(|c| c.is_digit(radix)) {
-            return None;
-        }
-        size = size.and_then(|size| size.checked_mul(60)?.checked_add(u64::from_str_radix(place, radix).ok()?));
-    }
-    let number = if signed.starts_with('-') {
-        size.and_then(|size| 0_i64.checked_sub_unsigned(size)).map(Value::from)
-    } else {
-        size.map(Value::from)
-    };
-    Some(number.unwrap_or_else(|| text.into()))
-}
-
-fn float(text: &str) -> Option<Value> {
-    let signed = text.replace('_', "");
-    let mut size = 0.0;
-    let mut unit = 1.0;
-    for place in signed.strip_prefix(['+', '-']).unwrap_or(&signed).rsplit(':') {
-        size += place.parse::<f64>().ok()? * unit;
-        unit *= 60.0;
-    }
-    let number = serde_json::Number::from_f64(if signed.starts_with('-') { -size } else { size });
-    Some(number.map_or_else(|| text.into(), Value::Number))
 }

@@ -119,6 +119,11 @@ async fn calls_are_answered_as_salt_api_answers_them() {
         local(json!({"client": null})),
         raw("/", FORM, "client=local&tgt=db1&fun=test.arg&arg=%5B1%2C+yes%5D&arg=&kwarg=%7Ba%3A+1%7D&timeout=20"),
         raw("/", "text/yaml", "client: local\ntgt: db1\nfun: test.arg\narg: [yes, ~, 1.5]\n"),
+        raw(
+            "/",
+            "text/yaml",
+            "client: local\ntgt: db1\nfun: test.arg\narg: [0644, 089, y, N, tRUE, 1234e56, 0o17, inf]",
+        ),
         raw("/", "text/plain", r#"[{"client": "local", "tgt": "db1", "fun": "test.ping"}]"#),
         raw("/", "text/plain", "ping"),
         raw("/", "text/xml", "<ping/>"),
