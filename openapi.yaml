@@ -9731,6 +9731,7 @@ components:
       - drained
       - down
       - silent
+      - unknown
     UnchangedStates:
       type: object
       required:

@@ -48,6 +48,9 @@ CREATE TABLE held_minions (
 
 CREATE INDEX held_minions_by_job ON held_minions (jid);
 
+-- The revision of the rules under which a rollout has taken its holds. 0 if it has not.
+ALTER TABLE rollouts ADD COLUMN holds_revision BIGINT NOT NULL DEFAULT 0;
+
 -- The retries and rollbacks that follow from one job, in their order. Two requests cannot both take the next position.
 CREATE TABLE follow_ups (
     root     TEXT    NOT NULL,

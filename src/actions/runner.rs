@@ -14,7 +14,7 @@ use crate::{
     events::Hidden,
     identity::{Identity, Keyring, Principal, Support},
     jobs::{JobError, Jobs, Submission, Watch},
-    model::{MasterChoice, document::Faults},
+    model::{ActionLink, MasterChoice, document::Faults},
     policy::{Authorized, Policy, PolicyError},
     template::misreading,
 };
@@ -74,7 +74,7 @@ impl Runner {
             .resume_on(&action.master, &action.delegation, Support::Nobody)
             .await
             .map_err(|error| of_saver(error.into()))?;
-        let mut saver = saver.in_action(Some(&action.name));
+        let mut saver = saver.in_action(Some(ActionLink::Run(action.name.as_str().into())));
         if let Some(asker) = asker {
             saver = saver.lent_to(asker);
         }

@@ -13,7 +13,7 @@ use crate::{
     audit::Actor,
     cluster::Masters,
     engine::Credential,
-    model::{Call, Event, Load, MasterAddress, MasterName, Owner, Target, TargetType, Timestamp, User},
+    model::{ActionLink, Call, Event, Load, MasterAddress, MasterName, Owner, Target, TargetType, Timestamp, User},
 };
 
 /// A caller on one master: at first their own, or else that of the replica that took the request.
@@ -28,7 +28,7 @@ pub struct Principal {
     pub(super) asked_at: Option<Timestamp>,
     /// Of work that goes on without its owner: when the session began in which they started it.
     pub(super) left_since: Option<Timestamp>,
-    action: Option<Arc<str>>,
+    action: Option<ActionLink>,
     master: MasterName,
     /// The permissions that hold on `master`.
     acl: Arc<Acl>,
@@ -71,13 +71,17 @@ impl Principal {
         Self { owner: owner.into(), ..self }
     }
 
-    /// Its calls are runs of this action.
-    pub fn in_action(self, action: Option<&str>) -> Self {
-        Self { action: action.map(Into::into), ..self }
+    /// Its calls are runs of this action, or follow from one.
+    pub fn in_action(self, action: Option<ActionLink>) -> Self {
+        Self { action, ..self }
     }
 
-    pub fn action(&self) -> Option<&str> {
-        self.action.as_deref()
+    pub fn action(&self) -> Option<&ActionLink> {
+        self.action.as_ref()
+    }
+
+    pub fn runs_action(&self) -> bool {
+        matches!(self.action, Some(ActionLink::Run(_)))
     }
 
     /// Whom a job belongs to.

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -111,6 +113,31 @@ pub struct Cause {
     /// The job that this one undoes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_of: Option<Jid>,
+    /// Of a retry or a rollback that is no run of an action itself: the action that it follows from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follows_action: Option<String>,
+}
+
+/// What a call has to do with an action.
+#[derive(Clone, Debug)]
+pub enum ActionLink {
+    Run(Arc<str>),
+    /// Someone's retry or rollback of a run. A rule on the action binds it, and an exemption does not cover it.
+    FollowUp(Arc<str>),
+}
+
+impl Cause {
+    pub fn action_link(&self) -> Option<ActionLink> {
+        let run = self.action.as_deref().map(|name| ActionLink::Run(name.into()));
+        run.or_else(|| Some(ActionLink::FollowUp(self.follows_action.as_deref()?.into())))
+    }
+}
+
+impl ActionLink {
+    pub fn into_follow_up(self) -> Self {
+        let (Self::Run(name) | Self::FollowUp(name)) = self;
+        Self::FollowUp(name)
+    }
 }
 
 /// Why a rollout has started a job.

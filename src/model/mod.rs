@@ -46,7 +46,7 @@ pub use jid::Jid;
 pub use job::{Job, MASTER, NEVER_SENT, UNKNOWN_MINIONS};
 pub use job_kind::JobKind;
 pub use json::{Json, MAX_DEPTH, Map, depth, has_text, present};
-pub use load::{Authority, Cause, Load, LoadOptions, Origin, Purpose};
+pub use load::{ActionLink, Authority, Cause, Load, LoadOptions, Origin, Purpose};
 pub use master::{MasterAddress, MasterChoice, MasterName, Part, PartStatus};
 pub use reason::{Note, Notes, Reason};
 pub use side_call::SideCall;

@@ -17,7 +17,9 @@ use crate::{
     audit,
     engine::{Credential, EngineError},
     identity::{Principal, StandIns, acl::unchecked_by_master},
-    model::{Call, Client, Load, MasterChoice, MasterName, SideCall, Target, Timestamp, User, deploy::MINION},
+    model::{
+        ActionLink, Call, Client, Load, MasterChoice, MasterName, SideCall, Target, Timestamp, User, deploy::MINION,
+    },
     salt::{arguments, listed_minions, plan::Pin, reboot, steps},
 };
 
@@ -65,7 +67,8 @@ impl Authorizer {
 
     /// The limits across jobs that bind any of these calls now. They are that job's, on `total` minions.
     pub fn limits_on(&self, load: &Load, calls: &[Call], total: usize) -> Vec<Limit> {
-        let limits = |user| self.limits_for(&user, load.cause.action.as_deref(), load.all_masters(), calls, total);
+        let action = load.cause.action_link();
+        let limits = |user| self.limits_for(&user, action.as_ref(), load.all_masters(), calls, total);
         load.requester().map(limits).unwrap_or_default()
     }
 
@@ -73,7 +76,7 @@ impl Authorizer {
     pub fn limits_for(
         &self,
         user: &User,
-        action: Option<&str>,
+        action: Option<&ActionLink>,
         masters: &[MasterName],
         calls: &[Call],
         total: usize,
@@ -91,6 +94,12 @@ impl Authorizer {
 
     pub fn has_limits(&self) -> bool {
         self.rules.current().has_limits()
+    }
+
+    /// The rules' revision, if one of them is `exclusive`.
+    pub fn exclusive_revision(&self) -> Option<i64> {
+        let rules = self.rules.current();
+        rules.has_exclusive().then_some(rules.revision)
     }
 
     /// saltgate's own job that pins what the test run of a call has shown, on some of its minions.

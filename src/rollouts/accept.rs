@@ -120,8 +120,10 @@ impl Rollouts {
         let minions = Vec::from_iter(open.map(|(name, _)| Host::of(&live.job(), name)));
         let (delegation, approvals) = self.rights_of(caller, submission).await?;
         let hidden = submission.hidden.clone();
-        let definition = Definition { call: call.call().clone(), delegation, hidden, total: minions.len(), approvals };
-        self.arrange(live, &definition, &mut ledger).await?;
+        let total = minions.len();
+        let mut definition =
+            Definition { call: call.call().clone(), delegation, hidden, total, approvals, awaited_ranks: Vec::new() };
+        definition.awaited_ranks = self.arrange(live, &definition, &mut ledger).await?;
         let holds = self.holds(call, submission, &minions).await?;
         let holders = caller.holders().to_vec();
         let asked =

@@ -18,6 +18,9 @@ pub struct Definition {
     /// Of a rollback that its rollout has set off: how many approvals that one had.
     #[serde(default)]
     pub approvals: usize,
+    /// See [`Terms::awaited_ranks`].
+    #[serde(default)]
+    pub awaited_ranks: Vec<usize>,
 }
 
 /// A rollout's calls on its own minions, by which the limits across jobs bind it. Their targets are left out.
@@ -55,6 +58,7 @@ impl Definition {
             not_after: rollout.not_after,
             before: rollout.before.len(),
             after: rollout.after.len(),
+            awaited_ranks: self.awaited_ranks.clone(),
             has_rollback: rollout.rollback.is_some(),
             is_rollback: load.cause.rollback_of.is_some(),
             is_limited: false,

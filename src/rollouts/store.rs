@@ -130,15 +130,17 @@ impl Store {
             return Err(JobError::Conflict("another retry or rollback has been started in its place".into()));
         }
         new.holds.take(&self.db, &mut transaction, new.jid).await?;
-        sql("INSERT INTO rollouts (jid, request, minions, steps, phase, owner) VALUES ($1, $2, $3, $4, $5, $6)")
-            .bind(new.jid)
-            .bind(request)
-            .bind(new.minions)
-            .bind(to_json(new.steps)?)
-            .bind(new.phase.to_string())
-            .bind(to_json(owner)?)
-            .execute(&mut transaction)
-            .await?;
+        sql("INSERT INTO rollouts (jid, request, minions, steps, phase, owner, holds_revision)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)")
+        .bind(new.jid)
+        .bind(request)
+        .bind(new.minions)
+        .bind(to_json(new.steps)?)
+        .bind(new.phase.to_string())
+        .bind(to_json(owner)?)
+        .bind(new.holds.revision)
+        .execute(&mut transaction)
+        .await?;
         let held = self.work.reserve(&mut transaction, Item::new(Kind::Rollout, new.jid), Some(new.master)).await?;
         transaction.commit().await?;
         Ok(held)

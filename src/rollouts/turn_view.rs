@@ -89,7 +89,7 @@ impl Rollouts {
         Ok(hosts)
     }
 
-    /// By the name of each minion that a `max_unavailable` holds up.
+    /// By the name of each minion that a `max_unavailable` or another deploy holds up.
     async fn waits_for_places(
         &self,
         viewer: &Principal,
@@ -97,7 +97,8 @@ impl Rollouts {
         ledger: &[(String, Entry)],
     ) -> Result<HashMap<String, String>, JobError> {
         let mut waits = HashMap::new();
-        let is_open = job.phase() == Some(Phase::Active) && self.policy.calls.has_limits();
+        let may_wait = self.policy.calls.has_limits() || job.load.options.rollout.drains();
+        let is_open = job.phase() == Some(Phase::Active) && may_wait;
         let Some(definition) = (if is_open { self.definition(job.jid()).await? } else { None }) else {
             return Ok(waits);
         };
@@ -110,7 +111,9 @@ impl Rollouts {
         let mut by_pool = HashMap::new();
         for (name, _) in ledger.iter().filter(|(_, entry)| entry.stage == Stage::Waiting) {
             let need = Need { drains: definition.call.options.rollout.drains(), ..bounds.need(&Host::of(job, name)) };
-            if let Some(quota) = occupancy.lacking(job.jid(), since, &need).first() {
+            if let Some(other) = occupancy.drained_by(job.jid(), &need) {
+                waits.insert(name.clone(), format!("It waits until job {other} has finished its turn on this minion."));
+            } else if let Some(quota) = occupancy.lacking(job.jid(), since, &need).first() {
                 let describe = || describe_wait(quota, &occupancy.pools[&quota.pool], job.jid(), since, &known);
                 waits.insert(name.clone(), by_pool.entry(quota.pool.clone()).or_insert_with(describe).clone());
             }
@@ -125,6 +128,7 @@ fn describe_wait(quota: &Quota, pool: &Pool, job: &Jid, since: Option<Timestamp>
         let name = if known.has(host) { host.id.as_str() } else { "another minion" };
         match &outages[0] {
             Outage::Down => format!("{name} is down"),
+            Outage::Unknown => format!("the master of {name} cannot be asked"),
             Outage::Left(other) => format!("{name} was left drained by job {other}"),
             Outage::AtWork(other) | Outage::Drained(other) if other == job => format!("{name} is at work in this job"),
             Outage::AtWork(other) | Outage::Drained(other) => format!("{name} is at work in job {other}"),

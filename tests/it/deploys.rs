@@ -3,6 +3,7 @@
 mod follow;
 mod limits;
 mod masters;
+mod order;
 mod salt;
 mod templates;
 

@@ -33,6 +33,7 @@ fn minion_line(own: &Unavailable) -> String {
         UnavailableState::Drained => "was left drained",
         UnavailableState::Down => "is down",
         UnavailableState::Silent => "has not answered",
+        UnavailableState::Unknown => "may be down, since its master cannot be asked",
     };
     let in_job = own.jid.as_ref().map(|jid| format!(" in {}", job(jid, own.user.as_deref()))).unwrap_or_default();
     format!("  {} on {} {state}{in_job}", own.minion.as_deref().unwrap_or("another minion"), own.master)

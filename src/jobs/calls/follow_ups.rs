@@ -66,10 +66,15 @@ impl Calls {
         &self.tracker.replica().db
     }
 
-    /// Gives the first job of those that this one follows from, the rows after this job's own, and the next position.
-    async fn rows_after(&self, jid: &Jid) -> Result<(Jid, Vec<FollowUp>, i64), DbError> {
+    /// The first job of those that this one follows from, or else itself.
+    pub async fn root_of(&self, jid: &Jid) -> Result<Jid, DbError> {
         let root = sql("SELECT root FROM follow_ups WHERE jid = $1").bind(jid).optional(self.db()).await?;
-        let root: Jid = root.unwrap_or_else(|| jid.clone());
+        Ok(root.unwrap_or_else(|| jid.clone()))
+    }
+
+    /// Gives the job's root, the rows after its own, and the next position.
+    async fn rows_after(&self, jid: &Jid) -> Result<(Jid, Vec<FollowUp>, i64), DbError> {
+        let root = self.root_of(jid).await?;
         let select = sql("SELECT position, jid, is_begun FROM follow_ups WHERE root = $1 ORDER BY position");
         let mut rows: Vec<FollowUp> = select.bind(&root).all(self.db()).await?;
         let next_position = rows.last().map_or(0, |last| last.position + 1);
@@ -121,6 +126,9 @@ impl Calls {
         mut call: Call,
         minions: &[(MasterName, String)],
     ) -> Result<Authorized, JobError> {
+        // A rollout's own rollback is a part of the action's run.
+        let action = caller.action().cloned().or_else(|| Some(earlier.load.cause.action_link()?.into_follow_up()));
+        let caller = &caller.clone().in_action(action);
         let mut by_master = BTreeMap::<_, BTreeSet<_>>::new();
         minions.iter().for_each(|(master, id)| _ = by_master.entry(master.clone()).or_default().insert(id.clone()));
         call.master = Some(match earlier.load.is_fan_out() {

@@ -52,6 +52,10 @@ impl Rules {
         self.rules.iter().any(|rule| rule.then.is_limit())
     }
 
+    pub fn has_exclusive(&self) -> bool {
+        self.rules.iter().any(|rule| rule.then == Effect::Exclusive)
+    }
+
     /// Each limit across jobs, as it binds a call that is not exempt from it. `masters` are all that there are.
     pub fn limits(&self, masters: &[MasterName]) -> Vec<Limit> {
         let limit = |rule: &Rule| Limit::new(rule, rule.unless.as_ref().filter(|own| own.has_only_tgt()), masters);

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     engine::Verdicts,
-    model::{Batch, Call, Client, MasterName, Target, Timestamp, User, rollout::Approvals},
+    model::{ActionLink, Batch, Call, Client, MasterName, Target, Timestamp, User, rollout::Approvals},
     salt::{
         Glob,
         runs::{self, Cause, Place, Run},
@@ -24,8 +24,7 @@ use crate::{
 pub struct Subject<'a> {
     pub user: &'a User,
     pub call: &'a Call,
-    /// The action that it is a run of.
-    pub action: Option<&'a str>,
+    pub action: Option<&'a ActionLink>,
     /// Each that it goes to. `None` for one whose name is not known.
     pub masters: Vec<Option<&'a MasterName>>,
     pub now: Timestamp,
@@ -273,7 +272,11 @@ impl Condition {
         all([
             self.user.as_ref().map(|globs| Some(any(globs, user))),
             self.master.as_ref().map(|globs| master.map(|master| any(globs, master))),
-            self.action.as_ref().map(|globs| Some(subject.action.is_some_and(|action| any(globs, action)))),
+            self.action.as_ref().map(|globs| match subject.action {
+                Some(ActionLink::Run(name)) => Some(any(globs, name)),
+                Some(ActionLink::FollowUp(name)) if any(globs, name) => None,
+                _ => Some(false),
+            }),
             self.test.map(|wanted| Some(wanted == is_test())),
             self.during.as_ref().map(|periods| Some(periods.iter().any(|period| period.contains(subject.now)))),
         ])

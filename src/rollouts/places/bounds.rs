@@ -1,42 +1,49 @@
 //! The limits that bind a call, with the minions that each is about.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{holds::Hold, population::Population, rows::Rows};
 use crate::{
-    model::Timestamp,
+    model::{MasterName, Timestamp},
     policy::Limit,
     rollouts::state::occupancy::{Host, Need, Occupancy, Outage, PoolId, Quota},
 };
 
 #[derive(Clone, Default)]
-pub struct Bounds(pub(super) Vec<(Limit, Arc<Population>)>);
+pub struct Bounds {
+    pub(super) limits: Vec<(Limit, Arc<Population>)>,
+    /// The masters that could not be asked for their minions.
+    pub(super) unreachable: BTreeSet<MasterName>,
+}
 
+/// Equal bounds give each minion the same needs.
 impl PartialEq for Bounds {
     fn eq(&self, other: &Self) -> bool {
         let is_same = |((limit, own), (other_limit, others)): (&(Limit, _), &(Limit, _))| {
             limit == other_limit && Arc::<Population>::ptr_eq(own, others)
         };
-        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(is_same)
+        self.limits.len() == other.limits.len() && self.limits.iter().zip(&other.limits).all(is_same)
     }
 }
 
 impl Bounds {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.limits.is_empty()
     }
 
     /// Each limit that binds the minion, with its pool there. A minion that is not known is bound by all.
     fn on<'a>(&'a self, minion: &'a Host) -> impl Iterator<Item = (&'a Limit, &'a Population, Option<String>)> {
-        self.0.iter().filter(|(limit, _)| limit.binds.contains(&minion.master)).filter_map(|(limit, population)| {
-            let member = population.member(minion);
-            let pool = member.and_then(|member| member.pool.clone());
-            member.is_none_or(|member| member.is_meant).then_some((limit, &**population, pool))
-        })
+        self.limits.iter().filter(|(limit, _)| limit.binds.contains(&minion.master)).filter_map(
+            |(limit, population)| {
+                let member = population.member(minion);
+                let pool = member.and_then(|member| member.pool.clone());
+                member.is_none_or(|member| member.is_meant).then_some((limit, &**population, pool))
+            },
+        )
     }
 
     fn host_of(&self, minion: &Host) -> Host {
-        let member = self.0.first().and_then(|(_, population)| population.member(minion));
+        let member = self.limits.first().and_then(|(_, population)| population.member(minion));
         member.map_or(minion, |member| &member.host).clone()
     }
 
@@ -50,12 +57,17 @@ impl Bounds {
     }
 
     pub(super) fn members(&self, pool: &PoolId) -> &[Host] {
-        let own = self.0.iter().find(|(limit, _)| limit.rule == pool.rule);
+        let own = self.limits.iter().find(|(limit, _)| limit.rule == pool.rule);
         own.map_or(&[], |(_, population)| population.hosts_of(&pool.value))
     }
 
+    pub(super) fn masters_of<'a>(&'a self, host: &'a Host) -> &'a [MasterName] {
+        let first = self.limits.first();
+        first.map_or(std::slice::from_ref(&host.master), |(_, population)| population.masters_of(host))
+    }
+
     pub fn is_down(&self, host: &Host) -> bool {
-        self.0.iter().any(|(_, population)| population.down.iter().any(|member| member.host == *host))
+        self.limits.iter().any(|(_, population)| population.down.iter().any(|member| member.host == *host))
     }
 
     pub fn holds<'a>(&'a self, minion: &'a Host) -> impl Iterator<Item = Hold> {
@@ -65,7 +77,7 @@ impl Bounds {
 
     pub fn occupancy(&self, rows: &Rows, now: Timestamp) -> Occupancy {
         let mut occupancy = Occupancy::default();
-        for (limit, population) in self.0.iter().filter(|(limit, _)| limit.max_unavailable.is_some()) {
+        for (limit, population) in self.limits.iter().filter(|(limit, _)| limit.max_unavailable.is_some()) {
             let pool = |value: &Option<String>| PoolId { rule: limit.rule.clone(), value: value.clone() };
             for place in rows.places.iter().filter(|place| place.rule == limit.rule) {
                 let outage = match place.expires_at {
@@ -83,7 +95,12 @@ impl Bounds {
                 occupancy.add(&pool(&member.pool), &member.host, outage(drained.job.clone()));
             }
             population.down.iter().for_each(|member| occupancy.add(&pool(&member.pool), &member.host, Outage::Down));
+            for member in population.out_of_reach(&self.unreachable) {
+                occupancy.add(&pool(&member.pool), &member.host, Outage::Unknown);
+            }
         }
+        let in_turn = rows.drained.iter().filter(|row| !row.is_left);
+        occupancy.drained = in_turn.map(|row| (self.host_of(&row.minion), row.job.clone())).collect();
         rows.queue.iter().for_each(|waiting| occupancy.add_waiter(&waiting.job, &waiting.queued));
         occupancy
     }

@@ -19,8 +19,10 @@ pub struct Hold {
 #[derive(Default)]
 pub struct Holds {
     pub wanted: Vec<Hold>,
-    /// The rollout whose own rollback wants them, and so may have them too.
-    pub parent: Option<Jid>,
+    /// The jobs that may have them already: the job itself, and the rollout whose own rollback it is.
+    pub own: Vec<Jid>,
+    /// Of the rules that ask for them.
+    pub revision: i64,
 }
 
 pub struct Holder {
@@ -55,12 +57,12 @@ impl Holds {
             return Ok(());
         }
         let select = format!(
-            "{HOLDERS} WHERE jid <> $1
+            "{HOLDERS} WHERE NOT (jid {})
              AND (rule, master, minion) IN (SELECT value ->> 0, value ->> 1, value ->> 2 FROM {}) ORDER BY minion LIMIT 1",
+            db.in_texts("$1"),
             db.items("$2")
         );
-        let select =
-            sql(AssertSqlSafe(select)).bind(self.parent.as_ref().map_or("", Jid::as_str)).bind(self.as_json()?);
+        let select = sql(AssertSqlSafe(select)).bind(to_json(&self.own)?).bind(self.as_json()?);
         let Some(Holder { hold, job, owner }) = select.keep_plan(false).optional(on).await? else { return Ok(()) };
         let user = owner.map(|owner| format!(" of {}", owner.user)).unwrap_or_default();
         Err(JobError::Held(format!(
@@ -75,6 +77,29 @@ impl Holds {
         }
         transaction.lock_exclusive(Lock::Places).await?;
         self.check_free(db, (&mut *transaction).into()).await?;
+        Ok(self.insert(db, transaction, job).await?)
+    }
+
+    /// The open rollouts that have not taken their holds under this revision, oldest first.
+    pub async fn outdated(db: &Db, revision: i64) -> Result<Vec<Jid>, DbError> {
+        let select = sql("SELECT jid FROM rollouts WHERE phase IS NOT NULL AND holds_revision < $1 ORDER BY jid");
+        select.bind(revision).all(db).await
+    }
+
+    /// For a rollout that is older than the rules: takes those that no other job has.
+    pub async fn take_free(&self, db: &Db, job: &Jid) -> Result<(), DbError> {
+        let mut transaction = db.begin().await?;
+        // It locks the row, so a rollout that ends meanwhile gives them back.
+        let update =
+            sql("UPDATE rollouts SET holds_revision = $2 WHERE jid = $1 AND phase IS NOT NULL AND holds_revision < $2");
+        if update.bind(job).bind(self.revision).execute(&mut transaction).await? == 1 && !self.wanted.is_empty() {
+            transaction.lock_exclusive(Lock::Places).await?;
+            self.insert(db, &mut transaction, job).await?;
+        }
+        transaction.commit().await
+    }
+
+    async fn insert(&self, db: &Db, transaction: &mut Transaction, job: &Jid) -> Result<(), DbError> {
         let insert = format!(
             "INSERT INTO held_minions SELECT value ->> 0, value ->> 1, value ->> 2, $1 FROM {} WHERE TRUE
              ON CONFLICT DO NOTHING",

@@ -1,6 +1,6 @@
 //! The minions that one limit is about, in their pools.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use async_trait::async_trait;
 
@@ -48,6 +48,8 @@ pub struct Member {
 pub struct Population {
     /// Under each of a minion's masters.
     members: HashMap<Host, Member>,
+    /// The masters of each minion that has several.
+    shared: HashMap<Host, Vec<MasterName>>,
     pools: HashMap<Option<String>, Members>,
     pub down: Vec<Member>,
 }
@@ -88,11 +90,25 @@ impl Population {
         if is_meant && views.iter().max_by_key(|view| view.as_of).is_some_and(|latest| latest.is_down) {
             self.down.push(member());
         }
+        if views.len() > 1 {
+            self.shared.insert(host_of(views[0]), views.iter().map(|view| view.master.clone()).collect());
+        }
         self.members.extend(views.iter().map(|view| (host_of(view), member())));
     }
 
     pub fn member(&self, minion: &Host) -> Option<&Member> {
         self.members.get(minion)
+    }
+
+    pub fn masters_of<'a>(&'a self, host: &'a Host) -> &'a [MasterName] {
+        self.shared.get(host).map_or(std::slice::from_ref(&host.master), Vec::as_slice)
+    }
+
+    /// The minions that the limit is about, and that have none but these masters.
+    pub fn out_of_reach<'a>(&'a self, masters: &'a BTreeSet<MasterName>) -> impl Iterator<Item = &'a Member> {
+        let hosts = self.pools.values().take_while(|_| !masters.is_empty()).flat_map(|pool| &pool.hosts);
+        let is_out = |host: &&Host| self.masters_of(host).iter().all(|master| masters.contains(master));
+        hosts.filter(is_out).map(|host| &self.members[host])
     }
 
     pub fn size_of(&self, pool: &Option<String>) -> usize {
@@ -128,5 +144,9 @@ mod tests {
         assert_eq!([0, 1, 2].map(master_of), ["east", "north", "east"]);
         assert_eq!(population.size_of(&None), 2);
         assert_eq!(Vec::from_iter(population.down.iter().map(|down| &*down.host.master)), ["north"]);
+        let out_of_reach = |names: &[&str]| {
+            population.out_of_reach(&names.iter().map(|name| name.to_string().into()).collect()).count()
+        };
+        assert_eq!([&["east"][..], &["east", "north"], &["east", "west"]].map(out_of_reach), [0, 1, 1]);
     }
 }

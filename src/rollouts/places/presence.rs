@@ -7,15 +7,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::bounds::Bounds;
 use crate::{
+    engine::EngineError,
     jobs::tracker::{PING, Tracker, requests},
-    model::Target,
-    rollouts::state::occupancy::{Host, Occupancy, PoolId},
+    model::{MasterName, Target},
+    rollouts::state::occupancy::{Host, Occupancy, Outage, PoolId},
 };
 
 /// A pool's ping holds for this long for each of its minions, so a pair is asked before each turn, and a fleet once a minute.
@@ -28,6 +29,8 @@ pub struct Presence {
     pools: Mutex<HashMap<PoolId, Asked>>,
     /// By rule.
     down: Mutex<HashMap<String, Instant>>,
+    /// The masters that did not take the latest ping.
+    unreachable: Mutex<BTreeSet<MasterName>>,
 }
 
 struct Asked {
@@ -63,12 +66,14 @@ impl Presence {
                 let members = bounds.members(pool);
                 let valid_for = VALID_PER_MINION.saturating_mul(members.len() as u32).min(LONGEST_VALID);
                 asked.insert(pool.clone(), Asked { valid_until: now + valid_for, answered: answered.clone() });
-                let is_counted =
-                    |host| occupancy.pools.get(pool).is_some_and(|pool| pool.unavailable.contains_key(host));
+                let is_counted = |host| {
+                    let outages = occupancy.pools.get(pool).and_then(|pool| pool.unavailable.get(host));
+                    outages.is_some_and(|outages| outages[..] != [Outage::Unknown])
+                };
                 others.extend(members.iter().filter(|host| !own.contains(host) && !is_counted(*host)));
             }
         }
-        let silent = ping(tracker, others.into_iter().cloned().collect()).await;
+        let silent = self.ping(tracker, bounds, others.into_iter().cloned().collect()).await;
         drop(guard);
         for other in under_way {
             other.cancelled().await;
@@ -76,34 +81,71 @@ impl Presence {
         silent
     }
 
-    /// It does not wait for the answers.
-    pub fn ask_down(&self, tracker: &Arc<Tracker>, bounds: &Bounds) {
+    /// Pings the minions that are down or out of reach. It does not wait for the answers.
+    pub fn ask_down(self: &Arc<Self>, tracker: &Arc<Tracker>, bounds: &Bounds) {
         let mut asked = self.down.lock();
         asked.retain(|_, at| at.elapsed() < ASK_DOWN_EVERY);
-        for (limit, population) in bounds.0.iter().filter(|(_, population)| !population.down.is_empty()) {
-            asked.entry(limit.rule.clone()).or_insert_with(|| {
-                let down = population.down.iter().map(|member| member.host.clone()).collect();
-                let own = tracker.clone();
-                tracker.tasks.spawn(async move { _ = ping(&own, down).await });
-                Instant::now()
-            });
+        for (limit, population) in &bounds.limits {
+            let members = population.down.iter().chain(population.out_of_reach(&bounds.unreachable));
+            let mut hosts = members.map(|member| member.host.clone()).peekable();
+            if !asked.contains_key(&limit.rule) && hosts.peek().is_some() {
+                asked.insert(limit.rule.clone(), Instant::now());
+                let (presence, own, bounds, hosts) = (self.clone(), tracker.clone(), bounds.clone(), hosts.collect());
+                tracker.tasks.spawn(async move { _ = presence.ping(&own, &bounds, hosts).await });
+            }
         }
     }
-}
 
-/// Gives those that were silent. The minions of a master that cannot be asked stay as they were last known.
-async fn ping(tracker: &Arc<Tracker>, hosts: Vec<Host>) -> Vec<Host> {
-    let mut by_master = BTreeMap::<_, Vec<_>>::new();
-    // Embedded minions are up for as long as their replica is.
-    for host in hosts.into_iter().filter(|host| tracker.masters.capabilities(&host.master).outlives_gateway) {
-        by_master.entry(host.master).or_default().push(host.id);
+    /// For a look at the places. With no job waiting, nothing else would find that a master is back.
+    pub(super) fn ask_unreachable(self: &Arc<Self>, tracker: &Arc<Tracker>, bounds: &Bounds) {
+        if !bounds.unreachable.is_empty() {
+            self.ask_down(tracker, bounds);
+        }
     }
-    let each = by_master.into_iter().map(async |(master, ids)| {
-        let request =
-            requests::Probe { target: Target::list(ids.clone()), fun: PING.into(), arg: None, patience: None };
-        let answers = tracker.ask(&master.clone().into(), request).await.ok();
-        let silent = ids.into_iter().filter(|id| answers.as_ref().is_some_and(|answers| !answers.contains_key(id)));
-        Vec::from_iter(silent.map(|id| Host { master: master.clone(), id }))
-    });
-    join_all(each).await.concat()
+
+    pub(super) fn unreachable(&self) -> BTreeSet<MasterName> {
+        self.unreachable.lock().clone()
+    }
+
+    /// Asks each minion through all of its masters. Gives those that were asked, and answered through none.
+    async fn ping(&self, tracker: &Arc<Tracker>, bounds: &Bounds, mut open: BTreeSet<Host>) -> Vec<Host> {
+        let own = tracker.masters.own();
+        // Embedded minions are up for as long as their replica is.
+        if !tracker.masters.capabilities(own).outlives_gateway {
+            open.retain(|host| host.master != *own);
+        }
+        let mut by_master = BTreeMap::<_, Vec<_>>::new();
+        for host in &open {
+            for master in bounds.masters_of(host) {
+                by_master.entry(master.clone()).or_default().push(host.clone());
+            }
+        }
+        let mut pings = FuturesUnordered::from_iter(by_master.into_iter().map(async |(master, hosts)| {
+            let target = Target::list(hosts.iter().map(|host| host.id.clone()));
+            let request = requests::Probe { target, fun: PING.into(), arg: None, patience: None };
+            let answers = tracker.ask(&master.clone().into(), request).await;
+            (master, hosts, answers)
+        }));
+        let mut asked = BTreeSet::new();
+        while !open.is_empty()
+            && let Some((master, hosts, answers)) = pings.next().await
+        {
+            match answers {
+                Ok(answers) => {
+                    hosts.iter().filter(|host| answers.contains_key(&host.id)).for_each(|host| _ = open.remove(host));
+                    asked.extend(hosts);
+                }
+                Err(EngineError::NoMinions) => {}
+                Err(_) => {
+                    self.unreachable.lock().insert(master);
+                    continue;
+                }
+            }
+            if self.unreachable.lock().remove(&master) {
+                // A pool's last ping may have left this master's minions out.
+                self.pools.lock().retain(|_, known| !known.answered.is_cancelled());
+            }
+        }
+        open.intersection(&asked).cloned().collect()
+    }
 }

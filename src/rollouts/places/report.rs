@@ -77,6 +77,8 @@ pub enum UnavailableState {
     Down,
     /// Its turn has just ended without an answer.
     Silent,
+    /// Its master cannot be asked.
+    Unknown,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -121,6 +123,7 @@ impl Names {
     fn unavailable(&self, host: &Host, outage: &Outage) -> Unavailable {
         let (state, job) = match outage {
             Outage::Down => (UnavailableState::Down, None),
+            Outage::Unknown => (UnavailableState::Unknown, None),
             Outage::Left(job) | Outage::Drained(job) => (UnavailableState::Drained, Some(job)),
             Outage::AtWork(job) => (UnavailableState::AtWork, Some(job)),
             Outage::Silent(job) => (UnavailableState::Silent, Some(job)),
@@ -176,6 +179,8 @@ impl Rollouts {
         let db = &self.places.db;
         let limits = self.policy.rules.latest().await.limits(&Vec::from_iter(self.tracker.masters.names()));
         let bounds = self.places.bounds(limits).await?;
+        self.places.presence.ask_unreachable(&self.tracker, &bounds);
+        self.try_hold_for_earlier().await;
         let rows = Rows::read(db).await?;
         let names = Names { known: self.known_minions(viewer).await, users: self.users_in(&rows).await? };
 
@@ -184,7 +189,7 @@ impl Rollouts {
             (own.waiters.is_empty(), one).cmp(&(others.waiters.is_empty(), other))
         });
         let report = |(id, pool): (PoolId, Pool)| {
-            let (limit, population) = bounds.0.iter().find(|(limit, _)| limit.rule == id.rule)?;
+            let (limit, population) = bounds.limits.iter().find(|(limit, _)| limit.rule == id.rule)?;
             let size = population.size_of(&id.value);
             Some(names.pool(id, pool, size, limit.max_unavailable?.size(size)))
         };
@@ -221,6 +226,7 @@ impl Rollouts {
         } else if minion.into_iter().chain(master.map(|name| &**name)).any(|name| name.contains('\0')) {
             return Err(JobError::Invalid("minion: a name has no NUL".into()));
         }
+        self.try_hold_for_earlier().await;
         let mut transaction = self.places.db.begin().await?;
         let mut freed = 0;
         for table in ["places", "drained_minions", "held_minions"] {

@@ -28,7 +28,7 @@ const ROWS_VALID_FOR: Duration = Duration::from_millis(500);
 
 pub struct Places {
     pub(super) db: Db,
-    pub presence: Presence,
+    pub presence: Arc<Presence>,
     fleet: SetOnce<Arc<dyn FleetSource>>,
     populations: Mutex<HashMap<LimitScope, KnownPopulation>>,
     rows: Mutex<KnownRows>,
@@ -49,13 +49,7 @@ struct KnownRows {
 impl Places {
     pub fn new(db: Db) -> Self {
         let rows = KnownRows { changes: db.subscribe(Topic::Places), latest: None };
-        Self {
-            db,
-            presence: Presence::default(),
-            fleet: SetOnce::new(),
-            populations: Mutex::default(),
-            rows: rows.into(),
-        }
+        Self { db, presence: Arc::default(), fleet: SetOnce::new(), populations: Mutex::default(), rows: rows.into() }
     }
 
     pub fn use_fleet(&self, fleet: Arc<dyn FleetSource>) {
@@ -72,6 +66,8 @@ impl Places {
         if limits.is_empty() {
             return Ok(bounds);
         }
+        // Before the fleet is read, so that a master which is back does not count without its answers.
+        bounds.unreachable = self.presence.unreachable();
         let fleet = self.fleet.wait().await;
         let mut populations = self.populations.lock().await;
         let revision = fleet.revision().await?;
@@ -87,7 +83,7 @@ impl Places {
                     new
                 }
             };
-            bounds.0.push((limit, population));
+            bounds.limits.push((limit, population));
         }
         Ok(bounds)
     }

@@ -30,7 +30,7 @@ pub struct Drainable {
 #[derive(Default)]
 pub struct PlaceChanges {
     bounds: Bounds,
-    /// By index: the minions whose turn begins, and that need a place.
+    /// By index: the minions whose turn begins, and that need a place or get drained.
     claims: Vec<(usize, Need)>,
     /// The indexes whose rows go, or are written anew.
     renewed: Vec<usize>,
@@ -48,7 +48,7 @@ impl PlaceChanges {
     pub fn new(write: &Write, bounds: Bounds, drainable: Option<Drainable>, minion: impl Fn(usize) -> Host) -> Self {
         let drains = drainable.as_ref().is_some_and(|own| own.drains);
         let needs = write.starts.iter().map(|index| (*index, Need { drains, ..bounds.need(&minion(*index)) }));
-        let claims = needs.filter(|(_, need)| !need.quotas.is_empty()).collect();
+        let claims = needs.filter(|(_, need)| drains || !need.quotas.is_empty()).collect();
         let mut changes =
             Self { bounds, claims, steps: drainable.as_ref().map(|own| own.steps.clone()), ..Self::default() };
         // Both are in the order of their indexes.
@@ -196,7 +196,9 @@ impl PlaceChanges {
                 rows.push(json!([index, pool.rule, to_json(&pool.value)?, host.master, host.id]));
             }
         }
-        if stored.places.iter().any(|place| place.expires_at.is_some_and(|time| time <= now)) {
+        if rows.is_empty() {
+            return Ok(true);
+        } else if stored.places.iter().any(|place| place.expires_at.is_some_and(|time| time <= now)) {
             sql("DELETE FROM places WHERE expires_at <= $1").bind(now).execute(&mut *transaction).await?;
         }
         let insert = format!(

@@ -47,7 +47,15 @@ impl Rollout {
         let own = hosts.filter_map(|host| index_of.get(host).copied());
         let unavailable = own.filter(|index| self.waiting.contains(*index)).collect();
         self.active.iter().for_each(|index| occupancy.occupy(&needs.job, &needs.by_index[*index]));
-        Some(Search { needs, occupancy, since: *since, unavailable, wants: Wants::new(), hopeless: Vec::new() })
+        Some(Search {
+            needs,
+            occupancy,
+            since: *since,
+            unavailable,
+            wants: Wants::new(),
+            awaits_other_deploy: false,
+            hopeless: Vec::new(),
+        })
     }
 
     /// To wait would be to wait for itself: only once it has ended can a retry repair those that it has left drained.

@@ -14,6 +14,7 @@ mod minion;
 pub mod occupancy;
 mod places;
 mod queues;
+mod ranks;
 mod rollback;
 mod rollout;
 mod terms;

@@ -63,6 +63,8 @@ pub struct Needs {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outage {
     Down,
+    /// Its master cannot be asked, so it may be down.
+    Unknown,
     /// The job has left it drained.
     Left(Jid),
     /// It is drained for its turn in the job.
@@ -75,7 +77,7 @@ pub enum Outage {
 impl Outage {
     /// Whether it lasts until someone repairs the minion.
     fn is_lasting(&self) -> bool {
-        matches!(self, Self::Down | Self::Left(_))
+        matches!(self, Self::Down | Self::Unknown | Self::Left(_))
     }
 }
 
@@ -109,10 +111,6 @@ impl Pool {
 
     fn admits(&self, job: &Jid, since: Option<Timestamp>, need: &Need, most: usize) -> bool {
         let outages = self.unavailable.get(&need.host).map_or(&[][..], Vec::as_slice);
-        // The turn that ended first would put the minion back into service under the other.
-        if need.drains && outages.iter().any(|outage| matches!(outage, Outage::Drained(other) if other != job)) {
-            return false;
-        }
         // A minion that is unavailable already makes nothing worse. But a place is shared only by a holder that is
         // older than the queue, or a stream of jobs on one minion would keep it for ever.
         let first_waits_since = self.ahead_of(job, since).map(|other| other.since).min();
@@ -121,6 +119,7 @@ impl Pool {
                 first_waits_since.is_none_or(|since| holder.time() <= since)
             }
             Outage::Down | Outage::Left(_) | Outage::Silent(_) => true,
+            Outage::Unknown => false,
         };
         let promised: usize = self.ahead_of(job, since).map(|other| other.wants).sum();
         outages.iter().any(is_shared) || self.unavailable.len() + promised < most
@@ -134,9 +133,16 @@ impl Pool {
 #[derive(Clone, Debug, Default)]
 pub struct Occupancy {
     pub pools: HashMap<PoolId, Pool>,
+    /// The job that has each minion drained for its turn, under a rule or not.
+    pub drained: HashMap<Host, Jid>,
 }
 
 impl Occupancy {
+    /// The job whose turn a minion must wait for. The turn that ended first would put it back into service under the other.
+    pub fn drained_by(&self, job: &Jid, need: &Need) -> Option<&Jid> {
+        self.drained.get(&need.host).filter(|other| need.drains && *other != job)
+    }
+
     pub fn add(&mut self, pool: &PoolId, host: &Host, outage: Outage) {
         self.pools.entry(pool.clone()).or_default().unavailable.entry(host.clone()).or_default().push(outage);
     }
@@ -166,7 +172,7 @@ impl Occupancy {
 
     /// Takes all of a minion's places, or none.
     pub fn take(&mut self, job: &Jid, since: Option<Timestamp>, need: &Need) -> bool {
-        let is_free = self.lacking(job, since, need).is_empty();
+        let is_free = self.drained_by(job, need).is_none() && self.lacking(job, since, need).is_empty();
         if is_free {
             self.occupy(job, need);
         }

@@ -24,6 +24,8 @@ pub(super) struct Limits {
     /// Since when the rollout has waited for a place.
     pub since: Option<Timestamp>,
     pub wants: Wants,
+    /// A minion waits for its turn in another deploy to end.
+    pub awaits_other_deploy: bool,
     /// The stored row may differ from `wants`.
     pub is_dirty: bool,
 }
@@ -36,6 +38,7 @@ pub(super) struct Search {
     /// Waiting minions that are unavailable already, so that they may get a place which their class does not.
     pub unavailable: BTreeSet<usize>,
     pub wants: Wants,
+    pub awaits_other_deploy: bool,
     /// The first of each class that only the rollout's own drained minions hold up.
     pub hopeless: Vec<usize>,
 }
@@ -45,6 +48,10 @@ impl Search {
     pub fn take(&mut self, index: usize, count: usize) -> bool {
         let Needs { job, parent, by_index } = &*self.needs;
         let need = &by_index[index];
+        if self.occupancy.drained_by(job, need).is_some() {
+            self.awaits_other_deploy = true;
+            return false;
+        }
         let lacking = self.occupancy.lacking(job, self.since, need);
         if lacking.is_empty() {
             self.occupancy.occupy(job, need);
@@ -77,7 +84,7 @@ impl Limits {
 
     /// An old count does no harm while nothing is held up, since the database has the last word.
     pub fn needs_count(&self) -> bool {
-        self.awaits_count || !self.wants.is_empty()
+        self.awaits_count || self.awaits_other_deploy || !self.wants.is_empty()
     }
 
     pub fn is_known(&self) -> bool {

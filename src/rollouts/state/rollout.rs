@@ -11,6 +11,7 @@ use super::{
     minion::{Busy, Minion, Work},
     places::Limits,
     queues::{MasterQueue, Waves},
+    ranks::RankCount,
     waiting::Waiting,
 };
 use crate::model::{
@@ -34,6 +35,7 @@ pub struct Rollout {
     pub(super) masters: Vec<MasterQueue>,
     pub(super) waiting: Waiting,
     pub(super) waves: Waves,
+    pub(super) ranks: BTreeMap<usize, RankCount>,
     pub(super) limits: Limits,
     /// The minions whose turn has begun, and whose next call is still to be noted.
     pub(super) between_calls: BTreeSet<usize>,
@@ -101,6 +103,7 @@ impl Rollout {
         let mut rollout = Self {
             waves: Waves::resume(&terms, &minions, now),
             waiting: Waiting::default(),
+            ranks: terms.awaited_ranks.iter().map(|rank| (*rank, RankCount::default())).collect(),
             limits: Limits::new(terms.is_limited),
             between_calls: BTreeSet::new(),
             jid_for_step,
@@ -235,6 +238,9 @@ impl Rollout {
             (&mut self.finishing, entry.stage == Stage::After),
         ] {
             *count = if is_added { *count + usize::from(applies) } else { *count - usize::from(applies) };
+        }
+        if let Some(rank) = self.ranks.get_mut(&entry.rank) {
+            rank.count(entry.stage, is_added);
         }
         if !is_added {
             self.active.remove(&index);

@@ -28,6 +28,8 @@ pub struct Terms {
     /// How many steps come before the job, and how many after it.
     pub before: usize,
     pub after: usize,
+    /// No later rank begins until a minion of each of these has had its turn.
+    pub awaited_ranks: Vec<usize>,
     pub has_rollback: bool,
     /// It is the rollback of another rollout.
     pub is_rollback: bool,

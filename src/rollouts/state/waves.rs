@@ -22,6 +22,7 @@ const MINIONS_IN_A_PUBLISH: usize = 2_000;
 impl Rollout {
     /// Gives what the minions that no place is left for want of the rules' limits, and when to look again.
     pub(super) fn fill_places(&mut self, now: Timestamp) -> (Wants, Option<Timestamp>) {
+        self.limits.awaits_other_deploy = false;
         let is_preview = self.phase() == Phase::Previewing;
         let free = if is_preview {
             self.waves.cap.saturating_sub(self.active.len())
@@ -61,7 +62,9 @@ impl Rollout {
     /// Picks the first minions that nothing holds up: neither their master, their rank, `one_per` nor a rule.
     fn start_turns(&mut self, free: usize, now: Timestamp) -> Wants {
         let Some(rank) = self.next_rank() else { return Wants::new() };
-        if self.active.first().is_some_and(|index| self.entry(*index).rank != rank) {
+        if self.active.first().is_some_and(|index| self.entry(*index).rank != rank)
+            || self.awaits_earlier_rank(rank, now)
+        {
             return Wants::new();
         }
         let has_groups = self.entry(0).group > 0;
@@ -86,6 +89,7 @@ impl Rollout {
                 picked.push(index);
             }
         }
+        self.limits.awaits_other_deploy = places.as_ref().is_some_and(|places| places.awaits_other_deploy);
         let is_full = picked.len() == free;
         let prepared = self.groups(picked);
         self.actions.extend(prepared.into_iter().map(Action::Prepare));

@@ -49,6 +49,11 @@ impl Context {
         PlaceChanges::new(write, bounds, self.drainable.clone(), |index| self.host(index))
     }
 
+    pub(super) async fn check_not_held(&self, indexes: &[usize]) -> Result<(), JobError> {
+        let minions = Vec::from_iter(indexes.iter().map(|index| self.host(*index)));
+        self.rollouts.check_wave_not_held(&self.live.load(), &self.bound_calls, self.definition.total, &minions).await
+    }
+
     /// Before these minions' turns: has it be known which others of their pools are down.
     pub(super) async fn ask_pools(&self, indexes: &[usize]) -> Result<(), JobError> {
         let bounds = self.bounds().await?;

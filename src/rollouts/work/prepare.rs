@@ -96,6 +96,7 @@ impl Context {
             }
         }
         let allowed = self.authorize(group, false).await?;
+        self.check_not_held(&group.indexes).await.map_err(setback)?;
         self.allowed.lock().insert(group.master, allowed);
         Ok(found)
     }

@@ -20,7 +20,7 @@ impl Context {
         let caller = {
             let mut caller = self.caller.lock();
             // An action's rights never expire, so whether its caller still exists must be looked up.
-            caller.take_if(|caller| is_taken_over || caller.action().is_some() || caller.check_token().is_err());
+            caller.take_if(|caller| is_taken_over || caller.runs_action() || caller.check_token().is_err());
             caller.clone()
         };
         if let Some(caller) = caller {
@@ -34,7 +34,7 @@ impl Context {
         let support = if is_vouched { Support::Approver } else { Support::Nobody };
         let rights = self.rollouts.identity.delegations.resume_on(&self.masters[master], &delegation, support).await?;
         let owner = load.owner().unwrap_or_else(|| rights.owner().clone());
-        Ok(rights.on_behalf_of(owner).in_action(load.cause.action.as_deref()))
+        Ok(rights.on_behalf_of(owner).in_action(load.cause.action_link()))
     }
 
     /// Keeps the caller's login, in case this replica drives the rollout again.

@@ -109,30 +109,33 @@ async fn steps_that_began_before_a_minion_was_left_drained_do_not_count_as_putti
     let log = Log::new(&gateway);
     let held = Held::new(&gateway, "held");
     let deploy = log.deploy(json!({"after": [log.step("in"), {"fun": "cmd.run", "arg": [held.command()]}]}));
-    let early = start(&admin, deploy.clone()).await;
+    let early = start(&admin, with(deploy.clone(), json!({"before": []}))).await;
     held.until_runs(1).await;
     log.fail("deploy");
     let late = run(&admin, deploy).await;
     held.release();
     assert_eq!(ended(&admin, &early).await["status"], "succeeded");
-    assert_eq!(log.take(), "out 1, deploy, in 1, out 1, deploy");
+    assert_eq!(log.take(), "deploy, in 1, out 1, deploy");
     assert_eq!(places(&admin).await["drained"][0]["jid"], late["jid"]);
 }
 
 #[tokio::test]
-async fn under_a_limit_a_deploy_waits_while_another_has_the_minion_drained() {
+async fn a_deploy_waits_while_another_has_the_minion_drained_with_or_without_a_rule() {
     let gateway = Gateway::builder().embedded(1).start().await;
     let admin = gateway.admin().await;
     let log = Log::new(&gateway);
-    let held = Held::new(&gateway, "held");
-    put_rules(&admin, one_at_a_time("*")).await;
-    let first = start(&admin, log.deploy(held.call(json!({})))).await;
-    held.until_runs(1).await;
-    let second = start(&admin, log.deploy(json!({}))).await;
-    waits_for(&admin, &second, "minion1", &format!("at work in job {}", jid(&first))).await;
-    held.release();
-    assert_eq!(ended(&admin, &second).await["status"], "succeeded");
-    assert_eq!(log.take(), "out 1, in 1, out 1, deploy, in 1");
+    for (name, rules) in [("free", json!([])), ("limited", one_at_a_time("*"))] {
+        let held = Held::new(&gateway, name);
+        put_rules(&admin, rules).await;
+        let first = start(&admin, log.deploy(held.call(json!({})))).await;
+        held.until_runs(1).await;
+        let second = start(&admin, log.deploy(json!({}))).await;
+        waits_for(&admin, &second, "minion1", &format!("until job {} has finished its turn", jid(&first))).await;
+        run(&admin, with(log.call("plain"), json!({"tgt": "*"}))).await;
+        held.release();
+        assert_eq!(ended(&admin, &second).await["status"], "succeeded");
+        assert_eq!(log.take(), "out 1, plain, in 1, out 1, deploy, in 1");
+    }
 }
 
 #[tokio::test]
@@ -246,6 +249,39 @@ async fn an_exclusive_job_holds_its_minions_until_it_and_its_rollback_have_ended
     admin.post("/v1/local", hotfix("minion2")).await.expect(409);
     held.release();
     assert_eq!(of_results(&ended(&ann, &job).await, "rolled_back"), json!([true, false]));
+    assert_all_free(&admin).await;
+}
+
+#[tokio::test]
+async fn a_new_exclusive_rule_binds_the_rollouts_that_were_accepted_before_it() {
+    let gateway = Gateway::builder().embedded(4).start().await;
+    let admin = gateway.admin().await;
+    let log = Log::new(&gateway);
+    let [first, second] = ["first", "second"].map(|name| Held::new(&gateway, name));
+    let balancer = with(log.step("out"), json!({"tgt": "minion4"}));
+    let slow = start(&admin, first.call(json!({"tgt": "minion[12]", "batch": 1, "before": [balancer]}))).await;
+    first.until_runs(1).await;
+    let overlapping = second.call(json!({"tgt": ["minion3", "minion2"], "tgt_type": "list", "batch": 1}));
+    let overlapping = start(&admin, overlapping).await;
+    second.until_runs(1).await;
+    put_rules(&admin, json!([{"name": "alone", "when": {"fun": "cmd.*"}, "then": "exclusive"}])).await;
+
+    let hotfix = |tgt: &str| with(log.call("hotfix"), json!({"tgt": tgt}));
+    for (tgt, holder) in [("minion2", &slow), ("minion3", &overlapping), ("minion4", &slow)] {
+        let problem = admin.post("/v1/local", hotfix(tgt)).await.expect(409);
+        assert!(problem["detail"].as_str().unwrap().contains(jid(holder)), "{problem}");
+    }
+    // Of two that want one minion, the older keeps it.
+    second.release();
+    let overlapping = ended(&admin, &overlapping).await;
+    assert_eq!(statuses(&overlapping), "failed cancelled succeeded");
+    assert_reason(&overlapping, &format!("job {} of local:admin holds minion2 under the rule alone", jid(&slow)));
+
+    admin.post("/v1/rules/places/free", json!({"minion": "minion4"})).await.expect(200);
+    assert_eq!(run(&admin, hotfix("minion4")).await["status"], "succeeded");
+    first.release();
+    assert_eq!(ended(&admin, &slow).await["status"], "succeeded");
+    assert_eq!((log.take().as_str(), second.runs()), ("out 1, hotfix, out 2", 1));
     assert_all_free(&admin).await;
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{
     Log, follow_up,
     limits::{assert_all_free, waits_for},
-    of_results, run,
+    of_results, places, run,
 };
 use crate::{
     fleet,
@@ -52,5 +52,22 @@ async fn a_deploy_rolls_back_on_each_master_and_a_limit_counts_the_minions_of_bo
     assert_eq!(log.take(), "");
     held.release();
     assert_eq!([&ended(&admin, &first).await["status"], &ended(&admin, &second).await["status"]], ["succeeded"; 2]);
+    assert_all_free(&admin).await;
+}
+
+#[tokio::test]
+async fn the_minions_of_a_master_that_cannot_be_asked_count_as_unavailable() {
+    let (east, mut west, admin) = two_masters(Postgres::shared()).await;
+    let log = Log::new(&east);
+    put_rules(&admin, json!([{"name": "two", "when": {"fun": "cmd.run"}, "then": {"max_unavailable": 2}}])).await;
+    fleet::once(&admin, "/v1/minions", |page| page["total"] == 3).await;
+    west.terminate().await;
+    let job = start(&admin, log.deploy(json!({"tgt": "minion1"}))).await;
+    waits_for(&admin, &job, "minion1", "the master of minion2 cannot be asked").await;
+    let pool = &places(&admin).await["pools"][0];
+    assert_eq!(json!([pool["unavailable"][1]["master"], pool["unavailable"][1]["state"]]), json!(["west", "unknown"]));
+    assert_eq!(log.take(), "");
+    west.restart().await;
+    assert_eq!(ended(&admin, &job).await["status"], "succeeded");
     assert_all_free(&admin).await;
 }

@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Log, id, of_results};
+use super::{Log, follow_up, id, of_results};
 use crate::{
     access::{accounts::add_key, secrets::files_in},
     calls::all_jobs,
     harness::{Gateway, eventually},
-    rollouts::ended,
+    rollouts::{act, ended},
+    rules::{assert_denied, put_rules},
 };
 
 fn param(name: &str) -> Value {
@@ -49,6 +50,35 @@ async fn an_actions_parameters_go_into_its_steps_as_data_beside_the_minions_id()
         let action = json!({"parameters": parameters, "call": {"tgt": "*", "fun": "test.ping", "before": [step]}});
         let problem = admin.put("/v1/actions/other", action).await.expect(422);
         assert!(problem["errors"].as_array().unwrap().iter().any(|error| error["path"] == path), "{problem}");
+    }
+}
+
+#[tokio::test]
+async fn a_rule_on_an_action_binds_its_retries_and_rollbacks_and_does_not_exempt_them() {
+    let gateway = Gateway::builder().embedded(2).start().await;
+    let admin = gateway.admin().await;
+    let log = Log::new(&gateway);
+    let call = log.deploy(json!({"max_failures": 0}));
+    admin.put("/v1/actions/deploy", json!({"call": call})).await.expect(201);
+    let others_only = json!([{"name": "actions", "when": {}, "unless": {"action": "deploy"}, "then": "deny"}]);
+    put_rules(&admin, others_only).await;
+    log.fail("deploy");
+    let job = ended(&admin, &admin.post("/v1/actions/deploy/run", json!({})).await.json).await;
+    assert_eq!(log.take(), "out 1, deploy, out 1, undo, in 1");
+    assert_denied(act(&admin, &job, "retry").await, "actions");
+
+    let on_action = |then: Value| json!([{"name": "own", "when": {"action": "deploy"}, "then": then}]);
+    put_rules(&admin, on_action(json!("exclusive"))).await;
+    let retry = follow_up(&admin, &job, "retry").await;
+    let rollback = ended(&admin, &json!({"jid": retry["rollbacks"][0]})).await;
+    assert_eq!(json!([retry["rules"], rollback["rules"], rollback["status"]]), json!([["own"], ["own"], "succeeded"]));
+    log.mend("deploy");
+    let done = follow_up(&admin, &retry, "retry").await;
+    assert_eq!(json!([done["rules"], done["status"]]), json!([["own"], "succeeded"]));
+
+    put_rules(&admin, on_action(json!("deny"))).await;
+    for undone in [&job, &done] {
+        assert_denied(act(&admin, undone, "rollback").await, "own");
     }
 }
 

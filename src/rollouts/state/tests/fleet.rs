@@ -58,9 +58,11 @@ impl Fleet {
         for ((job, _), (need, is_left)) in &self.drained {
             add(need, if *is_left { Outage::Left(job.clone()) } else { Outage::Drained(job.clone()) });
         }
+        let in_turn = self.drained.iter().filter(|(_, (_, is_left))| !is_left);
+        let drained = in_turn.map(|((job, _), (need, _))| (need.host.clone(), job.clone())).collect();
         self.down.iter().for_each(|host| add(&self.need(*host), Outage::Down));
         self.queue.iter().for_each(|(job, queued)| occupancy.add_waiter(job, queued));
-        occupancy
+        Occupancy { drained, ..occupancy }
     }
 
     /// One transaction. False if it is refused. No two jobs here have the same steps, so none undrains for another.
@@ -88,7 +90,7 @@ impl Fleet {
                 assert!(count(&occupancy) <= count(&before).max(*most), "a turn passes a limit");
             }
             let is_in_turn = |(other, is_left): &(Need, bool)| other.host == need.host && !is_left;
-            assert!(!need.drains || need.quotas.is_empty() || !next.drained.values().any(is_in_turn), "drained twice");
+            assert!(!need.drains || !next.drained.values().any(is_in_turn), "drained twice");
             next.places.insert((job.clone(), *index), need.clone());
             next.drained.extend(drains.then(|| ((job.clone(), *index), (need.clone(), false))));
             next.served.push(job.clone());

@@ -115,7 +115,7 @@ impl Company {
 
 fn rules() -> impl Strategy<Value = Vec<Rule>> {
     let rule = (1..4_usize, 1..4_usize, 0..4_usize).prop_map(|(most, pools, first)| Rule { most, pools, first });
-    prop::collection::vec(rule, 1..3)
+    prop::collection::vec(rule, 0..3)
 }
 
 fn jobs() -> impl Strategy<Value = Vec<(Terms, Sort, usize)>> {

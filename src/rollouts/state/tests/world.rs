@@ -93,9 +93,11 @@ impl World {
 
     pub fn in_fleet(terms: Terms, sort: Sort, fleet: Rc<RefCell<Fleet>>, needs: Needs) -> Self {
         let count = terms.total;
+        let ranks = BTreeSet::from_iter((0..count).map(|index| 1 + index * sort.ranks / count));
+        let terms = Terms { awaited_ranks: ranks.into_iter().collect(), ..terms };
         let first = |index| Entry {
             stage: if terms.gates.preview { Stage::Unplanned } else { Stage::Waiting },
-            rank: index * sort.ranks / count,
+            rank: 1 + index * sort.ranks / count,
             group: sort.groups.map_or(0, |groups| 1 + index % groups),
             ..Entry::default()
         };
@@ -204,6 +206,11 @@ impl World {
         );
         let entries = Vec::from_iter(self.at_work.iter().map(|index| &self.ledger[*index]));
         assert!(entries.iter().all(|entry| entry.rank == entries[0].rank), "two ranks are at work");
+        let has_had_turn = |rank: &usize| {
+            let mut all = (0..terms.total).map(|index| self.driver.entry(index));
+            all.any(|entry| entry.rank == *rank && matches!(entry.stage, Stage::Succeeded | Stage::Failed))
+        };
+        assert!(terms.awaited_ranks.iter().filter(|rank| **rank < entries[0].rank).all(has_had_turn), "no canary");
         let groups = BTreeSet::from_iter(entries.iter().map(|entry| entry.group));
         assert!(entries[0].group == 0 || groups.len() == entries.len(), "two of one group are at work");
         let wave = self.ledger[indexes[0]].wave;

@@ -29,7 +29,7 @@ import { reload } from "./router.js";
 /** @typedef {{ minion?: string, master?: string, jid: string }} Which */
 /** @typedef {(which: Which) => import("./dom.js").Child} FreeButton */
 
-const TONES = /** @type {const} */ ({ at_work: "busy", drained: "warn", down: "bad", silent: "warn" });
+const TONES = /** @type {const} */ ({ at_work: "busy", drained: "warn", down: "bad", silent: "warn", unknown: "warn" });
 
 /** @param {string[]} columns */
 const withAction = (...columns) => (isAdmin() ? [...columns, "Action"] : columns);
