@@ -4,6 +4,7 @@
 CREATE TABLE places (
     jid          TEXT   NOT NULL,
     minion_index BIGINT NOT NULL,
+    -- Empty in the further row that each turn with steps has, under a rule or not.
     rule         TEXT   NOT NULL,
     -- JSON: the value of the rule's grain `per`, or null.
     pool         TEXT   NOT NULL,

@@ -253,7 +253,7 @@ impl Job {
         self.notes.reason.clone().filter(|_| still_holds).or_else(|| {
             match (unconfirmed.count(), self.silent.len(), self.returns.len()) {
                 (_, 0, 0) => Some("No minion is known to have got the job.".into()),
-                (_, 0, _) if end.cancelled => {
+                (_, 0, _) if end.cancelled && !self.returns.values().any(|answer| is_cut_short(answer)) => {
                     Some("The job was cancelled, but it ran to its end on every minion.".into())
                 }
                 (0, ..) => None,
@@ -270,4 +270,10 @@ impl Job {
         let failed = self.returns.len() - succeeded;
         JobSummary { load: self.load.clone(), end: self.end, counts: Counts { total, succeeded, failed } }
     }
+}
+
+/// Whether a minion's turn in a deploy has ended before its last step.
+fn is_cut_short(answer: &Return) -> bool {
+    let reason = answer.verdict().and_then(|verdict| verdict.reason);
+    reason.is_some_and(|why| why.is_unsent() || why == Reason::AfterFailed)
 }

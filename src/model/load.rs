@@ -176,7 +176,7 @@ pub struct LoadOptions {
     #[serde(flatten)]
     pub rollout: RolloutOptions,
     #[serde(skip_serializing_if = "Option::is_none")]
-    subset: Option<usize>,
+    pub subset: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -50,7 +50,7 @@ pub enum Reason {
     AfterFailed,
     UnsafeId,
     NoPlace,
-    EarlierAway,
+    NoEarlierSuccess,
 }
 
 impl Reason {
@@ -103,7 +103,9 @@ impl Reason {
             Self::NoPlace => {
                 "The job never started here: its rollout had left as many minions drained as max_unavailable allows."
             }
-            Self::EarlierAway => "The job never started here: none of the minions that must go first could be sent it.",
+            Self::NoEarlierSuccess => {
+                "The job never started here: it has succeeded on none of the minions that go first."
+            }
             Self::CommandTimedOut => "The command was killed at its timeout.",
             Self::CommandNotRun => "Salt could not run the command.",
             Self::StatesDisabled => "No state was run: state.disable has turned this run off on the minion.",
@@ -137,7 +139,7 @@ impl Reason {
 
     /// Whether a rollout held the job back from a minion that could have run it. Such a result is `cancelled`.
     pub fn is_withheld(self) -> bool {
-        matches!(self, Self::OverBudget | Self::TooLate | Self::Refused | Self::NoPlace | Self::EarlierAway)
+        matches!(self, Self::OverBudget | Self::TooLate | Self::Refused | Self::NoPlace | Self::NoEarlierSuccess)
     }
 }
 

@@ -44,8 +44,7 @@ impl Rollouts {
                 .iter_mut()
                 .filter(|(name, entry)| !entry.stage.is_final() && drained.contains(&Host::of(&job, name)))
             {
-                awaited.retain(|rank| *rank != entry.rank);
-                entry.rank = 0;
+                entry.moved_from = std::mem::take(&mut entry.rank);
             }
         }
         let listed = call.target.as_ref().map(list_order).unwrap_or_default();
@@ -67,13 +66,16 @@ impl Rollouts {
             Some(earlier) => self.store.ledger(&self.jobs.calls.root_of(earlier).await?).await?,
             None => Vec::new(),
         };
-        let is_any_unknown = ledger.iter().chain(&first).any(|(_, entry)| entry.reason.is_some_and(hides_minions));
+        // A retry goes to the masters that did not take the job, and so has their minions, or that reason again.
+        let earlier = first.iter().filter(|(_, entry)| entry.reason != Some(Reason::MasterFailed));
+        let is_any_unknown = ledger.iter().chain(earlier).any(|(_, entry)| entry.reason.is_some_and(hides_minions));
         let with_minions = HashSet::<_>::from_iter(ledger.iter().map(|(_, entry)| entry.rank));
         let ids = HashSet::<_>::from_iter(ledger.iter().map(|(name, _)| job.id_of(name)));
         // By id, since a retry that reaches fewer masters may name a minion without its master.
         let is_left = |name: &str| ids.contains(name) || name.rsplit_once('@').is_some_and(|(id, _)| ids.contains(id));
-        let done =
-            HashSet::<_>::from_iter(first.iter().filter(|(name, _)| !is_left(name)).map(|(_, entry)| entry.rank));
+        let done = HashSet::<_>::from_iter(
+            first.iter().filter(|(name, _)| !is_left(name)).map(|(_, entry)| entry.rank_in_order()),
+        );
         let is_awaited = |rank: &usize| (is_any_unknown || with_minions.contains(rank)) && !done.contains(rank);
         Ok((1..=targets).filter(is_awaited).collect())
     }

@@ -70,7 +70,7 @@ impl Rollouts {
             return Err(refuse("no minion has been sent it and not been rolled back since"));
         }
         let minions = Vec::from_iter(minions.into_iter().map(|host| (host.master, host.id)));
-        let mut call = calls.authorize_again(caller, &job, call, &minions).await?;
+        let mut call = calls.authorize_again(caller, &job, call, &minions, &[]).await?;
         let mut submission = Submission { hidden, rollback_of: Some(job.jid().clone()), ..Submission::default() };
         if let Trigger::Budget { approvals } = trigger {
             call = call.approved_by(approvals);

@@ -35,7 +35,7 @@ impl Rollouts {
         let has_any = options.has_steps()
             || !job.notes.rollbacks.is_empty()
             || (options.check.is_some() && job.summary().status() != JobStatus::Succeeded)
-            || (job.phase() == Some(Phase::Active) && self.policy.calls.has_limits());
+            || (job.phase() == Some(Phase::Active) && (self.policy.calls.has_limits() || !options.order.is_empty()));
         if has_any {
             match Box::pin(tokio::time::timeout(READ_WITHIN, self.turns(watch.viewer(), &job))).await {
                 Ok(Ok(turns)) => Arc::make_mut(&mut job).turns = turns,
@@ -89,7 +89,7 @@ impl Rollouts {
         Ok(hosts)
     }
 
-    /// By the name of each minion that a `max_unavailable` or another deploy holds up.
+    /// By the name of each minion that its `order`, another deploy or a `max_unavailable` holds up.
     async fn waits_for_places(
         &self,
         viewer: &Principal,
@@ -97,7 +97,8 @@ impl Rollouts {
         ledger: &[(String, Entry)],
     ) -> Result<HashMap<String, String>, JobError> {
         let mut waits = HashMap::new();
-        let may_wait = self.policy.calls.has_limits() || job.load.options.rollout.drains();
+        let options = &job.load.options.rollout;
+        let may_wait = self.policy.calls.has_limits() || options.has_steps() || !options.order.is_empty();
         let is_open = job.phase() == Some(Phase::Active) && may_wait;
         let Some(definition) = (if is_open { self.definition(job.jid()).await? } else { None }) else {
             return Ok(waits);
@@ -109,9 +110,16 @@ impl Rollouts {
         let since = rows.queue.iter().find(|row| row.job == *job.jid()).map(|row| row.queued.since);
         let known = self.known_minions(viewer).await;
         let mut by_pool = HashMap::new();
-        for (name, _) in ledger.iter().filter(|(_, entry)| entry.stage == Stage::Waiting) {
-            let need = Need { drains: definition.call.options.rollout.drains(), ..bounds.need(&Host::of(job, name)) };
-            if let Some(other) = occupancy.drained_by(job.jid(), &need) {
+        let has_success = |rank: &usize| {
+            ledger.iter().any(|(_, entry)| entry.rank_in_order() == *rank && entry.stage == Stage::Succeeded)
+        };
+        let awaited = definition.awaited_ranks.iter().copied().find(|rank| !has_success(rank));
+        for (name, entry) in ledger.iter().filter(|(_, entry)| entry.stage == Stage::Waiting) {
+            let need = Need { has_steps: options.has_steps(), ..bounds.need(&Host::of(job, name)) };
+            if let Some(rank) = awaited.filter(|rank| *rank < entry.rank) {
+                let words = format!("It waits until the job has succeeded on a minion of order[{}].", rank - 1);
+                waits.insert(name.clone(), words);
+            } else if let Some(other) = occupancy.other_turn(job.jid(), &need) {
                 waits.insert(name.clone(), format!("It waits until job {other} has finished its turn on this minion."));
             } else if let Some(quota) = occupancy.lacking(job.jid(), since, &need).first() {
                 let describe = || describe_wait(quota, &occupancy.pools[&quota.pool], job.jid(), since, &known);

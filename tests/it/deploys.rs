@@ -209,6 +209,21 @@ async fn a_cancel_and_a_crash_run_no_later_step_and_name_the_drained_host() {
 }
 
 #[tokio::test]
+async fn a_cancel_during_the_only_minions_step_does_not_say_that_the_job_ran_to_its_end() {
+    let gateway = Gateway::builder().embedded(1).start().await;
+    let admin = gateway.admin().await;
+    for field in ["before", "after"] {
+        let held = Held::new(&gateway, field);
+        let step = json!({"fun": "cmd.run", "arg": [held.command()]});
+        let job = start(&admin, json!({"tgt": "*", "fun": "test.ping", field: [step]})).await;
+        held.until_runs(1).await;
+        act(&admin, &job, "cancel").await.expect(200);
+        let job = ended(&admin, &job).await;
+        assert_eq!(json!([job["status"], job["reason"]]), json!(["cancelled", null]));
+    }
+}
+
+#[tokio::test]
 async fn a_spent_budget_rolls_back_latest_first_and_a_rollback_that_fails_stops_there() {
     let gateway = Gateway::builder().embedded(4).start().await;
     let admin = gateway.admin().await;
@@ -301,6 +316,7 @@ async fn steps_and_the_rollback_are_judged_before_anything_runs_and_an_approval_
         (json!({"rollback": echo}), "rollback: it is one call"),
         (json!({"before": [echo], "check": with(echo.clone(), json!({"timeout": 5}))}), "check: it is one call"),
         (json!({"order": ["web and and"]}), "order"),
+        (json!({"order": ["minion1"], "subset": 1}), "order: a subset"),
     ] {
         let problem = admin.post("/v1/local", ping(fields)).await.expect(422);
         assert!(problem["detail"].as_str().unwrap().contains(words), "{problem}");

@@ -119,17 +119,19 @@ impl Calls {
     }
 
     /// Allows a call on some of an earlier job's minions, in this order, each through the master that it had there.
+    /// It goes to the `absent` masters too, with no minions, so that it fails for them as the earlier job did.
     pub async fn authorize_again(
         &self,
         caller: &Principal,
         earlier: &Job,
         mut call: Call,
         minions: &[(MasterName, String)],
+        absent: &[MasterName],
     ) -> Result<Authorized, JobError> {
         // A rollout's own rollback is a part of the action's run.
         let action = caller.action().cloned().or_else(|| Some(earlier.load.cause.action_link()?.into_follow_up()));
         let caller = &caller.clone().in_action(action);
-        let mut by_master = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut by_master = BTreeMap::from_iter(absent.iter().map(|master| (master.clone(), BTreeSet::new())));
         minions.iter().for_each(|(master, id)| _ = by_master.entry(master.clone()).or_default().insert(id.clone()));
         call.master = Some(match earlier.load.is_fan_out() {
             true => MasterChoice::List(by_master.keys().cloned().collect()),

@@ -16,11 +16,19 @@ use crate::{
         tracker::{LiveJob, Unfinished, requests},
     },
     model::{
-        Call, Client, Job, JobKind, Load, LocalOptions, MasterName, Origin, Reason, ResultStatus, Timestamp,
-        UNKNOWN_MINIONS, few_names,
+        Call, Client, Job, JobKind, Load, LocalOptions, MasterName, Origin, PartStatus, Reason, ResultStatus,
+        Timestamp, UNKNOWN_MINIONS, few_names,
     },
     salt::list_order,
 };
+
+/// What a job has missed, since masters did not take it.
+#[derive(Default)]
+struct Missed {
+    minions: Vec<(MasterName, String)>,
+    /// The masters that still cannot name theirs.
+    absent: Vec<MasterName>,
+}
 
 impl Calls {
     /// The new job is the caller's own. It goes by their rights and the present rules, and needs its own approval.
@@ -62,8 +70,12 @@ impl Calls {
             }
         }
         // A return may have come meanwhile.
-        let mut left = left_to_do(&Vec::from_iter(all.iter().map(|live| live.job())));
-        if left.is_empty() {
+        let jobs = Vec::from_iter(all.iter().map(|live| live.job()));
+        let Missed { minions, absent } = Box::pin(self.missed(&jobs)).await?;
+        let mut left = left_to_do(minions, &jobs);
+        if let Some(master) = absent.first().filter(|_| left.is_empty()) {
+            return Err(refuse(&format!("only the minions of {master} are left, and it still cannot be asked")));
+        } else if left.is_empty() {
             return Err(refuse(match follow_ups.later.is_empty() {
                 true => "it has succeeded on each minion that is known",
                 false => "it or a retry has succeeded on each minion that is known",
@@ -73,9 +85,41 @@ impl Calls {
         left.sort_by_key(|(_, id)| listed.get_index_of(id));
         call.options.rollout.not_after.take_if(|time| *time <= Timestamp::now());
 
-        let call = self.authorize_again(caller, &job, call, &left).await?;
+        let call = self.authorize_again(caller, &job, call, &left, &absent).await?;
         let submission = Submission { hidden, retry_of: Some(job.jid().clone()), ..Submission::default() };
         self.follow_up(&follow_ups, &call, submission, std::slice::from_ref(watch.live())).await
+    }
+
+    /// Of the first of the `jobs`. The others have followed from it.
+    async fn missed(&self, jobs: &[Arc<Job>]) -> Result<Missed, JobError> {
+        let mut missed = Missed::default();
+        let status = |job: &Job, master: &MasterName| job.notes.parts.get(master).map(|part| part.status);
+        let masters = self.tracker.masters.names();
+        for master in masters.into_iter().filter(|master| status(&jobs[0], master) == Some(PartStatus::Failed)) {
+            let ids = if let Some(retry) = jobs.iter().find(|job| status(job, &master) == Some(PartStatus::Accepted)) {
+                let names = retry.results().into_iter().map(|(name, _)| name).filter(|name| is_minion(name));
+                let own = names.map(|name| retry.master_and_id(name)).filter(|(own, _)| **own == master);
+                own.map(|(_, id)| id.to_owned()).collect()
+            } else {
+                // Only the first job still has the target that the caller gave.
+                let root = self.tracker.find(&self.root_of(jobs[0].jid()).await?).await?.map(|live| live.load());
+                let Some(target) =
+                    root.filter(|load| load.options.subset.is_none()).and_then(|load| load.target.clone())
+                else {
+                    continue;
+                };
+                match self.tracker.ask(&master.clone().into(), requests::Resolve { target }).await {
+                    Ok(ids) => ids,
+                    Err(EngineError::NoMinions) => continue,
+                    Err(_) => {
+                        missed.absent.push(master);
+                        continue;
+                    }
+                }
+            };
+            missed.minions.extend(ids.into_iter().map(|id| (master.clone(), id)));
+        }
+        Ok(missed)
     }
 
     /// Asks the minions that were sent the job and gave no return. One that is silent counts only if it had the job queued.
@@ -107,9 +151,10 @@ impl Calls {
     }
 }
 
-/// Of the first job's minions, those where its call has not succeeded in any of the jobs, or has been undone since.
-fn left_to_do(jobs: &[Arc<Job>]) -> Vec<(MasterName, String)> {
-    let mut is_done = BTreeMap::new();
+/// Of the first job's minions and those that it has `missed`: where its call has not succeeded in any of the jobs, or has
+/// been undone since.
+fn left_to_do(missed: Vec<(MasterName, String)>, jobs: &[Arc<Job>]) -> Vec<(MasterName, String)> {
+    let mut is_done = BTreeMap::from_iter(missed.into_iter().map(|minion| (minion, false)));
     for (at, job) in jobs.iter().enumerate() {
         for (name, answer) in job.results().into_iter().filter(|(name, _)| is_minion(name)) {
             let (master, id) = job.master_and_id(name);

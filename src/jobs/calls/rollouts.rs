@@ -54,6 +54,8 @@ pub fn check_options(call: &Call) -> Result<(), String> {
     }
     if options.order.len() > MAX_ORDER {
         return Err(format!("order: it may have {MAX_ORDER} targets"));
+    } else if !options.order.is_empty() && call.options.subset.is_some() {
+        return Err("order: a subset is chosen at random, and could leave out those that must go first".into());
     } else if options.one_per.as_ref().is_some_and(|grain| !is_grain_name(grain)) {
         return Err("one_per: must be the name of a grain".into());
     }

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{holds::Hold, population::Population, rows::Rows};
+use super::{
+    holds::Hold,
+    population::Population,
+    rows::{NO_RULE, Rows},
+};
 use crate::{
     model::{MasterName, Timestamp},
     policy::Limit,
@@ -47,13 +51,13 @@ impl Bounds {
         member.map_or(minion, |member| &member.host).clone()
     }
 
-    /// For a turn that drains nothing.
+    /// For a turn without steps.
     pub fn need(&self, minion: &Host) -> Need {
         let quota = |(limit, population, value): (&Limit, &Population, _)| {
             let most = limit.max_unavailable?.size(population.size_of(&value));
             Some(Quota { pool: PoolId { rule: limit.rule.clone(), value }, most })
         };
-        Need { host: self.host_of(minion), quotas: self.on(minion).filter_map(quota).collect(), drains: false }
+        Need { host: self.host_of(minion), quotas: self.on(minion).filter_map(quota).collect(), has_steps: false }
     }
 
     pub(super) fn members(&self, pool: &PoolId) -> &[Host] {
@@ -99,8 +103,8 @@ impl Bounds {
                 occupancy.add(&pool(&member.pool), &member.host, Outage::Unknown);
             }
         }
-        let in_turn = rows.drained.iter().filter(|row| !row.is_left);
-        occupancy.drained = in_turn.map(|row| (self.host_of(&row.minion), row.job.clone())).collect();
+        let in_turn = rows.places.iter().filter(|place| place.rule == NO_RULE && place.expires_at.is_none());
+        occupancy.in_turn = in_turn.map(|place| (self.host_of(&place.host), place.job.clone())).collect();
         rows.queue.iter().for_each(|waiting| occupancy.add_waiter(&waiting.job, &waiting.queued));
         occupancy
     }

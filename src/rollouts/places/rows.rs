@@ -6,6 +6,9 @@ use crate::{
     rollouts::state::occupancy::{Host, Queued},
 };
 
+/// In the place of a rule's name, in the row that each turn with steps has.
+pub const NO_RULE: &str = "";
+
 const PLACES: &str = "SELECT * FROM places";
 const DRAINED: &str = "SELECT * FROM drained_minions";
 /// A rollout that nobody drives, as after a restore, holds up no other.

@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use sqlx::AssertSqlSafe;
 
-use super::{bounds::Bounds, rows::Rows};
+use super::{
+    bounds::Bounds,
+    rows::{NO_RULE, Rows},
+};
 use crate::{
     db::{Db, DbError, Lock, Topic, Transaction, sql, to_json},
     model::{Jid, Reason, Timestamp},
@@ -30,7 +33,7 @@ pub struct Drainable {
 #[derive(Default)]
 pub struct PlaceChanges {
     bounds: Bounds,
-    /// By index: the minions whose turn begins, and that need a place or get drained.
+    /// By index: the minions whose turn begins, and that need a place or have steps.
     claims: Vec<(usize, Need)>,
     /// The indexes whose rows go, or are written anew.
     renewed: Vec<usize>,
@@ -45,10 +48,16 @@ pub struct PlaceChanges {
 }
 
 impl PlaceChanges {
-    pub fn new(write: &Write, bounds: Bounds, drainable: Option<Drainable>, minion: impl Fn(usize) -> Host) -> Self {
+    pub fn new(
+        write: &Write,
+        bounds: Bounds,
+        has_steps: bool,
+        drainable: Option<Drainable>,
+        minion: impl Fn(usize) -> Host,
+    ) -> Self {
         let drains = drainable.as_ref().is_some_and(|own| own.drains);
-        let needs = write.starts.iter().map(|index| (*index, Need { drains, ..bounds.need(&minion(*index)) }));
-        let claims = needs.filter(|(_, need)| drains || !need.quotas.is_empty()).collect();
+        let needs = write.starts.iter().map(|index| (*index, Need { has_steps, ..bounds.need(&minion(*index)) }));
+        let claims = needs.filter(|(_, need)| has_steps || !need.quotas.is_empty()).collect();
         let mut changes =
             Self { bounds, claims, steps: drainable.as_ref().map(|own| own.steps.clone()), ..Self::default() };
         // Both are in the order of their indexes.
@@ -188,17 +197,16 @@ impl PlaceChanges {
         let stored = Rows::read_in(transaction).await?;
         let mut occupancy = self.bounds.occupancy(&stored, now);
         let mut rows = Vec::new();
-        for (index, need @ Need { host, quotas, .. }) in &self.claims {
+        for (index, need @ Need { host, quotas, has_steps }) in &self.claims {
             if !occupancy.take(job, since, need) {
                 return Ok(false);
             }
             for pool in quotas.iter().map(|quota| &quota.pool) {
                 rows.push(json!([index, pool.rule, to_json(&pool.value)?, host.master, host.id]));
             }
+            rows.extend(has_steps.then(|| json!([index, NO_RULE, "null", host.master, host.id])));
         }
-        if rows.is_empty() {
-            return Ok(true);
-        } else if stored.places.iter().any(|place| place.expires_at.is_some_and(|time| time <= now)) {
+        if stored.places.iter().any(|place| place.expires_at.is_some_and(|time| time <= now)) {
             sql("DELETE FROM places WHERE expires_at <= $1").bind(now).execute(&mut *transaction).await?;
         }
         let insert = format!(

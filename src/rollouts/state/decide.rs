@@ -176,6 +176,13 @@ impl Rollout {
 
     fn pass_gates(&mut self, now: Timestamp) -> Option<Timestamp> {
         let is_planned = self.active.is_empty() && self.masters.iter().all(|master| master.unplanned.is_empty());
+        // Nobody should be asked to approve what cannot start.
+        if is_planned
+            && self.phase() == Phase::Previewing
+            && let Some(rank) = self.next_rank()
+        {
+            self.awaits_earlier_rank(rank, now);
+        }
         let (step, due) = match self.phase() {
             // The plans are stored before anyone can approve them.
             Phase::Previewing if is_planned && !self.blocks_stop(false) => (StepKind::Previewed, now),

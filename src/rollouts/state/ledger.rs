@@ -28,6 +28,9 @@ pub struct Entry {
     /// Its place in the call's `order`. Minions of two ranks are never at work together.
     #[serde(skip_serializing_if = "is_zero")]
     pub rank: usize,
+    /// The rank that `order` gives it, if it was moved to rank 0 since it is drained.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub moved_from: usize,
     /// From 1, the same for minions with one value of the grain `one_per`.
     #[serde(skip_serializing_if = "is_zero")]
     pub group: usize,
@@ -55,6 +58,11 @@ pub struct StepRun {
 }
 
 impl Entry {
+    /// The rank for which its success counts.
+    pub fn rank_in_order(&self) -> usize {
+        self.rank.max(self.moved_from)
+    }
+
     /// The position of the step that has not ended.
     pub fn open_step(&self) -> Option<usize> {
         self.steps.last().filter(|step| step.outcome.is_none()).map(|_| self.steps.len() - 1)

@@ -46,8 +46,7 @@ pub struct Quota {
 pub struct Need {
     pub host: Host,
     pub quotas: Vec<Quota>,
-    /// Its turn has steps before and after the job.
-    pub drains: bool,
+    pub has_steps: bool,
 }
 
 /// What a rollout's minions need.
@@ -133,14 +132,14 @@ impl Pool {
 #[derive(Clone, Debug, Default)]
 pub struct Occupancy {
     pub pools: HashMap<PoolId, Pool>,
-    /// The job that has each minion drained for its turn, under a rule or not.
-    pub drained: HashMap<Host, Jid>,
+    /// The job in which a minion is in a turn with steps, under a rule or not.
+    pub in_turn: HashMap<Host, Jid>,
 }
 
 impl Occupancy {
     /// The job whose turn a minion must wait for. The turn that ended first would put it back into service under the other.
-    pub fn drained_by(&self, job: &Jid, need: &Need) -> Option<&Jid> {
-        self.drained.get(&need.host).filter(|other| need.drains && *other != job)
+    pub fn other_turn(&self, job: &Jid, need: &Need) -> Option<&Jid> {
+        self.in_turn.get(&need.host).filter(|other| need.has_steps && *other != job)
     }
 
     pub fn add(&mut self, pool: &PoolId, host: &Host, outage: Outage) {
@@ -172,7 +171,7 @@ impl Occupancy {
 
     /// Takes all of a minion's places, or none.
     pub fn take(&mut self, job: &Jid, since: Option<Timestamp>, need: &Need) -> bool {
-        let is_free = self.drained_by(job, need).is_none() && self.lacking(job, since, need).is_empty();
+        let is_free = self.other_turn(job, need).is_none() && self.lacking(job, since, need).is_empty();
         if is_free {
             self.occupy(job, need);
         }

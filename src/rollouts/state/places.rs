@@ -48,7 +48,7 @@ impl Search {
     pub fn take(&mut self, index: usize, count: usize) -> bool {
         let Needs { job, parent, by_index } = &*self.needs;
         let need = &by_index[index];
-        if self.occupancy.drained_by(job, need).is_some() {
+        if self.occupancy.other_turn(job, need).is_some() {
             self.awaits_other_deploy = true;
             return false;
         }

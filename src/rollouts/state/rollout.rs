@@ -239,7 +239,7 @@ impl Rollout {
         ] {
             *count = if is_added { *count + usize::from(applies) } else { *count - usize::from(applies) };
         }
-        if let Some(rank) = self.ranks.get_mut(&entry.rank) {
+        if let Some(rank) = self.ranks.get_mut(&entry.rank_in_order()) {
             rank.count(entry.stage, is_added);
         }
         if !is_added {

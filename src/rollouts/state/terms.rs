@@ -28,7 +28,7 @@ pub struct Terms {
     /// How many steps come before the job, and how many after it.
     pub before: usize,
     pub after: usize,
-    /// No later rank begins until a minion of each of these has had its turn.
+    /// No later rank begins until a minion of each of these has succeeded.
     pub awaited_ranks: Vec<usize>,
     pub has_rollback: bool,
     /// It is the rollback of another rollout.

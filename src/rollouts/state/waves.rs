@@ -104,7 +104,7 @@ impl Rollout {
     }
 
     /// The ledger is in the order of the ranks.
-    fn next_rank(&self) -> Option<usize> {
+    pub(super) fn next_rank(&self) -> Option<usize> {
         self.waiting.next_first(0).map(|index| self.entry(index).rank)
     }
 

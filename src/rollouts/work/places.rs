@@ -46,7 +46,8 @@ impl Context {
     }
 
     pub fn place_changes(&self, write: &Write, bounds: Bounds) -> PlaceChanges {
-        PlaceChanges::new(write, bounds, self.drainable.clone(), |index| self.host(index))
+        let has_steps = self.definition.call.options.rollout.has_steps();
+        PlaceChanges::new(write, bounds, has_steps, self.drainable.clone(), |index| self.host(index))
     }
 
     pub(super) async fn check_not_held(&self, indexes: &[usize]) -> Result<(), JobError> {
@@ -104,8 +105,8 @@ impl Context {
         let context = self.clone();
         let bounds = bounds.clone();
         let work_out = move || {
-            let drains = context.definition.call.options.rollout.drains();
-            let need = |index| Need { drains, ..bounds.need(&context.host(index)) };
+            let has_steps = context.definition.call.options.rollout.has_steps();
+            let need = |index| Need { has_steps, ..bounds.need(&context.host(index)) };
             let by_index = (0..context.minions.len()).map(need).collect();
             let load = context.live.load();
             let new = Needs { job: load.jid.clone(), parent: load.cause.rollback_of.clone(), by_index };

@@ -109,32 +109,40 @@ async fn steps_that_began_before_a_minion_was_left_drained_do_not_count_as_putti
     let log = Log::new(&gateway);
     let held = Held::new(&gateway, "held");
     let deploy = log.deploy(json!({"after": [log.step("in"), {"fun": "cmd.run", "arg": [held.command()]}]}));
-    let early = start(&admin, with(deploy.clone(), json!({"before": []}))).await;
+    let early = start(&admin, deploy.clone()).await;
     held.until_runs(1).await;
+    admin.post("/v1/rules/places/free", json!({"minion": "minion1"})).await.expect(200);
     log.fail("deploy");
     let late = run(&admin, deploy).await;
     held.release();
     assert_eq!(ended(&admin, &early).await["status"], "succeeded");
-    assert_eq!(log.take(), "deploy, in 1, out 1, deploy");
+    assert_eq!(log.take(), "out 1, deploy, in 1, out 1, deploy");
     assert_eq!(places(&admin).await["drained"][0]["jid"], late["jid"]);
 }
 
 #[tokio::test]
-async fn a_deploy_waits_while_another_has_the_minion_drained_with_or_without_a_rule() {
+async fn two_turns_with_steps_never_overlap_on_a_minion_with_or_without_a_rule() {
     let gateway = Gateway::builder().embedded(1).start().await;
     let admin = gateway.admin().await;
     let log = Log::new(&gateway);
-    for (name, rules) in [("free", json!([])), ("limited", one_at_a_time("*"))] {
-        let held = Held::new(&gateway, name);
+    let (whole, only_after) = (json!({}), json!({"before": []}));
+    let cases = [
+        (json!([]), &whole, &whole, "out 1, plain, in 1, out 1, deploy, in 1"),
+        (json!([]), &whole, &only_after, "out 1, plain, in 1, deploy, in 1"),
+        (json!([]), &only_after, &whole, "plain, in 1, out 1, deploy, in 1"),
+        (one_at_a_time("*"), &whole, &whole, "out 1, plain, in 1, out 1, deploy, in 1"),
+    ];
+    for (number, (rules, first, second, lines)) in cases.into_iter().enumerate() {
+        let held = Held::new(&gateway, &format!("held{number}"));
         put_rules(&admin, rules).await;
-        let first = start(&admin, log.deploy(held.call(json!({})))).await;
+        let first = start(&admin, log.deploy(held.call(first.clone()))).await;
         held.until_runs(1).await;
-        let second = start(&admin, log.deploy(json!({}))).await;
+        let second = start(&admin, log.deploy(second.clone())).await;
         waits_for(&admin, &second, "minion1", &format!("until job {} has finished its turn", jid(&first))).await;
         run(&admin, with(log.call("plain"), json!({"tgt": "*"}))).await;
         held.release();
         assert_eq!(ended(&admin, &second).await["status"], "succeeded");
-        assert_eq!(log.take(), "out 1, plain, in 1, out 1, deploy, in 1");
+        assert_eq!(log.take(), lines);
     }
 }
 

@@ -10,9 +10,9 @@ use super::{
 use crate::{
     fleet,
     harness::Postgres,
-    rollouts::{Held, ended, start, with},
+    rollouts::{Held, act, ended, start, with},
     rules::put_rules,
-    topologies::routing::two_masters,
+    topologies::{masters_up, routing::two_masters},
     verdicts::assert_reason,
 };
 
@@ -70,4 +70,30 @@ async fn the_minions_of_a_master_that_cannot_be_asked_count_as_unavailable() {
     west.restart().await;
     assert_eq!(ended(&admin, &job).await["status"], "succeeded");
     assert_all_free(&admin).await;
+}
+
+#[tokio::test]
+async fn a_retry_goes_to_a_master_that_did_not_take_the_job_and_fails_while_that_is_away() {
+    let (east, mut west, admin) = two_masters(Postgres::shared()).await;
+    let log = Log::new(&east);
+    west.terminate().await;
+    let ordered = run(&admin, log.deploy(json!({"master": "*", "order": ["minion2"]}))).await;
+    assert_reason(&ordered, "none of the minions of order[0]");
+    log.fail("plain");
+    let plain = run(&admin, with(log.call("plain"), json!({"master": "*", "tgt": "*"}))).await;
+    log.mend("plain");
+    let partly = follow_up(&admin, &plain, "retry").await;
+    assert_eq!(json!([partly["status"], partly["results"]["*@west"]["status"]]), json!(["failed", "no_response"]));
+    let refusal = act(&admin, &plain, "retry").await.expect(409);
+    assert!(refusal["detail"].as_str().unwrap().contains("only the minions of west"), "{refusal}");
+    assert_reason(&follow_up(&admin, &ordered, "retry").await, "none of the minions of order[0]");
+    assert_eq!(log.take(), "plain, plain");
+
+    west.restart().await;
+    masters_up(&admin, 2).await;
+    let rest = follow_up(&admin, &partly, "retry").await;
+    assert_eq!(json!([rest["status"], of_results(&rest, "master")]), json!(["succeeded", ["west", "west"]]));
+    act(&admin, &plain, "retry").await.expect(409);
+    assert_eq!(follow_up(&admin, &ordered, "retry").await["status"], "succeeded");
+    assert_eq!(log.take(), "plain, plain, out 2, deploy, in 2, out 1, deploy, in 1, out 1, deploy, in 1");
 }

@@ -40,7 +40,7 @@ impl Fleet {
         Need {
             host: Host { master: MasterName::unknown(), id: host.to_string() },
             quotas: self.rules.iter().enumerate().filter(|(_, rule)| host >= rule.first).map(quota).collect(),
-            drains: false,
+            has_steps: false,
         }
     }
 
@@ -58,11 +58,11 @@ impl Fleet {
         for ((job, _), (need, is_left)) in &self.drained {
             add(need, if *is_left { Outage::Left(job.clone()) } else { Outage::Drained(job.clone()) });
         }
-        let in_turn = self.drained.iter().filter(|(_, (_, is_left))| !is_left);
-        let drained = in_turn.map(|((job, _), (need, _))| (need.host.clone(), job.clone())).collect();
+        let in_turn = self.places.iter().filter(|(_, need)| need.has_steps);
+        let in_turn = in_turn.map(|((job, _), need)| (need.host.clone(), job.clone())).collect();
         self.down.iter().for_each(|host| add(&self.need(*host), Outage::Down));
         self.queue.iter().for_each(|(job, queued)| occupancy.add_waiter(job, queued));
-        Occupancy { drained, ..occupancy }
+        Occupancy { in_turn, ..occupancy }
     }
 
     /// One transaction. False if it is refused. No two jobs here have the same steps, so none undrains for another.
@@ -89,8 +89,8 @@ impl Fleet {
                 let count = |of: &Occupancy| of.pools.get(pool).map_or(0, |pool| pool.unavailable.len());
                 assert!(count(&occupancy) <= count(&before).max(*most), "a turn passes a limit");
             }
-            let is_in_turn = |(other, is_left): &(Need, bool)| other.host == need.host && !is_left;
-            assert!(!need.drains || !next.drained.values().any(is_in_turn), "drained twice");
+            let is_in_turn = |other: &Need| other.host == need.host && other.has_steps;
+            assert!(!need.has_steps || !next.places.values().any(is_in_turn), "two turns with steps overlap");
             next.places.insert((job.clone(), *index), need.clone());
             next.drained.extend(drains.then(|| ((job.clone(), *index), (need.clone(), false))));
             next.served.push(job.clone());

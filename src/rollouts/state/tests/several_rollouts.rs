@@ -42,7 +42,7 @@ impl Company {
         let fleet = Rc::new(RefCell::new(Fleet { rules, ..Fleet::default() }));
         let start = |(number, (terms, sort, first)): (usize, (Terms, Sort, usize))| {
             let mut needs = fleet.borrow().needs(number, (0..terms.total).map(|index| (first + index) % HOSTS));
-            needs.by_index.iter_mut().for_each(|need| need.drains = terms.before > 0 && terms.after > 0);
+            needs.by_index.iter_mut().for_each(|need| need.has_steps = terms.before + terms.after > 0);
             World::in_fleet(terms, sort, fleet.clone(), needs)
         };
         let jobs = jobs.into_iter().enumerate().map(start).collect();

@@ -206,11 +206,11 @@ impl World {
         );
         let entries = Vec::from_iter(self.at_work.iter().map(|index| &self.ledger[*index]));
         assert!(entries.iter().all(|entry| entry.rank == entries[0].rank), "two ranks are at work");
-        let has_had_turn = |rank: &usize| {
+        let has_success = |rank: &usize| {
             let mut all = (0..terms.total).map(|index| self.driver.entry(index));
-            all.any(|entry| entry.rank == *rank && matches!(entry.stage, Stage::Succeeded | Stage::Failed))
+            all.any(|entry| entry.rank == *rank && entry.stage == Stage::Succeeded)
         };
-        assert!(terms.awaited_ranks.iter().filter(|rank| **rank < entries[0].rank).all(has_had_turn), "no canary");
+        assert!(terms.awaited_ranks.iter().filter(|rank| **rank < entries[0].rank).all(has_success), "no canary");
         let groups = BTreeSet::from_iter(entries.iter().map(|entry| entry.group));
         assert!(entries[0].group == 0 || groups.len() == entries.len(), "two of one group are at work");
         let wave = self.ledger[indexes[0]].wave;
@@ -444,6 +444,9 @@ impl World {
         self.read_row();
         self.count();
         (0..self.terms.total).for_each(|index| self.answer(index, 5));
+        self.advance();
+        // The real driver starts its counter as soon as a decision needs one.
+        self.count();
         self.advance();
         let has_work = !self.under_way.is_empty();
         if has_work && self.end.is_none() {
