@@ -51,6 +51,7 @@ pub enum Reason {
     UnsafeId,
     NoPlace,
     NoEarlierSuccess,
+    MasterNotKnown,
 }
 
 impl Reason {
@@ -70,6 +71,7 @@ impl Reason {
             Self::NotStarted => "The job never started here: it stopped before this minion's turn.",
             Self::MissedPing => "The job never started here: the minion did not answer the ping before it.",
             Self::UnknownMinion => "The master has no accepted key for a minion of this name.",
+            Self::MasterNotKnown => "No master that took the job has a minion of this name. It may belong to another.",
             Self::MayNotMatch => {
                 "The minion did not answer, and the master has no data to tell whether the target means it."
             }

@@ -1,7 +1,7 @@
 //! Puts a new rollout's minions into the order of their turns.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -16,7 +16,7 @@ use crate::{
         JobError,
         tracker::{LiveJob, requests},
     },
-    model::{Job, Reason, Target, TargetType},
+    model::{Cause, Job, Reason, Target, TargetType},
     salt::list_order,
 };
 
@@ -37,14 +37,13 @@ impl Rollouts {
         let mut awaited = Vec::new();
         if !options.order.is_empty() {
             awaited = self.awaited_ranks(&live.job(), options.order.len(), ledger).await?;
-            let drained = self.left_drained(definition).await?;
             let job = live.job();
+            let drained = self.left_drained(&job, definition).await?;
             // Under a limit, the minions before a drained one could otherwise wait for it forever.
-            for (_, entry) in ledger
-                .iter_mut()
-                .filter(|(name, entry)| !entry.stage.is_final() && drained.contains(&Host::of(&job, name)))
-            {
-                entry.moved_from = std::mem::take(&mut entry.rank);
+            for (name, entry) in ledger.iter_mut().filter(|(_, entry)| !entry.stage.is_final()) {
+                if drained.contains(&Host::of(&job, name)) {
+                    entry.moved_from = std::mem::take(&mut entry.rank);
+                }
             }
         }
         let listed = call.target.as_ref().map(list_order).unwrap_or_default();
@@ -67,7 +66,9 @@ impl Rollouts {
             None => Vec::new(),
         };
         // A retry goes to the masters that did not take the job, and so has their minions, or that reason again.
-        let earlier = first.iter().filter(|(_, entry)| entry.reason != Some(Reason::MasterFailed));
+        let earlier = first
+            .iter()
+            .filter(|(_, entry)| !matches!(entry.reason, Some(Reason::MasterFailed | Reason::MasterNotKnown)));
         let is_any_unknown = ledger.iter().chain(earlier).any(|(_, entry)| entry.reason.is_some_and(hides_minions));
         let with_minions = HashSet::<_>::from_iter(ledger.iter().map(|(_, entry)| entry.rank));
         let ids = HashSet::<_>::from_iter(ledger.iter().map(|(name, _)| job.id_of(name)));
@@ -121,17 +122,29 @@ impl Rollouts {
         Ok(())
     }
 
-    /// The minions that an earlier job has left drained, and this one's steps would repair.
-    async fn left_drained(&self, definition: &Definition) -> Result<HashSet<Host>, JobError> {
-        let Some(drainable) = self.drainable(definition) else { return Ok(HashSet::new()) };
+    /// The drained minions that this job's steps would repair, and that may go first. In a retry those are the ones that
+    /// have got past the canary with the same call. A new call has none.
+    async fn left_drained(&self, job: &Job, definition: &Definition) -> Result<HashSet<Host>, JobError> {
+        let Cause { retry_of, rollback_of, .. } = &job.load.cause;
+        let mut drained = HashSet::new();
+        let Some(drainable) = self.drainable(definition).filter(|_| retry_of.is_some() || rollback_of.is_some()) else {
+            return Ok(drained);
+        };
         let rows = self.places.rows().await?;
         let left = rows.drained.iter().filter(|row| row.is_left && row.steps == drainable.steps);
-        Ok(left.map(|row| row.minion.clone()).collect())
+        let calls = &self.jobs.calls;
+        let root = calls.root_of(job.jid()).await?;
+        for earlier in BTreeSet::from_iter(left.clone().map(|row| &row.job)) {
+            if rollback_of.is_some() || calls.root_of(earlier).await? == root {
+                drained.extend(left.clone().filter(|row| row.job == *earlier).map(|row| row.minion.clone()));
+            }
+        }
+        Ok(drained)
     }
 }
 
 /// Whether a result with this reason stands for minions that any target of `order` may mean.
 fn hides_minions(reason: Reason) -> bool {
     use Reason::*;
-    matches!(reason, SyndicDown | MinionsUnknown | MasterUnanswered | MasterFailed)
+    matches!(reason, SyndicDown | MinionsUnknown | MasterUnanswered | MasterFailed | MasterNotKnown)
 }

@@ -133,6 +133,13 @@ impl Calls {
         let caller = &caller.clone().in_action(action);
         let mut by_master = BTreeMap::from_iter(absent.iter().map(|master| (master.clone(), BTreeSet::new())));
         minions.iter().for_each(|(master, id)| _ = by_master.entry(master.clone()).or_default().insert(id.clone()));
+        // Any of the masters may have one that none had then.
+        if let Some(unplaced) = by_master.remove(&MasterName::several()) {
+            let known = self.tracker.masters.names();
+            for master in earlier.load.masters.iter().filter(|master| known.contains(master)) {
+                by_master.entry(master.clone()).or_default().extend(unplaced.iter().cloned());
+            }
+        }
         call.master = Some(match earlier.load.is_fan_out() {
             true => MasterChoice::List(by_master.keys().cloned().collect()),
             false => MasterChoice::One(earlier.load.master.clone()),

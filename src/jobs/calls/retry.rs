@@ -128,7 +128,11 @@ impl Calls {
         let job = live.job();
         let mut found = Vec::new();
         let is_open = |why: Reason| {
-            !why.is_unsent() && !matches!(why, Reason::Killed | Reason::UnknownMinion | Reason::GatewayStopped)
+            !why.is_unsent()
+                && !matches!(
+                    why,
+                    Reason::Killed | Reason::UnknownMinion | Reason::MasterNotKnown | Reason::GatewayStopped
+                )
         };
         let names = job.silent().iter().filter(|name| is_minion(name) && job.why_silent(name).is_some_and(is_open));
         for (master, names) in tracker.by_master(live, names.cloned().collect()) {
@@ -159,11 +163,14 @@ fn left_to_do(missed: Vec<(MasterName, String)>, jobs: &[Arc<Job>]) -> Vec<(Mast
         for (name, answer) in job.results().into_iter().filter(|(name, _)| is_minion(name)) {
             let (master, id) = job.master_and_id(name);
             let minion = (master.clone(), id.to_owned());
-            let Some(is_done) =
-                (if at == 0 { Some(is_done.entry(minion).or_default()) } else { is_done.get_mut(&minion) })
-            else {
+            // A listed name for which no master had a key has none, until a later job finds it on one.
+            let is_own = at == 0
+                || is_done.contains_key(&minion)
+                || is_done.contains_key(&(MasterName::several(), id.to_owned()));
+            if !is_own {
                 continue;
-            };
+            }
+            let is_done: &mut bool = is_done.entry(minion).or_default();
             let unsent = answer.map_or_else(|| job.why_silent(name), |answer| answer.verdict()?.reason);
             match job.load.cause.rollback_of {
                 None => *is_done |= job.status_of(name) == ResultStatus::Succeeded,
@@ -171,6 +178,9 @@ fn left_to_do(missed: Vec<(MasterName, String)>, jobs: &[Arc<Job>]) -> Vec<(Mast
             }
         }
     }
+    let placed =
+        BTreeSet::from_iter(is_done.keys().filter(|(master, _)| !master.is_several()).map(|(_, id)| id.clone()));
+    is_done.retain(|(master, id), _| !(master.is_several() && placed.contains(id)));
     is_done.into_iter().filter(|(_, is_done): &(_, bool)| !is_done).map(|(minion, _)| minion).collect()
 }
 

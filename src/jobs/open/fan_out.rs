@@ -320,7 +320,7 @@ impl FanOut {
         let mut unfinished = self.unfinished.lock();
         *unfinished -= 1;
         if *unfinished == 0 && self.call.call().options.subset.is_none() {
-            self.add_unreached();
+            self.add_unreached(outcome.as_ref().is_err_and(|error| !has_no_minions(error)));
         }
         let status = match &outcome {
             Ok(()) => PartStatus::Accepted,
@@ -338,7 +338,7 @@ impl FanOut {
         tracker.apply(live, Input::Part { master: master.clone(), part: Part { status, reason, ..Part::default() } });
     }
 
-    fn add_unreached(&self) {
+    fn add_unreached(&self, has_last_failed: bool) {
         let tracker = &self.tracker;
         let live = &self.live;
         let placement = self.placement.lock();
@@ -352,7 +352,10 @@ impl FanOut {
             placement.knows(id) || job.knows(id) || job.load.masters.iter().any(|master| job.knows(&master.qualify(id)))
         };
         let listed = self.call.call().target.iter().flat_map(listed_minions);
-        let unknown = listed.filter(|id| !is_known(id)).map(|id| (id, Some(Reason::UnknownMinion))).collect();
+        let has_failed = |part: &Part| matches!(part.status, PartStatus::Failed | PartStatus::Unknown);
+        let is_sure = !has_last_failed && !job.notes.parts.values().any(has_failed);
+        let reason = if is_sure { Reason::UnknownMinion } else { Reason::MasterNotKnown };
+        let unknown = listed.filter(|id| !is_known(id)).map(|id| (id, Some(reason))).collect();
         tracker.apply(live, Input::Found(unknown));
     }
 }

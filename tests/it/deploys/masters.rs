@@ -1,6 +1,6 @@
 //! Deploys and limits on two masters. `east` has `minion1`, and `west` has another `minion1` and `minion2`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Log, follow_up,
@@ -10,7 +10,7 @@ use super::{
 use crate::{
     fleet,
     harness::Postgres,
-    rollouts::{Held, act, ended, start, with},
+    rollouts::{Held, act, ended, start, statuses, with},
     rules::put_rules,
     topologies::{masters_up, routing::two_masters},
     verdicts::assert_reason,
@@ -96,4 +96,26 @@ async fn a_retry_goes_to_a_master_that_did_not_take_the_job_and_fails_while_that
     act(&admin, &plain, "retry").await.expect(409);
     assert_eq!(follow_up(&admin, &ordered, "retry").await["status"], "succeeded");
     assert_eq!(log.take(), "plain, plain, out 2, deploy, in 2, out 1, deploy, in 1, out 1, deploy, in 1");
+}
+
+#[tokio::test]
+async fn a_retry_finds_a_listed_minion_whose_master_was_away_and_is_refused_for_one_that_none_has() {
+    let (east, mut west, admin) = two_masters(Postgres::shared()).await;
+    let log = Log::new(&east);
+    let listed = |ids: Value| json!({"master": "*", "tgt": ids, "tgt_type": "list"});
+    let typo = run(&admin, with(log.call("typo"), listed(json!(["minion2", "nobody"])))).await;
+    assert_reason(&typo["results"]["nobody"], "no accepted key");
+    assert_eq!(act(&admin, &typo, "retry").await.expect(422)["code"], "no_minions_matched");
+    assert_eq!(log.take(), "typo");
+
+    west.terminate().await;
+    let ordered = with(listed(json!(["minion1", "minion2"])), json!({"order": ["minion2"]}));
+    let job = run(&admin, log.deploy(ordered)).await;
+    assert_reason(&job["results"]["minion2"], "It may belong to another");
+    assert_eq!((&follow_up(&admin, &job, "retry").await["status"], log.take().as_str()), (&json!("failed"), ""));
+    west.restart().await;
+    masters_up(&admin, 2).await;
+    assert_eq!(statuses(&follow_up(&admin, &job, "retry").await), "succeeded succeeded succeeded succeeded");
+    assert_eq!(log.take(), "out 2, deploy, in 2, out 1, deploy, in 1, out 1, deploy, in 1");
+    act(&admin, &job, "retry").await.expect(409);
 }

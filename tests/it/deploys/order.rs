@@ -8,6 +8,7 @@ use super::{Log, follow_up, limits::waits_for, run};
 use crate::{
     harness::{Gateway, Salt},
     rollouts::{ended, start, statuses, with},
+    rules::put_rules,
     verdicts::assert_reason,
 };
 
@@ -65,4 +66,41 @@ async fn a_canary_that_fails_stops_the_deploy_whatever_the_budget() {
     }
     let job = run(&admin, log.deploy(json!({"order": ["nobody", "minion[23]"], "max_failures": 1}))).await;
     assert_eq!(statuses(&job), "failed succeeded succeeded failed");
+}
+
+#[tokio::test]
+async fn a_minion_that_another_job_has_left_drained_does_not_go_before_the_canary() {
+    let gateway = Gateway::builder().embedded(2).start().await;
+    let admin = gateway.admin().await;
+    let log = Log::new(&gateway);
+    let deploy = log.deploy(json!({"order": ["minion2"], "max_failures": 0}));
+    log.fail("in minion1");
+    let first = run(&admin, deploy.clone()).await;
+    assert!(log.take().ends_with("out 1, undo, in 1"));
+    log.mend("in minion1");
+
+    log.fail("deploy");
+    let other = run(&admin, deploy).await;
+    follow_up(&admin, &other, "retry").await;
+    assert_eq!(log.take(), ["out 2, deploy, out 2, undo, in 2"; 2].join(", "));
+    log.mend("deploy");
+    assert_eq!(follow_up(&admin, &first, "retry").await["status"], "succeeded");
+    assert_eq!(log.take(), "out 1, deploy, in 1");
+}
+
+#[tokio::test]
+async fn under_a_limit_a_retry_first_repairs_the_minion_that_its_job_has_left_drained() {
+    let gateway = Gateway::builder().embedded(3).start().await;
+    let admin = gateway.admin().await;
+    let log = Log::new(&gateway);
+    log.fail("out minion2");
+    log.fail("in minion3");
+    let job = run(&admin, log.deploy(json!({"order": ["minion[12]"]}))).await;
+    admin.post("/v1/rules/places/free", json!({"minion": "minion2"})).await.expect(200);
+    log.mend("out minion2");
+    log.mend("in minion3");
+    log.take();
+    put_rules(&admin, json!([{"name": "one", "when": {"fun": "cmd.*"}, "then": {"max_unavailable": 1}}])).await;
+    assert_eq!(follow_up(&admin, &job, "retry").await["status"], "succeeded");
+    assert_eq!(log.take(), "out 3, deploy, in 3, out 2, deploy, in 2");
 }
