@@ -4,6 +4,7 @@ mod follow_ups;
 mod idempotency;
 mod limit;
 mod posted;
+mod remaining;
 mod retry;
 mod rollouts;
 

@@ -1,12 +1,11 @@
 //! Runs a job again, on the minions where it did not succeed.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::{Calls, IdempotencyKey};
+use super::{
+    Calls, IdempotencyKey,
+    remaining::{Missed, is_minion, left_to_do},
+};
 use crate::{
     engine::EngineError,
     events::MASK,
@@ -15,20 +14,9 @@ use crate::{
         JobError, Submission, Watch,
         tracker::{LiveJob, Unfinished, requests},
     },
-    model::{
-        Call, Client, Job, JobKind, Load, LocalOptions, MasterName, Origin, PartStatus, Reason, ResultStatus,
-        Timestamp, UNKNOWN_MINIONS, few_names,
-    },
+    model::{Call, Client, JobKind, Load, LocalOptions, Origin, Reason, Timestamp, few_names},
     salt::list_order,
 };
-
-/// What a job has missed, since masters did not take it.
-#[derive(Default)]
-struct Missed {
-    minions: Vec<(MasterName, String)>,
-    /// The masters that still cannot name theirs.
-    absent: Vec<MasterName>,
-}
 
 impl Calls {
     /// The new job is the caller's own. It goes by their rights and the present rules, and needs its own approval.
@@ -71,7 +59,7 @@ impl Calls {
         }
         // A return may have come meanwhile.
         let jobs = Vec::from_iter(all.iter().map(|live| live.job()));
-        let Missed { minions, absent } = Box::pin(self.missed(&jobs)).await?;
+        let Missed { minions, absent } = Box::pin(self.missed(&job, refuse)).await?;
         let mut left = left_to_do(minions, &jobs);
         if let Some(master) = absent.first().filter(|_| left.is_empty()) {
             return Err(refuse(&format!("only the minions of {master} are left, and it still cannot be asked")));
@@ -88,38 +76,6 @@ impl Calls {
         let call = self.authorize_again(caller, &job, call, &left, &absent).await?;
         let submission = Submission { hidden, retry_of: Some(job.jid().clone()), ..Submission::default() };
         self.follow_up(&follow_ups, &call, submission, std::slice::from_ref(watch.live())).await
-    }
-
-    /// Of the first of the `jobs`. The others have followed from it.
-    async fn missed(&self, jobs: &[Arc<Job>]) -> Result<Missed, JobError> {
-        let mut missed = Missed::default();
-        let status = |job: &Job, master: &MasterName| job.notes.parts.get(master).map(|part| part.status);
-        let masters = self.tracker.masters.names();
-        for master in masters.into_iter().filter(|master| status(&jobs[0], master) == Some(PartStatus::Failed)) {
-            let ids = if let Some(retry) = jobs.iter().find(|job| status(job, &master) == Some(PartStatus::Accepted)) {
-                let names = retry.results().into_iter().map(|(name, _)| name).filter(|name| is_minion(name));
-                let own = names.map(|name| retry.master_and_id(name)).filter(|(own, _)| **own == master);
-                own.map(|(_, id)| id.to_owned()).collect()
-            } else {
-                // Only the first job still has the target that the caller gave.
-                let root = self.tracker.find(&self.root_of(jobs[0].jid()).await?).await?.map(|live| live.load());
-                let Some(target) =
-                    root.filter(|load| load.options.subset.is_none()).and_then(|load| load.target.clone())
-                else {
-                    continue;
-                };
-                match self.tracker.ask(&master.clone().into(), requests::Resolve { target }).await {
-                    Ok(ids) => ids,
-                    Err(EngineError::NoMinions) => continue,
-                    Err(_) => {
-                        missed.absent.push(master);
-                        continue;
-                    }
-                }
-            };
-            missed.minions.extend(ids.into_iter().map(|id| (master.clone(), id)));
-        }
-        Ok(missed)
     }
 
     /// Asks the minions that were sent the job and gave no return. One that is silent counts only if it had the job queued.
@@ -153,40 +109,6 @@ impl Calls {
         }
         Ok(found)
     }
-}
-
-/// Of the first job's minions and those that it has `missed`: where its call has not succeeded in any of the jobs, or has
-/// been undone since.
-fn left_to_do(missed: Vec<(MasterName, String)>, jobs: &[Arc<Job>]) -> Vec<(MasterName, String)> {
-    let mut is_done = BTreeMap::from_iter(missed.into_iter().map(|minion| (minion, false)));
-    for (at, job) in jobs.iter().enumerate() {
-        for (name, answer) in job.results().into_iter().filter(|(name, _)| is_minion(name)) {
-            let (master, id) = job.master_and_id(name);
-            let minion = (master.clone(), id.to_owned());
-            // A listed name for which no master had a key has none, until a later job finds it on one.
-            let is_own = at == 0
-                || is_done.contains_key(&minion)
-                || is_done.contains_key(&(MasterName::several(), id.to_owned()));
-            if !is_own {
-                continue;
-            }
-            let is_done: &mut bool = is_done.entry(minion).or_default();
-            let unsent = answer.map_or_else(|| job.why_silent(name), |answer| answer.verdict()?.reason);
-            match job.load.cause.rollback_of {
-                None => *is_done |= job.status_of(name) == ResultStatus::Succeeded,
-                Some(_) => *is_done &= unsent.is_some_and(Reason::is_unsent),
-            }
-        }
-    }
-    let placed =
-        BTreeSet::from_iter(is_done.keys().filter(|(master, _)| !master.is_several()).map(|(_, id)| id.clone()));
-    is_done.retain(|(master, id), _| !(master.is_several() && placed.contains(id)));
-    is_done.into_iter().filter(|(_, is_done): &(_, bool)| !is_done).map(|(minion, _)| minion).collect()
-}
-
-/// A result may also stand for all minions of a master or a syndic that did not answer.
-fn is_minion(result: &str) -> bool {
-    result.split('@').next() != Some(UNKNOWN_MINIONS)
 }
 
 /// Rebuilds a plain job's call from its load. `None` if a part of it was redacted or left out.

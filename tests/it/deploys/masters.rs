@@ -119,3 +119,20 @@ async fn a_retry_finds_a_listed_minion_whose_master_was_away_and_is_refused_for_
     assert_eq!(log.take(), "out 2, deploy, in 2, out 1, deploy, in 1, out 1, deploy, in 1");
     act(&admin, &job, "retry").await.expect(409);
 }
+
+#[tokio::test]
+async fn a_master_that_was_away_only_for_a_retry_keeps_what_has_succeeded_there() {
+    let (east, mut west, admin) = two_masters(Postgres::shared()).await;
+    let log = Log::new(&east);
+    log.fail("out minion1");
+    let job = run(&admin, log.deploy(json!({"master": "*"}))).await;
+    assert_eq!(statuses(&job), "failed failed failed succeeded");
+    log.mend("out minion1");
+    west.terminate().await;
+    let retry = follow_up(&admin, &job, "retry").await;
+    west.restart().await;
+    masters_up(&admin, 2).await;
+    log.take();
+    assert_eq!(of_results(&follow_up(&admin, &retry, "retry").await, "master"), json!(["west"]));
+    assert_eq!(log.take(), "out 1, deploy, in 1");
+}

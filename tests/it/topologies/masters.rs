@@ -9,6 +9,7 @@ use crate::{
     administration::trail,
     calls::{all_jobs, jid},
     harness::{Client, Gateway, Postgres, Salt, eventually},
+    rollouts::{act, ended},
 };
 
 #[tokio::test]
@@ -92,9 +93,16 @@ async fn work_stays_with_its_master_and_a_shared_minion_gets_a_call_once() {
     );
     assert_eq!(admin.get("/v1/masters").await.expect(200)["items"][1]["status"], "down");
     west.thaw("master");
+    masters_up(&admin, 2).await;
+    // The shared minion has had it through east.
+    let retry = ended(&admin, &act(&admin, &job, "retry").await.expect(202)).await;
+    let results = retry["results"].as_object().unwrap();
+    assert_eq!(
+        json!(Vec::from_iter(results.iter().map(|(id, own)| json!([id, own["master"]])))),
+        json!([["web1", "west"]])
+    );
 
     west.kill("web1");
-    masters_up(&admin, 2).await;
     let (job, wide) = tokio::join!(
         beside_salt(&west, &admin, Some("west"), "*", "echo fine"),
         call(&admin, "/v1/local", ping("*".into(), "*"))
