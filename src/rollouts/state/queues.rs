@@ -1,8 +1,8 @@
-//! The minions that wait for a wave, and the count of the waves.
+//! The minions that wait for a wave, and the counts of the waves and the ranks.
 
 use std::collections::BTreeSet;
 
-use super::{Terms, minion::Minion};
+use super::{Stage, Terms, minion::Minion};
 use crate::model::Timestamp;
 
 /// One master's minions that are not ready for a wave. A master that is away holds up no other.
@@ -14,6 +14,24 @@ pub(super) struct MasterQueue {
     pub away_since: Option<Timestamp>,
     pub ping_at: Timestamp,
     pub is_pinging: bool,
+}
+
+/// The minions of one of the awaited ranks.
+#[derive(Default)]
+pub(super) struct RankCount {
+    pub open: usize,
+    pub succeeded: usize,
+}
+
+impl RankCount {
+    pub fn count(&mut self, stage: Stage, is_added: bool) {
+        let count = match stage {
+            Stage::Failed | Stage::Skipped => return,
+            Stage::Succeeded => &mut self.succeeded,
+            _ => &mut self.open,
+        };
+        *count = if is_added { *count + 1 } else { *count - 1 };
+    }
 }
 
 pub(super) struct Waves {

@@ -1,25 +1,7 @@
 //! Keeps a rollout from going past a target of its `order` on which it has not succeeded, such as a canary that is down.
 
-use super::{Rollout, Stage};
+use super::Rollout;
 use crate::model::{Reason, Timestamp};
-
-/// The minions of one of the awaited ranks.
-#[derive(Default)]
-pub(super) struct RankCount {
-    open: usize,
-    succeeded: usize,
-}
-
-impl RankCount {
-    pub fn count(&mut self, stage: Stage, is_added: bool) {
-        let count = match stage {
-            Stage::Failed | Stage::Skipped => return,
-            Stage::Succeeded => &mut self.succeeded,
-            _ => &mut self.open,
-        };
-        *count = if is_added { *count + 1 } else { *count - 1 };
-    }
-}
 
 impl Rollout {
     /// Whether an earlier rank holds this one up. If it always will, the rollout halts.

@@ -10,8 +10,7 @@ use super::{
     check_queue::Checks,
     minion::{Busy, Minion, Work},
     places::Limits,
-    queues::{MasterQueue, Waves},
-    ranks::RankCount,
+    queues::{MasterQueue, RankCount, Waves},
     waiting::Waiting,
 };
 use crate::model::{
